@@ -61,7 +61,7 @@ export class StoredThread implements Thread {
         if (position.entries === state.entryCount && position.entries) folds.put(sessionId, { state, position })
         return letGo()
       }
-      return { state, journal, repaired: lease.repaired, admit: () => this.#store.admit?.(), release }
+      return { state, journal, repaired: lease.repaired, admit: () => this.#store.admit?.(sessionId), release }
     } catch (error) {
       await letGo().catch(() => {})
       throw error

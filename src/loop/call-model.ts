@@ -4,6 +4,9 @@ import type { Timing } from '../protocol/result.js'
 import { after, Scope } from '../support/scope.js'
 import { backoffMs, retrying } from './retry.js'
 
+/** Keep-alives alone hold a call open for this many times `modelIdleMs`. */
+const KEEP_ALIVE_FACTOR = 4
+
 /** How model calls are retried, and how what a model throws is sorted. */
 export interface RetryPolicy extends Required<RetryOptions> {
   classify(thrown: unknown, modelId: string): ModelError
@@ -79,11 +82,12 @@ async function attempt(model: Model, request: ModelRequest, options: CallOptions
   const { idleMs, emit } = options
   const scope = new Scope(options.scope)
   const startedAt = Date.now()
-  let heardAt = startedAt
+  let heardAt = performance.now()
+  let progressAt = heardAt
   let listening = true
 
   const checkSilence = (): void => {
-    const leftMs = heardAt + idleMs - Date.now()
+    const leftMs = Math.min(heardAt + idleMs, progressAt + idleMs * KEEP_ALIVE_FACTOR) - performance.now()
     if (leftMs > 0) cancelTimer = after(leftMs, checkSilence)
     else scope.stop(new ModelError('broken_reply', `${model.id} was silent for ${idleMs} ms (limits.modelIdleMs).`))
   }
@@ -92,8 +96,9 @@ async function attempt(model: Model, request: ModelRequest, options: CallOptions
   try {
     const io = scope.withSignal<ModelIO>({
       emit(delta) {
-        heardAt = Date.now()
-        if (listening && !scope.stopped && delta.type !== 'activity') emit?.(delta)
+        if (delta.type !== 'keepAlive') progressAt = performance.now()
+        heardAt = performance.now()
+        if (listening && !scope.stopped && delta.type !== 'activity' && delta.type !== 'keepAlive') emit?.(delta)
       },
     })
     const response = await scope.race(model.generate(request, io))

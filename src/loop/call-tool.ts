@@ -4,6 +4,7 @@ import type { ToolResponse } from '../protocol/middleware.js'
 import type { AnyTool, ToolContext, Validation } from '../protocol/tool.js'
 import { isThenable, Scope } from '../support/scope.js'
 import { fingerprint, messageOf } from '../support/text.js'
+import { classifyThrow } from '../tools/failures.js'
 import { isSafe } from '../tools/tool.js'
 import type { Run } from './run.js'
 
@@ -90,7 +91,10 @@ export async function validInput(
 export async function recoverCall(run: Run, job: Job): Promise<ToolResponse | undefined> {
   const { recover } = job.tool
   if (!recover || run.scope.stopped) return undefined
-  const output = await callTool(run, job, (context) => recover(job.input as never, context)).catch(() => undefined)
+  const output = await callTool(run, job, (context) => recover(job.input as never, context)).catch((thrown) =>
+    thrown instanceof ToolError ? thrown : undefined,
+  )
+  if (output instanceof ToolError) return output.kind === 'cancelled' ? classifyThrow(output, false) : undefined
   // `found && result` is a common way to say that there is none.
   return output === undefined || output === null || output === false ? undefined : { status: 'ok', output }
 }

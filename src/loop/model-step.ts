@@ -142,7 +142,7 @@ class ModelCall {
   }
 
   readonly #emit = (delta: ModelDelta): void => {
-    if (delta.type === 'activity') return
+    if (delta.type === 'activity' || delta.type === 'keepAlive') return
     this.#firstTokenMs ??= Date.now() - this.#startedAt
     if (delta.type === 'toolCall') this.#run.earlyStarts?.offer(delta.call)
     else if (delta.text) {

@@ -1,4 +1,4 @@
-import type { JsonValue } from './json.js'
+import type { JsonObject, JsonValue } from './json.js'
 import type { Limits } from './limits.js'
 import type { AssistantPart, ContentPart, Message } from './messages.js'
 import type {
@@ -132,6 +132,14 @@ export interface TurnEnded {
   error?: RunError
 }
 
+/** All that is needed to go on from here, so that a reader can skip the entries before it. */
+export interface Checkpoint {
+  type: 'checkpoint'
+  /** The number of entries before this one. */
+  position: number
+  snapshot: JsonObject
+}
+
 /** One fact about a conversation, in plain JSON. `at` is in epoch milliseconds. */
 export type LogEntry = { at: number } & (
   | Seeded
@@ -147,4 +155,5 @@ export type LogEntry = { at: number } & (
   | Decided
   | Compacted
   | TurnEnded
+  | Checkpoint
 )

@@ -114,7 +114,7 @@ export class ModelError extends AgentError {
 }
 brand(ModelError, 'ModelError')
 
-const TOOL_FAILURES = ['transient', 'invalid_input', 'business', 'systemic', 'unknown'] as const
+const TOOL_FAILURES = ['transient', 'invalid_input', 'business', 'systemic', 'unknown', 'cancelled'] as const
 
 /** The classes of failure that a tool can declare. */
 export type ToolErrorKind = (typeof TOOL_FAILURES)[number]
@@ -155,6 +155,11 @@ export class ToolError extends Error {
   /** The side effect may or may not have happened. The call is never run again. */
   static unknown(message: string, options?: { cause?: unknown }): ToolError {
     return new ToolError('unknown', message, options)
+  }
+
+  /** The call did not take effect and no longer can, so the model may ask again. `recover` can throw it too. */
+  static cancelled(message: string, options?: { cause?: unknown }): ToolError {
+    return new ToolError('cancelled', message, options)
   }
 }
 brand(ToolError, 'ToolError')

@@ -35,6 +35,8 @@ export type ModelDelta =
   | { type: 'toolCall'; call: ToolCallPart }
   /** Something else arrived, so the model is not idle. */
   | { type: 'activity' }
+  /** The connection is open, but nothing of the reply arrived, as with a ping. It delays the idle timeout only a few times. */
+  | { type: 'keepAlive' }
 
 /** The model's side of a call in progress. */
 export interface ModelIO {

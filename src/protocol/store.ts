@@ -1,4 +1,6 @@
 import type { LogEntry } from './entries.js'
+import type { JsonObject } from './json.js'
+import type { PendingCall } from './result.js'
 
 /** A place in one session's log. */
 export interface LogPosition {
@@ -6,44 +8,140 @@ export interface LogPosition {
   logId: string
   /** The entries up to here. */
   entries: number
-  /** The stored size up to here. */
+  /** The stored size up to here, including any large values that are stored apart from their entries. */
   bytes: number
 }
 
-/** Some or all of a session's log. */
+/** Which part of a log to return. A store may always return more: the whole log is never wrong. */
+export interface ReadOptions {
+  /** Return only what follows this position, if it is still a place in this log. */
+  after?: LogPosition
+  /** Otherwise start at the nth `checkpoint` entry from the end. Default, or with fewer than n: the whole log. */
+  checkpoints?: number
+}
+
+/** What `Store.open` takes. */
+export interface OpenOptions extends ReadOptions {
+  signal?: AbortSignal
+  /** Called once, before waiting, if someone else holds the lease. */
+  onBusy?(): void
+}
+
+/** The end of a session's log, or all of it. */
 export interface LogSlice {
   entries: LogEntry[]
-  /** True when `entries` follow the `after` position that was asked for; false when they are the whole log. */
+  /** True when `entries` follow the `after` position. False when they start at a checkpoint or at the beginning. */
   continues: boolean
   /** The end of the log. */
   position: LogPosition
 }
 
+/** `interrupted`: a turn began, and its process died before the turn ended or paused. */
+export type SessionState = 'idle' | 'running' | 'paused' | 'interrupted'
+
+/** What a session's log amounts to. A store keeps the latest one, so that it can answer without reading the log. */
+export interface SessionSummary {
+  state: Exclude<SessionState, 'interrupted'>
+  /** The start of the first message. */
+  title: string
+  /** The name of the active agent. */
+  agent?: string
+  pending: PendingCall[]
+}
+
+/** A session as it stands now. */
+export interface StoredStatus extends Omit<SessionSummary, 'state'> {
+  /**
+   * The summary's state, except that it is `interrupted` when nobody holds the lease and either the summary says
+   * `running` or the inbox holds a `message`.
+   */
+  state: SessionState
+  /** What the current holder of the lease last passed to `Lease.publish`. */
+  draft?: JsonObject
+}
+
+/** Which sessions to list. */
+export interface SessionQuery {
+  /** Only sessions whose id starts with this. */
+  prefix?: string
+  state?: SessionState
+  /** The size of a page, at most 1,000. Default: 50. */
+  limit?: number
+  /** The `cursor` of the previous page. One that the store did not issue throws `invalid_input`. */
+  cursor?: string
+}
+
+/** One page of sessions, the most recently updated first. */
+export interface SessionPage {
+  /** `updatedAt` is in epoch milliseconds. */
+  sessions: { id: string; state: SessionState; title: string; updatedAt: number }[]
+  /** Present when more sessions may follow. */
+  cursor?: string
+}
+
+/** Something for whoever holds a session's lease, now or next. */
+export interface InboxItem {
+  /** Sending an id that is already in the inbox changes nothing. */
+  id: string
+  /** A `message` must be durable. A `signal`, such as a request to stop, may be lost in a crash. */
+  type: 'message' | 'signal'
+  body: JsonObject
+}
+
+/** The lease holder's side of a session's inbox. */
+export interface Inbox {
+  /**
+   * Passes each item to `listener` once, in the order in which they were sent, until the lease is released. Items that
+   * were there when the lease was won are passed before this returns, and later ones within 100 ms. Called once.
+   */
+  watch(listener: (item: InboxItem) => void): void
+  /** Deletes items. Those that are not deleted go to the next holder too. It may overlap `append`. */
+  remove(ids: readonly string[]): Promise<void>
+}
+
 /** The sole right to write one session, and what its log held when the right was won. */
 export interface Lease extends LogSlice {
-  /** Damage that opening mended, such as a torn last entry, in a sentence for the user. */
+  /** Damage that opening repaired, such as a torn last entry, in a sentence for the user. */
   repaired?: string
   /** Aborts, with a `lease_lost` error, if the store learns that the lease has passed to someone else. */
   signal?: AbortSignal
+  /** Present if the store has `send`. */
+  inbox?: Inbox
   /**
    * Adds entries and resolves, with the new end of the log, once they are durable. Calls never overlap.
    * Once the lease has passed to someone else it rejects with `lease_lost`, and no reader ever sees the entries.
+   * `summary` is passed when these entries change it, and is stored together with them.
    */
-  append(entries: readonly LogEntry[]): Promise<LogPosition>
-  /** Deletes the log. Only `release` is called afterwards. */
+  append(entries: readonly LogEntry[], summary?: SessionSummary): Promise<LogPosition>
+  /** Replaces the `draft` that `Store.status` returns, until the lease ends. It need not be durable, and may overlap `append`. */
+  publish?(draft: JsonObject): Promise<void>
+  /** Deletes all that is stored for the session. Only `release` is called afterwards. */
   delete(): Promise<void>
-  /** Lets the next holder in. A session that was never appended to leaves nothing behind. */
+  /** Lets the next holder in, even if an `append` has not settled. A session that was never appended to leaves nothing behind. */
   release(): Promise<void>
 }
 
-/** Keeps one append-only log for each session. Any non-blank string is a session id. */
+/**
+ * Keeps one append-only log for each session. Any non-blank string is a session id.
+ * `open`, `read` and `list` are enough to run agents. The optional members make things faster or work across processes.
+ */
 export interface Store {
   /** Waits for the session's lease, or rejects once `signal` aborts. A dead holder's lease must expire. */
-  open(sessionId: string, options?: { after?: LogPosition; signal?: AbortSignal }): Promise<Lease>
+  open(sessionId: string, options?: OpenOptions): Promise<Lease>
   /** Reads without the lease and changes nothing. An unknown session has no entries. */
-  read(sessionId: string, options?: { after?: LogPosition }): Promise<LogSlice>
+  read(sessionId: string, options?: ReadOptions): Promise<LogSlice>
   /** The ids of all sessions that have entries. */
   list(): Promise<string[]>
-  /** Throws `store_full` to refuse a new turn. Runs in progress can always finish. */
-  admit?(): void
+  /** Throws `store_full` to refuse a new turn in this session. Runs in progress can always finish. */
+  admit?(sessionId: string): void
+  /** True if the store obeys the `checkpoints` option. Checkpoints are written only to such a store. */
+  readonly readsFromCheckpoints?: boolean
+  /** Deletes a session as `Lease.delete` does, waiting for its lease, but without reading a log that may be damaged. */
+  delete?(sessionId: string): Promise<void>
+  /** The session's status, without reading its log; `undefined` if it has no entries. */
+  status?(sessionId: string): Promise<StoredStatus | undefined>
+  /** Lists sessions that have entries. The time for a page must not depend on how many sessions there are. */
+  sessions?(query: SessionQuery): Promise<SessionPage>
+  /** Adds an item to a session's inbox, without the lease. */
+  send?(sessionId: string, item: InboxItem): Promise<void>
 }

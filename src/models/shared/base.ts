@@ -12,6 +12,11 @@ import { type Dialect, History } from './history.js'
 import { Reply } from './reply.js'
 import { strictSchema } from './schema.js'
 
+const REASONING_LEVELS = ['none', 'low', 'medium', 'high', 'max'] as const
+
+/** How hard a model thinks before it answers. */
+export type ReasoningLevel = (typeof REASONING_LEVELS)[number]
+
 /** What every built-in model takes. */
 export interface ModelOptions {
   /** The provider's name for the model. */
@@ -20,6 +25,8 @@ export interface ModelOptions {
   maxOutputTokens?: number
   /** Default: the provider's. */
   temperature?: number
+  /** How hard the model thinks before it answers, mapped to the provider's own setting. `params` wins. Default: the provider's. */
+  reasoning?: ReasoningLevel
   /** In tokens. Default: 200,000 for Claude; otherwise the loop assumes 128,000 and learns from overflow errors. */
   contextWindow?: number
   /** USD per million tokens. Default: none, so the cost is `undefined`. */
@@ -41,6 +48,7 @@ export const MODEL_RULES: Rules<ModelOptions> = {
   modelId: required(is.text),
   maxOutputTokens: rule('a whole number of at least 1', (value) => value !== Infinity && atLeast(1).test(value)),
   temperature: is.nonNegative,
+  reasoning: rule(`one of ${REASONING_LEVELS.join(', ')}`, (value) => REASONING_LEVELS.includes(value as never)),
   contextWindow: atLeast(1),
   pricing: rule(
     '{ input, output } in USD per million tokens',
@@ -93,13 +101,13 @@ export abstract class ProviderModel implements Model {
   protected constructor(owner: string, options: Partial<ModelOptions>, rules: Record<string, Rule>, id?: string) {
     checkOptions(owner, options, rules)
     const modelId = id ?? (options.modelId as string)
-    const { maxOutputTokens, temperature, params = {}, nativeOutput, overflowPatterns } = options
+    const { maxOutputTokens, temperature, reasoning, params = {}, nativeOutput, overflowPatterns } = options
     const media = options.media ?? !TEXT_ONLY.test(modelId)
     this.id = modelId
     this.contextWindow = options.contextWindow ?? (modelId.includes('claude') ? 200_000 : undefined)
     this.maxOutputTokens = maxOutputTokens
     this.pricing = options.pricing
-    this.settings = { modelId, maxOutputTokens, temperature, params, media, nativeOutput, overflowPatterns }
+    this.settings = { modelId, maxOutputTokens, temperature, reasoning, params, media, nativeOutput, overflowPatterns }
   }
 
   /** Makes one attempt. It rejects with a `ModelError`, or with the signal's reason once that has aborted. */

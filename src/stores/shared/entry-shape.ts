@@ -33,6 +33,7 @@ const FIELDS: Record<LogEntry['type'], Record<string, Test>> = {
   paused: { pending: listOf(call) },
   decided: { callId: text, approved: boolean },
   compacted: { view: listOf((item) => listOf(number)(item) || message(item)), ...spend },
+  checkpoint: { position: number, snapshot: isRecord },
   turnEnded: { stopReason: text, text },
 }
 
