@@ -46,6 +46,7 @@ export {
 } from './protocol/messages.js'
 export type * from './protocol/middleware.js'
 export type * from './protocol/model.js'
+export { checkOptions, optionRules, type Rule as OptionRule, type Rules as OptionRules } from './protocol/options.js'
 export type * from './protocol/result.js'
 export type * from './protocol/store.js'
 export type { AnyTool, Decision, Schema, StandardSchema, Tool, ToolContext } from './protocol/tool.js'

@@ -12,7 +12,7 @@ const LAYERS = [
   ['models', 'stores'],
   ['agent'],
   ['inspect', 'integrations', 'testing'],
-  ['cli', 'entries', 'index.ts'],
+  ['cli', 'entries', 'index.ts', 'extensions'],
 ]
 
 /** All that `loopwright` itself may load, so that it runs anywhere and pulls in no provider. */
@@ -56,6 +56,18 @@ function directionProblems(path: string, imports: Import[]): string[] {
   })
 }
 
+/** An extension uses only what an application could import, and only an entry point imports it. */
+function extensionProblems(path: string, imports: Import[]): string[] {
+  const extensionOf = (file: string): string | undefined => /^extensions\/([^/]+)/.exec(file)?.[1]
+  const extension = extensionOf(path)
+  return imports.flatMap(({ target, own }) => {
+    if (!own || extensionOf(target) === extension) return []
+    if (!extension) return path.startsWith('entries/') ? [] : `src/${path} imports ${target}, which is an extension`
+    const isPublic = target === 'index.ts' || target.startsWith('entries/')
+    return isPublic ? [] : `src/${path} imports ${target}, which is not part of the public API`
+  })
+}
+
 function coreProblems(graph: Map<string, Import[]>): string[] {
   const problems: string[] = []
   const reach = (roots: string[], follows: (entry: Import) => boolean): Set<string> => {
@@ -77,5 +89,9 @@ function coreProblems(graph: Map<string, Import[]>): string[] {
 /** The imports that go against the architecture. `sources` holds each file's text under its path within src/. */
 export function importProblems(sources: Record<string, string>): string[] {
   const graph = new Map(Object.entries(sources).map(([path, text]) => [path, importsOf(path, text)]))
-  return [...[...graph].flatMap(([path, imports]) => directionProblems(path, imports)), ...coreProblems(graph)]
+  return [
+    ...[...graph].flatMap(([path, imports]) => directionProblems(path, imports)),
+    ...[...graph].flatMap(([path, imports]) => extensionProblems(path, imports)),
+    ...coreProblems(graph),
+  ]
 }

@@ -44,6 +44,9 @@ export const is = {
   model: withMethods('a model, such as new OpenAIModel({ modelId })', 'generate'),
 }
 
+/** The rules for `checkOptions`, and the functions that make more. */
+export const optionRules = { ...is, atLeast, required, rule, withMethods }
+
 /** Names a wrong value without quoting a string, which may be a secret. */
 export function describeValue(value: unknown): string {
   if (typeof value === 'string') return value.trim() ? 'a string' : 'a blank string'

@@ -31,6 +31,9 @@ describe('the import check', () => {
     ['a dynamic import', { 'agent/a.ts': "import('../inspect/b.js')" }, 'further out'],
     ['the package by name', { 'testing/a.ts': "import 'loopwright/openai'" }, 'further out'],
     ['a file outside src', { 'cli/a.ts': "import '../../test/b.js'" }, 'further out'],
+    ['internals in an extension', { 'extensions/a/a.ts': "import type {} from '../../log/b.js'" }, 'public API'],
+    ['one extension in another', { 'extensions/a/a.ts': "import '../b/b.js'" }, 'public API'],
+    ['an extension in the core', { 'index.ts': "export * from './extensions/a/a.js'" }, 'is an extension'],
     ['a new folder', { 'extras/a.ts': '' }, 'no known layer'],
     ['node:fs in the core', { 'index.ts': "import './log/a.js'", 'log/a.ts': "import('node:fs')" }, 'built-in node:fs'],
     ['an SDK in the core', { 'index.ts': "import 'openai'" }, 'package openai'],
@@ -45,6 +48,8 @@ describe('the import check', () => {
       'tools/a.ts': "import '../support/b.js'; import('./zod3.js')",
       'tools/zod3.ts': "import 'zod-to-json-schema'",
       'stores/file/a.ts': "import 'node:fs'",
+      'entries/a.ts': "export * from '../extensions/a/a.js'",
+      'extensions/a/a.ts': "import './b.js'; import '../../index.js'; import '../../entries/file.js'",
     }
     expect(importProblems(sources)).toEqual([])
   })
