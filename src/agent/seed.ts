@@ -37,6 +37,8 @@ function toMessage(message: MessageInput): Message {
 
 function isAssistantPart(part: unknown): boolean {
   if (!isRecord(part)) return false
-  if (part.type === 'toolCall') return typeof part.id === 'string' && typeof part.name === 'string' && 'input' in part
+  if (part.type === 'providerResult') return typeof part.callId === 'string'
+  if (part.type === 'toolCall' || part.type === 'providerCall')
+    return typeof part.id === 'string' && typeof part.name === 'string' && 'input' in part
   return (part.type === 'text' || part.type === 'reasoning') && typeof part.text === 'string'
 }

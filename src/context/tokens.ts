@@ -28,8 +28,13 @@ function estimatePart(part: ContentPart | AssistantPart): number {
       return estimateText(part.text)
     case 'toolCall':
       return TOKENS_PER_MESSAGE + estimateText(part.name + JSON.stringify(part.input))
+    case 'providerCall':
+    case 'providerResult':
+      return Math.ceil(JSON.stringify(part.providerData ?? {}).length / 4)
     case 'image':
       return TOKENS_PER_IMAGE
+    case 'audio':
+    case 'video':
     case 'document': {
       const bytes = (part.data?.length ?? 0) * 0.75
       if (part.mediaType?.startsWith('text/')) return Math.ceil(bytes / 4)

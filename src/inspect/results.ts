@@ -64,7 +64,9 @@ export function withSubRuns(run: RunResult): RunResult[] {
 
 /** A message's text, with a mark in place of each image or document. */
 export function contentText(content: Message['content'] = []): string {
-  return content.map((part) => ('text' in part ? part.text : `[${part.name ?? part.type}]`)).join(' ')
+  return content
+    .map((part) => ('text' in part ? part.text : `[${('name' in part && part.name) || part.type}]`))
+    .join(' ')
 }
 
 /** What the model was shown for each call, by the call's id. */

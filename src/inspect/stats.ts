@@ -152,7 +152,8 @@ export class RunStats {
     if (stopReason === 'completed') this.#rounds.add(roundsMs.length, weight)
     if (costUsd != null) this.#costUsd.add(costUsd, weight)
     for (const ms of roundsMs) this.#modelMs.add(ms, weight)
-    for (const key in usage) this.#usage[key as keyof Usage] += weight * usage[key as keyof Usage]
+    for (const key of Object.keys(usage) as (keyof Usage)[])
+      this.#usage[key] = (this.#usage[key] ?? 0) + weight * (usage[key] ?? 0)
     for (const call of calls) {
       const name = this.#tools.has(call.name) || this.#tools.size < MAX_TOOLS ? call.name : '(other)'
       const tool = this.#tools.get(name) ?? { calls: 0, failures: 0, durations: new Histogram() }

@@ -33,7 +33,7 @@ const RULES: Rules<OtelOptions> = {
 const SCOPE = 'loopwright'
 const MAX_TEXT_CHARS = 32_000
 const PROVIDERS = { OpenAIModel: 'openai', AnthropicModel: 'anthropic', BedrockModel: 'aws.bedrock' }
-const TOKEN_NAMES: Record<keyof Usage, string> = {
+const TOKEN_NAMES = {
   inputTokens: 'input_tokens',
   outputTokens: 'output_tokens',
   cacheReadTokens: 'cache_read.input_tokens',
@@ -62,7 +62,7 @@ const instrumentsOf = memoize((provider: MeterProvider) => {
     execute_tool: seconds('execute_tool.duration'),
     firstChunk: seconds('client.inference.time_to_first_chunk'),
     tokens: Object.entries(TOKEN_NAMES).map(([key, name]) => ({
-      key: key as keyof Usage,
+      key: key as keyof typeof TOKEN_NAMES,
       attribute: `gen_ai.usage.${name}`,
       counter: meter.createCounter(`gen_ai.client.inference.usage.${name}`, { unit: '{token}' }),
     })),

@@ -145,7 +145,7 @@ class ModelCall {
     if (delta.type === 'activity' || delta.type === 'keepAlive') return
     this.#firstTokenMs ??= Date.now() - this.#startedAt
     if (delta.type === 'toolCall') this.#run.earlyStarts?.offer(delta.call)
-    else if (delta.text) {
+    else if (delta.type !== 'providerTool' && delta.text) {
       this.#textEmitted ||= delta.type === 'text'
       this.#run.emit({ type: delta.type === 'text' ? 'textDelta' : 'reasoningDelta', text: delta.text })
     }

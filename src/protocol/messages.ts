@@ -3,16 +3,28 @@ import type { JsonObject, JsonValue } from './json.js'
 /** What a provider needs back verbatim (signatures, item ids), keyed by the adapter that wrote it. */
 export type ProviderData = { [adapter: string]: JsonObject }
 
+/** A page or document that a reply cites. */
+export interface Source {
+  url?: string
+  title?: string
+  /** The passage of the source that supports the reply. */
+  citedText?: string
+}
+
 /** Plain text. */
 export interface TextPart {
   type: 'text'
   text: string
+  /** In a reply: a remark on the work in progress, which is not part of the answer. */
+  commentary?: true
+  /** In a reply: what this text cites. */
+  sources?: Source[]
   providerData?: ProviderData
 }
 
-/** An image or a document. It has either `data` or `url`. */
+/** An image, a document, audio or video. It has either `data` or `url`. */
 export interface MediaPart {
-  type: 'image' | 'document'
+  type: 'image' | 'document' | 'audio' | 'video'
   /** Such as `image/png` or `application/pdf`. Always present with `data`. */
   mediaType?: string
   /** The bytes, in base64. */
@@ -35,11 +47,32 @@ export interface ToolCallPart {
   type: 'toolCall'
   /** Unique within a conversation: the loop replaces an empty or repeated id before it stores the call. */
   id: string
+  /** The provider's own id, if the loop replaced it. Adapters send this one back where it is unambiguous. */
+  originalId?: string
   name: string
-  /** The parsed arguments; `{}` when they were empty or unparsable. */
+  /** The parsed arguments; `{}` if they were empty or unparsable. An integer too large for a number is a string of its digits. */
   input: JsonValue
   /** The arguments as received, present only when they could not be parsed. Such a call never runs. */
   unparsedInput?: string
+  providerData?: ProviderData
+}
+
+/** A call to one of the provider's own tools, such as web search. The provider runs it; the loop only records it. */
+export interface ProviderCallPart {
+  type: 'providerCall'
+  id: string
+  name: string
+  input: JsonValue
+  providerData?: ProviderData
+}
+
+/** The outcome of a `providerCall`, in the same reply or in a later one. */
+export interface ProviderResultPart {
+  type: 'providerResult'
+  callId: string
+  /** What the provider reported, without its encrypted fields. */
+  output?: JsonValue
+  isError?: true
   providerData?: ProviderData
 }
 
@@ -47,7 +80,7 @@ export interface ToolCallPart {
 export type ContentPart = TextPart | MediaPart
 
 /** What a model can reply with. */
-export type AssistantPart = TextPart | ReasoningPart | ToolCallPart
+export type AssistantPart = TextPart | ReasoningPart | ToolCallPart | ProviderCallPart | ProviderResultPart
 
 /** Something said to the model. */
 export interface UserMessage {
@@ -82,13 +115,13 @@ export interface ToolMessage {
  */
 export type Message = UserMessage | AssistantMessage | ToolMessage
 
-/** An image or a document as callers give it: `data` is bytes, base64 or a `data:` URL. */
+/** Media as callers pass it: `data` is bytes, base64 or a `data:` URL. */
 export interface MediaInput extends Omit<MediaPart, 'data' | 'url'> {
   data?: Uint8Array | ArrayBuffer | string
   url?: string | URL
 }
 
-/** What a turn starts with: text, or a list of text, image and document parts. */
+/** What a turn starts with: text, or a list of text and media parts. */
 export type Input = string | readonly (TextPart | MediaInput)[]
 
 /** A message that seeds a conversation. Its content may be a plain string. */
@@ -101,7 +134,17 @@ export function textOf(content: readonly (ContentPart | AssistantPart)[], type: 
   return text
 }
 
-/** The tool calls in a reply. */
+/** The text of a reply without its commentary. A reply that has only commentary returns that. */
+export function answerOf(content: readonly AssistantPart[]): string {
+  return textOf(content.filter((part) => part.type === 'text' && !part.commentary)) || textOf(content)
+}
+
+/** Whether a part is an image, a document, audio or video. */
+export function isMedia(part: ContentPart | AssistantPart): part is MediaPart {
+  return part.type === 'image' || part.type === 'document' || part.type === 'audio' || part.type === 'video'
+}
+
+/** The tool calls in a reply, without those that the provider ran itself. */
 export function toolCallsOf(content: readonly AssistantPart[]): ToolCallPart[] {
   return content.filter((part) => part.type === 'toolCall')
 }

@@ -1,5 +1,5 @@
 import type { JsonSchema } from './json.js'
-import type { AssistantPart, Message, ToolCallPart } from './messages.js'
+import type { AssistantPart, Message, ProviderCallPart, ProviderResultPart, ToolCallPart } from './messages.js'
 import type { Middleware } from './middleware.js'
 import type { Pricing, Usage } from './usage.js'
 
@@ -11,13 +11,16 @@ export interface ToolDefinition {
   inputSchema: JsonSchema
 }
 
+/** Whether the model may call tools (`auto`), must call one (`required`), must call a named one, or must not (`none`). */
+export type ToolChoice = 'auto' | 'required' | 'none' | { name: string }
+
 /** One call to a model. An adapter changes nothing in it: it sends a copy made valid for its provider. */
 export interface ModelRequest {
   system?: string
   messages: readonly Message[]
   tools: readonly ToolDefinition[]
-  /** `none` asks for an answer with no tool calls. The tools stay listed, to keep the cached prefix. */
-  toolChoice?: 'auto' | 'none'
+  /** With `none` the tools stay listed, to keep the cached prefix. Default: the model's `params`, else `auto`. */
+  toolChoice?: ToolChoice
   /**
    * The final answer must be JSON that fits this schema (an object root). `system` already says so, and the
    * loop validates the answer, so an adapter passes it on only where the provider can enforce it.
@@ -29,10 +32,12 @@ export interface ModelRequest {
 
 /** Progress of a reply that is still streaming. */
 export type ModelDelta =
-  | { type: 'text'; text: string }
+  | { type: 'text'; text: string; commentary?: true }
   | { type: 'reasoning'; text: string }
   /** A call's arguments are complete. Optional; it lets a `readOnly` tool start early. */
   | { type: 'toolCall'; call: ToolCallPart }
+  /** The provider started one of its own tools, or has its result. Optional; the reply holds the same part. */
+  | { type: 'providerTool'; part: ProviderCallPart | ProviderResultPart }
   /** Something else arrived, so the model is not idle. */
   | { type: 'activity' }
   /** The connection is open, but nothing of the reply arrived, as with a ping. It delays the idle timeout only a few times. */

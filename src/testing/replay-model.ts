@@ -71,7 +71,7 @@ export class ReplayModel implements Model {
       const fix = "Make it the agent's own model, or put its .middleware first in the agent's middleware."
       throw new AgentError('invalid_config', `ReplayModel answers only the rounds of a run that it follows. ${fix}`)
     }
-    for (const part of this.#reply.content) if (part.type !== 'toolCall') io.emit({ type: part.type, text: part.text })
+    for (const part of this.#reply.content) if ('text' in part) io.emit({ type: part.type, text: part.text })
     return clone(this.#reply)
   }
 

@@ -1,4 +1,4 @@
-import type { AssistantMessage, ContentPart, MediaPart } from '../../protocol/messages.js'
+import { type AssistantMessage, type ContentPart, type MediaPart, textOf } from '../../protocol/messages.js'
 import type { Settings } from '../shared/base.js'
 import {
   isBlank,
@@ -39,7 +39,8 @@ function replyParts({ content }: AssistantMessage, replay: boolean, modelId: str
   )
   return parts.slice(0, parts.findLastIndex((part) => part.type !== 'reasoning') + 1).map((part) => {
     const providerOptions = replay ? part.providerData?.aiSdk : undefined
-    if (part.type !== 'toolCall') return { type: part.type, text: part.text.toWellFormed(), providerOptions }
+    if (part.type !== 'toolCall')
+      return { type: part.type, text: textOf([part], part.type as 'text').toWellFormed(), providerOptions }
     const input: unknown = JSON.parse(toJson(objectInput(part)))
     return {
       type: 'tool-call',

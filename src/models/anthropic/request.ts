@@ -1,4 +1,4 @@
-import type { AssistantPart, ContentPart, MediaPart } from '../../protocol/messages.js'
+import type { AssistantPart, ContentPart, MediaPart, ReasoningPart } from '../../protocol/messages.js'
 import type { ModelRequest, ToolDefinition } from '../../protocol/model.js'
 import { memoize } from '../../support/memo.js'
 import { nativeSchema, outputLimit, type Settings, systemOf } from '../shared/base.js'
@@ -26,7 +26,9 @@ function replyBlock(part: AssistantPart): unknown {
   const { signature, redacted, block } = part.providerData?.anthropic ?? {}
   return (
     block ??
-    (redacted ? { type: 'redacted_thinking', data: redacted } : { type: 'thinking', thinking: part.text, signature })
+    (redacted
+      ? { type: 'redacted_thinking', data: redacted }
+      : { type: 'thinking', thinking: (part as ReasoningPart).text, signature })
   )
 }
 

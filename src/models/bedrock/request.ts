@@ -1,4 +1,4 @@
-import type { AssistantPart, ContentPart, MediaPart, Message } from '../../protocol/messages.js'
+import type { AssistantPart, ContentPart, MediaPart, Message, ReasoningPart } from '../../protocol/messages.js'
 import type { ModelRequest, ToolDefinition } from '../../protocol/model.js'
 import { memoize } from '../../support/memo.js'
 import { nativeSchema, outputLimit, type Settings, systemOf } from '../shared/base.js'
@@ -29,7 +29,7 @@ interface Tally {
   named: number
 }
 
-const isMedia = (part: ContentPart | AssistantPart): part is MediaPart =>
+const isMedia = (part: ContentPart | AssistantPart): part is MediaPart & { type: 'image' | 'document' } =>
   part.type === 'image' || part.type === 'document'
 
 function formatOf(part: MediaPart): string | undefined {
@@ -60,7 +60,9 @@ function replyBlock(part: AssistantPart): object {
     return { toolUse: { toolUseId: legalId(part.id), name: legalName(part.name), input: objectInput(part) } }
   const { signature, redacted } = part.providerData?.bedrock ?? {}
   return {
-    reasoningContent: redacted ? { redactedContent: redacted } : { reasoningText: { text: part.text, signature } },
+    reasoningContent: redacted
+      ? { redactedContent: redacted }
+      : { reasoningText: { text: (part as ReasoningPart).text, signature } },
   }
 }
 
@@ -83,7 +85,8 @@ export function bedrockDialect({ modelId, media }: Settings): Dialect {
     return JSON.stringify(tally)
   }
 
-  function fits(part: MediaPart): boolean {
+  function fits(part: MediaPart): part is MediaPart & { type: 'image' | 'document' } {
+    if (!isMedia(part)) return false
     const reachable = part.data ? part.data.length <= MEDIA_LIMITS[part.type].characters : part.url?.startsWith('s3://')
     return Boolean(media && reachable && formatOf(part))
   }

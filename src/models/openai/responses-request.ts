@@ -44,7 +44,7 @@ function encodeReply({ content }: AssistantMessage, own: boolean): unknown[] {
   const linked = own && isWhole(parts)
   return parts.flatMap((part): unknown[] => {
     const { id, item, phase, namespace } = (own && part.providerData?.responses) || {}
-    if (part.type === 'reasoning') return linked ? [item] : []
+    if (part.type !== 'text' && part.type !== 'toolCall') return linked ? [item] : []
     if (part.type === 'toolCall') {
       const call = { call_id: legalId(part.id), name: legalName(part.name), arguments: toJson(objectInput(part)) }
       return [{ type: 'function_call', id: linked ? id : undefined, ...call, namespace }]
