@@ -208,7 +208,7 @@ export class RunState {
 
 /** The message that answers a finished call. */
 export function toolMessageOf({ part, finished }: CallState): ToolMessage {
-  const { content, output, status, sideEffect } = finished as ToolFinished
+  const { content, output, status, sideEffect, keep } = finished as ToolFinished
   const message: ToolMessage = {
     role: 'tool',
     callId: part.id,
@@ -217,5 +217,6 @@ export function toolMessageOf({ part, finished }: CallState): ToolMessage {
   }
   if (status !== 'ok') message.isError = true
   if (sideEffect) message.sideEffect = true
+  if (keep) message.keep = true
   return message
 }

@@ -137,6 +137,7 @@ async function finishCall(run: Run, call: CallState, execution: Execution, queue
     run.causes.set(call, error.cause)
   }
   if (attempts && !run.config.tools.get(call.part.name)?.readOnly) entry.sideEffect = true
+  if (status === 'ok' && run.config.tools.get(call.part.name)?.keep) entry.keep = true
   if (call.decision?.input !== undefined) {
     const text = `The approver changed the arguments to ${JSON.stringify(call.input)}.\n`
     entry.content = [{ type: 'text', text }, ...(entry.content ?? [{ type: 'text', text: entry.output as string }])]
@@ -147,7 +148,8 @@ async function finishCall(run: Run, call: CallState, execution: Execution, queue
 
 /** Trouble in showing a result never changes its status: the tool has run. */
 async function render(run: Run, { part }: CallState, { response, plain }: Outcome): Promise<Rendering> {
-  const maxChars = run.limits.maxToolResultChars
+  const maxChars =
+    response.status === 'ok' && run.config.tools.get(part.name)?.keep ? Infinity : run.limits.maxToolResultChars
   if (response.status !== 'ok')
     return { content: [{ type: 'text', text: excerpt(explainFailure(response.error), maxChars) }] }
   try {

@@ -87,6 +87,8 @@ export interface ToolFinished extends Timing {
   excerptOf?: true | string
   /** The call changed something outside, or may have. */
   sideEffect?: true
+  /** The tool has `keep: true`, and the call succeeded. */
+  keep?: true
   attempts: number
   queuedMs: number
 }

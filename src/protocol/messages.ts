@@ -107,6 +107,8 @@ export interface ToolMessage {
   isError?: true
   /** The call changed something outside, or may have. Context strategies keep such outcomes. */
   sideEffect?: true
+  /** The tool has `keep: true`, so compaction leaves this result whole. */
+  keep?: true
 }
 
 /**

@@ -68,6 +68,8 @@ export interface ToolBehavior<Input, Output, Deps> {
   sequential?: boolean
   /** The same call with the same result is no sign of a stuck model, as with polling. Default: false. */
   repeatable?: boolean
+  /** Its results stay whole in the model's context, through truncation and compaction. Default: false. */
+  keep?: boolean
   /** Pauses the run until `resume` brings a decision. A predicate that throws or gives nothing is never a pass. */
   needsApproval?: boolean | ((input: Input, context: ToolContext<Deps>) => boolean | PromiseLike<boolean>)
   /** What the model sees in place of the output, which the record keeps: text, JSON or parts. It may be async. */

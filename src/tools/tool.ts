@@ -39,6 +39,7 @@ const RULES: Rules<ToolOptions<Schema, unknown, unknown>> = {
   retries: atLeast(0),
   sequential: is.boolean,
   repeatable: is.boolean,
+  keep: is.boolean,
   needsApproval: is.booleanOrFunction,
   toModel: is.function,
   recover: is.function,
