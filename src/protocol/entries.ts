@@ -14,7 +14,7 @@ import type {
 } from './result.js'
 
 /** The version of the stored format: these entries, and how the folds in `log/` read them. */
-export const LOG_VERSION = 1
+export const LOG_VERSION = 2
 
 /** The limits that a caller gave one run. JSON has no `Infinity`, so `null` stands for it. */
 export type StoredLimits = { [Name in keyof Limits]?: number | null }

@@ -78,7 +78,7 @@ test('bad options and a server that is not there are clear errors', async () => 
 test.each([
   [`update @_entries set entry = '{"at"' where seq = 2`, 'store_corrupt', 'seq 2'],
   ['delete from @_entries where seq = 1', 'store_corrupt', 'loss of 1'],
-  ['update @_sessions set log_version = 2', 'store_version', 'Upgrade'],
+  ['update @_sessions set log_version = 3', 'store_version', 'Upgrade'],
   ['update @_schema set version = 2', 'store_version', 'Upgrade'],
 ])('after "%s" the session is refused', async (damage, code, words) => {
   const first = create()

@@ -129,7 +129,7 @@ test.each([
   ['carriage returns alone', (text) => text.replaceAll('\n', '\r'), 'store_corrupt', 'line 1'],
   ['Latin-1', (text) => Buffer.from(text.replace('订单', 'é'), 'latin1'), 'store_corrupt', 'line 3'],
   ['the id of another session', (text) => text.replace('"s"', '"t"'), 'store_corrupt', 'another session'],
-  ['a newer version', (text) => `${text.replace('"version":1', '"version":2')}{"to`, 'store_version', 'Upgrade'],
+  ['a newer version', (text) => `${text.replace('"version":2', '"version":3')}{"to`, 'store_version', 'Upgrade'],
 ])('a file with %s is refused and left as it is', async (_, change, code, words) => {
   const { store, path, after } = await changed(change)
   const before = fs.readFileSync(path)
