@@ -1,7 +1,7 @@
 import type { LogEntry } from '../protocol/entries.js'
-import type { Lease, LogPosition, Store } from '../protocol/store.js'
-import { canonicalJson } from '../support/objects.js'
-import { excerpt } from '../support/text.js'
+import type { LogPosition, Store } from '../protocol/store.js'
+import { A, AWKWARD_TEXTS, B, C, holding, holds, isHeld, note, outcomeOf, same, write } from './store-check-helpers.js'
+import { checkAbandonedRun, OPTIONAL_CHECKS } from './store-optional-checks.js'
 
 /** How the suite reaches the store under test. */
 export interface StoreHarness<Tested extends Store = Store> {
@@ -17,49 +17,11 @@ export interface StoreCheck {
   run(): Promise<void>
 }
 
-const AWKWARD_TEXTS = [
-  ...['../x', '/', '.', '..', 'a/b', 'a\\b', 'CON', '__proto__', 'user', 'User', ' user', 'user\n', '订单', '😀'],
-  ...['\u00e9', 'e\u0301', 'a\0b', 'a\\u0000b', '\ud800', '\ud801', '\ufffd', '\u2028', `'"; --%_$1`],
-  ...['x'.repeat(20_000), `${'x'.repeat(20_000)}y`],
-]
-
-const note = (text: string): LogEntry => ({ type: 'noticed', at: 1_700_000_000_000, reason: 'repeating', text })
-const [A, B, C] = [note('a'), note('b'), note('c')]
-
-function same(what: string, actual: unknown, expected: unknown): void {
-  const [got, wanted] = [canonicalJson(actual), canonicalJson(expected)]
-  if (got !== wanted) throw new Error(`${what}: expected ${excerpt(wanted, 300)}, but got ${excerpt(got, 300)}`)
-}
-
-/** `resolved`, or the code with which a promise rejected. */
-const outcomeOf = (promise: Promise<unknown>): Promise<string> =>
-  promise.then(
-    () => 'resolved',
-    (error) => (typeof error?.code === 'string' ? error.code : 'rejected'),
-  )
-
-async function holding<Value>(opening: Promise<Lease>, use: (lease: Lease) => Promise<Value>): Promise<Value> {
-  const lease = await opening
-  return use(lease).finally(() => lease.release())
-}
-
-const write = (store: Store, id: string, ...entries: LogEntry[]): Promise<LogPosition> =>
-  holding(store.open(id), (lease) => lease.append(entries))
-
-const holds = async (store: Store, id: string, entries: LogEntry[]): Promise<void> =>
-  same('the log', (await store.read(id)).entries, entries)
-
 /** Checks what both `read` and `open` give after a position. */
 async function gives(store: Store, after: LogPosition, continues: boolean, entries: LogEntry[]): Promise<void> {
   for (const slice of [await store.read('s', { after }), await holding(store.open('s', { after }), async (it) => it)]) {
     same('the slice', { continues: slice.continues, entries: slice.entries }, { continues, entries })
   }
-}
-
-async function isHeld(store: Store, id: string): Promise<boolean> {
-  const patience = new AbortController()
-  setTimeout(() => patience.abort(), 100)
-  return (await outcomeOf(holding(store.open(id, { signal: patience.signal }), async () => {}))) !== 'resolved'
 }
 
 const CHECKS: Record<string, (store: Store) => Promise<void>> = {
@@ -85,6 +47,24 @@ const CHECKS: Record<string, (store: Store) => Promise<void>> = {
     const entries = [...AWKWARD_TEXTS, '', '\r\n', '文'.repeat(1_000_000)].map(note)
     await write(store, 's', ...entries)
     await holds(store, 's', entries)
+  },
+  async 'large values come back wherever they were, and data that looks like a reference stays data'(store) {
+    const large = 'photo'.repeat(20_000)
+    const lookalike = { $large: [['output', 'name']], name: 'f'.repeat(64) }
+    const outputs = [
+      large,
+      [large, { nested: [1, `${large}\0\ud800`] }],
+      lookalike,
+      { ...lookalike, large },
+      JSON.parse(`{"__proto__":{"__proto__":"${large}"}}`),
+    ]
+    const entries = outputs.map((output): LogEntry => Object.assign(note('result'), { output }))
+    const before = JSON.stringify(entries)
+    const first = await write(store, 's', ...entries)
+    same('the entries that were passed in', JSON.stringify(entries), before)
+    await write(store, 's', note(large))
+    await holds(store, 's', [...entries, note(large)])
+    await gives(store, first, true, [note(large)])
   },
   async 'any string is a session of its own'(store) {
     for (const id of AWKWARD_TEXTS) await write(store, id, note(id))
@@ -146,15 +126,18 @@ async function checkTakeover(store: Store, expire: () => unknown, before: LogEnt
 /**
  * The contract of `Store` as checks for any test runner:
  * `for (const { name, run } of storeConformance({ create })) test(name, run)`.
+ * The checks of an optional member pass if the store does not have it.
  */
 export function storeConformance<Tested extends Store>(harness: StoreHarness<Tested>): StoreCheck[] {
-  const checks: Record<string, (store: Tested) => Promise<void>> = { ...CHECKS }
+  const checks: Record<string, (store: Tested) => Promise<void>> = { ...CHECKS, ...OPTIONAL_CHECKS }
   if (harness.expire) {
     const takeover = (before: LogEntry[], act: 'append' | 'delete') => (store: Tested) =>
       checkTakeover(store, () => harness.expire?.(store, 's'), before, act)
     checks['a replaced holder cannot append'] = takeover([A], 'append')
     checks['a replaced holder cannot start the log'] = takeover([], 'append')
     checks['a replaced holder cannot delete'] = takeover([A], 'delete')
+    checks['a run whose holder froze is interrupted'] = (store) =>
+      checkAbandonedRun(store, () => harness.expire?.(store, 's'))
   }
   return Object.entries(checks).map(([name, check]) => ({ name, run: async () => check(await harness.create()) }))
 }

@@ -16,10 +16,27 @@ function flawed(alter) {
   }
 }
 
+describe('a store with none of the optional members', () => {
+  const create = () => flawed((id, { after, signal } = {}) => [id, { after, signal }])
+  for (const { name, run } of storeConformance({ create })) test(name, run)
+})
+
+test.each([
+  ['readsFromCheckpoints', true, 'a read can start at a checkpoint'],
+  ['status', async () => undefined, 'status gives the latest summary'],
+  ['sessions', async () => ({ sessions: [] }), 'a bad query is refused'],
+  ['send', async () => {}, 'inbox items reach the holder once and in order, and stay until removed'],
+  ['delete', async () => {}, 'delete waits for the lease, and removes the inbox too'],
+])('the suite fails a store that only pretends to have %s', async (member, value, check) => {
+  const create = () => ({ ...flawed((id) => [id]), [member]: value })
+  const { run } = storeConformance({ create }).find(({ name }) => name === check)
+  await expect(run()).rejects.toThrow(/expected .* but got/s)
+})
+
 test.each([
   ['folds case', (id, options) => [id.toLowerCase(), options], 'any string is a session of its own'],
   ['ignores positions', (id, { signal } = {}) => [id, { signal }], 'a position gives only what follows it'],
 ])('the suite fails a store that %s', async (_, alter, check) => {
   const { run } = storeConformance({ create: () => flawed(alter) }).find(({ name }) => name === check)
-  await expect(run()).rejects.toThrow(/expected .* but got/)
+  await expect(run()).rejects.toThrow(/expected .* but got/s)
 })

@@ -1,0 +1,41 @@
+import fc from 'fast-check'
+import { MemoryStore } from 'loopwright'
+import { afterEach, expect, test, vi } from 'vitest'
+import { checkListing, listingSteps, note, write } from './support/basics.js'
+
+afterEach(() => vi.useRealTimers())
+
+test('a session that grows without end leaves room for the others', async () => {
+  const store = new MemoryStore({ maxBytes: 100_000 })
+  const grow = async () => {
+    for (;;) {
+      store.admit('bob')
+      await write(store, 'bob', note('x'.repeat(5000)))
+    }
+  }
+  await expect(grow()).rejects.toMatchObject({ code: 'store_full', message: expect.stringContaining('This session') })
+  expect((await store.read('bob')).entries).toHaveLength(10)
+  expect(() => store.admit('ann')).not.toThrow()
+})
+
+test('a large value that is repeated counts once', async () => {
+  const photo = note('p'.repeat(100_000))
+  const { bytes } = await write(new MemoryStore(), 's', photo, photo, photo)
+  expect(Math.round(bytes / 100_000)).toBe(1)
+})
+
+test('the ttl ignores changes of the wall clock', async () => {
+  vi.useFakeTimers({ toFake: ['Date', 'performance'] })
+  const store = new MemoryStore({ ttlMs: 1000 })
+  await write(store, 's', note('a'))
+  vi.setSystemTime(Date.now() + 3_600_000)
+  expect(await store.list()).toEqual(['s'])
+  vi.setSystemTime(0)
+  vi.advanceTimersByTime(1000)
+  expect(await store.list()).toEqual([])
+})
+
+test('pages agree with a plain list after any writes and deletions', async () => {
+  const property = fc.asyncProperty(listingSteps, (steps) => checkListing(new MemoryStore(), steps))
+  await fc.assert(property, { seed: 5, numRuns: 50 })
+})
