@@ -17,7 +17,7 @@ const LAYERS = [
 
 /** All that `loopwright` itself may load, so that it runs anywhere and pulls in no provider. */
 const CORE_PACKAGES = ['zod/v4/core', 'p-limit', 'p-retry']
-const CORE_PACKAGES_ON_DEMAND = ['zod-to-json-schema', '@cfworker/json-schema']
+const CORE_PACKAGES_ON_DEMAND = ['zod-to-json-schema', '@cfworker/json-schema', '@streamparser/json']
 
 interface Import {
   /** A path within src/ for the project's own files, and otherwise a package or a built-in module. */

@@ -183,6 +183,7 @@ export class Call {
         input: input as ContentPart[],
         request: this.#request,
         limits,
+        toolChoice: clone(options.toolChoice),
         seed: this.#setup.seed,
       }
       this.#outcome = await startTurn(run, needs.length ? { ...turn, needs } : turn)

@@ -11,6 +11,8 @@ const EVENT_TYPES: Record<EventType | '*', true> = {
   runStart: true,
   modelStart: true,
   textDelta: true,
+  outputDelta: true,
+  source: true,
   reasoningDelta: true,
   modelRetry: true,
   modelEnd: true,

@@ -1,13 +1,14 @@
 import { DEFAULT_STRATEGIES } from '../context/cut.js'
 import { checkPriced } from '../loop/limits.js'
 import type { LoopConfig } from '../loop/run.js'
+import { TOOL_CHOICE_RULE } from '../loop/tool-choice.js'
 import { DEFAULT_RETRY } from '../models/retry-policy.js'
 import type { ContextStrategy } from '../protocol/context.js'
 import type { JsonSchema } from '../protocol/json.js'
 import type { Limits } from '../protocol/limits.js'
 import type { MessageInput } from '../protocol/messages.js'
 import type { Middleware } from '../protocol/middleware.js'
-import type { Model, RetryOptions } from '../protocol/model.js'
+import type { Model, RetryOptions, ToolChoice } from '../protocol/model.js'
 import { atLeast, checkOptions, is, type Rules, required, rule, withMethods } from '../protocol/options.js'
 import type { Store } from '../protocol/store.js'
 import type { AnyTool, Decision, StandardSchema } from '../protocol/tool.js'
@@ -56,6 +57,8 @@ export interface RunOptions<Deps = unknown, Output = unknown> {
   output?: StandardSchema<Output> | JsonSchema
   /** Makes a client's retry safe: the same id joins, resumes or returns the run, and never starts another. */
   requestId?: string
+  /** Forces a tool call in the turn's first round, or with `none` forbids calls in all. A resume keeps the turn's. Default: `auto`. */
+  toolChoice?: ToolChoice
 }
 
 /** What `resume` takes. With a `requestId` it is about that run, and otherwise about the latest. */
@@ -130,6 +133,7 @@ const RUN_RULES: Rules<RunOptions> = {
   limits: is.object,
   output: schemaRule,
   requestId: is.text,
+  toolChoice: TOOL_CHOICE_RULE,
 }
 
 const RESUME_RULES: Rules<ResumeOptions> = { ...RUN_RULES, decisions: is.object }

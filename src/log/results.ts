@@ -5,6 +5,7 @@ import type { RunResponse } from '../protocol/middleware.js'
 import type { Round, RunResult, ToolCall, ToolCallError } from '../protocol/result.js'
 import { usageOf } from '../protocol/usage.js'
 import { clone, defined } from '../support/objects.js'
+import { providerCallsOf, sourcesOf } from './provider-calls.js'
 import type { CallState, RunState } from './run-state.js'
 
 // Everything here is a copy: what a caller does with a record cannot reach the conversation.
@@ -60,6 +61,8 @@ export function toolCallOf(call: CallState, causes?: Causes): ToolCall {
 export function resultOf(run: RunState, sessionId?: string, causes?: Causes): RunResult {
   const { start, end } = run
   const paused = run.paused && !end
+  const replies = run.rounds.map(({ reply }) => reply)
+  const ownCalls = Array.from(run.calls.values(), (call) => toolCallOf(call, causes))
   const result: RunResult = {
     runId: start.runId,
     sessionId,
@@ -73,8 +76,9 @@ export function resultOf(run: RunState, sessionId?: string, causes?: Causes): Ru
     durationMs: run.elapsedMs(),
     usage: { ...run.usage },
     costUsd: run.priced ? run.knownCostUsd : undefined,
-    rounds: run.rounds.map(({ reply }) => roundOf(reply)),
-    toolCalls: Array.from(run.calls.values(), (call) => toolCallOf(call, causes)),
+    rounds: replies.map(roundOf),
+    toolCalls: [...providerCallsOf(replies, !!end), ...ownCalls].sort((one, other) => one.round - other.round),
+    sources: sourcesOf(replies),
     failedAttempts: clone(run.failedAttempts),
     compactions: clone(run.compactions),
     pauses: clone(run.pauses),
@@ -95,6 +99,7 @@ export function completeResult(response: RunResponse & { runId: string }): RunRe
     usage: usageOf(),
     rounds: [],
     toolCalls: [],
+    sources: [],
     failedAttempts: [],
     compactions: [],
     pauses: [],

@@ -148,6 +148,7 @@ export class RunState {
       }
       case 'turnEnded':
         this.end = entry
+        if (entry.interrupted) this.messages.push(entry.interrupted)
         break
       default:
         throw new Error(`an entry of type "${entry.type}" cannot stand inside a turn`)

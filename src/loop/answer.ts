@@ -1,10 +1,10 @@
 import { AgentError } from '../protocol/errors.js'
 import type { JsonSchema } from '../protocol/json.js'
-import { textOf } from '../protocol/messages.js'
 import type { Validation } from '../protocol/tool.js'
 import { messageOf } from '../support/text.js'
 import { toJson } from '../support/to-json.js'
 import type { CompiledSchema } from '../tools/schema.js'
+import { answerText, toolCalledAsText } from './answer-text.js'
 import type { Ending } from './loop.js'
 import type { Run } from './run.js'
 
@@ -18,12 +18,17 @@ export function readAnswer(run: Run): Ending | undefined | Promise<Ending | unde
   const { reply, calls } = lastRound
   if (reply.ending === 'continue' || (calls.length && reply.ending !== 'refused')) return undefined
 
-  const text = textOf(reply.content)
+  const text = answerText(rounds)
   const unlessBlank = text.trim() ? text : undefined
   if (reply.ending === 'refused' || reply.ending === 'truncated') return { stopReason: reply.ending, text: unlessBlank }
 
   const forced = notices.some((notice) => notice.reason === 'last_round' && notice.afterRound === rounds.length - 1)
   const ending: Ending = forced ? { stopReason: 'max_rounds', text: unlessBlank } : { stopReason: 'completed', text }
+  const written = run.audience.hears('warning') && toolCalledAsText(text, run.definitions)
+  if (written) {
+    const fix = "Check that the server parses this model's tool calls."
+    run.warn('tool_call_as_text', `${reply.model} wrote a call to "${written}" as text, so it did not run. ${fix}`)
+  }
   if (run.output) return withOutput(run, run.output, text, ending)
   if (!unlessBlank) run.warn('empty_reply', `${reply.model} ended the turn with no text.`)
   return ending

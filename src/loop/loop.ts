@@ -56,7 +56,9 @@ export async function runLoop(run: Run): Promise<void> {
   let error: AgentError | undefined
   const outcome = await advance(run).catch((thrown): Ending => {
     const stopped = endingOf(run.scope)
-    if (stopped) return stopped
+    const interrupted = run.replyEvents?.heard
+    run.replyEvents?.discard()
+    if (stopped) return interrupted ? { ...stopped, interrupted } : stopped
     error = asAgentError(thrown)
     return { stopReason: 'failed', error: { code: error.code, message: error.message } }
   })

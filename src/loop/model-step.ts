@@ -1,7 +1,7 @@
 import { roundOf } from '../log/results.js'
 import type { ModelReplied } from '../protocol/entries.js'
 import { AgentError, ModelError } from '../protocol/errors.js'
-import { type AssistantPart, textOf, toolCallsOf } from '../protocol/messages.js'
+import { type AssistantPart, answerOf, toolCallsOf } from '../protocol/messages.js'
 import type { ModelCallRequest, ModelCallResponse } from '../protocol/middleware.js'
 import type { Model, ModelDelta, ModelIO, ModelRequest } from '../protocol/model.js'
 import { usageOf } from '../protocol/usage.js'
@@ -13,8 +13,10 @@ import { EarlyStarts } from './early-start.js'
 import { ContextFit } from './fit-context.js'
 import { budgetSpent, checkPriced } from './limits.js'
 import { through } from './middleware.js'
+import { loadOutputParser, ReplyEvents } from './reply-events.js'
 import type { Run } from './run.js'
 import { recordFailure, spendOf } from './spend.js'
+import { toolChoiceFor } from './tool-choice.js'
 
 const LAST_ROUND_NOTICE =
   'No more tools can be used for this request. Answer now with what you have, and say what is still undone.'
@@ -28,6 +30,8 @@ export async function askModel(run: Run): Promise<void> {
   await run.flush()
   if (budgetSpent(run)) return
 
+  const loading = loadOutputParser(run)
+  run.replyEvents = new ReplyEvents(run, loading && (await loading))
   const call = new ModelCall(run, context, isLast)
   run.emit({ type: 'modelStart', round: call.round, model: run.config.model.id })
   for (;;) {
@@ -78,7 +82,7 @@ class ModelCall {
       system: run.system,
       messages: run.conversation.view.slice(),
       tools: run.definitions,
-      toolChoice: this.#isLast ? 'none' : undefined,
+      toolChoice: this.#isLast ? 'none' : toolChoiceFor(run.state.start.toolChoice, this.round),
       outputSchema: run.outputSchema,
       maxOutputTokens: this.#context.outputLimit(),
     }
@@ -145,9 +149,12 @@ class ModelCall {
     if (delta.type === 'activity' || delta.type === 'keepAlive') return
     this.#firstTokenMs ??= Date.now() - this.#startedAt
     if (delta.type === 'toolCall') this.#run.earlyStarts?.offer(delta.call)
-    else if (delta.type !== 'providerTool' && delta.text) {
-      this.#textEmitted ||= delta.type === 'text'
-      this.#run.emit({ type: delta.type === 'text' ? 'textDelta' : 'reasoningDelta', text: delta.text })
+    else if (delta.type === 'providerTool') this.#run.replyEvents?.providerTool(delta.part, this.round)
+    else if (!delta.text) return
+    else if (delta.type === 'reasoning') this.#run.emit({ type: 'reasoningDelta', text: delta.text })
+    else {
+      this.#textEmitted = true
+      this.#run.replyEvents?.text(delta.text, delta.commentary)
     }
   }
 
@@ -155,6 +162,7 @@ class ModelCall {
   startOver({ code, message }: ModelError, model: Model, delayMs: number): void {
     this.#firstTokenMs = undefined
     this.#textEmitted = false
+    this.#run.replyEvents?.discard()
     this.#watchForCalls()
     const { round } = this
     this.#run.emit({
@@ -187,7 +195,7 @@ class ModelCall {
       )
     }
     const content = withUniqueCallIds(run, clone(response.content))
-    if (!this.#textEmitted) this.#emit({ type: 'text', text: textOf(content) })
+    if (!this.#textEmitted) this.#emit({ type: 'text', text: answerOf(content) })
 
     const ending = response.ending === 'overflow' ? 'truncated' : (response.ending ?? 'complete')
     const at = Date.now()
@@ -205,12 +213,13 @@ class ModelCall {
       durationMs: at - this.#startedAt,
       context: this.#context.describe(this.#sent),
     }
-    const offered = this.#sent?.tools ?? run.definitions
+    const offered = run.state.start.toolChoice === 'none' ? [] : (this.#sent?.tools ?? run.definitions)
     if (offered !== run.definitions) {
       const unoffered = toolCallsOf(content).filter((call) => !offered.some(({ name }) => name === call.name))
       if (unoffered.length) reply.unoffered = unoffered.map((call) => call.id)
     }
 
+    run.replyEvents?.finish(reply, this.round)
     run.record(reply)
     this.#context.learnFrom(reply)
     if (ending === 'unknown') {
@@ -223,7 +232,8 @@ class ModelCall {
   #watchForCalls(): void {
     const run = this.#run
     run.earlyStarts?.discard()
-    run.earlyStarts = this.#isLast || run.config.hooks.model.length ? undefined : new EarlyStarts(run)
+    const forbidden = this.#isLast || run.state.start.toolChoice === 'none'
+    run.earlyStarts = forbidden || run.config.hooks.model.length ? undefined : new EarlyStarts(run)
   }
 }
 

@@ -12,6 +12,7 @@ import type { ToolRegistry } from '../tools/registry.js'
 import type { CompiledSchema } from '../tools/schema.js'
 import type { RetryPolicy } from './call-model.js'
 import type { EarlyStarts } from './early-start.js'
+import type { ReplyEvents } from './reply-events.js'
 
 /** An agent's options, checked and with their defaults. All its conversations share it. */
 export interface LoopConfig {
@@ -70,6 +71,8 @@ export class Run {
   readonly causes = new Map<CallState, unknown>()
   /** Calls of the latest reply that began while it was streaming. */
   earlyStarts?: EarlyStarts
+  /** The events of the latest model call. */
+  replyEvents?: ReplyEvents
 
   constructor(setup: RunSetup) {
     Object.assign(this, setup)

@@ -11,9 +11,12 @@ import { endRun, runLoop, startClock } from './loop.js'
 import { asAgentError } from './middleware.js'
 import { wasRefusedOutright, withholdRejectedResults } from './rejections.js'
 import type { Run } from './run.js'
+import { checkToolChoice } from './tool-choice.js'
+
+const INTERRUPTED_NOTICE = 'Your last reply was interrupted. Write it again in full.'
 
 /** What a new turn is made of. */
-export interface NewTurn extends Pick<TurnStarted, 'runId' | 'input' | 'request' | 'needs'> {
+export interface NewTurn extends Pick<TurnStarted, 'runId' | 'input' | 'request' | 'needs' | 'toolChoice'> {
   limits?: Partial<Limits>
   /** The history to start from, if the log is empty. */
   seed?: Message[]
@@ -22,6 +25,7 @@ export interface NewTurn extends Pick<TurnStarted, 'runId' | 'input' | 'request'
 /** Runs a new turn. One that was left open is ended first: its pending calls are denied. */
 export async function startTurn(run: Run, { seed, limits, ...turn }: NewTurn): Promise<RunResult> {
   await prepare(run, limits, 0)
+  checkToolChoice(turn.toolChoice, run.definitions)
   const previous = run.conversation.run
   if (previous && !previous.end) {
     run.record({ type: 'resumed', at: Date.now() })
@@ -42,7 +46,9 @@ export async function startTurn(run: Run, { seed, limits, ...turn }: NewTurn): P
 export async function resumeTurn(run: Run, decisions: Decided[], limits?: Partial<Limits>): Promise<RunResult> {
   const { state } = run
   await prepare(run, { ...fromStored(state.limits), ...limits }, state.elapsedMs())
+  const interrupted = state.end?.interrupted
   run.record({ type: 'resumed', at: Date.now(), limits: limits && toStored(limits) })
+  if (interrupted) run.record({ type: 'noticed', at: Date.now(), reason: 'interrupted', text: INTERRUPTED_NOTICE })
   for (const decision of decisions) run.record({ ...decision, at: Date.now() })
   announceStart(run, true)
   return finish(run)

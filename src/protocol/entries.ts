@@ -1,6 +1,7 @@
 import type { JsonObject, JsonValue } from './json.js'
 import type { Limits } from './limits.js'
-import type { AssistantPart, ContentPart, Message } from './messages.js'
+import type { AssistantMessage, AssistantPart, ContentPart, Message } from './messages.js'
+import type { ToolChoice } from './model.js'
 import type {
   Compaction,
   FailedAttempt,
@@ -34,6 +35,7 @@ export interface TurnStarted {
   /** The caller's `requestId`, and a fingerprint of the input as it was before any middleware. */
   request?: { id: string; fingerprint: string }
   limits?: StoredLimits
+  toolChoice?: ToolChoice
   /** Options of this call that cannot be stored, and that a resume must bring again. */
   needs?: ('deps' | 'output')[]
   /** The previous turn's input was refused outright, so the model's view goes back to what it was before it. */
@@ -62,7 +64,7 @@ export interface ModelFailed extends Omit<FailedAttempt, 'round'> {
 /** The loop told the model something. */
 export interface Noticed {
   type: 'noticed'
-  reason: 'last_round' | 'repeating' | 'invalid_output'
+  reason: 'last_round' | 'repeating' | 'invalid_output' | 'interrupted'
   text: string
 }
 
@@ -132,6 +134,8 @@ export interface TurnEnded {
   text: string
   output?: JsonValue
   error?: RunError
+  /** The part of a reply that listeners had received when the run was stopped. It joins the history. */
+  interrupted?: AssistantMessage
 }
 
 /** All that is needed to go on from here, so that a reader can skip the entries before it. */

@@ -1,4 +1,5 @@
-import type { ContentPart } from './messages.js'
+import type { JsonValue } from './json.js'
+import type { ContentPart, Source } from './messages.js'
 import type { Compaction, Round, RunError, RunResult, ToolCall, ToolCallError } from './result.js'
 
 /** What a `warning` is about. */
@@ -7,6 +8,7 @@ export type WarningCode =
   | 'log_repaired'
   | 'repeating'
   | 'empty_reply'
+  | 'tool_call_as_text'
   | 'unknown_finish_reason'
   | 'prompt_truncated'
   | 'strategy_failed'
@@ -17,7 +19,12 @@ export type WarningCode =
 export type EventBody =
   | { type: 'runStart'; input: ContentPart[]; resumed: boolean }
   | { type: 'modelStart'; round: number; model: string }
-  | { type: 'textDelta'; text: string }
+  /** `commentary` marks a remark on the work in progress, which is not part of `result.text`. */
+  | { type: 'textDelta'; text: string; commentary?: true }
+  /** The typed output so far. It is not validated yet, and its last string may be unfinished. */
+  | { type: 'outputDelta'; partial: JsonValue }
+  /** A source that the run had not cited before. */
+  | ({ type: 'source' } & Source)
   | { type: 'reasoningDelta'; text: string }
   /** The attempt failed and another follows, on `model`: discard the deltas since `modelStart`. */
   | { type: 'modelRetry'; round: number; model: string; attempt: number; delayMs: number; error: RunError }

@@ -1,6 +1,6 @@
 import type { ErrorCode } from './errors.js'
 import type { JsonValue } from './json.js'
-import type { Message } from './messages.js'
+import type { Message, Source } from './messages.js'
 import type { ModelEnding } from './model.js'
 import type { Spend } from './usage.js'
 
@@ -100,6 +100,8 @@ export interface ToolCall extends Timing {
   attempts: number
   /** The wait for a free slot, before `startedAt`. */
   queuedMs: number
+  /** The provider ran it, as with web search. It has no timing, and its fee is in `costUsd`. */
+  byProvider?: true
   /** The runs of the sub-agent behind this call. */
   subRuns?: RunResult[]
 }
@@ -150,6 +152,8 @@ export interface RunResult<Output = unknown> extends Spend, Timing {
   pending: PendingCall[]
   rounds: Round[]
   toolCalls: ToolCall[]
+  /** What the replies cite, in order and without repeats. */
+  sources: Source[]
   failedAttempts: FailedAttempt[]
   compactions: Compaction[]
   pauses: Pause[]

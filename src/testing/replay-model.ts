@@ -111,7 +111,9 @@ export class ReplayModel implements Model {
       if (run.stopReason === 'failed' && run.error) throw new AgentError(run.error.code as ErrorCode, run.error.message)
       throw this.#diverged(`round ${number}`, `the run had stopped (${run.stopReason})`, 'the model is called again')
     }
-    this.#open = new Map(run.toolCalls.filter((call) => call.round === number).map((call) => [call.id, call]))
+    this.#open = new Map(
+      run.toolCalls.filter((call) => call.round === number && !call.byProvider).map((call) => [call.id, call]),
+    )
     return { content: reply.content, ending: round.ending, finishReason: round.finishReason, usage: round.usage }
   }
 

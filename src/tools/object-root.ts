@@ -6,6 +6,11 @@ export const WRAPPER_KEY = 'value'
 const REFUSED_AT_ROOT = ['anyOf', 'oneOf', 'allOf', 'enum', 'not', '$ref']
 const REF_INTO_ROOT = /^#(?!\/(definitions|\$defs)\/)(?=\/|$)/
 
+const wrappers = new WeakSet<JsonSchema>()
+
+/** Whether `objectRoot` made this schema by putting another in a field. */
+export const isWrapper = (schema: JsonSchema | undefined): boolean => !!schema && wrappers.has(schema)
+
 /** Providers take only a plain object as the root of a schema. Any other root, a union for one, is put in a field. */
 export function objectRoot({ $schema, ...schema }: JsonSchema): { schema: JsonSchema; wrapped: boolean } {
   const isObject = schema.type === 'object' || (schema.type === undefined && 'properties' in schema)
@@ -27,5 +32,6 @@ export function objectRoot({ $schema, ...schema }: JsonSchema): { schema: JsonSc
     ...((definitions || refersToRoot) && { definitions: refersToRoot ? { ...definitions, Root: root } : definitions }),
     ...($defs && { $defs }),
   }
+  wrappers.add(wrapper)
   return { schema: wrapper, wrapped: true }
 }

@@ -81,7 +81,7 @@ describe('endings of a reply', () => {
     [{ text: 'I cannot', ending: 'refused' }, 'refused', 'I cannot'],
     [{ ending: 'refused', ...calls('t') }, 'refused', 'Sorry'],
     [{ reasoning: 'hm', ending: 'truncated' }, 'truncated', 'Sorry'],
-    [{ text: 'Searching', ending: 'continue' }, 'completed', 'next'],
+    [{ text: 'Searching', ending: 'continue' }, 'completed', 'Searchingnext'],
     [{ text: 'Odd', ending: 'unknown' }, 'completed', 'Odd'],
   ])('%j gives %s', async (reply, stopReason, text) => {
     const t = counting('t')

@@ -1,0 +1,91 @@
+import { endedByProvider, providerCallsOf, sourcesOf, startedByProvider } from '../log/provider-calls.js'
+import type { ModelReplied } from '../protocol/entries.js'
+import type { AssistantMessage, ProviderCallPart, ProviderResultPart } from '../protocol/messages.js'
+import type { ToolCall } from '../protocol/result.js'
+import { isRecord } from '../support/objects.js'
+import { isWrapper, WRAPPER_KEY } from '../tools/object-root.js'
+import { continuedText } from './answer-text.js'
+import type { PartialOutput } from './partial-output.js'
+import type { Run } from './run.js'
+
+/** Loads the parser behind `outputDelta`, if the run has a typed output and someone listens. */
+export function loadOutputParser(run: Run): Promise<typeof PartialOutput> | undefined {
+  if (!run.output || !run.audience.hears('outputDelta')) return undefined
+  return import('./partial-output.js').then((module) => module.PartialOutput)
+}
+
+/** Emits the events of one reply as it streams: its text, its typed output, the provider's own tools and its sources. */
+export class ReplyEvents {
+  readonly #run: Run
+  readonly #Parser?: typeof PartialOutput
+  #parser?: PartialOutput
+  /** The text that listeners have received in this attempt. */
+  #text = ''
+  /** The provider's calls that were announced in this attempt, in their latest state. */
+  #calls?: Map<string, ToolCall>
+
+  constructor(run: Run, Parser: typeof PartialOutput | undefined) {
+    this.#run = run
+    this.#Parser = Parser
+  }
+
+  /** The part of an unfinished reply that listeners have received, if any. */
+  get heard(): AssistantMessage | undefined {
+    return this.#text.trim() ? { role: 'assistant', content: [{ type: 'text', text: this.#text }] } : undefined
+  }
+
+  text(text: string, commentary?: true): void {
+    const run = this.#run
+    if (run.audience.hears('textDelta')) this.#text += text
+    run.emit(commentary ? { type: 'textDelta', text, commentary } : { type: 'textDelta', text })
+    if (!this.#Parser || commentary) return
+    const earlier = this.#parser ? '' : continuedText(run.state.rounds, run.state.rounds.length)
+    this.#parser ??= new this.#Parser()
+    let partial = this.#parser.write(earlier + text)
+    if (isWrapper(run.outputSchema) && isRecord(partial)) partial = partial[WRAPPER_KEY]
+    if (partial !== undefined) run.emit({ type: 'outputDelta', partial })
+  }
+
+  providerTool(part: ProviderCallPart | ProviderResultPart, round: number): void {
+    const run = this.#run
+    this.#calls ??= new Map()
+    if (part.type === 'providerCall') {
+      if (this.#calls.has(part.id)) return
+      this.#calls.set(part.id, startedByProvider(part, round, Date.now()))
+      run.emit({ type: 'toolStart', call: startedByProvider(part, round, Date.now()) })
+      return
+    }
+    const started =
+      this.#calls.get(part.callId) ?? providerCallsOf(repliesOf(run), false).findLast(({ id }) => id === part.callId)
+    if (started?.status !== 'pending') return
+    const call = endedByProvider(started, part)
+    this.#calls.set(call.id, { ...call })
+    run.emit({ type: 'toolEnd', call })
+  }
+
+  /** Emits what the model did not stream. Call it just before the reply is recorded. */
+  finish(reply: ModelReplied, round: number): void {
+    const run = this.#run
+    for (const part of reply.content) {
+      if (part.type === 'providerCall' || part.type === 'providerResult') this.providerTool(part, round)
+    }
+    if (run.audience.hears('source') && reply.content.some((part) => part.type === 'text' && part.sources)) {
+      const earlier = repliesOf(run)
+      const fresh = sourcesOf([...earlier, reply]).slice(sourcesOf(earlier).length)
+      for (const source of fresh) run.emit({ type: 'source', ...source })
+    }
+    this.#text = ''
+    this.#calls = undefined
+  }
+
+  /** Forgets an attempt that brought no reply, and ends the provider's calls that it left open. */
+  discard(): void {
+    for (const call of this.#calls?.values() ?? []) {
+      if (call.status === 'pending') this.#run.emit({ type: 'toolEnd', call: endedByProvider(call) })
+    }
+    this.#text = ''
+    this.#parser = this.#calls = undefined
+  }
+}
+
+const repliesOf = (run: Run): ModelReplied[] => run.state.rounds.map(({ reply }) => reply)

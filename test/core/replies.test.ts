@@ -1,0 +1,141 @@
+import { Agent } from 'loopwright'
+import { describe, expect, it } from 'vitest'
+import { z } from 'zod'
+import { calls, counting, setup } from './helpers.js'
+
+const text = (words, more) => ({ type: 'text', text: words, ...more })
+
+/** A model that returns whole replies in turn, and streams their text in pieces of `size` characters. */
+function replying(replies, size = 3) {
+  const requests = []
+  async function generate(request, io) {
+    const reply = replies[requests.push(request) - 1]
+    for (const part of reply.content) {
+      if (part.type.startsWith('provider')) io.emit({ type: 'providerTool', part })
+      if (part.type !== 'text') continue
+      for (let at = 0; at < part.text.length; at += size) io.emit({ ...part, text: part.text.slice(at, at + size) })
+    }
+    if (reply.hang) await new Promise(() => {})
+    return reply
+  }
+  return { id: 'replying', requests, generate }
+}
+
+function listen(agent, ...types) {
+  const events = []
+  for (const type of types) agent.on(type, (event) => events.push(event))
+  return events
+}
+
+describe('toolChoice', () => {
+  it.each(['required', { name: 'open' }])('%j lasts one round of one turn', async (toolChoice) => {
+    const { agent, model } = setup([calls('open'), 'Done.', 'Hello.'], { tools: [counting('open')] })
+    await agent('Open it', { toolChoice })
+    await agent('Hi')
+    expect(model.requests.map((request) => request.toolChoice)).toEqual([toolChoice, 'auto', undefined])
+  })
+
+  it('none holds in every round, and a call that comes anyway does not run', async () => {
+    const open = counting('open', undefined, { readOnly: true })
+    const { agent, model } = setup([calls('open'), 'Done.'], { tools: [open] })
+    await agent('Open it', { toolChoice: 'none' })
+    expect(model.requests.map((request) => request.toolChoice)).toEqual(['none', 'none'])
+    expect(open.runs).toEqual([])
+  })
+
+  it('refuses a wrong name or value before anything is stored', async () => {
+    const { agent } = setup([], { tools: [counting('open')] })
+    await expect(agent('Hi', { toolChoice: { name: 'opne' } })).rejects.toThrow(/"opne".*open/)
+    await expect(agent('Hi', { toolChoice: 'any' })).rejects.toThrow(/toolChoice/)
+    expect(await agent.history()).toEqual([])
+  })
+})
+
+describe('the answer', () => {
+  it('keeps the parts before a pause, and leaves out commentary', async () => {
+    const model = replying([
+      { content: [text('Looking. ', { commentary: true }), text('One, ')], ending: 'continue' },
+      { content: [text('two, ')], ending: 'continue' },
+      { content: [text('Nearly. ', { commentary: true }), text('three.')] },
+    ])
+    expect((await new Agent({ model })('Count')).text).toBe('One, two, three.')
+  })
+
+  it.each([
+    '<tool_call>\n{"name": "open", "arguments": {}}\n</tool_call>',
+    '<tool_call>{"arguments": {"n": 1}, "name": "open"}</tool_call>',
+    'Sure.\n<function=open><parameter=n>1</parameter></function>',
+    '```json\n{"name": "open", "parameters": {"n": 1}}\n```',
+    '[TOOL_CALLS]open{"n": 1}',
+    '<|channel|>commentary to=functions.open <|message|>{}',
+    '[open(n=1)]',
+  ])('warns about a call written as %j', async (written) => {
+    const { agent } = setup([written, 'I can open things with {"name": "open"}.'], { tools: [counting('open')] })
+    const warnings = listen(agent, 'warning')
+    await agent('Open it')
+    await agent('What can you do?')
+    expect(warnings.map(({ code }) => code)).toEqual(['tool_call_as_text'])
+  })
+
+  it('keeps text that was read before a stop, and a retry writes the reply again', async () => {
+    const model = replying([{ content: [text('1. Heron')], hang: true }, { content: [text('1. Heron 2. Swan')] }], 99)
+    const session = new Agent({ model }).session('u')
+    const stream = session.stream('List', { requestId: 'r' })
+    for await (const event of stream) if (event.type === 'textDelta') stream.abort()
+    expect((await session.history()).at(-1)).toEqual({ role: 'assistant', content: [text('1. Heron')] })
+    expect((await session('List', { requestId: 'r' })).text).toBe('1. Heron 2. Swan')
+    expect(model.requests[1].messages.map(({ role }) => role)).toEqual(['user', 'assistant', 'user'])
+  })
+})
+
+describe("the provider's own tools", () => {
+  const search = (id) => ({ type: 'providerCall', id, name: 'web_search', input: { query: id } })
+  const found = (callId, more) => ({ type: 'providerResult', callId, output: [callId], ...more })
+
+  it('are records and events, also when the result comes a round later or never', async () => {
+    const sources = [{ url: 'https://a.example', title: 'A' }]
+    const model = replying([
+      { content: [search('a'), found('a'), text('So', { sources }), search('b')], ending: 'continue' },
+      { content: [found('b', { isError: true }), text(' far.', { sources }), search('c')], ending: 'truncated' },
+    ])
+    const agent = new Agent({ model })
+    const events = listen(agent, 'toolStart', 'toolEnd', 'source')
+    const result = await agent('Search')
+    expect(result.toolCalls).toMatchObject([
+      { id: 'a', round: 1, byProvider: true, status: 'ok', input: { query: 'a' }, output: ['a'] },
+      { id: 'b', round: 1, byProvider: true, status: 'error' },
+      { id: 'c', round: 2, byProvider: true, status: 'cancelled' },
+    ])
+    expect(result.sources).toEqual(sources)
+    expect(events.map((event) => `${event.type} ${event.call?.id ?? event.url}`).join()).toBe(
+      'toolStart a,toolEnd a,toolStart b,source https://a.example,toolEnd b,toolStart c',
+    )
+  })
+})
+
+describe('outputDelta', () => {
+  async function partials(output, answer, size) {
+    const agent = new Agent({ model: replying([{ content: answer }], size), output })
+    const events = listen(agent, 'outputDelta')
+    const result = await agent('Go')
+    expect(events.at(-1).partial).toEqual(result.output)
+    return events.map(({ partial }) => partial)
+  }
+
+  it('reports snapshots that later text does not change, with no half number or character', async () => {
+    const output = z.object({ title: z.string(), rows: z.array(z.object({ n: z.number() })) })
+    const json = '```json\n{"title":"a😀b","rows":[{"n":120},{"n":7}]}\n```'
+    const seen = await partials(output, [text('{"title":"no"}', { commentary: true }), text(json)], 1)
+    expect([...new Set(seen.map(({ title }) => title))]).toEqual([undefined, '', 'a', 'a😀', 'a😀b'])
+    expect([...new Set(seen.map(({ rows }) => rows?.[0]?.n))]).toEqual([undefined, 120])
+    expect(seen).toContainEqual({ title: 'a😀b', rows: [{ n: 120 }, {}] })
+  })
+
+  it('has the shape of the output when that is a list, and copies a linear amount', async () => {
+    const value = Array.from({ length: 20_000 }, (_, index) => index % 10)
+    const json = JSON.stringify({ value })
+    const seen = await partials(z.array(z.number()), [text(json)], 4)
+    expect(seen.length).toBeGreaterThan(100)
+    expect(seen.reduce((total, list) => total + list.length, 0)).toBeLessThan(json.length * 40)
+  })
+})
