@@ -173,7 +173,8 @@ export function configure(options: AgentOptions): LoopConfig {
   }
   const middleware = (model.middleware ? [model.middleware] : []).concat(options.middleware ?? [])
   const limits = { ...DEFAULT_LIMITS, ...given('limits', options.limits, LIMIT_RULES) }
-  checkPriced(model, { limits })
+  // A price that is still loading is checked again when a run starts.
+  checkPriced(model, { limits })?.catch(() => {})
   return {
     name,
     model,

@@ -1,4 +1,5 @@
-import { calcPrice, findProvider, type ModelPrice } from '@pydantic/genai-prices'
+import { calcPrice, findProvider } from '@pydantic/genai-prices'
+import { listedId, toPricing } from '../models/shared/rates.js'
 import { checkOptions, is, type Rules, required, rule } from '../protocol/options.js'
 import type { Pricing } from '../protocol/usage.js'
 
@@ -26,36 +27,10 @@ const RULES: Rules<PricingOptions> = {
   at: rule('a valid Date', (value) => value instanceof Date && !Number.isNaN(value.getTime())),
 }
 
-/** The rates for a request with just over `inputTokens`. */
-function ratesAbove(prices: ModelPrice, inputTokens: number): Pricing | undefined {
-  const [input, output, cacheRead, cacheWrite] = ['input', 'output', 'cache_read', 'cache_write'].map((name) => {
-    const price = prices[`${name}_mtok`]
-    if (typeof price !== 'object') return price
-    return price.tiers.findLast((tier) => tier.start <= inputTokens)?.price ?? price.base
-  })
-  if (input === undefined || output === undefined) return undefined
-  return {
-    input,
-    output,
-    ...(cacheRead !== undefined && { cacheRead }),
-    ...(cacheWrite !== undefined && { cacheWrite }),
-  }
-}
-
-function toPricing(prices: ModelPrice): Pricing | undefined {
-  const base = ratesAbove(prices, 0)
-  const starts = Object.values(prices).flatMap((price) => (typeof price === 'object' ? price.tiers : []))
-  if (!base || starts.length === 0) return base
-  const tiers = [...new Set(starts.map((tier) => tier.start))]
-    .sort((a, b) => a - b)
-    .map((aboveInputTokens) => ({ aboveInputTokens, ...base, ...ratesAbove(prices, aboveInputTokens) }))
-  return { ...base, tiers }
-}
-
 /**
- * A model's list prices for its `pricing` option, or `undefined` when they are unknown. They come from the data
- * bundled with `@pydantic/genai-prices`; nothing is fetched. Where a price depends on the hour, this gives the
- * day's highest, so that `maxCostUsd` holds at any time.
+ * A model's list prices, or `undefined` when they are unknown. Pass them as `pricing` to a model that cannot find its
+ * own, such as one behind a gateway. They come from the data bundled with `@pydantic/genai-prices`; nothing is
+ * fetched. Where a price depends on the hour, this returns the day's highest, so that `maxCostUsd` holds at any time.
  */
 export function pricingFor(modelId: string, options: PricingOptions = {}): Pricing | undefined {
   checkOptions('pricingFor', { modelId }, { modelId: required(is.text) })
@@ -65,7 +40,7 @@ export function pricingFor(modelId: string, options: PricingOptions = {}): Prici
   const midnight = Math.floor((options.at ?? new Date()).getTime() / DAY_MS) * DAY_MS
   let highest: Pricing | undefined
   for (let hour = 0; hour < 24; hour++) {
-    const found = calcPrice({}, modelId, { providerId, timestamp: new Date(midnight + (hour * DAY_MS) / 24) })
+    const found = calcPrice({}, listedId(modelId), { providerId, timestamp: new Date(midnight + (hour * DAY_MS) / 24) })
     const pricing = found ? toPricing(found.model_price) : undefined
     if (pricing && (!highest || pricing.output > highest.output)) highest = pricing
   }

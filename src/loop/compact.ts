@@ -35,7 +35,7 @@ export async function compact(run: Run, plan: CutPlan): Promise<boolean> {
   let cut: Cut = { messages: conversation.view, strategies: [], failures: [] }
 
   const generate: ContextRequest['generate'] = async (request, model = config.model) => {
-    checkPriced(model, run)
+    await checkPriced(model, run)
     // A limit sees only what is in the log, so under one the calls of a long summary are recorded as they are made.
     if (spends.length && (run.parent || Math.min(run.limits.maxTokens, run.limits.maxCostUsd) < Infinity)) {
       recordCut(run, cut, { reason, scale, startedAt, spends: spends.splice(0) })

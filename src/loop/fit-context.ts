@@ -115,7 +115,9 @@ export class ContextFit {
     const { state, config } = this.#run
     const insisting = state.rounds.length ? [] : config.strategies.filter((strategy) => this.#wantsCut(strategy))
     if (this.#counted(this.#estimate) <= this.#budget && !insisting.length) return undefined
-    return this.#cannotFit ? undefined : this.#cut('budget', insisting)
+    const cut = () => (this.#cannotFit ? undefined : this.#cut('budget', insisting))
+    // The real window may be larger than the assumed one.
+    return config.model.ready?.()?.then(() => this.fit() ?? false) ?? cut()
   }
 
   #wantsCut(strategy: ContextStrategy): boolean | undefined {

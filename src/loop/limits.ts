@@ -42,12 +42,16 @@ export function budgetSpent({ state, limits, config, parent }: Run): Ending | un
   return parent && budgetSpent(parent)
 }
 
-/** Throws if a cost limit is in force and a call to this model could not be counted against it. */
-export function checkPriced(model: Model, { limits, parent }: Pick<Run, 'limits' | 'parent'>): void {
-  if (parent) checkPriced(model, parent)
+/** Throws if a cost limit is in force and this model has no price. Returns a promise while the price is loading. */
+export function checkPriced(model: Model, run: Pick<Run, 'limits' | 'parent'>): Promise<void> | undefined {
+  if (run.limits.maxCostUsd === Infinity) return run.parent && checkPriced(model, run.parent)
+  return model.ready?.()?.then(() => requirePrice(model)) ?? requirePrice(model)
+}
+
+function requirePrice(model: Model): undefined {
   const lacksPrice = ({ pricing }: Model): boolean =>
     !Number.isFinite(pricing?.input) || !Number.isFinite(pricing?.output)
-  const unpriced = limits.maxCostUsd < Infinity && candidatesOf(model).find(lacksPrice)
+  const unpriced = candidatesOf(model).find(lacksPrice)
   if (!unpriced) return
   throw new AgentError(
     'invalid_config',

@@ -112,7 +112,8 @@ class ModelCall {
   ): Promise<ModelCallResponse> {
     if (scope.stopped) throw scope.reason
     const run = this.#run
-    checkPriced(model, run)
+    const pricing = checkPriced(model, run)
+    if (pricing) await scope.race(pricing)
     this.#context.check(model, request)
     if (this.#answer) this.startOver(this.writeOffAnswer() as ModelError, model, 0)
     const answer = await callModel(model, request, {

@@ -67,7 +67,7 @@ export async function liveResult(run: Run, state: RunState): Promise<RunResult> 
 async function prepare(run: Run, limits: Partial<Limits> | undefined, spentMs: number): Promise<void> {
   const { config, output } = run
   run.limits = limits ? { ...config.limits, ...limits } : config.limits
-  checkPriced(config.model, run)
+  await checkPriced(config.model, run)
   run.definitions = await config.tools.definitions()
   startClock(run, spentMs)
   run.system = await run.scope.race(config.systemPrompt(run.deps))

@@ -13,11 +13,6 @@ import { DEFAULT_RETRY } from './retry-policy.js'
 export class FallbackModel implements Model {
   readonly id: string
   readonly candidates: readonly Model[]
-  /** The smallest that a candidate declares, so that any of them can take over. */
-  readonly contextWindow?: number
-  readonly maxOutputTokens?: number
-  /** The primary's. Each round is priced by the model that answered it. */
-  readonly pricing?: Pricing
 
   constructor(models: readonly Model[]) {
     const [primary] = Array.isArray(models) ? models : []
@@ -27,12 +22,30 @@ export class FallbackModel implements Model {
         'FallbackModel takes a list of models: new FallbackModel([primary, backup]).',
       )
     }
-    const windows = models.flatMap((model) => model.contextWindow ?? [])
     this.id = primary.id
     this.candidates = [...models]
-    this.contextWindow = windows.length ? Math.min(...windows) : undefined
-    this.maxOutputTokens = primary.maxOutputTokens
-    this.pricing = primary.pricing
+  }
+
+  /** The smallest that a candidate declares, so that any of them can take over. */
+  get contextWindow(): number | undefined {
+    const windows = this.candidates.flatMap((model) => model.contextWindow ?? [])
+    return windows.length ? Math.min(...windows) : undefined
+  }
+
+  /** The primary's. */
+  get maxOutputTokens(): number | undefined {
+    return this.candidates[0]?.maxOutputTokens
+  }
+
+  /** The primary's. Each round is priced by the model that answered it. */
+  get pricing(): Pricing | undefined {
+    return this.candidates[0]?.pricing
+  }
+
+  /** Waits until every candidate knows its window and price. */
+  ready(): Promise<void> | undefined {
+    const loading = this.candidates.flatMap((model) => model.ready?.() ?? [])
+    return loading.length ? Promise.all(loading).then(() => {}) : undefined
   }
 
   /** For use outside an agent, which calls the candidates itself: one try on each, until some text has gone out. */

@@ -79,6 +79,11 @@ export interface Model {
   /** Room that the loop leaves for the reply when it fits the context. */
   maxOutputTokens?: number
   pricing?: Pricing
+  /**
+   * For a model that loads `contextWindow` and `pricing` on demand: returns a promise while they are not yet known, and
+   * `undefined` afterwards. The loop waits for it only under a cost limit, or before it would compact a request.
+   */
+  ready?(): Promise<void> | undefined
   /** Models that the loop calls in this one's place, in order, until one answers. See `FallbackModel`. */
   candidates?: readonly Model[]
   /** Middleware that an agent on this model puts first. `ReplayModel` answers tool calls with it. */

@@ -7,10 +7,10 @@ import { costOf } from '../../src/protocol/usage.js'
 const at = new Date('2026-06-01T12:00:00Z')
 
 test('gives rates per million tokens, with cache rates and tiers', () => {
-  expect(pricingFor('gpt-4o', { at })).toEqual({ input: 2.5, output: 10, cacheRead: 1.25 })
+  expect(pricingFor('gpt-4o', { at })).toEqual({ input: 2.5, output: 10, cacheRead: 1.25, webSearch: 0.01 })
   expect(pricingFor('claude-sonnet-4-5', { at })).toEqual({
-    ...{ input: 3, output: 15, cacheRead: 0.3, cacheWrite: 3.75 },
-    tiers: [{ aboveInputTokens: 200_000, input: 6, output: 22.5, cacheRead: 0.6, cacheWrite: 7.5 }],
+    ...{ input: 3, output: 15, cacheRead: 0.3, cacheWrite: 3.75, cacheWrite1h: 6, webSearch: 0.01 },
+    tiers: [{ aboveInputTokens: 200_000, input: 6, output: 22.5, cacheRead: 0.6, cacheWrite: 7.5, cacheWrite1h: 12 }],
   })
 })
 
@@ -54,12 +54,16 @@ test('a cost agrees with that of the data package, on both sides of a tier', asy
           cacheReadTokens: 2000,
           cacheWriteTokens: 900,
           reasoningTokens: 0,
+          cacheWrite1hTokens: 400,
+          webSearches: 2,
         }
         const counts = {
           input_tokens: inputTokens,
           output_tokens: 700,
           cache_read_tokens: 2000,
           cache_write_tokens: 900,
+          cache_write_1h_tokens: 400,
+          web_searches: 2,
         }
         const theirs = calcPrice(counts, id, { providerId: provider, timestamp: at })!.total_price
         expect(costOf(usage, pricing), `${id} at ${inputTokens}`).toBeCloseTo(theirs, 9)

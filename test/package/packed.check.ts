@@ -107,7 +107,6 @@ describe.each(['import', 'require'] as const)('by %s', (how) => {
     ['anthropic', '@anthropic-ai/sdk', "new Agent({ model: new entry.AnthropicModel({ modelId: 'claude' }) })('Hi')"],
     ['mcp', '@modelcontextprotocol/client', "entry.connectMcp({ url: 'http://127.0.0.1:9/mcp' })"],
     ['otel', '@opentelemetry/api', "new Agent({ model, middleware: [entry.otel()] })('Hi')"],
-    ['pricing', '@pydantic/genai-prices', "entry.pricingFor('gpt-4.1')"],
     ['temporal', '@temporalio/activity', 'entry.agentActivities({ agent })'],
     ['temporal-workflow', '@temporalio/workflow', 'entry'],
   ])('loopwright/%s names %s when it is missing', async (name, peer, use) => {

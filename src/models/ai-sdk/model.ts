@@ -2,6 +2,7 @@ import type { ModelIO, ModelRequest, ModelResponse } from '../../protocol/model.
 import { is, type Rules, required, rule } from '../../protocol/options.js'
 import { isRecord } from '../../support/objects.js'
 import { MODEL_RULES, type ModelOptions, nativeSchema, outputLimit, ProviderModel, systemOf } from '../shared/base.js'
+import type { Seller } from '../shared/catalog.js'
 import type { FailureContext } from '../shared/classify.js'
 import type { Dialect, History } from '../shared/history.js'
 import type { Reply } from '../shared/reply.js'
@@ -36,6 +37,16 @@ const RULES: Rules<AiSdkModelOptions> = {
   cache: is.boolean,
 }
 
+/** AI SDK providers that have another name in the price data. */
+const SELLERS = new Map([
+  ['amazon-bedrock', 'aws'],
+  ['bedrock', 'aws'],
+  ['vertex', 'google'],
+  ['googleVertex', 'google'],
+  ['togetherai', 'together'],
+  ['xai', 'x-ai'],
+])
+
 const SOURCES =
   "The key comes from the AI SDK provider's apiKey option, else from that provider's environment variable."
 
@@ -55,6 +66,11 @@ export class AiSdkModel extends ProviderModel {
   override async generate(request: ModelRequest, io: ModelIO): Promise<ModelResponse> {
     this.#urls ??= (await this.#model.supportedUrls) ?? {}
     return super.generate(request, io)
+  }
+
+  protected seller(): Seller {
+    const [name = ''] = this.#model.provider.split('.')
+    return { providerId: SELLERS.get(name) ?? name }
   }
 
   protected dialect(): Dialect {

@@ -1,21 +1,33 @@
 import { AgentError } from '../../protocol/errors.js'
 import type { ModelRequest } from '../../protocol/model.js'
 import type { Rules } from '../../protocol/options.js'
-import { MODEL_RULES, type ModelOptions, ProviderModel } from '../shared/base.js'
+import { MODEL_RULES, type ModelOptions, outputLimitWithin, ProviderModel } from '../shared/base.js'
+import { claudeOutputLimit, type Seller } from '../shared/catalog.js'
 import type { FailureContext } from '../shared/classify.js'
-import { checkEndpoint, ENDPOINT_RULES, Endpoint, type EndpointOptions, type Vendor } from '../shared/endpoint.js'
+import {
+  baseUrlOf,
+  checkEndpoint,
+  ENDPOINT_RULES,
+  Endpoint,
+  type EndpointOptions,
+  type Vendor,
+} from '../shared/endpoint.js'
+import { thinkingBudget } from '../shared/families.js'
 import type { Dialect, History } from '../shared/history.js'
 import type { Reply } from '../shared/reply.js'
 import { readEvents } from '../shared/stream.js'
 import { CACHE_RULE, type CacheOptions } from '../shared/turns.js'
-import { anthropicBody, anthropicDialect, defaultOutputLimit } from './request.js'
+import { anthropicBody, anthropicDialect } from './request.js'
 import { anthropicParser } from './stream.js'
 
 /** The options of `AnthropicModel`. The environment variables are `ANTHROPIC_API_KEY` and `ANTHROPIC_BASE_URL`. */
 export interface AnthropicModelOptions extends ModelOptions, EndpointOptions, CacheOptions {
-  /** The longest reply, thinking included. Default: 16,384 plus any thinking budget; less on older or smaller models. */
+  /** The longest reply, thinking included. Default: a Claude model's own limit; otherwise 8,192 plus any thinking budget. */
   maxOutputTokens?: number
 }
+
+/** The API needs an output limit. Other makers' models behind it accept this one. */
+const UNKNOWN_MODEL_OUTPUT_TOKENS = 8192
 
 const RULES: Rules<AnthropicModelOptions> = { ...MODEL_RULES, ...ENDPOINT_RULES, cache: CACHE_RULE }
 
@@ -36,7 +48,6 @@ const ANTHROPIC: Vendor = {
 
 /** A model at Anthropic, or on any server that speaks its Messages API. It needs `@anthropic-ai/sdk`. */
 export class AnthropicModel extends ProviderModel {
-  override readonly maxOutputTokens: number
   readonly #options: AnthropicModelOptions
   #endpoint?: Endpoint
 
@@ -44,8 +55,14 @@ export class AnthropicModel extends ProviderModel {
     super('AnthropicModel', options, RULES)
     checkEndpoint('AnthropicModel', options)
     this.#options = { ...options }
-    this.settings.maxOutputTokens ??= defaultOutputLimit(this.settings, this.contextWindow)
-    this.maxOutputTokens = this.settings.maxOutputTokens
+    const { max_tokens, thinking } = this.settings.params
+    const longest = claudeOutputLimit(this.id) ?? UNKNOWN_MODEL_OUTPUT_TOKENS + thinkingBudget(thinking)
+    this.settings.maxOutputTokens ??=
+      typeof max_tokens === 'number' ? max_tokens : outputLimitWithin(longest, this.contextWindow)
+  }
+
+  protected seller(): Seller {
+    return { providerApiUrl: this.#endpoint?.url.href ?? baseUrlOf(ANTHROPIC, this.#options) }
   }
 
   protected dialect(): Dialect {

@@ -52,14 +52,6 @@ export function anthropicDialect({ modelId, media }: Settings): Dialect {
   }
 }
 
-/** The API needs an output limit. This is one that the model accepts and that leaves most of the window to the prompt. */
-export function defaultOutputLimit({ modelId, params }: Settings, contextWindow = Infinity): number {
-  if (typeof params.max_tokens === 'number') return params.max_tokens
-  const version = claudeVersion(modelId)
-  const answer = version >= 3.7 ? 16_384 : version === 3 ? 4096 : 8192
-  return Math.min(answer, Math.ceil(contextWindow / 4)) + thinkingBudget(params.thinking)
-}
-
 const toolBytes = memoize(({ name, description, inputSchema }: ToolDefinition) =>
   itemBytes([{ name, description, input_schema: inputSchema }]),
 )

@@ -2,7 +2,8 @@ import type { BedrockRuntimeClient, BedrockRuntimeClientConfig } from '@aws-sdk/
 import { AgentError } from '../../protocol/errors.js'
 import type { ModelIO, ModelRequest, ModelResponse } from '../../protocol/model.js'
 import { is, type Rules, withMethods } from '../../protocol/options.js'
-import { MODEL_RULES, type ModelOptions, ProviderModel } from '../shared/base.js'
+import { MODEL_RULES, type ModelOptions, outputLimitWithin, ProviderModel } from '../shared/base.js'
+import { claudeOutputLimit, type Seller } from '../shared/catalog.js'
 import type { FailureContext } from '../shared/classify.js'
 import type { Dialect, History } from '../shared/history.js'
 import type { Reply } from '../shared/reply.js'
@@ -60,10 +61,18 @@ export class BedrockModel extends ProviderModel {
       )
     }
     this.#options = { ...options }
+    // With no limit in the request, Bedrock stops Claude at 4,096 tokens.
+    const longest = claudeOutputLimit(this.id)
+    const { maxTokens } = (this.settings.params.inferenceConfig ?? {}) as { maxTokens?: number }
+    this.settings.maxOutputTokens ??= maxTokens ?? (longest && outputLimitWithin(longest, this.contextWindow))
   }
 
   override generate(request: ModelRequest, io: ModelIO): Promise<ModelResponse> {
     return super.generate(withSomeTool(request), io)
+  }
+
+  protected seller(): Seller {
+    return { providerId: 'aws' }
   }
 
   protected dialect(): Dialect {

@@ -2,8 +2,16 @@ import { OpenAI } from 'openai'
 import type { ModelRequest } from '../../protocol/model.js'
 import { type Rules, rule } from '../../protocol/options.js'
 import { MODEL_RULES, type ModelOptions, ProviderModel } from '../shared/base.js'
+import type { Seller } from '../shared/catalog.js'
 import type { FailureContext } from '../shared/classify.js'
-import { checkEndpoint, ENDPOINT_RULES, Endpoint, type EndpointOptions, type Vendor } from '../shared/endpoint.js'
+import {
+  baseUrlOf,
+  checkEndpoint,
+  ENDPOINT_RULES,
+  Endpoint,
+  type EndpointOptions,
+  type Vendor,
+} from '../shared/endpoint.js'
 import type { Dialect, History } from '../shared/history.js'
 import type { Reply } from '../shared/reply.js'
 import { readEvents } from '../shared/stream.js'
@@ -48,6 +56,10 @@ export class OpenAIModel extends ProviderModel {
   /** The protocol in use. */
   get api(): 'responses' | 'chat' {
     return this.#options.api ?? (this.#connect().official ? 'responses' : 'chat')
+  }
+
+  protected seller(): Seller {
+    return { providerApiUrl: this.#endpoint?.url.href ?? baseUrlOf(OPENAI, this.#options) }
   }
 
   protected dialect(): Dialect {

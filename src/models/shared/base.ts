@@ -6,6 +6,7 @@ import type { Pricing } from '../../protocol/usage.js'
 import { memoize } from '../../support/memo.js'
 import { isRecord } from '../../support/objects.js'
 import { fingerprint } from '../../support/text.js'
+import { claudeWindow, type Listing, loadCatalog, lookUp, type Seller } from './catalog.js'
 import { type FailureContext, toModelError } from './classify.js'
 import { isBlank } from './content.js'
 import { type Dialect, History } from './history.js'
@@ -27,9 +28,9 @@ export interface ModelOptions {
   temperature?: number
   /** How hard the model thinks before it answers, mapped to the provider's own setting. `params` wins. Default: the provider's. */
   reasoning?: ReasoningLevel
-  /** In tokens. Default: 200,000 for Claude; otherwise the loop assumes 128,000 and learns from overflow errors. */
+  /** In tokens. Default: the model's own if it is known; otherwise the loop assumes 128,000 and learns from overflow errors. */
   contextWindow?: number
-  /** USD per million tokens. Default: none, so the cost is `undefined`. */
+  /** USD per million tokens. Default: the provider's list price if it is known; otherwise the cost is `undefined`. */
   pricing?: Pricing
   /** More fields for the request, sent as they are. `tools` among them are added to the agent's. */
   params?: Record<string, unknown>
@@ -81,6 +82,10 @@ export function outputLimit(request: ModelRequest, own: number | undefined): num
   return own && request.maxOutputTokens ? Math.min(own, request.maxOutputTokens) : (own ?? request.maxOutputTokens)
 }
 
+/** An output limit for APIs that need one: the model's longest reply, but at most a third of its window. */
+export const outputLimitWithin = (longest: number, contextWindow = Infinity): number =>
+  Math.min(longest, Math.ceil(contextWindow / 3))
+
 /** The schema for the provider to enforce, if both the model and the schema allow it. */
 export function nativeSchema(request: ModelRequest, settings: Settings, supported: boolean): JsonSchema | undefined {
   return request.outputSchema && (settings.nativeOutput ?? supported) ? strictSchema(request.outputSchema) : undefined
@@ -93,10 +98,10 @@ const toolFingerprint = memoize(({ name, description, inputSchema }: ToolDefinit
 /** What the built-in models share: their options, a valid history, and errors sorted in one way. */
 export abstract class ProviderModel implements Model {
   readonly id: string
-  readonly contextWindow?: number
-  readonly maxOutputTokens?: number
-  readonly pricing?: Pricing
   protected readonly settings: Settings
+  readonly #given: Listing
+  /** What the price data said at the time of the latest call. */
+  #listing?: Listing
 
   protected constructor(owner: string, options: Partial<ModelOptions>, rules: Record<string, Rule>, id?: string) {
     checkOptions(owner, options, rules)
@@ -104,10 +109,29 @@ export abstract class ProviderModel implements Model {
     const { maxOutputTokens, temperature, reasoning, params = {}, nativeOutput, overflowPatterns } = options
     const media = options.media ?? !TEXT_ONLY.test(modelId)
     this.id = modelId
-    this.contextWindow = options.contextWindow ?? (modelId.includes('claude') ? 200_000 : undefined)
-    this.maxOutputTokens = maxOutputTokens
-    this.pricing = options.pricing
+    this.#given = { contextWindow: options.contextWindow, pricing: options.pricing }
     this.settings = { modelId, maxOutputTokens, temperature, reasoning, params, media, nativeOutput, overflowPatterns }
+  }
+
+  get contextWindow(): number | undefined {
+    return this.#given.contextWindow ?? (this.#listing ?? this.#lookUp())?.contextWindow ?? claudeWindow(this.id)
+  }
+
+  get maxOutputTokens(): number | undefined {
+    return this.settings.maxOutputTokens
+  }
+
+  get pricing(): Pricing | undefined {
+    return this.#given.pricing ?? (this.#listing ?? this.#lookUp())?.pricing
+  }
+
+  /** Loads the data behind `contextWindow` and `pricing`. Returns `undefined` if there is nothing to wait for. */
+  ready(): Promise<void> | undefined {
+    return this.#given.contextWindow && this.#given.pricing ? undefined : loadCatalog()
+  }
+
+  #lookUp(): Listing | undefined {
+    return lookUp(this.id, () => this.seller(), this.settings.params.service_tier)
   }
 
   /** Makes one attempt. It rejects with a `ModelError`, or with the signal's reason once that has aborted. */
@@ -129,8 +153,15 @@ export abstract class ProviderModel implements Model {
       const error = toModelError(thrown, this.id, { ...this.explainFailure(), overflowPatterns, usage: reply.usage })
       if (error.kind === 'auth' || error.code === 'no_region') this.disconnect()
       throw error
+    } finally {
+      // The price is first needed now, so the first request does not wait for the data to load.
+      await this.ready()
+      this.#listing = this.#lookUp()
     }
   }
+
+  /** Who bills for this model. */
+  protected abstract seller(): Seller
 
   protected abstract dialect(): Dialect
 
@@ -139,6 +170,6 @@ export abstract class ProviderModel implements Model {
 
   protected abstract explainFailure(): FailureContext
 
-  /** Forgets what was read from the environment, so that the next call finds credentials that were mended since. */
+  /** Forgets what was read from the environment, so that the next call finds credentials that were fixed since. */
   protected disconnect(): void {}
 }

@@ -74,6 +74,10 @@ const env = (name: string): string | undefined => globalThis.process?.env?.[name
 const originOf = (url: string | undefined): string | undefined =>
   isBaseUrl(url) ? new URL(url as string).origin : undefined
 
+/** The base URL that the options and the environment select. It may be invalid. */
+export const baseUrlOf = (vendor: Vendor, { client, baseURL }: EndpointOptions): string =>
+  client?.baseURL ?? baseURL ?? env(`${vendor.prefix}_BASE_URL`) ?? vendor.baseURL
+
 /** Addresses and headers that an SDK has worked out. Models share them, so that making a model per request is cheap. */
 const targets = new Map<string, { target?: Target }>()
 
@@ -95,7 +99,7 @@ export class Endpoint {
     const { prefix } = vendor
     const { client } = options
     const configured = env(`${prefix}_BASE_URL`)
-    const baseURL = client?.baseURL ?? options.baseURL ?? configured ?? vendor.baseURL
+    const baseURL = baseUrlOf(vendor, options)
     if (!client && !isBaseUrl(baseURL)) {
       throw new ModelError('bad_request', `${prefix}_BASE_URL is not valid.`, {
         fix: `It must be ${ENDPOINT_RULES.baseURL.expected}.`,
