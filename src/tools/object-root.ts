@@ -1,4 +1,6 @@
 import type { JsonSchema } from '../protocol/json.js'
+import { isRecord } from '../support/objects.js'
+import { stepsOf } from './shapes.js'
 
 /** The one field of a schema that had to be wrapped. */
 export const WRAPPER_KEY = 'value'
@@ -12,7 +14,8 @@ const wrappers = new WeakSet<JsonSchema>()
 export const isWrapper = (schema: JsonSchema | undefined): boolean => !!schema && wrappers.has(schema)
 
 /** Providers take only a plain object as the root of a schema. Any other root, a union for one, is put in a field. */
-export function objectRoot({ $schema, ...schema }: JsonSchema): { schema: JsonSchema; wrapped: boolean } {
+export function objectRoot({ $schema, ...given }: JsonSchema): { schema: JsonSchema; wrapped: boolean } {
+  const schema = withoutUnusedDefinitions(given)
   const isObject = schema.type === 'object' || (schema.type === undefined && 'properties' in schema)
   if (isObject && !REFUSED_AT_ROOT.some((keyword) => keyword in schema)) {
     return { schema: JSON.parse(JSON.stringify({ type: 'object', properties: {}, ...schema })), wrapped: false }
@@ -34,4 +37,32 @@ export function objectRoot({ $schema, ...schema }: JsonSchema): { schema: JsonSc
   }
   wrappers.add(wrapper)
   return { schema: wrapper, wrapped: true }
+}
+
+/** Some servers attach every definition of their API to each tool, and the model would pay for all of them. */
+function withoutUnusedDefinitions(schema: JsonSchema): JsonSchema {
+  const { $defs, definitions, ...body }: Record<string, unknown> = schema
+  if (!$defs && !definitions) return schema
+  const used = new Map<string, Map<string, unknown>>([
+    ['$defs', new Map()],
+    ['definitions', new Map()],
+  ])
+  // The list grows while it is read.
+  const reachable: unknown[] = [body]
+  for (const node of reachable) {
+    if (typeof node !== 'object' || node === null) continue
+    for (const inner of Object.values(node)) reachable.push(inner)
+    const { $ref, $dynamicRef } = node as JsonSchema
+    const reference = $dynamicRef ?? $ref
+    if (typeof reference !== 'string') continue
+    const [start, group = '', name = ''] = stepsOf(reference)
+    // An anchor or a URL could lead to any definition.
+    if (start !== '#') return schema
+    const [kept, all] = [used.get(group), schema[group]]
+    if (!kept || kept.has(name) || !isRecord(all)) continue
+    kept.set(name, all[name])
+    reachable.push(all[name])
+  }
+  for (const [group, kept] of used) if (kept.size) body[group] = Object.fromEntries(kept)
+  return body
 }

@@ -1,11 +1,12 @@
 import { AgentError } from '../protocol/errors.js'
-import type { JsonSchema, JsonValue } from '../protocol/json.js'
-import type { Schema, StandardSchema, Validation } from '../protocol/tool.js'
+import type { JsonSchema } from '../protocol/json.js'
+import type { Schema, StandardSchema } from '../protocol/tool.js'
 import { isRecord } from '../support/objects.js'
-import { isThenable } from '../support/scope.js'
 import { messageOf } from '../support/text.js'
-import { objectRoot, WRAPPER_KEY } from './object-root.js'
-import { plainValidator, standardValidator, type Validator } from './validators.js'
+import { objectRoot } from './object-root.js'
+import { shapesOf } from './shapes.js'
+import { repairing, unwrapping, type Validator } from './validation.js'
+import { plainCheck, standardCheck } from './validators.js'
 import { checkRepresentable, isZod3, isZod4, zod4JsonSchema, zodValidation } from './zod.js'
 
 /** A schema in the two forms that the loop needs. */
@@ -28,10 +29,9 @@ export function compileSchema(owner: string, schema: Schema): CompiledSchema {
   }
   try {
     const converted = toJsonSchema(schema)
-    const validate = validatorOf(schema)
     const finish = (jsonSchema: JsonSchema): { jsonSchema: JsonSchema; validate: Validator } => {
       const root = objectRoot(jsonSchema)
-      return { jsonSchema: root.schema, validate: root.wrapped ? unwrapping(validate) : validate }
+      return { jsonSchema: root.schema, validate: validatorOf(schema, jsonSchema, root.wrapped) }
     }
     if (converted instanceof Promise) {
       const ready = converted.then(finish, refuse)
@@ -54,13 +54,15 @@ export function isStandard(schema: unknown): schema is StandardSchema {
   return (isRecord(schema) || typeof schema === 'function') && '~standard' in schema
 }
 
-function validatorOf(schema: Schema): Validator {
-  if (!isStandard(schema)) {
-    // With no `type`, a string would pass where the model was shown an object.
-    const meansObject = 'properties' in schema || Object.keys(schema).length === 0
-    return plainValidator(meansObject ? { type: 'object', ...schema } : schema)
-  }
-  return standardValidator(isZod4(schema) || isZod3(schema) ? zodValidation(schema) : schema['~standard'])
+function validatorOf(schema: Schema, converted: JsonSchema, wrapped: boolean): Validator {
+  // With no `type`, a string would pass where the model was shown an object.
+  const jsonSchema = 'properties' in converted ? { type: 'object', ...converted } : converted
+  const shapes = shapesOf(jsonSchema)
+  const check = isStandard(schema)
+    ? standardCheck(isZod4(schema) || isZod3(schema) ? zodValidation(schema) : schema['~standard'])
+    : plainCheck(jsonSchema, shapes)
+  const validate = repairing(check, shapes)
+  return wrapped ? unwrapping(validate, shapes) : validate
 }
 
 function toJsonSchema(schema: Schema): JsonSchema | Promise<JsonSchema> {
@@ -81,18 +83,4 @@ function toJsonSchema(schema: Schema): JsonSchema | Promise<JsonSchema> {
 
 interface StandardConverter {
   input(options: { target: string }): JsonSchema
-}
-
-/** Takes a value with the wrapper that the model was shown, and without it: models often leave it out. */
-function unwrapping(validate: Validator): Validator {
-  return (input) => {
-    if (!isRecord(input) || !(WRAPPER_KEY in input) || Object.keys(input).length > 1) return validate(input)
-    const orWhole = async (inner: Validation): Promise<Validation> => {
-      const whole = await validate(input)
-      return whole.problems ? inner : whole
-    }
-    const settle = (inner: Validation): Validation | Promise<Validation> => (inner.problems ? orWhole(inner) : inner)
-    const inner = validate(input[WRAPPER_KEY] as JsonValue)
-    return isThenable(inner) ? inner.then(settle) : settle(inner)
-  }
 }

@@ -1,11 +1,20 @@
 import type { Validator as JsonSchemaValidator } from '@cfworker/json-schema'
 import type { JsonSchema, JsonValue } from '../protocol/json.js'
-import type { SchemaIssue, StandardSchema, Validation } from '../protocol/tool.js'
-import { clone } from '../support/objects.js'
+import type { SchemaIssue, StandardSchema } from '../protocol/tool.js'
+import { clone, isRecord } from '../support/objects.js'
 import { isThenable } from '../support/scope.js'
+import { withDefaults } from './defaults.js'
+import type { Problem } from './losses.js'
+import { type Shape, stepsOf } from './shapes.js'
 
-/** Checks a value from the model. The value that it gives shares nothing with the one that it was given. */
-export type Validator = (input: JsonValue) => Validation | Promise<Validation>
+/** The parsed value, or what is wrong. */
+export interface Verdict {
+  value?: unknown
+  problems: Problem[]
+}
+
+/** Checks a value against a schema. The value that it returns shares no object with its input. */
+export type Check = (input: JsonValue) => Verdict | Promise<Verdict>
 
 /** The part of a Standard Schema that validates. */
 export type Validating = Pick<StandardSchema['~standard'], 'validate'>
@@ -17,29 +26,29 @@ interface ZodIssue extends SchemaIssue {
   unionErrors?: { issues: ZodIssue[] }[]
 }
 
-interface Problem {
-  path: PropertyKey[]
-  message: string
-  wantsDate: boolean
-}
-
 const ISO_DATE = /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d(?:\.\d+)?)?)(Z|[+-]\d\d:?\d\d))?$/
 const DATE_HINT = 'expected a date such as 2025-01-31, or a time with its offset such as 2025-01-31T09:30:00Z'
-const MAX_PROBLEMS = 20
+
+const wantsDate = (problem: Problem): boolean => problem.message === DATE_HINT
+
+/** Continues with a result at once, or when its promise resolves. Most schemas validate synchronously. */
+export function andThen<Value, Next>(
+  value: Value | Promise<Value>,
+  next: (value: Value) => Next | Promise<Next>,
+): Next | Promise<Next> {
+  return isThenable(value) ? (value as Promise<Value>).then(next) : next(value)
+}
 
 /** Validates with a Standard Schema. Where it wants a `Date`, ISO text is turned into one. */
-export function standardValidator(standard: Validating): Validator {
-  type Outcome = Awaited<ReturnType<typeof standard.validate>>
-  const check = (holder: { root: unknown }): Validation | Promise<Validation> => {
-    const conclude = (outcome: Outcome): Validation | Promise<Validation> => {
-      if (!outcome.issues) return { value: outcome.value }
+export function standardCheck(standard: Validating): Check {
+  const check = (holder: { root: unknown }): Verdict | Promise<Verdict> =>
+    andThen(standard.validate(holder.root), (outcome) => {
+      if (!outcome.issues) return { value: outcome.value, problems: [] }
       const problems = outcome.issues.flatMap((issue) => flatten(issue, []))
-      const revived = problems.filter((problem) => problem.wantsDate && reviveDate(holder, ['root', ...problem.path]))
-      return revived.length ? check(holder) : describe(problems)
-    }
-    const outcome = standard.validate(holder.root)
-    return isThenable(outcome) ? outcome.then(conclude) : conclude(outcome)
-  }
+      const revived = problems.filter((problem) => wantsDate(problem) && reviveDate(holder, ['root', ...problem.path]))
+      if (revived.length) return check(holder)
+      return { problems: problems.length ? problems : [{ path: [], message: 'invalid' }] }
+    })
   return (input) => check({ root: clone(input) })
 }
 
@@ -49,8 +58,8 @@ function flatten(issue: ZodIssue, prefix: PropertyKey[]): Problem[] {
   const branches =
     issue.errors?.map((branch) => branch.flatMap((inner) => flatten(inner, path))) ??
     issue.unionErrors?.map((branch) => branch.issues.flatMap((inner) => flatten(inner, prefix)))
-  if (!branches?.length) return [{ path, message: issue.message, wantsDate: issue.expected === 'date' }]
-  const distance = (branch: Problem[]): number => branch.filter((problem) => !problem.wantsDate).length
+  if (!branches?.length) return [{ path, message: issue.expected === 'date' ? DATE_HINT : issue.message }]
+  const distance = (branch: Problem[]): number => branch.filter((problem) => !wantsDate(problem)).length
   const closest = Math.min(...branches.map(distance))
   return branches.filter((branch) => distance(branch) === closest).flat()
 }
@@ -71,16 +80,11 @@ function reviveDate(holder: object, path: PropertyKey[]): boolean {
   return true
 }
 
-function describe(problems: Problem[]): Validation {
-  const line = ({ path, message, wantsDate }: Problem): string =>
-    `${path.map(String).join('.') || '(root)'}: ${wantsDate ? DATE_HINT : message}`
-  const lines = [...new Set(problems.map(line))]
-  const more = lines.length - MAX_PROBLEMS
-  return { problems: more > 0 ? [...lines.slice(0, MAX_PROBLEMS), `and ${more} more`] : lines }
-}
-
 /** Keywords whose errors only say that something inside them failed. */
 const CONTAINERS = new Set(['properties', 'items', 'prefixItems', '$ref', 'allOf', 'false'])
+
+/** How the validator writes half of a surrogate pair in a path, which `decodeURIComponent` refuses. */
+const LONE_SURROGATE = /%ED%[AB].%../gi
 
 let PlainValidator: typeof JsonSchemaValidator | undefined
 
@@ -89,24 +93,36 @@ export async function loadPlainValidator(): Promise<void> {
   PlainValidator ??= (await import('@cfworker/json-schema')).Validator
 }
 
-/** Validates with plain JSON Schema. It generates no code. */
-export function plainValidator(schema: JsonSchema): Validator {
-  const version = String(schema.$schema)
-  const draft = version.includes('draft-04') ? '4' : /draft-0[67]/.test(version) ? '7' : '2020-12'
-  const own = clone(schema)
-  let validator: JsonSchemaValidator | undefined
-  return function check(input): Validation | Promise<Validation> {
+/** Validates with plain JSON Schema, after applying its defaults. It generates no code. */
+export function plainCheck(schema: JsonSchema, shapes: Shape[]): Check {
+  const { $schema, ...own }: JsonSchema = JSON.parse(JSON.stringify(schema, forValidator))
+  // With no draft named, the keywords of all later drafts are enforced: schemas often mix them.
+  const isDynamic = JSON.stringify(own).includes('"$dynamicRef"')
+  const draft = String($schema).includes('draft-04') ? '4' : isDynamic ? '2020-12' : undefined
+  let loaded: JsonSchemaValidator | undefined
+  return function check(input): Verdict | Promise<Verdict> {
     if (!PlainValidator) return loadPlainValidator().then(() => check(input))
-    validator ??= new PlainValidator(own, draft, false)
-    const { valid, errors } = validator.validate(input)
-    if (valid) return { value: clone(input) }
+    loaded ??= new PlainValidator(own, draft, false)
+    const validator = loaded
+    const value = withDefaults(input, shapes, (candidate) => validator.validate(candidate).valid)
+    const { valid, errors } = validator.validate(value)
+    if (valid) return { value, problems: [] }
     const specific = errors.filter((error) => !CONTAINERS.has(error.keyword))
-    return describe(
-      (specific.length ? specific : errors).map(({ instanceLocation, error }) => ({
-        path: decodeURI(instanceLocation).split('/').slice(1),
-        message: error,
-        wantsDate: false,
-      })),
-    )
+    const problems = (specific.length ? specific : errors).map(({ instanceLocation, error }) => ({
+      path: stepsOf(instanceLocation.replace(LONE_SURROGATE, '?')).slice(1),
+      message: error,
+    }))
+    return { problems }
+  }
+}
+
+/** Reads OpenAPI's `nullable`, and replaces the `url` format, whose check in the validator takes exponential time. */
+function forValidator(key: string, node: unknown): unknown {
+  if (!isRecord(node) || key === 'default' || key === 'const') return node
+  const nullable = node.nullable === true && node.type !== undefined
+  return {
+    ...node,
+    ...(nullable && { type: [node.type, 'null'].flat() }),
+    ...(node.format === 'url' && { format: 'uri' }),
   }
 }

@@ -55,7 +55,7 @@ test('any JSON is read back exactly, however it is wrapped', async () => {
 })
 
 test('an invalid answer goes back with its problems', async () => {
-  const { agent, model } = setUp(['Three.', '{"total":"3"}', '{"total":3}'])
+  const { agent, model } = setUp(['Three.', '{"total":"three"}', '{"total":3}'])
   expect(await agent('Sum?')).toMatchObject({ stopReason: 'completed', output: { total: 3 } })
   expect(lastSeen(model)).toMatch(/total: .*expected number/)
 })

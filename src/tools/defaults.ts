@@ -1,0 +1,46 @@
+import type { JsonValue } from '../protocol/json.js'
+import { canonicalJson } from '../support/objects.js'
+import { fits, intendedShapes, type Shape, shapesAt } from './shapes.js'
+
+/**
+ * A copy of `input` with the defaults of a plain JSON Schema. A default that would make a valid input invalid, such as
+ * one that conflicts with another field, is left out.
+ */
+export function withDefaults(input: JsonValue, shapes: Shape[], isValid: (value: JsonValue) => boolean): JsonValue {
+  const names = new Set<string>()
+  const complete = fill(input, shapes, (name) => Boolean(names.add(name)))
+  if (names.size === 0 || isValid(complete) || !isValid(input)) return complete
+  const accepted = new Set<string>()
+  const withAccepted = (): JsonValue => fill(input, shapes, (name) => accepted.has(name))
+  for (const name of names) {
+    accepted.add(name)
+    if (!isValid(withAccepted())) accepted.delete(name)
+  }
+  return withAccepted()
+}
+
+/** `enclosing` holds the defaults being filled in, so that a recursive schema ends. */
+function fill(
+  value: JsonValue,
+  shapes: Shape[],
+  allows: (name: string) => boolean,
+  enclosing: unknown[] = [],
+): JsonValue {
+  if (typeof value !== 'object' || value === null) return value
+  const intended = intendedShapes(shapes, value)
+  const fillAt = (key: string | number, inner: JsonValue, within = enclosing): JsonValue =>
+    fill(inner, shapesAt(intended, key), allows, within)
+  if (Array.isArray(value)) return value.map((item, index) => fillAt(index, item))
+
+  const fields = Object.entries(value).map(([name, field]) => [name, fillAt(name, field)])
+  for (const name of intended[0]?.fields ?? []) {
+    if (Object.hasOwn(value, name)) continue
+    // Where the value could be one of several alternatives, they must agree.
+    const defaults = intended.map((shape) => shape.at(name).find((inner) => inner.default !== undefined)?.default)
+    const [fallback] = defaults
+    if (fallback === undefined || enclosing.includes(fallback) || !fits(shapesAt(intended, name), fallback)) continue
+    const agree = defaults.every((other) => other !== undefined && canonicalJson(other) === canonicalJson(fallback))
+    if (agree && allows(name)) fields.push([name, fillAt(name, fallback, [...enclosing, fallback])])
+  }
+  return Object.fromEntries(fields)
+}

@@ -1,0 +1,46 @@
+import type { JsonValue } from '../protocol/json.js'
+
+const NUMBER = /^-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?$/
+/** An escape, a quote or a number. Strings are tracked by their quotes, so the scan never backtracks. */
+const TOKEN = /\\.|"|-?\d[\d.eE+-]*/g
+/** A number with fewer than 16 digits and no large exponent is always exact. */
+const MAY_BE_INEXACT = /[\d.]{16}|\d[eE][+-]?\d\d/
+const MAX_DIGITS = 17
+
+/** Whether `text` is a JSON number that would change if it were read as a JavaScript number. */
+export function isInexactNumber(text: string): boolean {
+  if (!NUMBER.test(text) || !MAY_BE_INEXACT.test(text)) return false
+  const number = Math.abs(Number(text))
+  const digits = significantDigits(text)
+  if (digits === '') return false
+  if (digits.length > MAX_DIGITS) return true
+  // An integer that is written in full may be an id, so it must be both stored and printed with the same digits.
+  if (!/[.eE]/.test(text)) return String(Number(text)) !== text || BigInt(Number(text)) !== BigInt(text)
+  return (
+    digits !== significantDigits(number.toExponential(digits.length - 1)) &&
+    digits !== significantDigits(String(number))
+  )
+}
+
+function significantDigits(text: string): string {
+  const [mantissa = ''] = text.split(/[eE]/)
+  return /[1-9](?:\d*[1-9])?/.exec(mantissa.replace('.', ''))?.[0] ?? ''
+}
+
+/** Puts quotes around each number in JSON text that JavaScript cannot hold. */
+export function quoteInexactNumbers(json: string): string {
+  if (!MAY_BE_INEXACT.test(json)) return json
+  let inString = false
+  return json.replace(TOKEN, (token) => {
+    if (token === '"') inString = !inString
+    return !inString && isInexactNumber(token) ? `"${token}"` : token
+  })
+}
+
+/** Like `JSON.parse`, but a number that JavaScript cannot hold becomes a string of its exact digits. */
+export function parseExactJson(text: string): JsonValue {
+  // Parsing first keeps the syntax errors, which quotes could hide or move.
+  const parsed: JsonValue = JSON.parse(text)
+  const quoted = quoteInexactNumbers(text)
+  return quoted === text ? parsed : JSON.parse(quoted)
+}

@@ -1,0 +1,97 @@
+import type { JsonObject, JsonValue } from '../protocol/json.js'
+import { isRecord } from '../support/objects.js'
+import { parseExactJson } from './exact-json.js'
+import { declares, fits, intendedShapes, type Shape, shapesAt } from './shapes.js'
+
+/** The fields that models wrap around their arguments. */
+const ENVELOPES = ['arguments', 'args', 'parameters', 'params', 'input', 'properties']
+const PYTHON_WORDS: Record<string, JsonValue> = { True: true, False: false, None: null }
+/** Text that cannot be meant as several items. */
+const SINGLE_ITEM = /^[^\s,;|[\]{}"'，、；]+$/
+
+/**
+ * Fixes the encoding mistakes that have exactly one reading, and leaves the rest as it is. The result must be
+ * validated again.
+ */
+export function repair(given: JsonValue, shapes: Shape[]): JsonValue {
+  const readings = fits(shapes, given) ? [] : readingsOf(given, shapes).filter((reading) => fits(shapes, reading))
+  const value = readings.length === 1 ? (readings[0] as JsonValue) : given
+  if (typeof value !== 'object' || value === null) return value
+  const intended = intendedShapes(shapes, value)
+  if (intended.length === 0) return value
+  if (!Array.isArray(value)) return repairFields(value, intended)
+  // A schema for lists of lists would wrap a single value for ever.
+  if (value[0] === given && !fits(shapesAt(intended, 0), given)) return given
+  return value.map((item, index) => repair(item, shapesAt(intended, index)))
+}
+
+/** The value that a text encodes, through any number of layers. Any other value is returned as it is. */
+export function decode(value: JsonValue): JsonValue {
+  if (typeof value !== 'string') return value
+  if (Object.hasOwn(PYTHON_WORDS, value)) return PYTHON_WORDS[value] as JsonValue
+  let parsed: JsonValue
+  try {
+    parsed = parseExactJson(value)
+  } catch {
+    return value
+  }
+  // A number that JavaScript cannot hold stays a string.
+  return parsed === value ? value : decode(parsed)
+}
+
+/** What a value of the wrong type may stand for. */
+function readingsOf(value: JsonValue, shapes: Shape[]): JsonValue[] {
+  const decoded = decode(value)
+  const readings = new Set([decoded])
+  // A fraction is left alone, since 1.10 and 1.1 are different texts.
+  if (Number.isSafeInteger(value)) readings.add(String(value))
+  if (typeof value === 'string') {
+    for (const listed of shapes.flatMap(({ values = [] }) => values)) {
+      if (typeof listed === 'string' && listed.toLowerCase() === value.trim().toLowerCase()) readings.add(listed)
+    }
+  }
+  const items = shapesAt(intendedShapes(shapes, []), 0)
+  const isOneItem = isRecord(decoded)
+    ? usesDeclaredFields(decoded, items)
+    : decoded !== null && !Array.isArray(decoded) && SINGLE_ITEM.test(String(value))
+  if (isOneItem) readings.add([isRecord(decoded) ? decoded : value])
+  return [...readings]
+}
+
+/** Whether an object has fields and all of them are declared, so that nothing in it would be ignored. */
+export function usesDeclaredFields(value: object, shapes: Shape[]): boolean {
+  const keys = Object.keys(value)
+  return keys.length > 0 && keys.every((key) => declares(shapes, key))
+}
+
+function repairFields(object: JsonObject, shapes: Shape[]): JsonValue {
+  const keys = Object.keys(object)
+  const [first = ''] = keys
+  if (
+    keys.length === 1 &&
+    ENVELOPES.includes(first) &&
+    shapes.every(({ fields }) => fields.length) &&
+    !declares(shapes, first)
+  ) {
+    const inner = decode(object[first] as JsonValue)
+    if (isRecord(inner) && usesDeclaredFields(inner, shapes)) return repair(inner, shapes)
+  }
+
+  const declared = [...new Set(shapes.flatMap(({ fields }) => fields))]
+  const spelledLike = (key: string, names: string[]): string[] =>
+    names.filter((name) => spelling(name) === spelling(key))
+  const fields = Object.entries(object).flatMap(([key, field]) => {
+    const matches = declared.includes(key) ? [] : spelledLike(key, declared)
+    const name = matches.length === 1 && spelledLike(key, keys).length === 1 ? (matches[0] as string) : key
+    const inner = shapesAt(shapes, name)
+    const repaired = repair(field, inner)
+    const isOptional = shapes.every(({ required }) => !required.includes(name))
+    return isOptional && !fits(inner, repaired) && decode(field) === null ? [] : [[name, repaired]]
+  })
+  return Object.fromEntries(fields)
+}
+
+/** The same for `order_id`, `orderId` and `Order-ID`. */
+function spelling(name: string): string {
+  return name.replace(/(?<=[^_ -])[_ -]/g, '').toLowerCase()
+}

@@ -1,0 +1,60 @@
+import type { JsonValue } from '../protocol/json.js'
+import type { Validation } from '../protocol/tool.js'
+import { isRecord } from '../support/objects.js'
+import { findLosses, type Problem } from './losses.js'
+import { WRAPPER_KEY } from './object-root.js'
+import { decode, repair, usesDeclaredFields } from './repair.js'
+import { declares, fits, type Shape } from './shapes.js'
+import { andThen, type Check } from './validators.js'
+
+/** Checks a value from the model. The value that it returns shares no object with its input. */
+export type Validator = (input: JsonValue) => Validation | Promise<Validation>
+
+const MAX_PROBLEMS = 20
+
+/** Validates a value. One that fails is repaired, if it has exactly one reading, and validated again. */
+export function repairing(check: Check, shapes: Shape[]): Validator {
+  const validate: Validator = (input) =>
+    andThen(check(input), ({ value, problems }): Validation => {
+      const losses = findLosses(input, value, shapes)
+      if (!problems.length && !losses.length) return { value }
+      // "Expected a number" would only confuse a model that sent one.
+      const explained = new Set(losses.map(placeOf))
+      return describe([...losses, ...problems.filter((problem) => !explained.has(placeOf(problem)))])
+    })
+  return (input) =>
+    andThen(validate(input), (validation) => {
+      if (!validation.problems) return validation
+      const repaired = repair(input, shapes)
+      return JSON.stringify(repaired) === JSON.stringify(input) ? validation : validate(repaired)
+    })
+}
+
+/**
+ * Reads a value out of the wrapper that the model was shown. Models often leave the wrapper out, which is accepted
+ * only if the schema knows every field: an alternative whose fields are all optional would match any other object.
+ */
+export function unwrapping(validate: Validator, shapes: Shape[]): Validator {
+  return (given) => {
+    const decoded = fits(shapes, given) ? given : decode(given)
+    if (!isRecord(decoded)) return validate(given)
+    const inner = decoded[WRAPPER_KEY]
+    const isWrapped = inner !== undefined && Object.keys(decoded).length === 1
+    // An alternative may have a field of its own with the wrapper's name.
+    const isOwnField =
+      isWrapped && declares(shapes, WRAPPER_KEY) && !fits(shapes, inner) && !fits(shapes, decode(inner))
+    if (isWrapped && !isOwnField) return validate(inner)
+    if (usesDeclaredFields(decoded, shapes)) return validate(decoded)
+    return { problems: [`(root): expected an object with the single field "${WRAPPER_KEY}"`] }
+  }
+}
+
+function placeOf({ path }: Problem): string {
+  return path.map(String).join('.') || '(root)'
+}
+
+function describe(problems: Problem[]): Validation {
+  const lines = [...new Set(problems.map((problem) => `${placeOf(problem)}: ${problem.message}`))]
+  const more = lines.length - MAX_PROBLEMS
+  return { problems: more > 0 ? [...lines.slice(0, MAX_PROBLEMS), `and ${more} more`] : lines }
+}
