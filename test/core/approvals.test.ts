@@ -141,7 +141,7 @@ describe('after a crash', () => {
     [{}, { readOnly: true }, 'unknown', 0],
     [{}, undefined, 'unknown', 0],
     [{ readOnly: true }, undefined, 'cancelled', 0],
-    [{ readOnly: true }, { readOnly: true, input: z.object({ n: z.string() }) }, 'cancelled', 0],
+    [{ readOnly: true }, { readOnly: true, input: z.object({ n: z.boolean() }) }, 'cancelled', 0],
   ])('a started call that was %j and is now %j ends as %s', async (then, now, status, reruns) => {
     const after = now && counting('t', undefined, now)
     const result = await (await crash(counting('t', undefined, then), after)).resume()
