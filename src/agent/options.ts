@@ -1,4 +1,4 @@
-import { DEFAULT_STRATEGIES } from '../context/cut.js'
+import { DEFAULT_STRATEGIES } from '../context/compact.js'
 import { checkPriced } from '../loop/limits.js'
 import type { LoopConfig } from '../loop/run.js'
 import { TOOL_CHOICE_RULE } from '../loop/tool-choice.js'

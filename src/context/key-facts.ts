@@ -8,8 +8,8 @@ import {
 } from '../protocol/messages.js'
 import { atLeast, checkOptions, is, type Rules } from '../protocol/options.js'
 import { deepFreeze } from '../support/objects.js'
+import { callOf, newestRoundAt, sizeOf, trusted } from './messages.js'
 import { plainText, shorten, withText } from './shorten.js'
-import { callOf, newestRoundAt, sizeOf, trusted } from './view.js'
 
 /** What `keyFacts` takes. */
 export interface KeyFactsOptions {

@@ -1,9 +1,9 @@
 import type { ContextRequest } from '../protocol/context.js'
 import { type Message, type ToolCallPart, type ToolMessage, textOf } from '../protocol/messages.js'
 import { excerpt } from '../support/text.js'
+import { callOf, isNote, note, startsTurn } from './messages.js'
 import { plainText, shortenInput } from './shorten.js'
 import { estimateMessage, estimateText } from './tokens.js'
-import { callOf, isNote, note, startsTurn } from './view.js'
 
 // A model that no longer sees a side effect would cause it again. So while any part of a turn is in view, a ledger
 // lists the side effects that were cut out of it: a line for each, with a tab before its outcome.

@@ -2,8 +2,8 @@ import type { ContextRequest } from '../protocol/context.js'
 import type { JsonValue } from '../protocol/json.js'
 import { type AssistantPart, type Message, type ToolMessage, textOf, toolCallsOf } from '../protocol/messages.js'
 import { excerpt } from '../support/text.js'
+import { isNote, newestRoundAt, sizeOf } from './messages.js'
 import { estimateMessage } from './tokens.js'
-import { isNote, newestRoundAt, sizeOf } from './view.js'
 
 /** Room for an excerpt's marker and a few words. */
 const LEAST_CHARS = 120

@@ -1,8 +1,8 @@
 import type { ContextRequest, ContextStrategy } from '../protocol/context.js'
 import type { Message } from '../protocol/messages.js'
 import { atLeast, checkOptions, type Rules } from '../protocol/options.js'
+import { isNote, newestRoundAt, sizeOf, startsTurn, trusted } from './messages.js'
 import { shorten } from './shorten.js'
-import { isNote, newestRoundAt, sizeOf, startsTurn, trusted } from './view.js'
 
 /** What `slidingWindow` takes. */
 export interface SlidingWindowOptions {

@@ -1,3 +1,4 @@
+import { ContextFitter } from '../context/fitter.js'
 import { roundOf } from '../log/results.js'
 import type { ModelReplied } from '../protocol/entries.js'
 import { AgentError, ModelError } from '../protocol/errors.js'
@@ -9,10 +10,10 @@ import { clone, frozenItems } from '../support/objects.js'
 import { Scope } from '../support/scope.js'
 import { fingerprint } from '../support/text.js'
 import { type Answer, callModel } from './call-model.js'
+import { contextHostOf } from './context-host.js'
 import { EarlyStarts } from './early-start.js'
-import { ContextFit } from './fit-context.js'
 import { budgetSpent, checkPriced } from './limits.js'
-import { through } from './middleware.js'
+import { asAgentError, through } from './middleware.js'
 import { loadOutputParser, ReplyEvents } from './reply-events.js'
 import type { Run } from './run.js'
 import { recordFailure, spendOf } from './spend.js'
@@ -25,7 +26,7 @@ const LAST_ROUND_NOTICE =
 export async function askModel(run: Run): Promise<void> {
   const isLast = run.state.rounds.length + 1 >= run.limits.maxRounds && run.definitions.length > 0
   if (isLast) run.notice('last_round', LAST_ROUND_NOTICE)
-  const context = new ContextFit(run)
+  const context = new ContextFitter(contextHostOf(run))
   await context.fit()
   await run.flush()
   if (budgetSpent(run)) return
@@ -39,11 +40,11 @@ export async function askModel(run: Run): Promise<void> {
       return call.record(await call.send())
     } catch (thrown) {
       call.writeOffAnswer()
-      if (!(thrown instanceof ModelError) || run.scope.stopped) throw thrown
-      if (budgetSpent(run)) return
-      if (thrown.kind !== 'overflow' || !call.mayRepeat) throw thrown
-      await context.shrinkAfter(thrown)
-      call.startOver(thrown, run.config.model, 0)
+      if (run.scope.stopped) throw thrown
+      if (thrown instanceof ModelError && budgetSpent(run)) return
+      if (!call.mayRepeat || budgetSpent(run)) throw thrown
+      await context.recover(thrown, call.failedModel)
+      call.startOver(asAgentError(thrown), run.config.model, 0)
     }
   }
 }
@@ -52,7 +53,9 @@ export async function askModel(run: Run): Promise<void> {
 class ModelCall {
   readonly round: number
   readonly #run: Run
-  readonly #context: ContextFit
+  readonly #context: ContextFitter
+  /** The model whose failure ended the latest attempt. */
+  failedModel?: Model
   readonly #isLast: boolean
   readonly #startedAt = Date.now()
   #attempts = 0
@@ -62,7 +65,7 @@ class ModelCall {
   #answer?: Answer
   #sent?: ModelRequest
 
-  constructor(run: Run, context: ContextFit, isLast: boolean) {
+  constructor(run: Run, context: ContextFitter, isLast: boolean) {
     this.round = run.state.rounds.length + 1
     this.#run = run
     this.#context = context
@@ -78,13 +81,15 @@ class ModelCall {
   send(): ModelCallResponse | Promise<ModelCallResponse> {
     const run = this.#run
     const { model, hooks } = run.config
+    const { messages, tools, maxOutputTokens } = this.#context.request()
+    this.failedModel = undefined
     const request: ModelRequest = {
       system: run.system,
-      messages: run.conversation.view.slice(),
-      tools: run.definitions,
       toolChoice: this.#isLast ? 'none' : toolChoiceFor(run.state.start.toolChoice, this.round),
+      messages: messages.slice(),
+      tools,
       outputSchema: run.outputSchema,
-      maxOutputTokens: this.#context.outputLimit(),
+      maxOutputTokens,
     }
     if (!hooks.model.length) return this.#generate(model, request, this.#emit, run.scope)
 
@@ -95,8 +100,8 @@ class ModelCall {
       ...run.info(),
       round: this.round,
       model,
-      messages: frozenItems(run.conversation.view),
-      tools: frozenItems(run.definitions),
+      messages: frozenItems(messages),
+      tools: frozenItems(tools),
       emit: (delta) => void (scope.stopped || this.#emit(delta)),
     }
     const core = ({ runId, sessionId, agent, deps, signal, round, model, emit, ...changed }: ModelCallRequest) =>
@@ -123,6 +128,7 @@ class ModelCall {
       emit,
       onFailure: (failure) => {
         this.#attempts++
+        this.failedModel = failure.model
         recordFailure(run, failure)
         return this.mayRepeat && !budgetSpent(run)
       },
@@ -136,6 +142,7 @@ class ModelCall {
     const overflowed = ending === 'overflow' || (ending === 'truncated' && !content.length && !usage?.outputTokens)
     if (overflowed && this.mayRepeat) {
       const error = new ModelError('context_overflow', `The context window of ${answer.model.id} filled up.`, { usage })
+      this.failedModel = answer.model
       recordFailure(run, { ...answer, error })
       throw error
     }
@@ -160,7 +167,7 @@ class ModelCall {
   }
 
   /** Tells listeners to discard what they have heard of this round. */
-  startOver({ code, message }: ModelError, model: Model, delayMs: number): void {
+  startOver({ code, message }: AgentError, model: Model, delayMs: number): void {
     this.#firstTokenMs = undefined
     this.#textEmitted = false
     this.#run.replyEvents?.discard()
@@ -199,6 +206,10 @@ class ModelCall {
     if (!this.#textEmitted) this.#emit({ type: 'text', text: answerOf(content) })
 
     const ending = response.ending === 'overflow' ? 'truncated' : (response.ending ?? 'complete')
+    const sizes = this.#context.accept(
+      answer && { model: answer.model, inputTokens: answer.response.usage?.inputTokens },
+    )
+    const { history, view, rewrittenMessages } = run.conversation
     const at = Date.now()
     const reply: ModelReplied & { at: number } = {
       type: 'modelReplied',
@@ -212,7 +223,11 @@ class ModelCall {
       startedAt: this.#startedAt,
       firstTokenMs: this.#firstTokenMs,
       durationMs: at - this.#startedAt,
-      context: this.#context.describe(this.#sent),
+      context: {
+        ...sizes,
+        messages: (this.#sent?.messages ?? view).length,
+        omittedMessages: history.length - (view.length - rewrittenMessages),
+      },
     }
     const offered = run.state.start.toolChoice === 'none' ? [] : (this.#sent?.tools ?? run.definitions)
     if (offered !== run.definitions) {
@@ -222,7 +237,6 @@ class ModelCall {
 
     run.replyEvents?.finish(reply, this.round)
     run.record(reply)
-    this.#context.learnFrom(reply)
     if (ending === 'unknown') {
       run.warn('unknown_finish_reason', `${reply.model} stopped for the unknown reason "${reply.finishReason}".`)
     }

@@ -1,3 +1,4 @@
+import { checkInputFits } from '../context/sizes.js'
 import { resultOf, withResult } from '../log/results.js'
 import type { RunState } from '../log/run-state.js'
 import type { Decided, StoredLimits, TurnStarted } from '../protocol/entries.js'
@@ -6,10 +7,10 @@ import type { Message } from '../protocol/messages.js'
 import type { RunResult } from '../protocol/result.js'
 import { clone } from '../support/objects.js'
 import { outputInstruction, parseOutput } from './answer.js'
+import { requestSetupOf } from './context-host.js'
 import { checkPriced } from './limits.js'
 import { endRun, runLoop, startClock } from './loop.js'
 import { asAgentError } from './middleware.js'
-import { wasRefusedOutright, withholdRejectedResults } from './rejections.js'
 import type { Run } from './run.js'
 import { checkToolChoice } from './tool-choice.js'
 
@@ -26,6 +27,7 @@ export interface NewTurn extends Pick<TurnStarted, 'runId' | 'input' | 'request'
 export async function startTurn(run: Run, { seed, limits, ...turn }: NewTurn): Promise<RunResult> {
   await prepare(run, limits, 0)
   checkToolChoice(turn.toolChoice, run.definitions)
+  checkInputFits(requestSetupOf(run), turn.input)
   const previous = run.conversation.run
   if (previous && !previous.end) {
     run.record({ type: 'resumed', at: Date.now() })
@@ -35,10 +37,8 @@ export async function startTurn(run: Run, { seed, limits, ...turn }: NewTurn): P
 
   const entry: TurnStarted & { at: number } = { type: 'turnStarted', at: Date.now(), agent: run.config.name, ...turn }
   if (limits) entry.limits = toStored(limits)
-  if (wasRefusedOutright(previous)) entry.withdrawsPrevious = true
   run.record(entry)
   announceStart(run, false)
-  withholdRejectedResults(run)
   return finish(run)
 }
 

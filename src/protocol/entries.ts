@@ -38,7 +38,7 @@ export interface TurnStarted {
   toolChoice?: ToolChoice
   /** Options of this call that cannot be stored, and that a resume must bring again. */
   needs?: ('deps' | 'output')[]
-  /** The previous turn's input was refused outright, so the model's view goes back to what it was before it. */
+  /** Written only by 0.1.0: the previous turn was refused, so the context goes back to what it was before it. */
   withdrawsPrevious?: true
 }
 

@@ -12,6 +12,7 @@ export type WarningCode =
   | 'unknown_finish_reason'
   | 'prompt_truncated'
   | 'strategy_failed'
+  | 'content_removed'
   | 'result_unreadable'
   | 'release_failed'
 

@@ -103,8 +103,9 @@ test('a guessed window is tried again after an hour', async () => {
   await agent('Go.')
   const budget = async () => (await agent.session()('Hi.')).rounds[0].context.budgetTokens
   expect(await budget()).toBeLessThan(2_000)
-  vi.useFakeTimers({ toFake: ['Date'], now: Date.now() + 3_600_001 })
-  onTestFinished(() => vi.useRealTimers())
+  const now = performance.now.bind(performance)
+  const clock = vi.spyOn(performance, 'now').mockImplementation(() => now() + 3_600_001)
+  onTestFinished(() => clock.mockRestore())
   expect(await budget()).toBeGreaterThan(100_000)
 })
 

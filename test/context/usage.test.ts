@@ -115,7 +115,8 @@ describe('an input that cannot fit', () => {
       })
       expect(run.model.requests.length - 1).toBeLessThanOrEqual(mostSent)
       if (mostSent < 3) expect(writer.requests).toEqual([])
-      expect((await run.agent('After.')).compactions).toEqual([])
+      await run.agent('After.')
+      expect(run.warnings.map(({ code }) => code)).toEqual(mostSent ? ['content_removed'] : [])
       expect(shown(run.last()).startsWith(before)).toBe(true)
       expect(run.last().messages).toHaveLength(23)
     },

@@ -1,7 +1,7 @@
 import { Agent, checkModel, FallbackModel, ModelError, textOf } from 'loopwright'
 import { ScriptedModel } from 'loopwright/testing'
 import { describe, expect, it } from 'vitest'
-import { calls, counting, failure, never, record, resultsSeen, setup, sleep } from './helpers.js'
+import { calls, counting, failure, never, record, setup, sleep } from './helpers.js'
 
 function forever(reply = {}) {
   let n = 0
@@ -136,31 +136,6 @@ describe('model failures', () => {
     await failure(agent('q'))
     expect(model.requests).toHaveLength(1)
     expect((await agent('q')).text).toBe('next')
-  })
-
-  it('do not let a refused input spoil later turns', async () => {
-    const refuse = (request) =>
-      JSON.stringify(request).includes('YWJj') ? new ModelError('bad_request', 'bad image') : undefined
-    const image = { type: 'image', data: 'YWJj', mediaType: 'image/png' }
-    const reply = (request) => (textOf(request.messages.at(-1).content) === 'look' ? calls('t') : 'fine')
-    const { agent } = setup((request) => refuse(request) ?? reply(request), { tools: [counting('t', () => image)] })
-    for (const input of [[image], 'look']) {
-      await failure(agent(input))
-      expect((await agent('q')).text).toBe('fine')
-    }
-    expect(JSON.stringify(await agent.history()).match(/YWJj/g)).toHaveLength(2)
-  })
-
-  it('withhold a result whose text is refused twice, and keep that its call succeeded', async () => {
-    const filter = (request) =>
-      JSON.stringify(request).includes('forbidden') && new ModelError('bad_request', 'filtered')
-    const script = (request) => filter(request) || (request.messages.length === 1 ? calls('t') : 'fine')
-    const { agent, model } = setup(script, { tools: [counting('t', () => 'forbidden words')] })
-    await failure(agent('one'))
-    await failure(agent('two'))
-    expect([(await agent('three')).text, (await agent('four')).text]).toEqual(['fine', 'fine'])
-    expect(resultsSeen(model)).toEqual([expect.stringContaining('status was: ok')])
-    expect(JSON.stringify(await agent.history())).toContain('forbidden words')
   })
 
   it('include silence, which any activity puts off', async () => {

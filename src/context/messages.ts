@@ -1,5 +1,5 @@
 import type { ContextRequest, ContextStrategy } from '../protocol/context.js'
-import type { Message, ToolCallPart, ToolMessage, UserMessage } from '../protocol/messages.js'
+import { isMedia, type Message, type ToolCallPart, type ToolMessage, type UserMessage } from '../protocol/messages.js'
 
 const builtIn = new WeakSet<ContextStrategy['compact']>()
 
@@ -40,10 +40,13 @@ export const callOf = ({ callId }: ToolMessage, reply: Message | undefined): Too
 export const sizeOf = (messages: readonly Message[], { tokensOf }: Pick<ContextRequest, 'tokensOf'>): number =>
   messages.reduce((tokens, message) => tokens + tokensOf(message), 0)
 
-/** Whether two lists hold the very same messages. */
-export const isSame = (first: readonly Message[], second: readonly Message[]): boolean =>
+/** Whether two lists hold the very same items. */
+export const isSame = (first: readonly unknown[], second: readonly unknown[]): boolean =>
   first.length === second.length && first.every((message, index) => message === second[index])
 
 /** Where the round begins that the model has yet to answer: at the turn's latest reply, or else at its request. */
 export const newestRoundAt = ({ messages, current }: Pick<ContextRequest, 'messages' | 'current'>): number =>
   messages.findLastIndex((message) => message === current || message.role === 'assistant')
+
+/** Whether any of these messages holds an image, a document, audio or video. */
+export const hasMedia = (messages: readonly Message[]): boolean => messages.some(({ content }) => content.some(isMedia))

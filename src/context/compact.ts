@@ -3,10 +3,10 @@ import type { Message } from '../protocol/messages.js'
 import { deepFreeze } from '../support/objects.js'
 import { keyFacts } from './key-facts.js'
 import { isLedger, withLedgers } from './ledger.js'
-import { mend } from './mend.js'
+import { isSame, isTrusted, sizeOf } from './messages.js'
+import { repair } from './repair.js'
 import { squeeze } from './shorten.js'
 import { slidingWindow } from './sliding-window.js'
-import { isSame, isTrusted, sizeOf } from './view.js'
 
 const LAST_RESORT = slidingWindow()
 
@@ -21,7 +21,7 @@ const LEDGERS = 0.25
 const SQUEEZED = 0.9
 
 /** What the strategies made of a view. */
-export interface Cut {
+export interface CompactionResult {
   messages: readonly Message[]
   /** The names of those that changed it. */
   strategies: string[]
@@ -32,16 +32,16 @@ export interface Cut {
  * Tries strategies in order until the view is down to its target, and always those that are `insisting`.
  * Whatever they do, the view that comes out is one that providers accept, and is within the budget if it can be.
  */
-export async function cutView(
+export async function compact(
   strategies: readonly ContextStrategy[],
   insisting: readonly ContextStrategy[],
   request: ContextRequest,
-): Promise<Cut> {
+): Promise<CompactionResult> {
   const { budgetTokens, targetTokens } = request
   const pinned = request.tokensOf(request.current)
   const share = (part: number): number => Math.max(0, Math.floor((budgetTokens - pinned) * part))
   const names = new Set<string>()
-  const failures: Cut['failures'] = []
+  const failures: CompactionResult['failures'] = []
   // Ledgers are written anew after the strategies, which therefore cannot lose them.
   let messages: readonly Message[] = request.messages.filter((message) => !isLedger(message))
   let size = sizeOf(messages, request)
@@ -62,7 +62,7 @@ export async function cutView(
     try {
       if (isTrusted(strategy)) return adopt(name, await strategy.compact({ ...request, messages }))
       const proposed = await strategy.compact({ ...request, messages: messages.map(deepFreeze) })
-      adopt(name, mend(proposed, { ...request, messages }))
+      adopt(name, repair(proposed, { ...request, messages }))
     } catch (cause) {
       failures.push({ strategy: name, cause })
     }

@@ -1,10 +1,10 @@
 import type { ContextRequest } from '../protocol/context.js'
-import { type Message, textOf, toolCallsOf } from '../protocol/messages.js'
+import { type ContentPart, isMedia, type Message, textOf, toolCallsOf } from '../protocol/messages.js'
 import { describeValue } from '../protocol/options.js'
 import { pairToolCalls } from '../protocol/pairing.js'
 import { isRecord } from '../support/objects.js'
+import { summaryNote } from './messages.js'
 import { shorten } from './shorten.js'
-import { summaryNote } from './view.js'
 
 const RESTORED_CHARS = 240
 
@@ -13,7 +13,8 @@ function isMessage(value: unknown): boolean {
   const isPart = (part: unknown): boolean => {
     if (!isRecord(part)) return false
     if (part.type === 'text') return typeof part.text === 'string'
-    if (value.role !== 'assistant') return part.type === 'image' || part.type === 'document'
+    if (value.role !== 'assistant') return isMedia(part as unknown as ContentPart)
+    if (part.type === 'providerCall' || part.type === 'providerResult') return true
     if (part.type === 'reasoning') return typeof part.text === 'string'
     return part.type === 'toolCall' && typeof part.id === 'string' && typeof part.name === 'string' && 'input' in part
   }
@@ -31,7 +32,10 @@ const callIdsOf = (message: Message): string[] =>
  * Holds a strategy's answer to the rules: the current request stays, a user speaks first, every call has its result,
  * and the model is left something to answer. It throws if the answer is not a list of messages.
  */
-export function mend(proposed: readonly Message[], { messages: before, current }: ContextRequest): readonly Message[] {
+export function repair(
+  proposed: readonly Message[],
+  { messages: before, current }: ContextRequest,
+): readonly Message[] {
   if (!Array.isArray(proposed)) throw new Error(`compact() must give a list, but gave ${describeValue(proposed)}.`)
   const known = new Set(before)
   const wrongAt = proposed.findIndex((message) => !known.has(message) && !isMessage(message))

@@ -1,0 +1,201 @@
+import { ModelError } from '../protocol/errors.js'
+import type { ContentPart, Message } from '../protocol/messages.js'
+import type { Model } from '../protocol/model.js'
+import type { ContextHost, RequestSetup } from './host.js'
+import { hasMedia } from './messages.js'
+import { estimateDoubtful, estimateMessage, estimateMessages, estimatePreamble } from './tokens.js'
+import {
+  type Calibration,
+  calibrate,
+  type LearnedLimits,
+  type Measure,
+  plateauOf,
+  statsOf,
+  windowOf,
+} from './window.js'
+
+const HUGE_REPLY_TOKENS = 20_000
+const MODEST_REPLY_TOKENS = 4_096
+const LEAST_REPLY_TOKENS = 256
+
+/** The error for a turn that no compaction can fit. */
+export function doesNotFit(reason: string, details: { cause?: unknown; contextWindow?: number }): ModelError {
+  return new ModelError('context_overflow', `This turn does not fit the model's context window. ${reason}`, {
+    ...details,
+    fix: 'Shorten the input, the system prompt or the tool list, or use a larger model. The conversation can go on.',
+  })
+}
+
+/** Throws `context_overflow` if this input cannot fit the model's known window. Call it before the input is stored. */
+export function checkInputFits({ model, system, tools, hasModelMiddleware }: RequestSetup, input: ContentPart[]): void {
+  const { known } = windowOf(model)
+  // Middleware may call a larger model, or shorten the input.
+  if (known === Infinity || hasModelMiddleware) return
+  const content = input.filter((part) => part.type === 'text')
+  const tokens = estimatePreamble(system, tools) + estimateMessage({ role: 'user', content })
+  if (tokens <= known) return
+  throw doesNotFit(`It is about ${tokens} tokens, and the window of ${model.id} is ${known}.`, { contextWindow: known })
+}
+
+/** The sizes of one round's request, and the limits of the model that it goes to. */
+export class RoundSizes {
+  /** The estimate of all that the request holds apart from the context. */
+  preamble: number
+  /** A size that this round's refused requests have shown to be too much. */
+  ceiling = Infinity
+  readonly #host: ContextHost
+  #model!: Model
+  #calibration!: Calibration
+  /** What this round's errors suggest, and about which model. It is learned if that model then accepts a request. */
+  #suggested?: { model: Model; limits: LearnedLimits }
+
+  constructor(host: ContextHost) {
+    const { cache, model, system, tools } = host
+    if (cache.agentModel !== model) Object.assign(cache, { agentModel: model, route: undefined, preamble: undefined })
+    if (host.isFirstRound) cache.warned = false
+    this.#host = host
+    this.model = (host.hasModelMiddleware && cache.route?.model) || model
+    // Middleware may offer only a few of the tools, so there the last request is the better guide.
+    this.preamble = host.hasModelMiddleware
+      ? (cache.preamble ?? estimatePreamble(system, []))
+      : estimatePreamble(system, tools)
+  }
+
+  /** The model that the request is expected to go to. */
+  get model(): Model {
+    return this.#model
+  }
+
+  set model(model: Model) {
+    if (model === this.#model) return
+    const stats = statsOf(model)
+    const latest = this.#measure(0, model)
+    stats.observe(this.#measure(1, model))
+    stats.observe(latest)
+    this.#model = model
+    this.#calibration = stats.calibration(latest)
+  }
+
+  #measure(index: number, model: Model): Measure | undefined {
+    const reply = this.#host.measured[index]
+    const estimated = reply?.model === model.id && reply.context.estimatedTokens
+    return estimated && reply.usage.inputTokens ? { estimated, reported: reply.usage.inputTokens } : undefined
+  }
+
+  get #limits(): LearnedLimits {
+    const { limits } = statsOf(this.#model)
+    return this.#suggested ? { ...limits, ...this.#suggested.limits } : limits
+  }
+
+  /** The window if it is known, else `Infinity`. */
+  get window(): number {
+    return windowOf(this.#model, this.#limits).known
+  }
+
+  /** The window at which this model's server was seen to truncate silently, else `Infinity`. */
+  silentWindow(model: Model = this.#model): number {
+    const { truncates } = this.#host.cache
+    return truncates && statsOf(truncates.model) === statsOf(model) ? truncates.window : Infinity
+  }
+
+  /** The provider's tokens for each estimated one. */
+  get scale(): number {
+    return this.#calibration.scale
+  }
+
+  estimate(messages: readonly Message[]): number {
+    return this.preamble + estimateMessages(messages)
+  }
+
+  /** The size of a request with these messages, as the provider will count it. */
+  count(messages: readonly Message[]): number {
+    return this.estimate(messages) * this.#calibration.scale + this.#calibration.offset
+  }
+
+  /** Whether a request is over the known window by the estimate, corrected or not. Media are too hard to estimate. */
+  exceedsWindow(messages: readonly Message[]): boolean {
+    return Math.min(this.estimate(messages), this.count(messages)) > this.window && !hasMedia(messages)
+  }
+
+  /** The most tokens that a request may take. `pinned` is the part of the context that compaction cannot shrink. */
+  budget(pinned: readonly Message[]): number {
+    const window = windowOf(this.#model, this.#limits)
+    const silentWindow = this.silentWindow()
+    let budget = Math.min(window.budget, silentWindow * 0.75)
+    for (const { maxTokens = Infinity } of this.#host.strategies) if (maxTokens < budget) budget = maxTokens
+
+    // A request that fills the budget by itself gets room beside it. Otherwise every round would compact in vain.
+    const fixed = this.count(pinned)
+    if (fixed > budget * (this.#host.isFirstRound ? 1 : 0.9)) {
+      const windows = [window.known, silentWindow].filter((size) => size > fixed)
+      budget = Math.max(budget, fixed + Math.min(budget, (Math.min(...windows) - fixed) / 2))
+    }
+    return Math.floor(Math.min(budget, this.ceiling))
+  }
+
+  /** A lower output limit, where the model's own would not fit beside this request. */
+  outputLimit(messages: readonly Message[]): number | undefined {
+    const limits = this.#limits
+    const { known, replyRoom } = windowOf(this.#model, limits)
+    const own = this.#model.maxOutputTokens
+    const wanted = own ?? (limits.needsReplyLimit ? replyRoom : undefined)
+    const size = this.count(messages)
+    const free = known - size
+    if (!wanted || free >= wanted) return limits.replyTokens ?? (own ? undefined : wanted)
+    return Math.min(wanted, Math.max(LEAST_REPLY_TOKENS, Math.floor(free - Math.min(size / 10 + 100, free / 2))))
+  }
+
+  /** Applies limits for the rest of this round. */
+  suggest(model: Model, limits: LearnedLimits): void {
+    this.#suggested = { model, limits: { ...(this.#suggested?.model === model && this.#suggested.limits), ...limits } }
+  }
+
+  /** Forgets what this round's errors suggested, since they may have had another cause. */
+  discardSuggestions(): void {
+    this.#suggested = undefined
+  }
+
+  /** Takes in the sizes that an overflow error names. Returns whether a lower output limit alone may fix it. */
+  noteOverflow(error: ModelError, model: Model, messages: readonly Message[]): boolean {
+    const { contextWindow, inputTokens } = error
+    const limitBefore = this.outputLimit(messages)
+    if (inputTokens) {
+      this.#calibration = calibrate({ estimated: this.estimate(messages), reported: inputTokens })
+      if (!hasMedia(messages)) this.suggest(model, { calibration: this.#calibration })
+    }
+    const size = this.count(messages)
+    if (contextWindow) {
+      this.suggest(model, { window: contextWindow })
+      if (size > windowOf(this.#model, this.#limits).budget) return false
+      if (inputTokens) this.suggest(model, { needsReplyLimit: true })
+    } else if ((this.#model.maxOutputTokens ?? 0) > Math.max(HUGE_REPLY_TOKENS, size * 8)) {
+      this.suggest(model, { replyTokens: MODEST_REPLY_TOKENS })
+    }
+    return this.outputLimit(messages) !== limitBefore
+  }
+
+  /** Learns from a request that `model` accepted and counted as `reported` tokens. */
+  noteAccepted(model: Model, messages: readonly Message[], reported = 0): void {
+    const stats = statsOf(model)
+    const estimated = this.estimate(messages)
+    const measure = reported ? { estimated, reported } : undefined
+    stats.observe(measure)
+    if (this.#suggested && statsOf(this.#suggested.model) === stats) stats.learn(this.#suggested.limits)
+    const { scale, offset } = stats.calibration(measure)
+    stats.largestAccepted = Math.max(stats.largestAccepted, estimated * scale + offset)
+    if (!measure || estimated < 2_000 || reported > estimated * 0.7) return
+
+    const { cache } = this.#host
+    const doubtful = estimateDoubtful(messages)
+    const isFarBelow = reported < (estimated - doubtful) / 2
+    const plateau = stats.countsTokens && (isFarBelow || !doubtful) && plateauOf(this.#measure(0, model), measure)
+    if (plateau) cache.truncates = { model, window: plateau }
+    if (!(plateau || isFarBelow) || cache.warned) return
+    cache.warned = true
+    this.#host.warn(
+      'prompt_truncated',
+      `${model.id} counted ${reported} input tokens where about ${estimated} were sent, so it may be dropping the ` +
+        "start of the prompt. Set the model's contextWindow to the server's.",
+    )
+  }
+}
