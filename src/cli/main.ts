@@ -12,9 +12,12 @@ const EXIT_CODES = 'Exit codes: 0 all is well, 1 something was found or failed i
 
 const table = (rows: string[][]): string => rows.map(([left = '', right]) => `  ${left.padEnd(24)}${right}`).join('\n')
 
-/** `JSON.stringify` leaves the upper control characters as they are, and a terminal would obey them. */
+/** `JSON.stringify` does not escape the upper control characters or the bidirectional ones, which a terminal obeys. */
 const jsonText = (value: unknown): string =>
-  JSON.stringify(value, null, 2).replace(/[\u0080-\u009f]/g, (char) => `\\u00${char.charCodeAt(0).toString(16)}`)
+  JSON.stringify(value, null, 2).replace(
+    /[\u007f-\u009f\p{Bidi_Control}]/gu,
+    (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, '0')}`,
+  )
 
 function overview(): string {
   const rows = Array.from(COMMANDS, ([name, { usage, summary }]) => [`${name} ${usage}`, summary])

@@ -1,25 +1,7 @@
 import type { RunResult } from '../protocol/result.js'
 import type { Usage } from '../protocol/usage.js'
-import { sliceText } from '../support/text.js'
 
-// biome-ignore lint/suspicious/noControlCharactersInRegex: these are what it removes
-const COLOR_CODE = /\u001b\[[\d;]*m/g
-const UNPRINTABLE = /[\p{Control}\p{Bidi_Control}\p{Surrogate}]/gu
-
-/** Foreign text with no character that a terminal would obey, and none that reorders its neighbours. */
-export function printable(text: string): string {
-  const replace = (char: string): string =>
-    char === '\n' ? char : char === '\r' ? '' : char === '\t' ? '  ' : '\ufffd'
-  return text.replace(COLOR_CODE, '').replace(UNPRINTABLE, replace)
-}
-
-/** The start of foreign text, printable and on one line. */
-export function oneLine(text: string, maxChars = 200): string {
-  const line = printable(sliceText(text, 0, maxChars * 8))
-    .replace(/\s+/g, ' ')
-    .trim()
-  return line.length > maxChars || text.length > maxChars * 8 ? `${sliceText(line, 0, maxChars)}…` : line
-}
+export { oneLine, printable } from '../support/printable.js'
 
 /** Such as `1 round` and `3 rounds`. */
 export const plural = (count: number, noun: string): string => `${count} ${noun}${count === 1 ? '' : 's'}`

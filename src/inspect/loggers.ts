@@ -1,7 +1,9 @@
 import type { AgentEvent } from '../protocol/events.js'
 import { checkOptions, is, type Rules, required, withMethods } from '../protocol/options.js'
 import type { ToolCall } from '../protocol/result.js'
-import { amount, duration, oneLine, tokens, totalsOf } from './format.js'
+import { isRecord } from '../support/objects.js'
+import { oneLine, printable } from '../support/printable.js'
+import { amount, duration, tokens, totalsOf } from './format.js'
 import { contentText, dataText, hasFailed } from './results.js'
 import { toneOf } from './steps.js'
 import { painter } from './terminal.js'
@@ -66,11 +68,11 @@ function entryOf(event: AgentEvent): Entry | undefined {
     }
     case 'compaction': {
       const { round, reason, strategies, tokensBefore, tokensAfter } = event
-      const message = `context cut from ${amount(tokensBefore)} to ${amount(tokensAfter)} tokens`
+      const message = `context compacted from ${amount(tokensBefore)} to ${amount(tokensAfter)} tokens`
       return ['info', message, { round, reason, strategies, tokensBefore, tokensAfter }]
     }
     case 'alert':
-      return ['error', `${event.call.name} has failed for good`, about(event.call), { error: event.message }]
+      return ['error', `${event.call.name} failed and will not be retried`, about(event.call), { error: event.message }]
     case 'warning':
       return ['warn', `warning: ${event.code}`, { code: event.code }, { error: event.message }]
     case 'runEnd': {
@@ -88,6 +90,15 @@ function entryOf(event: AgentEvent): Entry | undefined {
 
 const unwrapped = (event: AgentEvent): AgentEvent => (event.type === 'subAgent' ? unwrapped(event.event) : event)
 
+/** Not every logger escapes the values of its fields, and JSON leaves the upper control characters as they are. */
+function printableFields(fields: object): object {
+  const clean = (value: unknown): unknown => {
+    if (typeof value === 'string') return printable(value)
+    return Array.isArray(value) ? value.map(clean) : isRecord(value) ? printableFields(value) : value
+  }
+  return Object.fromEntries(Object.entries(fields).map(([name, value]) => [printable(name), clean(value)]))
+}
+
 /** A listener that logs each step with its fields: `agent.on('*', structuredLogger(pino()))`. */
 export function structuredLogger(logger: Logger, options: LoggerOptions = {}): (event: AgentEvent) => void {
   checkOptions('structuredLogger()', { ...options, logger }, { content: is.boolean, logger: LOGGER_RULE })
@@ -98,7 +109,7 @@ export function structuredLogger(logger: Logger, options: LoggerOptions = {}): (
     const [level, message, fields, content] = entry
     const { runId, sessionId, parentCallId } = event
     const origin = { event: inner.type, runId, sessionId, parentCallId }
-    logger[level]({ ...origin, ...fields, ...(options.content && content) }, oneLine(message))
+    logger[level](printableFields({ ...origin, ...fields, ...(options.content && content) }), oneLine(message))
   }
 }
 

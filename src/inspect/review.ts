@@ -2,6 +2,7 @@ import { Agent } from '../agent/agent.js'
 import { AgentError } from '../protocol/errors.js'
 import type { Model } from '../protocol/model.js'
 import { checkOptions, is, type Rules, required } from '../protocol/options.js'
+import { printable } from '../support/printable.js'
 import type { Finding } from './finding.js'
 import { definitionsOf, type Toolset } from './lint.js'
 
@@ -48,5 +49,10 @@ export async function reviewTools(agent: Toolset, options: ReviewOptions): Promi
   const { output, stopReason } = await reviewer(material, { signal: options.signal })
   // An empty list would pass for a clean review.
   if (!output) throw new AgentError('invalid_output', `reviewTools(): the review stopped early (${stopReason}).`)
-  return output.findings.map(({ tool, ...rest }) => (tool ? { ...rest, tool } : rest))
+  return output.findings.map(({ code, message, fix, tool }) => ({
+    code,
+    message: printable(message),
+    fix: printable(fix),
+    ...(tool && { tool }),
+  }))
 }

@@ -1,8 +1,12 @@
 import stringWidth from 'string-width'
 import wrapAnsi from 'wrap-ansi'
-import { oneLine } from './format.js'
+import { oneLine } from '../support/printable.js'
+import { excerpt } from '../support/text.js'
 
 const CODES = { bold: 1, dim: 2, error: 31, ok: 32, warn: 33, model: 35, tool: 36 }
+
+/** Splitting text into graphemes takes quadratic time on Node 20, so `wrap` bounds its input. */
+const MAX_WRAPPED_CHARS = 4_000
 
 /** What a piece of text is, which decides its colour. */
 export type Style = keyof typeof CODES
@@ -21,7 +25,7 @@ export function painter(color: boolean | undefined, stream: 'stdout' | 'stderr' 
 /** The columns to fill: those of the terminal, within reason, or else 80. */
 export const terminalWidth = (): number => Math.min(140, Math.max(60, globalThis.process?.stdout?.columns || 80))
 
-/** Foreign text as one line of at most `width` columns. */
+/** Untrusted text as one line of at most `width` columns. */
 export function clip(text: string, width: number): string {
   const line = oneLine(text, width * 2)
   if (stringWidth(line) <= width) return line
@@ -38,5 +42,6 @@ export function clip(text: string, width: number): string {
 /** Text followed by spaces up to `width` columns. */
 export const pad = (text: string, width: number): string => text + ' '.repeat(Math.max(0, width - stringWidth(text)))
 
-/** Printable text as lines of at most `width` columns. */
-export const wrap = (text: string, width: number): string[] => wrapAnsi(text, width, { hard: true }).split('\n')
+/** Printable text as lines of at most `width` columns. The middle of a very long text is left out. */
+export const wrap = (text: string, width: number): string[] =>
+  wrapAnsi(excerpt(text, MAX_WRAPPED_CHARS), width, { hard: true }).split('\n')

@@ -20,7 +20,42 @@ function polling() {
   return runWith([...times(5, () => calling('status')), 'Done.'], [status])
 }
 
+/** Sixty rounds of reading, editing and testing, with the slips, long files and slow tests that such work has. */
+async function codingRun(options = {}) {
+  const script = times(20, (n) => [
+    calling('read_file', { path: `src/${n}.ts` }),
+    n === 7 ? calling('typed', { count: 'two' }) : calling(n === 9 ? 'edit_fiel' : 'edit_file', { n }),
+    calling('shell', { command: 'npm test' }),
+  ])
+  let runs = 0
+  const tools = [
+    typed,
+    simple('read_file', ({ path }) => 'const value = 1\n'.repeat(path === 'src/3.ts' ? 1400 : 150)),
+    simple('edit_file', ({ n }) => (n % 8 === 2 ? 'Error: the text was not found.' : 'Edited.'), { readOnly: false }),
+    simple('shell', () => `${20 - ++runs} tests failed`, { readOnly: false, repeatable: true }),
+  ]
+  const result = await runWith([], tools, {
+    model: new ScriptedModel([...script.flat(), 'Fixed.']),
+    limits: { maxRounds: 100 },
+    ...options,
+  })
+  result.toolCalls[2].durationMs = 40_000
+  return result
+}
+
+const IDS = times(10, (n) => `ORDER-${n}`)
+const lookups = [simple('list', () => IDS), simple('show', ({ id }) => `Order ${id}`)]
+
 test.each([
+  ['a long coding run', codingRun],
+  ['a long coding run that is compacted', () => codingRun({ context: slidingWindow({ maxTokens: 16_000 }) })],
+  ['many rounds of real work', () => runWith(steps(15), [simple('step')])],
+  [
+    'a list looked up in one round',
+    () => runWith([calling('list'), calling('show', ...IDS.map((id) => ({ id }))), 'Done.'], lookups),
+  ],
+  ['a text about errors', () => runWith(steps(1), [simple('step', () => 'Error handling in Go')])],
+  ['an empty error field', () => runWith(steps(1), [simple('step', () => ({ error: null, rows: 1 }))])],
   ['a plain answer', () => runWith(['Hi.'])],
   ['five rounds', () => runWith(steps(4), [simple('step')])],
   ['a business refusal', () => runWith(steps(1), [simple('step', throwing(ToolError.business('超过退款期限')))])],
@@ -58,7 +93,19 @@ test.each([
     () => runWith([...times(3, () => calling('find', { q: '退款' })), 'No.'], [simple('find')]),
   ],
   ['repeated_calls', /found nothing/, () => runWith(steps(3), [simple('step', () => [])])],
-  ['many_rounds', /12 rounds/, () => runWith(steps(11), [simple('step')])],
+  ['repeated_calls', /found nothing/, () => runWith(steps(3), [simple('step', () => '[]')])],
+  [
+    'many_rounds',
+    /show \(10 of 10 calls/,
+    () => runWith([calling('list'), ...IDS.map((id) => calling('show', { id })), 'Done.'], lookups),
+  ],
+  ...[
+    'Error: no seats',
+    'ValueError: no seats',
+    '预订失败：no seats',
+    '{"error": "no seats"}',
+    { success: false, why: 'no seats' },
+  ].map((output) => ['error_result', /no seats/, () => runWith(steps(1), [simple('step', () => output)])]),
   ['unknown_tool', /^step/, () => runWith(steps(1), [typed])],
   ['unknown_tool', /^step/, () => runWith(steps(1), [simple('step')], { middleware: [hideTools] })],
   ['invalid_arguments', /typed.*count/, () => runWith([calling('typed', { count: 'two' }), 'Done.'], [typed])],

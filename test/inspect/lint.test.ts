@@ -19,6 +19,13 @@ describe('lintTools', () => {
     { description: '查询订单的当前状态。当用户询问订单进度时使用。' },
     { description: '注文の現在の状況を調べて返します。' },
     { description: '冻结订单。客户报告账号被盗时立即调用。' },
+    { description: 'Returns the shipping state and the total of an order.' },
+    { name: 'search_products', description: '根据关键词搜索商品，返回匹配的商品列表' },
+    { name: 'merge_pull_request', description: 'Merge a pull request' },
+    { name: 'get_news', description: 'Fetches the latest headlines on a topic.' },
+    { input: z.object({ path: z.string(), issue_number: z.number(), id: z.string(), date: z.iso.date() }) },
+    { input: z.object({ headers: z.record(z.string(), z.any()).describe('HTTP headers to send, by name') }) },
+    { input: { type: 'object', properties: {}, $defs: { unused: { type: 'object', properties: { data: {} } } } } },
     { input: z.object({}) },
     { input: z.object({ orderId: orderId.nullable(), speed: z.enum(['fast', 'slow']), to: z.object({ orderId }) }) },
     { input: z3.object({ orderId: z3.string().describe('Order number') }) },
@@ -32,14 +39,26 @@ describe('lintTools', () => {
     ['vague_name', 'tool1', { name: 'tool1' }],
     ['thin_description', 'Query the order', { description: 'Query the order for a user' }],
     ['thin_description', '查询订单', { description: '查询订单' }],
-    ['no_usage_hint', 'when', { description: 'Returns the shipping state and the total of an order.' }],
-    ['no_usage_hint', 'when', { description: '返回订单的当前状态和下单时间。' }],
     [
       'undocumented_parameter',
-      'id, lines[].sku',
-      { input: z.object({ id: z.string(), lines: z.array(z.object({ sku: z.string() })) }) },
+      'arg1, lines[].date',
+      { input: z.object({ arg1: z.string(), lines: z.array(z.object({ sku: z.string(), date: z.string() })) }) },
     ],
-    ['undocumented_parameter', 'id', { input: z3.object({ id: z3.string() }) }],
+    ['undocumented_parameter', 'mode', { input: z3.object({ mode: z3.string() }) }],
+    [
+      'undocumented_parameter',
+      'line.data',
+      {
+        input: {
+          type: 'object',
+          properties: { line: { $ref: '#/$defs/line' } },
+          $defs: { line: { type: 'object', properties: { data: { type: 'string' }, next: { $ref: '#/$defs/line' } } } },
+        },
+      },
+    ],
+    ['thin_description', 'various', { description: 'A useful helper that handles various things related to orders.' }],
+    ['thin_description', 'TODO', { description: 'TODO' }],
+    ['thin_description', '处理', { description: '处理各种相关的数据' }],
     ['untyped_parameter', 'filter', { input: z.object({ filter: z.any().describe('A filter') }) }],
     ['untyped_parameter', 'filter', { input: z3.object({ filter: z3.record(z3.any()).describe('A filter') }) }],
     ['untyped_parameter', 'its input', { input: z.record(z.string(), z.string()) }],
@@ -77,6 +96,19 @@ describe('lintTools', () => {
     ],
   ])('finds the missing tools in "%s"', (prompt, names) => {
     expect(lint([make()], prompt).map((finding) => finding.tool)).toEqual(names)
+  })
+
+  test('does not take shared boilerplate for overlap', () => {
+    const boilerplate = 'Part of the workspace API. Responses: 400 bad request, 403 forbidden, 429 too many requests.'
+    const tools = ['page', 'block', 'comment'].map((noun) =>
+      make({ name: `archive_${noun}`, description: `Archive a ${noun}. ${boilerplate}` }),
+    )
+    expect(lint(tools)).toEqual([])
+  })
+
+  test('reads a very long description and prompt', () => {
+    const long = `${'\n'.repeat(200_000)}${'订单 state '.repeat(30_000)}${'a_'.repeat(100_000)}`
+    expect(lint([make({ description: GOOD + long })], `${long}/`)).toEqual([])
   })
 
   test('refuses what is no agent', () => {

@@ -1,6 +1,7 @@
 import { AgentError } from '../../protocol/errors.js'
 import type { AgentEvent, RunStream } from '../../protocol/events.js'
 import { checkOptions, describeValue, is, type Rules, rule } from '../../protocol/options.js'
+import { oneLine } from '../../support/printable.js'
 import { messageOf } from '../../support/text.js'
 import { type Disclosure, toBrowserEvent } from './browser-events.js'
 
@@ -74,7 +75,7 @@ export function respond(stream: RunStream, options: WebResponseOptions, format: 
     if (!headers.has(name)) headers.set(name, value)
   }
 
-  const log = (error: unknown): void => console.error(`loopwright: ${messageOf(error)}`)
+  const log = (error: unknown): void => console.error(`loopwright: ${oneLine(messageOf(error), 2_000)}`)
   const events = stream[Symbol.asyncIterator]()
   const encoder = new TextEncoder()
   let keepAlive: ReturnType<typeof setInterval>

@@ -1,0 +1,19 @@
+import { sliceText } from './text.js'
+
+// biome-ignore lint/suspicious/noControlCharactersInRegex: these are what it removes
+const COLOR_CODE = /\u001b\[[\d;]*m/g
+const UNPRINTABLE = /[\p{Control}\p{Bidi_Control}\p{Surrogate}]/gu
+const WHITESPACE: Record<string, string> = { '\n': '\n', '\r': '', '\t': '  ' }
+
+/** Makes untrusted text safe for a terminal: no control character but the line feed, and none that reorders text. */
+export function printable(text: string): string {
+  return text.replace(COLOR_CODE, '').replace(UNPRINTABLE, (char) => WHITESPACE[char] ?? '\ufffd')
+}
+
+/** The start of untrusted text, printable and on one line, so that it cannot pass for a log line of its own. */
+export function oneLine(text: string, maxChars = 200): string {
+  const line = printable(sliceText(text, 0, maxChars * 8))
+    .replace(/\s+/g, ' ')
+    .trim()
+  return line.length > maxChars || text.length > maxChars * 8 ? `${sliceText(line, 0, maxChars)}…` : line
+}
