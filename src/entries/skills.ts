@@ -1,0 +1,2 @@
+export type { Skill, SkillWarning } from '../extensions/skills/discover.js'
+export { type Skills, type SkillsOptions, skills } from '../extensions/skills/skills.js'
