@@ -67,20 +67,13 @@ describe('a client that is passed in', () => {
     expect(mock.requests[0].body.model).toBe('m@1')
   })
 
-  test("loses no error that is not in OpenAI's form, and throws its own errors as before", async () => {
+  test('is left as it was', async () => {
     const { mock } = await setup('chat')
     const client = new OpenAI({ baseURL: mock.url })
-    const model = new OpenAIModel({ modelId: 'm', client })
-    const refuse = (message) => mock.always({ error: { status: 400, body: { object: 'error', message } } })
-    refuse("This model's maximum context length is 4096 tokens.")
-    expect(await failureOf(generate(model))).toMatchObject({ code: 'context_overflow', contextWindow: 4096 })
-    refuse('No such field')
-    expect(await failureOf(generate(model))).toMatchObject({
-      code: 'bad_request',
-      message: expect.stringContaining('No such field'),
-    })
-    const own = client.chat.completions.create({ ...mock.requests[0].body })
-    expect(await failureOf(own)).toBeInstanceOf(OpenAI.BadRequestError)
+    const before = Object.getOwnPropertyDescriptors(client)
+    mock.always({ error: 'outage' })
+    await failureOf(generate(new OpenAIModel({ modelId: 'm', client })))
+    expect(Object.getOwnPropertyDescriptors(client)).toEqual(before)
   })
 
   const frames = [{ contentBlockDelta: { delta: { text: 'Hi' } } }, { messageStop: { stopReason: 'end_turn' } }].map(

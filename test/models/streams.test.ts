@@ -179,6 +179,8 @@ test.each(['chat', 'responses', 'anthropic'])(
     const delays = []
     agent.on('modelRetry', ({ delayMs }) => delays.push(delayMs))
     await agent('Go')
+    // fetch returns a connection to its pool a moment after the reply has ended.
+    await new Promise((resolve) => setTimeout(resolve, 100))
     mock.reply({ fault: 'reset' })
     expect((await agent('Again')).text).toBe('ok')
     expect(delays).toEqual([0])

@@ -2,16 +2,19 @@ import type { BedrockRuntimeClient, BedrockRuntimeClientConfig } from '@aws-sdk/
 import { AgentError } from '../../protocol/errors.js'
 import type { ModelIO, ModelRequest, ModelResponse } from '../../protocol/model.js'
 import { is, type Rules, withMethods } from '../../protocol/options.js'
+import { messageOf } from '../../support/text.js'
 import { MODEL_RULES, type ModelOptions, outputLimitWithin, ProviderModel } from '../shared/base.js'
 import { claudeOutputLimit, type Seller } from '../shared/catalog.js'
 import type { FailureContext } from '../shared/classify.js'
 import type { Dialect, History } from '../shared/history.js'
 import type { Reply } from '../shared/reply.js'
 import { CACHE_RULE, type CacheOptions } from '../shared/turns.js'
-import { converseStream, forgetClient, sharedClient } from './client.js'
+import { forgetClient, sharedClient } from './client.js'
 import { readFrames } from './frames.js'
 import { bedrockBody, bedrockDialect, withSomeTool } from './request.js'
+import { converse } from './send.js'
 import { bedrockParser } from './stream.js'
+import { readWholeReply } from './whole-reply.js'
 
 /** The options of `BedrockModel`. `modelId` is a model's id, an inference profile's id, or an ARN. */
 export interface BedrockModelOptions extends ModelOptions, CacheOptions {
@@ -41,16 +44,20 @@ const FIXES: FailureContext['fixes'] = {
   bad_credentials: `The credentials are wrong or have expired (for SSO, run aws sso login). ${SOURCES}`,
   no_region: 'Set the region option, AWS_REGION, or a region in the profile. AWS_DEFAULT_REGION is not read.',
   no_access:
-    'Allow bedrock:InvokeModelWithResponseStream on this model, and check that the account has access to it in this region.',
+    'Allow bedrock:InvokeModelWithResponseStream and bedrock:InvokeModel on this model, and check that the account has access to it in this region.',
   unknown_model:
     "Check modelId and the region. Many models need an inference profile's id, which starts with us., eu. or global.",
   unreachable: 'Check the region, the network and any endpoint setting. A proxy needs clientConfig.requestHandler.',
 }
 
-/** A model on Amazon Bedrock, through ConverseStream. */
+const TOOLS_DO_NOT_STREAM = /support tool use in streaming mode/i
+
+/** A model on Amazon Bedrock, through ConverseStream, or through Converse if it takes tools only without streaming. */
 export class BedrockModel extends ProviderModel {
   readonly #options: BedrockModelOptions
   #client?: BedrockRuntimeClient
+  /** Whether Bedrock has refused to stream a request with tools to this model. */
+  #toolsNeedWholeReply = false
 
   constructor(options: BedrockModelOptions) {
     super('BedrockModel', options, RULES)
@@ -82,8 +89,19 @@ export class BedrockModel extends ProviderModel {
   protected async stream(request: ModelRequest, history: History, reply: Reply): Promise<void> {
     const { client, region, clientConfig } = this.#options
     this.#client ??= client ?? sharedClient({ ...clientConfig, ...(region && { region }) })
+    const sender = this.#client
     const body = bedrockBody(request, history, this.settings, this.#options)
-    return readFrames(await converseStream(this.#client, this.id, body, reply.io.signal), reply, bedrockParser(reply))
+    const send = (streaming: boolean) =>
+      converse(sender, { modelId: this.id, body, streaming, signal: reply.io.signal })
+    if (!this.#toolsNeedWholeReply || request.tools.length === 0) {
+      try {
+        return await readFrames(await send(true), reply, bedrockParser(reply))
+      } catch (error) {
+        if (!TOOLS_DO_NOT_STREAM.test(messageOf(error))) throw error
+        this.#toolsNeedWholeReply = true
+      }
+    }
+    return readWholeReply(await send(false), reply, bedrockParser(reply))
   }
 
   protected explainFailure(): FailureContext {

@@ -1,5 +1,6 @@
 import { OpenAI } from 'openai'
-import type { ModelRequest } from '../../protocol/model.js'
+import { ModelError } from '../../protocol/errors.js'
+import type { ModelIO, ModelRequest, ModelResponse } from '../../protocol/model.js'
 import { type Rules, rule } from '../../protocol/options.js'
 import { MODEL_RULES, type ModelOptions, ProviderModel } from '../shared/base.js'
 import type { Seller } from '../shared/catalog.js'
@@ -22,7 +23,10 @@ import { responsesParser } from './responses-stream.js'
 
 /** The options of `OpenAIModel`. The environment variables are `OPENAI_API_KEY` and `OPENAI_BASE_URL`. */
 export interface OpenAIModelOptions extends ModelOptions, EndpointOptions {
-  /** Default: `responses` for OpenAI itself, `chat` for any other base URL. */
+  /**
+   * Default: `responses` for OpenAI itself and for models that need it to use tools, otherwise `chat`. If the server
+   * then says that it needs the other API, the model switches.
+   */
   api?: 'responses' | 'chat'
 }
 
@@ -41,11 +45,24 @@ const OPENAI: Vendor = {
     new OpenAI({ ...options, adminAPIKey: null, ...(foreign && { organization: null, project: null }) }),
 }
 
+type Api = NonNullable<OpenAIModelOptions['api']>
+
+/** From GPT-5.4 on, Chat Completions refuses tools together with reasoning. Pro and Codex models are not on it at all. */
+const NEEDS_RESPONSES = /(^|[/.])(gpt-(5\.[4-9]|[6-9]|5(\.\d)?-(pro|codex))|o\d-pro|codex-)/
+
+const isMissingRoute = (error: unknown): boolean =>
+  error instanceof ModelError && [404, 405, 501].includes(error.status ?? 0)
+
+/** Whether the server lacks the Responses API, or says that this model needs it. */
+const asksForOtherApi = (error: unknown, used: Api): boolean =>
+  used === 'responses' ? isMissingRoute(error) : error instanceof ModelError && error.message.includes('v1/responses')
+
 /** A model at OpenAI, at Azure, or on any server that speaks Chat Completions or the Responses API. */
 export class OpenAIModel extends ProviderModel {
   readonly #options: OpenAIModelOptions
   #endpoint?: Endpoint
   #dialect?: Dialect
+  #api?: Api
 
   constructor(options: OpenAIModelOptions) {
     super('OpenAIModel', options, RULES)
@@ -55,7 +72,29 @@ export class OpenAIModel extends ProviderModel {
 
   /** The protocol in use. */
   get api(): 'responses' | 'chat' {
-    return this.#options.api ?? (this.#connect().official ? 'responses' : 'chat')
+    const byDefault = (): Api => (this.#connect().official || NEEDS_RESPONSES.test(this.id) ? 'responses' : 'chat')
+    return this.#options.api ?? this.#api ?? byDefault()
+  }
+
+  override async generate(request: ModelRequest, io: ModelIO): Promise<ModelResponse> {
+    const used = this.api
+    try {
+      return await super.generate(request, io)
+    } catch (error) {
+      // An Azure deployment or a gateway's alias hides which model it is, so only the server can tell.
+      if (this.#options.api || this.#connect().official || !asksForOtherApi(error, used)) throw error
+      this.#switchTo(used === 'chat' ? 'responses' : 'chat')
+      return super.generate(request, io).catch((second: unknown) => {
+        if (!isMissingRoute(second)) throw second
+        this.#switchTo(used)
+        throw error
+      })
+    }
+  }
+
+  #switchTo(api: Api): void {
+    this.#api = api
+    this.#dialect = undefined
   }
 
   protected seller(): Seller {

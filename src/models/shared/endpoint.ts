@@ -2,9 +2,9 @@ import { AgentError, ModelError } from '../../protocol/errors.js'
 import { is, type Rules, rule, withMethods } from '../../protocol/options.js'
 import { isRecord } from '../../support/objects.js'
 import type { FailureContext } from './classify.js'
-import { post, type Target } from './http.js'
+import { type Dispatcher, fetchOn, postByDispatcher, postByFetch, type Target } from './http.js'
 import { recent } from './recent.js'
-import { postThrough, type SdkClient } from './sdk-client.js'
+import { postByClient, recordTarget, type SdkClient } from './sdk-client.js'
 import type { Body } from './stream.js'
 
 /** How a model reaches its server. */
@@ -15,9 +15,11 @@ export interface EndpointOptions {
   baseURL?: string
   /** Sent with every request. */
   headers?: Record<string, string>
-  /** Sends the requests. Default: a lighter equivalent of the global `fetch` on Node, else the global `fetch`. */
+  /** Sends the requests. Default: the global `fetch`. */
   fetch?: typeof fetch
-  /** Your own SDK client, in place of `apiKey`, `baseURL` and `fetch`. Its retries are not used. */
+  /** An undici dispatcher that sends the requests in place of `fetch`: for pools, proxies and the least CPU. */
+  dispatcher?: Dispatcher
+  /** Your own SDK client, in place of `apiKey`, `baseURL`, `fetch` and `dispatcher`. Its retries are not used. */
   client?: SdkClient
 }
 
@@ -35,20 +37,19 @@ export const ENDPOINT_RULES: Rules<EndpointOptions> = {
     (value) => isRecord(value) && Object.values(value).every((field) => typeof field === 'string'),
   ),
   fetch: is.function,
+  dispatcher: withMethods("an undici dispatcher, such as new Agent() from 'undici'", 'request'),
   client: withMethods("a client of the provider's SDK", 'post'),
 }
 
 /** Refuses options that `client` would silently override. */
 export function checkEndpoint(owner: string, options: EndpointOptions): void {
   const ignored =
-    options.client && (['apiKey', 'baseURL', 'fetch'] as const).find((name) => options[name] !== undefined)
+    options.client &&
+    (['apiKey', 'baseURL', 'fetch', 'dispatcher'] as const).find((name) => options[name] !== undefined)
   if (ignored)
     throw new AgentError('invalid_config', `${owner}: "${ignored}" cannot go with "client". Set it on the client.`)
-}
-
-/** An SDK client that can also describe a request without sending it. */
-export interface RequestBuilder extends SdkClient {
-  buildRequest(options: never): Promise<{ url: string; req: { headers: Headers } }>
+  if (options.fetch && options.dispatcher)
+    throw new AgentError('invalid_config', `${owner}: "fetch" cannot go with "dispatcher". Choose one of them.`)
 }
 
 /** What differs between the SDKs. */
@@ -62,10 +63,7 @@ export interface Vendor {
   /** Where its SDK looks for credentials when there is no API key, if anywhere. */
   otherCredentials?: string
   /** `foreign` is a server that must get nothing from the vendor's environment variables. */
-  createClient(
-    options: Pick<EndpointOptions, 'apiKey' | 'baseURL' | 'fetch'>,
-    foreign: boolean,
-  ): Promise<RequestBuilder>
+  createClient(options: Pick<EndpointOptions, 'apiKey' | 'baseURL' | 'fetch'>, foreign: boolean): Promise<SdkClient>
 }
 
 type RequestHeaders = Record<string, string | null>
@@ -118,18 +116,20 @@ export class Endpoint {
     this.#key = JSON.stringify([prefix, baseURL, this.apiKey, this.#foreign || vendor.variables.map(env)])
   }
 
-  /** Posts a JSON body and gives the body of the answer. */
+  /** Posts a JSON body and returns the body of the response. */
   async post(path: string, body: Uint8Array, signal: AbortSignal, more?: RequestHeaders): Promise<Body> {
     const headers: RequestHeaders = { 'content-type': 'application/json', ...more, ...this.#options.headers }
+    const { dispatcher } = this.#options
     if (this.#managed) {
-      this.#client ??= await this.#createClient()
-      return postThrough(this.#client, path, body, headers, signal)
+      this.#client ??= await this.#createClient(dispatcher ? fetchOn(dispatcher) : this.#options.fetch)
+      return postByClient(this.#client, path, body, headers, signal)
     }
     if (this.official && this.#isAnonymous()) throw new Error('Missing credentials.')
     if (/[^ -~]/.test(this.apiKey ?? '')) throw new Error('Invalid API key: it holds a character that no key has.')
     const slot = recent(targets, this.#key + path + JSON.stringify(headers), (): { target?: Target } => ({}))
     slot.target ??= await this.#buildTarget(path, headers)
-    return post(slot.target, body, signal, this.#options.fetch)
+    if (dispatcher) return postByDispatcher(dispatcher, slot.target, body, signal)
+    return postByFetch(this.#options.fetch ?? fetch, slot.target, body, signal)
   }
 
   /** What makes this endpoint's errors exact. */
@@ -141,7 +141,20 @@ export class Endpoint {
     if (this.#foreign)
       sources = `The key for ${server} comes from the apiKey option alone: ${prefix}_API_KEY is not sent there.`
     if (client) sources = 'The credentials come from the client that was passed in.'
-    const secrets = [this.apiKey, client?.apiKey, env(`${prefix}_AUTH_TOKEN`), ...Object.values(headers)]
+    // A server may repeat a header without its scheme, and a query as it was sent or decoded.
+    const { search, searchParams } = this.url
+    const parts = [
+      ...Object.values(headers).flatMap((value) => value.split(/\s/)),
+      ...search.split('&').map((pair) => pair.slice(pair.indexOf('=') + 1)),
+      ...searchParams.values(),
+    ]
+    const secrets = [
+      this.apiKey,
+      client?.apiKey,
+      env(`${prefix}_AUTH_TOKEN`),
+      ...Object.values(headers),
+      ...this.url.searchParams.values(),
+    ]
     return {
       secrets: secrets.filter((secret) => typeof secret === 'string'),
       anonymous: this.#isAnonymous(),
@@ -160,24 +173,18 @@ export class Endpoint {
     )
   }
 
-  #createClient(): Promise<RequestBuilder> {
-    const { baseURL, fetch } = this.#options
+  #createClient(fetch: EndpointOptions['fetch']): Promise<SdkClient> {
+    const { baseURL } = this.#options
     // Some SDKs cannot be made without a key. The placeholder is never sent.
     const apiKey = this.apiKey ?? (this.#managed ? undefined : 'none')
     return this.#vendor.createClient({ apiKey, baseURL, fetch }, this.#foreign)
   }
 
-  async #buildTarget(path: string, given: RequestHeaders): Promise<Target> {
+  #buildTarget(path: string, given: RequestHeaders): Promise<Target> {
     const withheld: RequestHeaders = this.apiKey ? {} : { authorization: null }
     const ambient = this.#foreign ? env(`${this.#vendor.prefix}_CUSTOM_HEADERS`) : undefined
     for (const [, name = ''] of ambient?.matchAll(/^\s*([\w-]+)\s*:/gm) ?? []) withheld[name.toLowerCase()] = null
     if (this.apiKey && 'authorization' in withheld) withheld.authorization = `Bearer ${this.apiKey}`
-    const client = await this.#createClient()
-    const { url, req } = await client.buildRequest({
-      method: 'post',
-      path,
-      headers: { ...withheld, ...given },
-    } as never)
-    return { url: new URL(url), headers: Object.fromEntries(req.headers) }
+    return recordTarget((fetch) => this.#createClient(fetch), path, { ...withheld, ...given })
   }
 }

@@ -20,7 +20,7 @@ export function redact(text: string, secrets: readonly string[] = []): string {
   return safe
 }
 
-/** The thrown value itself if logging it shows no credential, else a plain error with its redacted message. */
+/** Returns the thrown value if logging it shows no credential, and otherwise a plain error with a redacted message. */
 export function safeCause(thrown: unknown, secrets: readonly string[] = []): unknown {
   const seen = new Set<unknown>()
   const leaks = (value: unknown): boolean => {
