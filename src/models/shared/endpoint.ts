@@ -148,13 +148,7 @@ export class Endpoint {
       ...search.split('&').map((pair) => pair.slice(pair.indexOf('=') + 1)),
       ...searchParams.values(),
     ]
-    const secrets = [
-      this.apiKey,
-      client?.apiKey,
-      env(`${prefix}_AUTH_TOKEN`),
-      ...Object.values(headers),
-      ...this.url.searchParams.values(),
-    ]
+    const secrets = [this.apiKey, client?.apiKey, env(`${prefix}_AUTH_TOKEN`), ...Object.values(headers), ...parts]
     return {
       secrets: secrets.filter((secret) => typeof secret === 'string'),
       anonymous: this.#isAnonymous(),
