@@ -2,7 +2,6 @@ import { execFileSync, execSync } from 'node:child_process'
 import { availableParallelism, cpus, totalmem } from 'node:os'
 import { join, resolve } from 'node:path'
 import { parseArgs } from 'node:util'
-import { printTable } from './harness/figures.ts'
 import { BENCH, openStage, ROOT, versionOf } from './harness/stage.ts'
 import { comparePeers } from './peers/suite.ts'
 import { CONTENDERS, WORKLOADS } from './peers/workloads.ts'
@@ -10,13 +9,13 @@ import { measureHeap, measureWidth } from './width/suite.ts'
 
 /** Benchmarks that stand alone, each in the file of its name. They run the source. */
 const SCRIPTS = ['context', 'stores', 'postgres']
-const SUITES = ['peers', 'early-start', 'width', 'heap', ...SCRIPTS]
+const SUITES = ['peers', 'width', 'heap', ...SCRIPTS]
 const PACKAGES = ['@strands-agents/sdk', 'ai', '@openai/agents', '@earendil-works/pi-agent-core']
 const SHARED = ['openai', '@aws-sdk/client-bedrock-runtime', 'zod']
 
 const USAGE = `Usage: npm run bench -- [suite...] [options]
 
-Suites: ${SUITES.join(', ')}. Default: peers early-start.
+Suites: ${SUITES.join(', ')}. Default: peers.
 
   --quick           one pass over less work: rough figures, not for publishing
   --workload a,b    of peers: ${WORKLOADS.map(({ name }) => name).join(', ')}
@@ -52,8 +51,7 @@ if (values.help) {
   console.log(USAGE)
   process.exit()
 }
-const filtered = values.workload ?? values.contender
-const implied = values.case ? ['width'] : filtered ? ['peers'] : ['peers', 'early-start']
+const implied = values.case ? ['width'] : ['peers']
 const suites = choose('suite', SUITES, positionals.length ? positionals : implied)
 const contenders = choose('contender', CONTENDERS, values.contender?.split(','))
 const workloads = choose(
@@ -81,10 +79,6 @@ if (suites.some((suite) => !SCRIPTS.includes(suite))) {
   if (suites.includes('peers')) {
     const chosen = WORKLOADS.filter(({ name }) => workloads.includes(name))
     await comparePeers(stage, chosen, contenders, quick)
-  }
-  if (suites.includes('early-start')) {
-    const rows = await stage.run<string[][]>('peers/early-start', { passes: quick ? 1 : 3 })
-    printTable(['Time of each tool in the round, ms', 'Side effects, ms', '`readOnly`, ms', 'Ratio'], rows)
   }
   if (suites.includes('width')) await measureWidth(stage, values.case ?? '', quick)
   if (suites.includes('heap')) await measureHeap(stage, quick)

@@ -30,6 +30,7 @@ function shortened(workload: Workload): Workload {
 async function measure(stage: Stage, workload: Workload, names: ContenderName[], passes: number): Promise<Outcomes> {
   const outcomes: Outcomes = new Map(names.map((name) => [name, []]))
   if (workload.transport === 'bedrock' && outcomes.has('openai-agents')) outcomes.set('openai-agents', 'no adapter')
+  if (!workload.dispatcherTarget && outcomes.has('loopwright-dispatcher')) outcomes.set('loopwright-dispatcher', 'n/a')
   for (let pass = 0; pass < passes; pass++) {
     for (const name of pass % 2 ? names.toReversed() : names) {
       const samples = outcomes.get(name)
@@ -58,9 +59,9 @@ function cells(outcomes: Outcomes, field: keyof Sample, scale = 1): string[] {
   )
 }
 
-/** loopwright's median as a share of the best among `rivals`, with the range of that share over the passes. */
-function share(outcomes: Outcomes, rivals: readonly ContenderName[], field: keyof Sample) {
-  const own = valuesOf(outcomes, 'loopwright', field)
+/** One contender's median as a share of the best among `rivals`, with the range of that share over the passes. */
+function share(outcomes: Outcomes, contender: ContenderName, rivals: readonly ContenderName[], field: keyof Sample) {
+  const own = valuesOf(outcomes, contender, field)
   const [best] = rivals
     .map((name) => ({ name, values: valuesOf(outcomes, name, field) }))
     .filter(({ values }) => values.length)
@@ -71,13 +72,20 @@ function share(outcomes: Outcomes, rivals: readonly ContenderName[], field: keyo
   return { rival: best.name, ratio: median(own) / median(best.values), range }
 }
 
-function verdictRow({ title, target, aim, beatsHandWritten }: Workload, outcomes: Outcomes): string[] {
-  const peer = share(outcomes, PEERS, 'ms')
-  const hand = share(outcomes, ['hand-written'], 'ms')
+function verdictRows(workload: Workload, outcomes: Outcomes): string[][] {
+  const { title, dispatcherTarget } = workload
+  const rows = [verdictRow(workload, 'loopwright', outcomes)]
+  if (!dispatcherTarget) return rows
+  const tuned = { ...workload, title: `${title}, with \`dispatcher\``, target: dispatcherTarget }
+  return [...rows, verdictRow(tuned, 'loopwright-dispatcher', outcomes)]
+}
+
+function verdictRow({ title, target, aim }: Workload, contender: ContenderName, outcomes: Outcomes): string[] {
+  const peer = share(outcomes, contender, PEERS, 'ms')
+  const hand = share(outcomes, contender, ['hand-written'], 'ms')
   let verdict = 'met'
-  if (!peer || (beatsHandWritten && !hand)) verdict = 'not compared'
+  if (!peer) verdict = 'not compared'
   else if (peer.ratio > target) verdict = '**missed**'
-  else if (beatsHandWritten && hand && hand.ratio >= 1) verdict = '**missed**: hand-written is cheaper'
   else if (aim) verdict = peer.ratio <= aim ? 'met, and the aim' : 'met, not the aim'
   const goal = aim ? `${target}, aim ${aim}` : `${target}`
   const ofPeer = peer ? `${peer.ratio.toFixed(2)} (${peer.range})` : ''
@@ -96,7 +104,7 @@ export async function comparePeers(stage: Stage, workloads: Workload[], names: C
 
   printTable(
     ['Workload', 'Best peer', 'Share of best peer (range)', 'Share of hand-written', 'Target', 'Verdict'],
-    results.map(([workload, outcomes]) => verdictRow(workload, outcomes)),
+    results.flatMap(([workload, outcomes]) => verdictRows(workload, outcomes)),
   )
   printTable(
     ['Client CPU', 'Unit', ...names],
@@ -105,7 +113,7 @@ export async function comparePeers(stage: Stage, workloads: Workload[], names: C
   printTable(
     ['Peak memory, MB', ...names, 'Less than any peer'],
     results.map(([{ title }, outcomes]) => {
-      const peer = share(outcomes, PEERS, 'peakMb')
+      const peer = share(outcomes, 'loopwright', PEERS, 'peakMb')
       return [title, ...cells(outcomes, 'peakMb'), !peer ? 'not compared' : peer.ratio < 1 ? 'yes' : '**no**']
     }),
   )

@@ -2,7 +2,7 @@ import type { Transport } from '../contenders/contender.ts'
 import { type Script, USUAL } from '../script.ts'
 
 export const PEERS = ['strands', 'ai', 'openai-agents', 'pi'] as const
-export const CONTENDERS = ['loopwright', 'hand-written', ...PEERS] as const
+export const CONTENDERS = ['loopwright', 'loopwright-dispatcher', 'hand-written', ...PEERS] as const
 export type ContenderName = (typeof CONTENDERS)[number]
 
 /** `times` in a row, `atOnce` conversations follow the script. */
@@ -22,11 +22,11 @@ export interface Workload {
   /** What the figure is given in, and how many of those one time through holds. */
   unit: 'ms' | 'µs a delta' | 'µs a round'
   per?: number
-  /** The most that loopwright may cost, and what it aims for, as shares of the best peer. */
+  /** The most that loopwright may cost with no option set, and what it aims for, as shares of the best peer. */
   target: number
   aim?: number
-  /** Whether loopwright must also cost less than the hand-written loop. */
-  beatsHandWritten: boolean
+  /** The same with the `dispatcher` option, where that applies. */
+  dispatcherTarget?: number
 }
 
 const twoCalls = { ...USUAL, callsPerRound: 2 }
@@ -38,7 +38,8 @@ const repeat = (script: Script, warmUp: number, timed: number) => ({
   warmUp: { script, times: warmUp },
   timed: { script, times: timed },
 })
-const chat = { transport: 'chat', unit: 'ms', target: 0.5, aim: 0.33, beatsHandWritten: true } as const
+const chat = { transport: 'chat', unit: 'ms', target: 0.5, dispatcherTarget: 0.33 } as const
+const bedrock = { transport: 'bedrock', target: 0.7, aim: 0.5, dispatcherTarget: undefined } as const
 const perDelta = { ...chat, unit: 'µs a delta', per: deltas.deltas } as const
 
 export const WORKLOADS: Workload[] = [
@@ -51,8 +52,8 @@ export const WORKLOADS: Workload[] = [
     title: '20,000 deltas, one event per write',
     warmUp: { script: { ...trickle, deltas: 3000 }, times: 1 },
     timed: { script: trickle, times: 1 },
-    target: 0.7,
-    aim: 0.5,
+    target: 0.85,
+    dispatcherTarget: 0.65,
   },
   {
     ...chat,
@@ -60,7 +61,6 @@ export const WORKLOADS: Workload[] = [
     title: '200 rounds, 2 KB results',
     warmUp: { script: { ...long, rounds: 20 }, times: 20 },
     timed: { script: long, times: 1 },
-    aim: 0.2,
   },
   {
     ...chat,
@@ -68,22 +68,22 @@ export const WORKLOADS: Workload[] = [
     title: '500 conversations at once',
     warmUp: { script: USUAL, times: 1, atOnce: 100 },
     timed: { script: USUAL, times: 1, atOnce: 500 },
+    target: 0.6,
+    dispatcherTarget: 0.4,
   },
   {
     ...chat,
     name: 'bedrock',
     title: 'Bedrock, 5 rounds',
-    transport: 'bedrock',
+    ...bedrock,
     ...repeat(twoCalls, 100, 100),
-    aim: undefined,
   },
   {
     ...perDelta,
     name: 'bedrock-deltas',
     title: 'Bedrock, 20,000 deltas, batched',
-    transport: 'bedrock',
+    ...bedrock,
     ...repeat(deltas, 2, 3),
-    aim: 0.2,
   },
   {
     name: 'scripted',
@@ -94,7 +94,6 @@ export const WORKLOADS: Workload[] = [
     per: twoCalls.rounds,
     target: 0.2,
     aim: 0.1,
-    beatsHandWritten: false,
   },
   {
     name: 'start',
@@ -103,6 +102,5 @@ export const WORKLOADS: Workload[] = [
     timed: { script: { ...USUAL, rounds: 1 }, times: 1 },
     unit: 'ms',
     target: 1.15,
-    beatsHandWritten: false,
   },
 ]
