@@ -1,6 +1,8 @@
 import { Agent, MemoryStore, tool, toolSearch } from 'loopwright'
 import { ScriptedModel } from 'loopwright/testing'
 import { expect, test } from 'vitest'
+import { z } from 'zod'
+import { z as z3 } from 'zod/v3'
 import { calls, lastSeen } from './support/calls.js'
 
 const define = (name, description, more = {}) =>
@@ -13,6 +15,10 @@ const TOOLS = [
   define('trackParcel', 'Where a shipment is now.'),
   define('list_invoices', 'All bills of a customer.'),
   define('create_entry', 'Add a line to the ledger.'),
+  define('pay_out', 'Sends money.', {
+    input: z.object({ to: z.object({ iban: z.string().describe('Beneficiary') }) }),
+  }),
+  define('paint', 'Sets a look.', { input: z3.object({ shade: z3.enum(['crimson', 'teal']) }) }),
   define('t1', '查询订单的物流状态'),
   define('t2', '为客户办理退款'),
   define('t3', '请假申请，通过OA系统提交'),
@@ -46,6 +52,9 @@ test.each([
   ['track a parcel', 'trackParcel'],
   ['creating entries', 'create_entry'],
   ['get the invoice', 'list_invoices'],
+  ['iban', 'pay_out'],
+  ['who is the beneficiary', 'pay_out'],
+  ['crimson', 'paint'],
   ['report_417', 'report_417'],
   ['我的订单物流到哪了', 't1'],
   ['退款', 't2'],

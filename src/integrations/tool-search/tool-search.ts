@@ -6,7 +6,8 @@ import { memoize } from '../../support/memo.js'
 import { sliceText } from '../../support/text.js'
 import { ToolRegistry } from '../../tools/registry.js'
 import { tool } from '../../tools/tool.js'
-import { ranker } from './ranking.js'
+import type { TextIndex } from './ranking.js'
+import { indexTools } from './tool-index.js'
 
 /** What `toolSearch` takes. */
 export interface ToolSearchOptions<Deps = unknown> {
@@ -57,7 +58,7 @@ export function toolSearch<Deps = unknown>(options: ToolSearchOptions<Deps>): Mi
   checkOptions('toolSearch', options, RULES)
   const { topics, allow = () => true, maxResults = 5, maxShown = 40 } = options
   const hidden = ToolRegistry.of([...options.tools] as AnyTool[])
-  const rank = ranker(hidden.all, ({ name, description }) => `${name} ${name} ${description}`)
+  let index: Promise<TextIndex<AnyTool>> | undefined
 
   const search = tool({
     name: SEARCH,
@@ -66,13 +67,15 @@ export function toolSearch<Deps = unknown>(options: ToolSearchOptions<Deps>): Mi
       'before you say that something cannot be done. Those that are found can be called from your next step on.',
     input: INPUT_SCHEMA,
     readOnly: true,
-    execute({ query }, { deps }: ToolContext<Deps>) {
+    async execute({ query }, { deps }: ToolContext<Deps>) {
+      index ??= indexTools(hidden.all)
+      const ranked = (await index).search(String(query))
       const isAllowed = (one: AnyTool): boolean => allow(one, deps)
       const words = String(query).match(/[\w-]+/g) ?? []
       const named = words.flatMap((word) =>
         words.length === 1 || /[_A-Z-]/.test(word) ? (hidden.get(word) ?? []) : [],
       )
-      const found = [...new Set([...named, ...rank(String(query))])].filter(isAllowed).slice(0, maxResults)
+      const found = [...new Set([...named, ...ranked])].filter(isAllowed).slice(0, maxResults)
       if (found.length) return `${FOUND} ${found.map(({ name }) => name).join(', ')}`
 
       const allowed = hidden.all.filter(isAllowed)
