@@ -4,7 +4,6 @@ export type { AgentOptions, ResumeOptions, RunOptions } from './agent/options.js
 export type { SubAgentOptions } from './agent/sub-agent.js'
 export type { PromptParts, SystemPrompt } from './agent/system-prompt.js'
 export { type KeyFactsOptions, keyFacts } from './context/key-facts.js'
-export { type ReadResultOptions, readResultTool } from './context/read-result.js'
 export { type SlidingWindowOptions, slidingWindow } from './context/sliding-window.js'
 export { type SummarizeOptions, summarize } from './context/summarize.js'
 export { TextIndex } from './integrations/tool-search/ranking.js'
@@ -57,4 +56,5 @@ export type { AnyTool, Decision, Schema, StandardSchema, Tool, ToolContext } fro
 export type { Pricing, Spend, Usage } from './protocol/usage.js'
 export { MemoryStore, type MemoryStoreOptions } from './stores/memory.js'
 export { printable } from './support/printable.js'
+export { type ReadResultOptions, readResultTool } from './tools/read-result.js'
 export { type ToolOptions, tool } from './tools/tool.js'

@@ -209,7 +209,7 @@ export class RunState {
 
 /** The message that answers a finished call. */
 export function toolMessageOf({ part, finished }: CallState): ToolMessage {
-  const { content, output, status, sideEffect, keep } = finished as ToolFinished
+  const { content, output, status, sideEffect, keep, excerptOf } = finished as ToolFinished
   const message: ToolMessage = {
     role: 'tool',
     callId: part.id,
@@ -219,5 +219,6 @@ export function toolMessageOf({ part, finished }: CallState): ToolMessage {
   if (status !== 'ok') message.isError = true
   if (sideEffect) message.sideEffect = true
   if (keep) message.keep = true
+  if (excerptOf) message.shortened = true
   return message
 }

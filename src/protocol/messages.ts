@@ -88,6 +88,16 @@ export interface UserMessage {
   content: ContentPart[]
   /** Set when no person wrote it: a notice from the loop, or text from a context strategy, such as a summary. */
   origin?: 'loop' | 'context'
+  /** On the note that lists the tool calls which compaction removed: the data that its text is written from. */
+  ledger?: Ledger
+}
+
+/** The tool calls that have left the model's context. */
+export interface Ledger {
+  /** Oldest first. `input` and `result` are shortened, and `result` is empty once there is no room for it. */
+  calls: { callId: string; name: string; input: string; result: string; isError?: true; sideEffect?: true }[]
+  /** How many side effects are too old to be listed, by tool. */
+  unlisted: [name: string, count: number][]
 }
 
 /** One reply of a model. */
@@ -109,6 +119,8 @@ export interface ToolMessage {
   sideEffect?: true
   /** The tool has `keep: true`, so compaction leaves this result whole. */
   keep?: true
+  /** The content is only part of the result. `read_result` returns all of it. */
+  shortened?: true
 }
 
 /**

@@ -2,6 +2,7 @@ import { AgentError } from '../protocol/errors.js'
 import type { ToolDefinition } from '../protocol/model.js'
 import { describeValue } from '../protocol/options.js'
 import type { AnyTool } from '../protocol/tool.js'
+import { builtInReadResult } from './read-result.js'
 import { isStandard } from './schema.js'
 import { loadPlainValidator } from './validators.js'
 
@@ -38,7 +39,7 @@ export class ToolRegistry {
   }
 
   get(name: string): AnyTool | undefined {
-    return this.#byName.get(name)
+    return this.#byName.get(name) ?? (name === 'read_result' ? builtInReadResult() : undefined)
   }
 
   /** What the model is shown: the same list every time, so that its bytes can be cached. */

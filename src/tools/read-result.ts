@@ -2,7 +2,7 @@ import { ToolError } from '../protocol/errors.js'
 import { atLeast, checkOptions, type Rules } from '../protocol/options.js'
 import type { AnyTool } from '../protocol/tool.js'
 import { sliceText } from '../support/text.js'
-import { tool } from '../tools/tool.js'
+import { tool } from './tool.js'
 
 /** What `readResultTool` takes. */
 export interface ReadResultOptions {
@@ -22,21 +22,20 @@ export function readResultTool(options: ReadResultOptions = {}): AnyTool {
   return tool({
     name: 'read_result',
     description:
-      'Read or search the whole text of an earlier tool result. Use it when a result is marked as truncated or ' +
-      'shortened and you need what was left out, instead of calling that tool again.',
+      'Read or search the whole text of a tool result that was shortened or removed, instead of calling that tool again.',
     input: {
       type: 'object',
       properties: {
-        callId: { type: 'string', description: 'The call id that the marker in the result names' },
-        search: { type: 'string', maxLength: 200, description: 'Exact text to find, in any case. Leave out to read' },
-        offset: { type: 'integer', minimum: 0, description: 'The character to start from. Default: 0' },
+        callId: { type: 'string', description: 'The call id in its marker' },
+        search: { type: 'string', maxLength: 200, description: 'Text to find. Omit to read' },
+        offset: { type: 'integer', minimum: 0, description: 'The character to start from' },
       },
       required: ['callId'],
     },
     readOnly: true,
-    execute(input, { readResult }) {
+    async execute(input, { readResult }) {
       const { callId, search, offset = 0 } = input as { callId: string; search?: string; offset?: number }
-      const text = readResult(callId)
+      const text = await readResult(callId)
       if (text === undefined) throw ToolError.invalidInput('No result has this callId. Copy it from the marker.')
       if (offset > text.length) throw ToolError.invalidInput(`The result has only ${text.length} characters.`)
       if (search) return find(text, search, offset, pageChars)
@@ -45,6 +44,14 @@ export function readResultTool(options: ReadResultOptions = {}): AnyTool {
       return `${sliceText(text, offset, end)}\n[characters ${offset} to ${end} of ${text.length}; ${next}]`
     },
   })
+}
+
+let builtIn: AnyTool | undefined
+
+/** The `read_result` that an agent with no tool of that name is offered once a result has been shortened. */
+export function builtInReadResult(): AnyTool {
+  builtIn ??= readResultTool()
+  return builtIn
 }
 
 function find(text: string, search: string, offset: number, pageChars: number): string {
