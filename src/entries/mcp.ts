@@ -1,3 +1,5 @@
 export { connectMcp, type McpConnection } from '../integrations/mcp/connect.js'
 export type { McpResult } from '../integrations/mcp/content.js'
-export type { McpClient, McpOptions, McpToolInfo } from '../integrations/mcp/options.js'
+export type { McpAuthProvider, McpClient, McpOptions, McpToolInfo } from '../integrations/mcp/options.js'
+export type { McpResource, McpResourceContent } from '../integrations/mcp/resources.js'
+export { connectMcpServers, type McpServers, type McpServersOptions } from '../integrations/mcp/servers.js'

@@ -40,6 +40,26 @@ describe.skipIf(process.platform === 'win32').concurrent('a stdio server', () =>
     context.expect(running()).toEqual([])
   })
 
+  test('is replaced when it hangs, and no call is sent twice', async (context) => {
+    const { options, running, pids, calls } = server(context)
+    const { tools, close } = await connectMcp(options)
+    context.onTestFinished(close)
+    const hung = await callOnce([{ ...tools[0], timeoutMs: 50 }], 'act', { wedge: true })
+    const later = await Promise.all([callOnce(tools, 'act'), callOnce(tools, 'act')])
+    context.expect([hung, ...later].map(({ call }) => call.status)).toEqual(['unknown', 'ok', 'ok'])
+    context.expect([pids().length, calls()]).toEqual([2, ['act', 'act']])
+    await vi.waitFor(() => context.expect(running()).toEqual(pids().slice(1)), 30_000)
+  })
+
+  test('is kept when only one call is slow, and its long numbers keep their digits', async (context) => {
+    const { options, pids } = server(context)
+    const { tools, close } = await connectMcp(options)
+    context.onTestFinished(close)
+    await callOnce([{ ...tools[0], timeoutMs: 3_000 }], 'act', { ignore: true })
+    const { call } = await callOnce(tools, 'act', { long: '7301122334455667789' })
+    context.expect([pids().length, call.output.structuredContent]).toEqual([1, ['7301122334455667789']])
+  })
+
   test('is ended when it never answers', async (context) => {
     const { options, running, pids } = server(context, 'wrapper', 'mute')
     await context.expect(connectMcp({ ...options, connectTimeoutMs: 2_000 })).rejects.toThrow(/connectTimeoutMs/)

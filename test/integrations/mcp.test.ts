@@ -67,6 +67,32 @@ describe('listing', () => {
     expect(tools[0].definition.inputSchema.properties).toEqual({ list: { type: 'array', items: {} } })
   })
 
+  test('a pattern that may be slow is shown to the model, and left to the server', async () => {
+    const slow = (source) => ({ type: 'string', pattern: source })
+    const properties = {
+      pattern: slow('^(a+)+$'),
+      either: { oneOf: [slow('^(a|b)+$'), slow('^(c|d)+$')] },
+      keys: { patternProperties: { '^(a+)+$': {} }, additionalProperties: false },
+      code: slow('^[A-Z]{2}\\d+$'),
+    }
+    const { tools, server } = await setUp({ tools: [{ name: 'a', inputSchema: { type: 'object', properties } }] })
+    expect(tools[0].definition.inputSchema.properties).toEqual(properties)
+    const hard = `${'a'.repeat(100)}!`
+    const input = { pattern: hard, either: 'a', keys: { [hard]: 1 }, code: 'AB1' }
+    await callOnce(tools, 'a', input)
+    await callOnce(tools, 'a', { code: 'ab' })
+    await callOnce(tools, 'a', { pattern: {} })
+    expect(server.calls.map((call) => call.arguments)).toEqual([input])
+  })
+
+  test('defaults are sent, except null, and a long integer is never rounded', async () => {
+    const properties = { dryRun: { default: true }, note: { default: null }, id: { type: 'integer' } }
+    const { tools, server } = await setUp({ tools: [{ name: 'a', inputSchema: { properties } }] })
+    await callOnce(tools, 'a', { id: '7' })
+    await callOnce(tools, 'a', { id: '7301122334455667789' })
+    expect(server.calls.map((call) => call.arguments)).toEqual([{ id: 7, dryRun: true }])
+  })
+
   test('any JSON as a schema gives a tool', async () => {
     const keyword = fc.constantFrom('type', 'properties', 'required', '$ref', 'anyOf', 'items', 'enum', '$schema', 'a')
     await fc.assert(
@@ -179,6 +205,18 @@ describe('results', () => {
   })
 })
 
+test.each([
+  ['application/json', (json) => json],
+  ['text/event-stream', (json) => `data: ${json}\r\n\r\n`],
+])('a long number in a structured result keeps its digits (%s)', async (type, frame) => {
+  const call = (_, response, id) =>
+    void response
+      .writeHead(200, { 'content-type': type })
+      .end(frame(`{"jsonrpc":"2.0","id":${id},"result":{"structuredContent":{"id":7301122334455667789,"n":1}}}`))
+  const outcome = await callOnce((await setUp({ call })).tools, 'act')
+  expect(outcome.call.output.structuredContent).toEqual({ id: '7301122334455667789', n: 1 })
+})
+
 describe('failures', () => {
   const http = (status) => (_, response) => void response.writeHead(status).end('internal detail')
   const cutOff = (_, response) => void response.destroy()
@@ -215,6 +253,8 @@ describe('failures', () => {
       1,
       /internal error/,
     ],
+    ["the server's own -32000", () => ({ error: { code: -32000, message: 'internal detail' } }), 'unexpected', 1, /./],
+    ["the server's own -32001", () => ({ error: { code: -32001, message: 'internal detail' } }), 'unexpected', 1, /./],
     ['HTTP 401', http(401), 'systemic', 1, /internal error/],
     ['HTTP 429', http(429), 'transient', 3, /busy/],
     ['HTTP 503', http(503), 'unknown', 1, /Do not repeat/],
@@ -266,6 +306,17 @@ describe('failures', () => {
 })
 
 describe('reconnecting', () => {
+  test('a new session brings its own tools', async () => {
+    const listed = [{ name: 'act' }]
+    const server = await startMcp({ tools: listed })
+    const mcp = await connectMcp({ url: server.url })
+    onTestFinished(mcp.close)
+    listed.push({ name: 'new' })
+    server.sessions.clear()
+    await callOnce(mcp.tools, 'act')
+    await vi.waitFor(() => expect(mcp.tools.map(({ name }) => name)).toEqual(['act', 'new']), 30_000)
+  })
+
   test.each([404, 400])(
     'parallel calls on a session that is gone (%i) share one new one, and each runs once',
     async (gone) => {

@@ -3,9 +3,11 @@ import { COMMON_IMAGE, textPart } from '../../models/shared/content.js'
 import { ToolError } from '../../protocol/errors.js'
 import { toContent } from '../../protocol/input.js'
 import type { JsonObject, JsonValue } from '../../protocol/json.js'
-import { type ContentPart, textOf } from '../../protocol/messages.js'
+import type { ContentPart } from '../../protocol/messages.js'
 import { textFromBase64 } from '../../support/bytes.js'
 import { canonicalJson, isRecord } from '../../support/objects.js'
+import { parseExactJson } from '../../tools/exact-json.js'
+import type { Secrets } from './secrets.js'
 
 /** The `output` of an MCP tool: what the server sent. */
 export interface McpResult {
@@ -27,10 +29,14 @@ const TEXT_TYPE = /^text\/|[/+](json|xml)$/
 const REFUSED_INPUT = /^(MCP error -32602: )?Input validation error/
 
 /** The output of a call. An error result is for the model to read, and is never retried. */
-export function outputOf({ content, structuredContent, isError }: z.infer<typeof CALL_RESULT>): McpResult {
+export function outputOf(
+  { content, structuredContent, isError }: z.infer<typeof CALL_RESULT>,
+  secrets: Secrets,
+): McpResult {
   const output = { content: content ?? [], ...(structuredContent != null && { structuredContent }) } as McpResult
   if (!isError) return output
-  const message = textOf(partsOf(output).map((part) => textPart(part.type === 'text' ? `${part.text}\n` : ''))).trim()
+  const lines = partsOf(output).flatMap((part) => (part.type === 'text' ? part.text : []))
+  const message = secrets.hide(lines.join('\n').trim())
   if (REFUSED_INPUT.test(message)) throw ToolError.invalidInput(message)
   throw ToolError.business(`The tool reported an error: ${message || 'it gave no reason'}`)
 }
@@ -53,8 +59,9 @@ function repeats(data: JsonValue): (block: JsonObject) => boolean {
   return (block) => {
     if (canonicalJson({ result: block.text }) === wanted) return true
     try {
-      const parsed: unknown = JSON.parse(block.text as string)
-      return canonicalJson(parsed) === wanted || canonicalJson({ result: parsed }) === wanted
+      // A client that was passed in has rounded the long numbers of the structured copy, which is then best left out.
+      const readings = [parseExactJson, JSON.parse].map((parse): unknown => parse(block.text as string))
+      return readings.some((parsed) => canonicalJson(parsed) === wanted || canonicalJson({ result: parsed }) === wanted)
     } catch {
       return false
     }

@@ -1,10 +1,12 @@
-import type { Client, Transport } from '@modelcontextprotocol/client'
+import type { Client, StreamableHTTPClientTransport } from '@modelcontextprotocol/client'
 import { AgentError } from '../../protocol/errors.js'
 import { causeChain, httpStatusOf } from '../../support/failures.js'
-import { Scope } from '../../support/scope.js'
+import type { Scope } from '../../support/scope.js'
 import { excerpt, messageOf } from '../../support/text.js'
-import { CONNECTION_CLOSED, NO_SDK_TIMEOUT_MS } from './failures.js'
+import { NO_SDK_TIMEOUT_MS, needsSignIn } from './failures.js'
+import { httpTransport, sseTransport } from './http.js'
 import type { HttpServer, StdioServer } from './options.js'
+import type { Secrets } from './secrets.js'
 
 /** The official client package, which loads on demand. */
 export type Sdk = typeof import('@modelcontextprotocol/client')
@@ -12,76 +14,95 @@ export type Sdk = typeof import('@modelcontextprotocol/client')
 /** An open session with a server. */
 export interface Link {
   client: Client
+  /** Waits for the user to finish the OAuth sign-in that a refused request began. Absent without `waitForRedirect`. */
+  signIn?(): Promise<void>
   /** Never rejects. */
   close(): Promise<void>
 }
 
-const CLIENT_INFO = { name: 'loopwright', version: '0.1.0' }
+/** What a connection needs from the session that owns it. */
+export interface Dialer {
+  secrets: Secrets
+  onToolsChanged(): void
+}
+
+const CLIENT_INFO = { name: 'loopwright', version: '0.2.0' }
 const UNSUPPORTED_PROTOCOL_VERSION = -32022
-const GOODBYE_MS = 2_000
+/** How a server that has only the older SSE transport answers a POST to its URL. */
+const MAY_BE_SSE: unknown[] = [400, 404, 405]
 
 /** Opens a session, or throws `mcp_failed` and leaves nothing running. It gives up when `scope` stops. */
-export async function dial(server: StdioServer | HttpServer, scope: Scope): Promise<Link> {
+export async function dial(server: StdioServer | HttpServer, scope: Scope, dialer: Dialer): Promise<Link> {
   const sdk = await import('@modelcontextprotocol/client').catch((cause: unknown) => {
     const message = 'connectMcp needs the MCP SDK. Install it: npm install @modelcontextprotocol/client'
     throw new AgentError('missing_dependency', message, { cause })
   })
+  const { secrets } = dialer
+  let log = (): string => ''
 
-  const connect = async (mode: 'legacy' | 'auto'): Promise<Link> => {
-    const { transport, log } =
-      'url' in server
-        ? { transport: httpTransport(sdk, server), log: undefined }
-        : await (await import('./stdio.js')).stdioTransport(sdk, server)
-    const client = new sdk.Client(CLIENT_INFO, { versionNegotiation: { mode } })
+  const connect = async (mode: 'legacy' | 'auto', maySignIn = true): Promise<Link> => {
+    const stdio = 'url' in server ? undefined : await (await import('./stdio.js')).stdioTransport(sdk, server, secrets)
+    const transport =
+      stdio?.transport ?? (mode === 'auto' ? httpTransport : sseTransport)(sdk, server as HttpServer, secrets)
+    log = stdio?.log ?? log
+    const listChanged = { tools: { autoRefresh: false, debounceMs: 0, onChanged: () => dialer.onToolsChanged() } }
+    const client = new sdk.Client(CLIENT_INFO, { versionNegotiation: { mode }, listChanged })
+    const signIn = signInWith(transport as StreamableHTTPClientTransport, server as HttpServer)
     const close = (): Promise<void> => transport.close().catch(() => {})
     try {
       await scope.race(client.connect(transport, { timeout: NO_SDK_TIMEOUT_MS }))
-      return { client, close }
-    } catch (cause) {
+      return { client, signIn, close }
+    } catch (thrown) {
       await close()
-      if (mode === 'legacy' && causeChain(cause)[0]?.code === UNSUPPORTED_PROTOCOL_VERSION) return connect('auto')
-      throw connectFailure(server, cause, log?.())
+      if (!signIn || !maySignIn || !needsSignIn(thrown)) throw thrown
+      await scope.race(signIn())
+      return connect(mode, false)
     }
   }
+
   // Some stdio servers exit when asked for their protocol version, so there the older handshake goes first.
   return connect('url' in server ? 'auto' : 'legacy')
+    .catch((first) => {
+      if ('url' in server && MAY_BE_SSE.includes(httpStatusOf(first)))
+        return connect('legacy').catch(() => Promise.reject(first))
+      if ('command' in server && causeChain(first)[0]?.code === UNSUPPORTED_PROTOCOL_VERSION) return connect('auto')
+      throw first
+    })
+    .catch((thrown) => Promise.reject(connectFailure(server, thrown, secrets, log())))
 }
 
-function httpTransport(sdk: Sdk, { url, headers }: HttpServer): Transport {
-  class HttpTransport extends sdk.StreamableHTTPClientTransport {
-    /** Left to itself, the SDK would wait out the timeout of a call whose response stream has died. */
-    override send(...[message, options]: Parameters<Transport['send']>): Promise<void> {
-      if (!sdk.isJSONRPCRequest(message) || message.method !== 'tools/call') return super.send(message, options)
-      // After a real response, the client ignores this one.
-      const error = { code: CONNECTION_CLOSED, message: 'Connection closed' }
-      const onRequestStreamEnd = (): void => this.onmessage?.({ jsonrpc: '2.0', id: message.id, error })
-      return super.send(message, { ...options, onRequestStreamEnd })
-    }
-
-    override async close(): Promise<void> {
-      const patience = new Scope()
-      patience.stopAfter(GOODBYE_MS, () => undefined)
-      await Promise.allSettled([patience.race(this.terminateSession())])
-      patience.close()
-      await super.close()
-    }
+/** Requests that are refused together share one sign-in. */
+function signInWith(transport: StreamableHTTPClientTransport, { waitForRedirect }: HttpServer): Link['signIn'] {
+  if (!waitForRedirect) return undefined
+  let current: Promise<void> | undefined
+  const finish = async (): Promise<void> =>
+    transport.finishAuth(new URL(await waitForRedirect(), 'http://localhost').searchParams)
+  return () => {
+    current ??= finish().finally(() => {
+      current = undefined
+    })
+    return current
   }
-  return new HttpTransport(new URL(url), { requestInit: { headers } })
 }
 
 /** Arguments, paths and queries often hold a token, so a server is named by its program or its origin alone. */
-function connectFailure(server: StdioServer | HttpServer, cause: unknown, log: string | undefined): AgentError {
+function connectFailure(server: StdioServer | HttpServer, thrown: unknown, secrets: Secrets, log: string): AgentError {
+  const cause = secrets.scrub(thrown)
   const status = httpStatusOf(cause)
-  const reason = status ? `HTTP ${status}` : excerpt(messageOf(causeChain(cause).at(-1) ?? cause), 500)
-  const [name, fix] =
-    'url' in server
-      ? [
-          new URL(server.url).origin,
-          status === 401 || status === 403
-            ? 'Check the credentials in headers.'
-            : 'Check that the server runs, and that url is its Streamable HTTP endpoint (often /mcp).',
-        ]
-      : [JSON.stringify(server.command), 'Check args and cwd, and that command names an installed program alone.']
+  const reason = status ? `HTTP ${status}` : excerpt(messageOf(causeChain(cause).at(-1)), 500)
+  let name: string
+  let fix: string
+  if ('url' in server) {
+    name = new URL(server.url).origin
+    if (needsSignIn(cause) && server.authProvider)
+      fix = 'Sign in first, or pass waitForRedirect to finish the sign-in here.'
+    else if (needsSignIn(cause) || status === 401 || status === 403)
+      fix = 'Check the credentials in headers or authProvider.'
+    else fix = 'Check that the server runs, and that url is its MCP endpoint (often /mcp).'
+  } else {
+    name = JSON.stringify(secrets.hide(server.command))
+    fix = 'Check args and cwd, and that command names an installed program alone.'
+  }
   const said = log ? `\nIts log ends:\n${log}` : ''
   return new AgentError('mcp_failed', `Could not connect to the MCP server ${name} (${reason}). ${fix}${said}`, {
     cause,

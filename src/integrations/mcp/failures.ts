@@ -13,6 +13,8 @@ const INVALID_PARAMS = -32602
 /** The JSON-RPC code of a server that does not have the method. */
 export const METHOD_NOT_FOUND = -32601
 
+const SIGN_IN_ERRORS: unknown[] = ['UnauthorizedError', 'InsufficientScopeError', 'OAuthError']
+
 const NEVER_CONNECTED = /^(NOT_CONNECTED|ECONNREFUSED|ENOTFOUND|EAI_AGAIN|UND_ERR_CONNECT_TIMEOUT|ConnectionRefused)$/
 
 /** SDK 1 puts the HTTP status in `code`. */
@@ -33,6 +35,22 @@ export function neverArrived(thrown: unknown): boolean {
   )
 }
 
+/** Whether the server refused a request until the user signs in. */
+export function needsSignIn(thrown: unknown): boolean {
+  return causeChain(thrown).some(({ name }) => name === 'UnauthorizedError')
+}
+
+/** Whether an error is the server's own answer. SDK 1 reports a lost connection and a timeout with codes that servers use too. */
+export function isAnswer(thrown: unknown): boolean {
+  const status = statusOf(thrown)
+  if (status) return status < 500 && status !== 408
+  const { code, name } = causeChain(thrown)[0] ?? {}
+  if (code === CONNECTION_CLOSED) return !/connection closed/i.test(messageOf(thrown))
+  if (code === REQUEST_TIMEOUT) return !/time(d |-)?out|abort/i.test(messageOf(thrown))
+  // A DOMException has a numeric code as well.
+  return typeof code === 'number' && name !== 'AbortError' && name !== 'TimeoutError'
+}
+
 /** What a failed `tools/call` means to the loop. Unless the server said otherwise, the tool may have run. */
 export function toToolFailure(cause: unknown, safe: boolean): unknown {
   if (cause instanceof ToolError) return cause
@@ -40,16 +58,15 @@ export function toToolFailure(cause: unknown, safe: boolean): unknown {
   if (status === 401 || status === 403) {
     return ToolError.systemic(`The MCP server refused the credentials (HTTP ${status}).`, { cause })
   }
+  if (causeChain(cause).some(({ name }) => SIGN_IN_ERRORS.includes(name))) {
+    return ToolError.systemic('The MCP server needs a new sign-in.', { cause })
+  }
   if (status === 429) return ToolError.transient('The MCP server is busy.', { cause })
   if (neverArrived(cause) || causeChain(cause)[0]?.code === 'mcp_failed') {
     return ToolError.transient('The MCP server cannot be reached.', { cause })
   }
 
-  const code = causeChain(cause)[0]?.code
-  if (code === INVALID_PARAMS) return ToolError.invalidInput(messageOf(cause), { cause })
-  const answered = status
-    ? status < 500 && status !== 408
-    : typeof code === 'number' && code !== CONNECTION_CLOSED && code !== REQUEST_TIMEOUT
-  if (answered) return cause
+  if (causeChain(cause)[0]?.code === INVALID_PARAMS) return ToolError.invalidInput(messageOf(cause), { cause })
+  if (isAnswer(cause)) return cause
   return (safe ? ToolError.transient : ToolError.unknown)('No usable answer came from the MCP server.', { cause })
 }

@@ -30,10 +30,20 @@ export interface StdioServer {
   onStderr?: (text: string) => void
 }
 
-/** A server that speaks Streamable HTTP. */
+/** An `OAuthClientProvider` of the official SDK, or its simpler `AuthProvider` for a bearer token that changes. */
+export type McpAuthProvider = { token(): unknown } | { tokens(): unknown; clientInformation(): unknown }
+
+/** A server that speaks Streamable HTTP, or the older SSE transport. */
 export interface HttpServer {
   url: string | URL
   headers?: Record<string, string>
+  /** Supplies and refreshes the access token. */
+  authProvider?: McpAuthProvider
+  /**
+   * Called after `authProvider` has sent the user to sign in. Resolve with the URL that the browser was redirected to.
+   * Default: none, so a server that needs a new sign-in fails.
+   */
+  waitForRedirect?: () => string | URL | PromiseLike<string | URL>
 }
 
 interface OwnClient {
@@ -54,9 +64,11 @@ export interface ToolRules {
     | ((tool: McpToolInfo, input: Record<string, unknown>) => boolean | PromiseLike<boolean>)
   /** Believe the server when it calls a tool read-only or idempotent, so that it may be retried. Default: false. */
   trustHints?: boolean
+  /** Adds the tools `list_resources` and `read_resource`, if the server has resources. Default: false. */
+  resources?: boolean
   /** For each call. Default: the agent's `limits.toolTimeoutMs`. */
   timeoutMs?: number
-  /** For connecting, and for listing the tools. Default: 60,000. */
+  /** For connecting, and for each listing or resource that your code asks for. Default: 60,000. */
   connectTimeoutMs?: number
 }
 
@@ -91,11 +103,17 @@ const SERVER_RULES: { command: Rules<StdioServer>; url: Rules<HttpServer>; clien
       'a plain object of strings, each one line of Latin-1',
       stringsByName((value) => typeof value === 'string' && /^[\t -\xff]*$/.test(value.trim())),
     ),
+    authProvider: rule(
+      'an OAuthClientProvider, or an object with a token() method',
+      (value) => isRecord(value) && is.function.test(value.token ?? value.tokens),
+    ),
+    waitForRedirect: is.function,
   },
   client: { client: withMethods('a connected Client of the MCP SDK', 'request') },
 }
 
-const TOOL_RULES: Rules<ToolRules> = {
+/** The rules for the options that every kind of server takes. */
+export const TOOL_RULES: Rules<ToolRules> = {
   prefix: rule('1 to 32 letters, digits, _ or -', (value) => typeof value === 'string' && /^[\w-]{1,32}$/.test(value)),
   filter: rule('a list of names or a function', (value) => isNames(value) || is.function.test(value)),
   needsApproval: rule(
@@ -103,6 +121,7 @@ const TOOL_RULES: Rules<ToolRules> = {
     (value) => is.boolean.test(value) || isNames(value) || is.function.test(value),
   ),
   trustHints: is.boolean,
+  resources: is.boolean,
   timeoutMs: is.positive,
   connectTimeoutMs: is.positive,
 }

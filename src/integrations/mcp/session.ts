@@ -1,20 +1,35 @@
 import type { Client } from '@modelcontextprotocol/client'
-import { ToolError } from '../../protocol/errors.js'
+import { z } from 'zod/v4'
+import { AgentError, ToolError } from '../../protocol/errors.js'
+import { causeChain } from '../../support/failures.js'
 import { Scope } from '../../support/scope.js'
-import { dial, type Link } from './dial.js'
-import { neverArrived } from './failures.js'
+import { type Dialer, dial, type Link } from './dial.js'
+import { isAnswer, METHOD_NOT_FOUND, NO_SDK_TIMEOUT_MS, needsSignIn, neverArrived } from './failures.js'
 import type { McpOptions } from './options.js'
+import { Secrets } from './secrets.js'
 
 const DEFAULT_CONNECT_TIMEOUT_MS = 60_000
+const MIN_PING_MS = 250
+const MAX_PING_MS = 5_000
+const MAX_PAGES = 1_000
 
+const PAGE = z.looseObject({ nextCursor: z.string().nullish() })
+
+/** One connection, and the requests that use it. */
 interface Line {
   link: Promise<Link>
   /** Requests under way. */
   users: number
+  /** Set by a timeout: how long the server gets to answer a ping before it is sent another request. */
+  pingWithinMs?: number
+  pinging?: Promise<void>
 }
 
-/** The way to one server. It connects on first use, and again once the server has lost the session or has died. */
-export class Session {
+/** Sends requests to one server. It connects on first use, and again once the server has died, hung or lost the session. */
+export class Session implements Dialer {
+  readonly secrets: Secrets
+  /** Called when the server says that its tools have changed, and after reconnecting. */
+  onToolsChanged = (): void => {}
   readonly #options: McpOptions
   readonly #scope = new Scope()
   /** The current line, and earlier ones that still carry a request or are closing. */
@@ -23,44 +38,129 @@ export class Session {
 
   constructor(options: McpOptions) {
     this.#options = options
+    this.secrets = new Secrets(options)
   }
 
-  /** Makes a request. It is made a second time, on a new session, only if the first provably never arrived. */
-  async use<Value>(request: (client: Client) => Promise<Value>, mayRedial = true): Promise<Value> {
-    const options = this.#options
-    if (this.#scope.stopped) throw this.#scope.reason
-    if ('client' in options) return request(options.client as Client)
+  /**
+   * Makes a request. It is made a second time only if the first provably never ran. What it throws holds no secret.
+   * `signal` is the one that `request` passes to the SDK.
+   */
+  async use<Value>(request: (client: Client) => Promise<Value>, signal?: AbortSignal): Promise<Value> {
+    try {
+      if (this.#scope.stopped) throw this.#scope.reason
+      const options = this.#options
+      return await ('client' in options ? request(options.client as Client) : this.#send(request, signal, true))
+    } catch (thrown) {
+      throw thrown instanceof AgentError || thrown instanceof ToolError ? thrown : this.secrets.scrub(thrown)
+    }
+  }
 
-    this.#current ??= { link: this.inTime((scope) => dial(options, scope)), users: 0 }
+  /** Like `use`, for a request that must be answered within `connectTimeoutMs`. */
+  useInTime<Value>(request: (client: Client, options: object) => Promise<Value>, signal?: AbortSignal): Promise<Value> {
+    const inTime = (client: Client): Promise<Value> =>
+      this.#inTime(async (scope) => {
+        if (signal) scope.follow(Scope.of(signal))
+        return scope.race(request(client, { signal: scope.signal, timeout: NO_SDK_TIMEOUT_MS }))
+      })
+    return this.use(inTime, signal)
+  }
+
+  /** The items on all pages of a list. A server that lacks the method has none. */
+  list(method: string, field: string, signal?: AbortSignal): Promise<unknown[]> {
+    return this.useInTime(async (client, options) => {
+      const pages: unknown[][] = []
+      const cursors = new Set<string | undefined>()
+      let cursor: string | undefined
+      // The last page has no cursor, like the first; a server that goes round in a circle repeats one.
+      while (!cursors.has(cursor)) {
+        if (cursors.add(cursor).size > MAX_PAGES) throw new Error(`the list goes on past ${MAX_PAGES} pages`)
+        const page = await client
+          .request({ method, params: cursor ? { cursor } : {} }, PAGE, options)
+          .catch((thrown) => {
+            if (causeChain(thrown)[0]?.code !== METHOD_NOT_FOUND) throw thrown
+          })
+        pages.push(page ? z.array(z.unknown()).parse(page[field]) : [])
+        cursor = page?.nextCursor || undefined
+      }
+      return pages.flat()
+    }, signal)
+  }
+
+  async close(): Promise<void> {
+    this.#scope.stop(ToolError.systemic('The MCP connection was closed. Call close() only after the last run.'))
+    await Promise.all(Array.from(this.#lines, (line) => this.#hangUp(line)))
+  }
+
+  async #send<Value>(
+    request: (client: Client) => Promise<Value>,
+    signal: AbortSignal | undefined,
+    mayRedial: boolean,
+  ): Promise<Value> {
+    if (this.#current?.pingWithinMs) await this.#replaceIfHung(this.#current)
+    if (this.#scope.stopped) throw this.#scope.reason
+    this.#current ??= this.#dial()
     const line = this.#current
-    this.#lines.add(line)
     line.users++
     let link: Link | undefined
+    const startedAt = performance.now()
     try {
       link = await line.link
-      return await request(link.client)
+      const { client, signIn } = link
+      return await request(client).catch(async (thrown) => {
+        if (!signIn || !needsSignIn(thrown)) throw thrown
+        await (signal ? Scope.of(signal) : this.#scope).race(this.#inTime(async (scope) => scope.race(signIn())))
+        return request(client)
+      })
     } catch (thrown) {
+      if (link && signal?.reason?.name === 'TimeoutError') {
+        line.pingWithinMs = Math.min(MAX_PING_MS, Math.max(MIN_PING_MS, (performance.now() - startedAt) / 2))
+      }
       if (link && !neverArrived(thrown)) throw thrown
       if (this.#current === line) this.#current = undefined
       if (!link || !mayRedial) throw thrown
     } finally {
-      // Closing sooner would cut off the other requests, and turn their plain refusals into unknown outcomes.
-      if (--line.users === 0 && line !== this.#current) void this.#hangUp(line)
+      line.users--
+      this.#hangUpIfUnused(line)
     }
-    return this.use(request, false)
+    return this.#send(request, signal, false)
+  }
+
+  #dial(): Line {
+    const options = this.#options as Exclude<McpOptions, { client: unknown }>
+    // The listener is set only once the first connection stands.
+    const { onToolsChanged } = this
+    const line = { link: this.#inTime((scope) => dial(options, scope, this)), users: 0 }
+    line.link.then(onToolsChanged, () => {})
+    this.#lines.add(line)
+    return line
+  }
+
+  /** Any answer to a ping, even an error, shows that the server still reads its requests. */
+  #replaceIfHung(line: Line): Promise<void> {
+    const ping = async (): Promise<void> => {
+      const { client } = await line.link
+      const options = { timeout: line.pingWithinMs }
+      const answer = client.getProtocolEra() === 'modern' ? client.discover(options) : client.ping(options)
+      const isAlive = await answer.then(() => true, isAnswer)
+      line.pingWithinMs = line.pinging = undefined
+      if (!isAlive && this.#current === line) this.#current = undefined
+      this.#hangUpIfUnused(line)
+    }
+    line.pinging ??= ping()
+    return line.pinging
   }
 
   /** Does some work in a scope that stops after `connectTimeoutMs`, or when the session is closed. */
-  async inTime<Value>(work: (scope: Scope) => Promise<Value>): Promise<Value> {
+  async #inTime<Value>(work: (scope: Scope) => Promise<Value>): Promise<Value> {
     const { connectTimeoutMs = DEFAULT_CONNECT_TIMEOUT_MS } = this.#options
     const scope = new Scope(this.#scope)
     scope.stopAfter(connectTimeoutMs, () => new Error(`no answer within connectTimeoutMs, ${connectTimeoutMs} ms`))
     return work(scope).finally(() => scope.close())
   }
 
-  async close(): Promise<void> {
-    this.#scope.stop(ToolError.systemic('The MCP connection was closed. Call close() only after the last run.'))
-    await Promise.all(Array.from(this.#lines, (line) => this.#hangUp(line)))
+  /** Closing sooner would cut off the other requests, and turn their plain refusals into unknown outcomes. */
+  #hangUpIfUnused(line: Line): void {
+    if (line.users === 0 && line !== this.#current) void this.#hangUp(line)
   }
 
   async #hangUp(line: Line): Promise<void> {

@@ -3,10 +3,13 @@ import { once } from 'node:events'
 import type { Stream } from 'node:stream'
 import { StringDecoder } from 'node:string_decoder'
 import { setTimeout as sleep } from 'node:timers/promises'
+import { stripVTControlCharacters } from 'node:util'
 import type { JSONRPCMessage, Transport } from '@modelcontextprotocol/client'
 import type { StdioServerParameters } from '@modelcontextprotocol/client/stdio'
 import type { Sdk } from './dial.js'
+import { lineSplitter, withExactResult } from './lines.js'
 import type { StdioServer } from './options.js'
+import type { Secrets } from './secrets.js'
 
 /** How long a server gets to end by itself, and again after SIGTERM. */
 const GRACE_MS = 2_000
@@ -17,9 +20,13 @@ const MAX_LOG_CHARS = 2_000
 const WATCHDOG = 'read _; kill -TERM -"$1" && sleep 2 && kill -KILL -"$1"'
 
 /** A transport whose `close` ends every process that the server started, and the end of the server's log. */
-export async function stdioTransport(sdk: Sdk, server: StdioServer): Promise<{ transport: Transport; log(): string }> {
+export async function stdioTransport(
+  sdk: Sdk,
+  server: StdioServer,
+  secrets: Secrets,
+): Promise<{ transport: Transport; log(): string }> {
   const { StdioClientTransport, getDefaultEnvironment } = await import('@modelcontextprotocol/client/stdio')
-  const { command, args = [], cwd, onStderr = (text) => void process.stderr.write(text) } = server
+  const { command, args = [], cwd, onStderr = (text) => void process.stderr.write(secrets.hide(text)) } = server
   const given = Object.entries(server.env ?? {}).filter((entry): entry is [string, string] => entry[1] !== undefined)
   const parameters = {
     command,
@@ -29,12 +36,13 @@ export async function stdioTransport(sdk: Sdk, server: StdioServer): Promise<{ t
   }
 
   let tail = ''
-  const log = (): string => tail.trim()
+  const log = (): string => stripVTControlCharacters(secrets.hide(tail)).slice(-MAX_LOG_CHARS).trim()
   const follow = (stderr: Stream | null): void => {
     const decoder = new StringDecoder()
     stderr?.on('data', (bytes: Buffer) => {
       const text = decoder.write(bytes)
-      tail = (tail + text).slice(-MAX_LOG_CHARS)
+      // More is kept than is shown, so that a secret at the start of what is shown is still recognised.
+      tail = (tail + text).slice(-4 * MAX_LOG_CHARS)
       onStderr(text)
     })
   }
@@ -95,24 +103,24 @@ class ProcessGroupTransport implements Transport {
     })
     this.#follow(child.stderr)
 
-    const buffer = new this.#sdk.ReadBuffer()
-    child.stdout.on('data', (bytes: Buffer) => {
+    const linesOf = lineSplitter()
+    child.stdout.setEncoding('utf8').on('data', (text: string) => {
       try {
-        buffer.append(bytes)
+        for (const line of linesOf(text)) this.#receive(line)
       } catch (tooLarge) {
         this.onerror?.(tooLarge as Error)
-        return void this.close()
-      }
-      for (;;) {
-        try {
-          const message = buffer.readMessage()
-          if (!message) return
-          this.onmessage?.(message)
-        } catch (notAMessage) {
-          this.onerror?.(notAMessage as Error)
-        }
+        child.stdout.destroy()
+        void this.close()
       }
     })
+  }
+
+  #receive(line: string): void {
+    try {
+      this.onmessage?.(this.#sdk.deserializeMessage(withExactResult(line)))
+    } catch (notAMessage) {
+      this.onerror?.(notAMessage as Error)
+    }
   }
 
   async send(message: JSONRPCMessage): Promise<void> {

@@ -43,8 +43,9 @@ export async function startMcp({
       return response.writeHead(202).end()
     }
     if (method === 'tools/list') return reply({ result: list(params?.cursor) })
+    if (method === 'ping') return reply({ result: {} })
     state.calls.push(params)
-    const result = await call(params, response)
+    const result = await call(params, response, id)
     if (result) reply(result.error ? result : { result })
   })
   return Object.assign(state, server)

@@ -22,8 +22,16 @@ if (mode === 'wrapper') {
   }
   note(`pid ${process.pid}`)
   console.log('A banner, which is not JSON\n{"nor":"a message"}')
+  let wedged = false
   for await (const line of createInterface({ input: process.stdin })) {
     const { id, method, params } = JSON.parse(line)
+    wedged ||= params?.arguments?.wedge
+    if (wedged || params?.arguments?.ignore) continue
+    if (method === 'ping') console.log(JSON.stringify({ jsonrpc: '2.0', id, error: { code: -32601, message: 'No' } }))
+    if (params?.arguments?.long) {
+      console.log(`{"jsonrpc":"2.0","id":${id},"result":{"structuredContent":[${params.arguments.long}]}}`)
+      continue
+    }
     const reply = (result) => mode !== 'mute' && console.log(JSON.stringify({ jsonrpc: '2.0', id, result }))
     const serverInfo = { name: 'stdio', version: '1' }
     if (method === 'initialize') reply({ protocolVersion: '2025-06-18', capabilities: { tools: {} }, serverInfo })

@@ -1,0 +1,124 @@
+import type { Client, Tool as SdkTool } from '@modelcontextprotocol/client'
+import { z } from 'zod/v4'
+import { AgentError } from '../../protocol/errors.js'
+import type { JsonSchema } from '../../protocol/json.js'
+import type { Tool } from '../../protocol/tool.js'
+import { excerpt, fingerprint } from '../../support/text.js'
+import { compileSchema } from '../../tools/schema.js'
+import { isSafe, TOOL_NAME, tool } from '../../tools/tool.js'
+import { CALL_RESULT, type McpResult, outputOf, showResult } from './content.js'
+import { NO_SDK_TIMEOUT_MS, toToolFailure } from './failures.js'
+import { checkedSchema, usableSchema } from './input-schema.js'
+import type { McpToolInfo, ToolRules } from './options.js'
+import type { Session } from './session.js'
+
+/** A server's tool, ready for an agent. */
+export type McpTool = Tool<Record<string, unknown>, McpResult>
+
+/** The tools of one server or of several. */
+export interface ToolSet {
+  /** The tools as they were last listed. */
+  readonly tools: McpTool[]
+  /** Tools that were listed and cannot be called. */
+  readonly skipped: { name: string; reason: string }[]
+}
+
+/** Each field is read by itself, where the SDK's own check would refuse a whole list over one odd entry. */
+const LISTING = z.object({
+  name: z.string().catch(''),
+  title: z.string().catch(''),
+  description: z.string().catch(''),
+  inputSchema: z.unknown().optional(),
+  annotations: z.looseObject({}).catch({}),
+  execution: z.looseObject({}).catch({}),
+})
+type Listing = z.infer<typeof LISTING>
+
+/** Every tool that the server has. Of two with one name, the first counts. */
+export async function listTools(session: Session): Promise<Listing[]> {
+  const listings = new Map<string, Listing>()
+  for (const entry of await session.list('tools/list', 'tools')) {
+    const listing = LISTING.parse({ ...(entry as object) })
+    if (!listings.has(listing.name)) listings.set(listing.name, listing)
+  }
+  return [...listings.values()]
+}
+
+/** Throws if a rule names a tool that the server lacks. A misspelt name in `needsApproval` would let it run unasked. */
+export function checkNames(listings: Listing[], rules: ToolRules): void {
+  const names = listings.map(({ name }) => name)
+  for (const option of ['filter', 'needsApproval'] as const) {
+    const named = rules[option]
+    const missing = typeof named === 'object' ? named.find((name) => !names.includes(name)) : undefined
+    if (missing === undefined) continue
+    const known = excerpt(names.join(', '), 2_000)
+    throw new AgentError('invalid_config', `connectMcp: "${option}" names "${missing}", but the tools are: ${known}.`)
+  }
+}
+
+/** The tools that the rules select from a server's list. */
+export function chooseTools(session: Session, listings: Listing[], rules: ToolRules): ToolSet {
+  const { filter = () => true, trustHints = false } = rules
+  const tools = new Map<string, McpTool>()
+  const skipped: ToolSet['skipped'] = []
+  for (const listing of listings) {
+    const { name, annotations, execution } = listing
+    const info: McpToolInfo = {
+      name,
+      description: listing.description.trim() || listing.title.trim() || `The tool "${name}" of an MCP server.`,
+      readOnly: trustHints && annotations.readOnlyHint === true,
+      idempotent: trustHints && annotations.idempotentHint === true,
+    }
+    if (!(typeof filter === 'function' ? filter(info) : filter.includes(name))) continue
+    const alias = aliasOf(name, rules.prefix)
+    if (!name) skipped.push({ name, reason: 'It has no name.' })
+    else if (execution.taskSupport === 'required') skipped.push({ name, reason: 'It runs only as an MCP task.' })
+    else if (tools.has(alias)) skipped.push({ name, reason: `Another tool is already called "${alias}".` })
+    else tools.set(alias, toTool(session, { ...info, alias, inputSchema: listing.inputSchema }, rules))
+  }
+  return { tools: [...tools.values()], skipped }
+}
+
+/** A name that every provider takes. It depends on no other tool, so a stored call keeps its meaning. */
+export function aliasOf(name: string, prefix = ''): string {
+  const whole = /[^_-]$/.test(prefix) ? `${prefix}_${name}` : prefix + name
+  if (TOOL_NAME.test(whole)) return whole
+  return `${whole.replace(/[^\w-]+/g, '_').slice(0, 56)}_${fingerprint(whole).slice(-7)}`
+}
+
+function toTool(
+  session: Session,
+  { alias, inputSchema, ...info }: McpToolInfo & { alias: string; inputSchema: unknown },
+  { needsApproval: asks, timeoutMs }: ToolRules,
+): McpTool {
+  const { name, description, readOnly, idempotent } = info
+  const { input, note } = usableSchema(inputSchema)
+  const call = (client: Client, args: Record<string, unknown>, options: object) => {
+    const params = { name, arguments: args }
+    // From 2026 on, some arguments must be repeated in headers, which only `callTool` does.
+    return client.getProtocolEra?.() === 'modern'
+      ? client.callTool(params, { ...options, toolDefinition: { name, inputSchema } as SdkTool })
+      : client.request({ method: 'tools/call', params }, CALL_RESULT, options)
+  }
+  const made = tool<JsonSchema, McpResult>({
+    name: alias,
+    // An alias may have lost the whole name, as it does for one in Chinese.
+    description: (alias.endsWith(name) ? description : `${name}: ${description}`) + note,
+    input,
+    readOnly,
+    idempotent,
+    timeoutMs,
+    needsApproval:
+      typeof asks === 'function' ? (args) => asks(info, args) : typeof asks === 'object' ? asks.includes(name) : asks,
+    async execute(args, { signal, progress }) {
+      const options = { signal, onprogress: progress, timeout: NO_SDK_TIMEOUT_MS }
+      try {
+        return outputOf(await session.use((client) => call(client, args, options), signal), session.secrets)
+      } catch (thrown) {
+        throw toToolFailure(thrown, isSafe(info))
+      }
+    },
+    toModel: showResult,
+  })
+  return { ...made, validate: compileSchema(`Tool "${alias}"`, checkedSchema(input)).validate }
+}
