@@ -1,20 +1,15 @@
 import * as fs from 'node:fs'
-import { open } from 'node:fs/promises'
-import { basename, join } from 'node:path'
+import { basename, dirname, join } from 'node:path'
 import fc from 'fast-check'
 import { FileStore, readSessionFile } from 'loopwright/file'
 import { storeConformance } from 'loopwright/testing'
-import { afterEach, describe, expect, test, vi } from 'vitest'
-import { note, scratchFolders, write } from './support/basics.js'
+import { describe, expect, test } from 'vitest'
+import { checkListing, listingSteps, note, scratchFolders, write } from './support/basics.js'
+import { everythingIn, expire } from './support/files.js'
 
 const scratch = scratchFolders()
 const create = (options = {}) => new FileStore({ dir: join(scratch(), 'sessions'), ...options })
 const [A, B, C] = [note('a'), note('订单 b'), note('c')]
-
-function expire(store, id) {
-  const lock = `${store.pathOf(id)}.lock`
-  for (const holder of fs.readdirSync(lock)) fs.utimesSync(join(lock, holder), 1, 1)
-}
 
 /** A store with a session `s` of three entries, whose file then goes through `change`. */
 async function changed(change) {
@@ -25,36 +20,16 @@ async function changed(change) {
   return { store, path, after }
 }
 
-/** Holds up the `nth` next call of a FileHandle method, as if its process froze just before it. */
-async function freezeBefore(method, nth = 1) {
-  const handle = await open(import.meta.filename)
-  await handle.close()
-  const prototype = Object.getPrototypeOf(handle)
-  const original = prototype[method]
-  return {
-    frozen: new Promise<() => void>((reached) => {
-      const spy = vi.spyOn(prototype, method).mockImplementation(async function (...args) {
-        if (--nth === 0) {
-          spy.mockRestore()
-          await new Promise((wake) => reached(wake))
-        }
-        return original.apply(this, args)
-      })
-    }),
-  }
-}
-afterEach(() => vi.restoreAllMocks())
-
 describe('conformance', () => {
   for (const { name, run } of storeConformance({ create: () => create({ leaseMs: 600_000 }), expire })) test(name, run)
 })
 
-test('a session is one private file inside the folder, and nothing else stays', async () => {
+test('a session is one private file inside the folder, beside the index', async () => {
   const dir = join(scratch(), 'deep', 'sessions')
   const store = new FileStore({ dir })
   await write(store, '../User 7', A)
   await (await store.open('unused')).release()
-  expect(fs.readdirSync(dir)).toEqual([expect.stringMatching(/^user-7-[0-9a-f]{32}\.jsonl$/)])
+  expect(fs.readdirSync(dir)).toEqual(['.index', expect.stringMatching(/^user-7-[0-9a-f]{32}\.jsonl$/)])
   expect(fs.statSync(dir).mode & 0o777).toBe(0o700)
   expect(fs.statSync(store.pathOf('../User 7')).mode & 0o777).toBe(0o600)
   expect(await readSessionFile(store.pathOf('../User 7'))).toEqual({ sessionId: '../User 7', entries: [A] })
@@ -151,6 +126,147 @@ test('an append to a file that another program removed is not acknowledged', asy
   await lease.release()
 })
 
+const checkpoint = (position, photo = '') => ({ at: 1, type: 'checkpoint', position, snapshot: { photo } })
+const summary = (state, title = 'Hello') => ({ state, title, pending: [] })
+const PHOTO = 'photo'.repeat(20_000)
+
+async function save(store, id, state, title) {
+  const lease = await store.open(id)
+  await lease.append([A], summary(state, title))
+  await lease.release()
+}
+
+describe('checkpoints and large values', () => {
+  const log = [note(PHOTO), B, checkpoint(2, PHOTO), C]
+
+  async function stored(change = (text) => text) {
+    const store = create()
+    for (const entry of log) await write(store, 's', entry)
+    const path = store.pathOf('s')
+    fs.writeFileSync(path, change(fs.readFileSync(path, 'utf8')))
+    return { store, path }
+  }
+
+  test('a value is stored once, also by a writer that has not read it, and the file alone is enough', async () => {
+    const { store, path } = await stored()
+    await write(store, 's', note(`other ${PHOTO}`), checkpoint(5))
+    const lease = await store.open('s', { checkpoints: 1 })
+    await lease.append([note(PHOTO)])
+    await lease.release()
+    expect(Math.round(fs.statSync(path).size / PHOTO.length)).toBe(2)
+    const copy = join(scratch(), 'copy.jsonl')
+    fs.copyFileSync(path, copy)
+    expect((await readSessionFile(copy)).entries).toEqual([...log, note(`other ${PHOTO}`), checkpoint(5), note(PHOTO)])
+  })
+
+  test('what precedes the checkpoint is read neither for it nor for the status', async () => {
+    const { store } = await stored((text) => text.replace('"订单 b"', '"订单 b_'))
+    expect((await store.read('s', { checkpoints: 1 })).entries).toEqual(log.slice(2))
+    expect((await store.status('s')).state).toBe('idle')
+    await expect(store.read('s')).rejects.toMatchObject({ code: 'store_corrupt' })
+  })
+
+  test.each([
+    ['its lines have moved', (text) => text.replaceAll('\n', '\r\n')],
+    ['a checkpoint was written behind a fence', (text) => `${text}\0fenced\0\n${text.split('\n')[4]}\n`],
+  ])('the whole file is read if %s', async (_, change) => {
+    const { store } = await stored(change)
+    expect((await store.read('s', { checkpoints: 1 })).entries).toEqual(log)
+    await write(store, 's', checkpoint(4, PHOTO))
+    expect((await store.read('s', { checkpoints: 1 })).entries).toEqual([checkpoint(4, PHOTO)])
+  })
+
+  test('a torn checkpoint does not count', async () => {
+    const { store } = await stored((text) => `${text}{"type":"checkpoint","at":1,"posi`)
+    expect((await store.read('s', { checkpoints: 1 })).entries).toEqual(log.slice(2))
+  })
+
+  test('a missing value is reported at the line that needs it', async () => {
+    const { store } = await stored((text) => text.split('\n').toSpliced(1, 1).join('\n'))
+    await expect(store.read('s', { checkpoints: 1 })).rejects.toThrow(/line 2: its large value \w+ is missing/)
+  })
+})
+
+describe('sessions()', () => {
+  const idsOf = async (store, query) => (await store.sessions(query)).sessions.map(({ id }) => id)
+
+  test('pages agree with a plain list after any writes and deletions', async () => {
+    const property = fc.asyncProperty(listingSteps, (steps) => checkListing(create(), steps))
+    await fc.assert(property, { seed: 5, numRuns: 4 })
+  })
+
+  test('an index that outgrows its folders loses nothing, and shrinks to nothing', async () => {
+    const store = create()
+    const ids = Array.from({ length: 400 }, (_, n) => `Tenant/${n % 7}/${n}`)
+    await Promise.all(ids.map((id) => save(store, id, 'idle')))
+    const found = []
+    for (let page = { cursor: undefined, sessions: [] }; page.cursor || found.length === 0; ) {
+      page = await store.sessions({ cursor: page.cursor, limit: 90 })
+      found.push(...page.sessions.map(({ id }) => id))
+    }
+    expect(found.toSorted()).toEqual(ids.toSorted())
+    expect(await idsOf(store, { prefix: 'Tenant/3/3' })).toEqual(found.filter((id) => id.startsWith('Tenant/3/3')))
+    await Promise.all(ids.map((id) => store.delete(id)))
+    expect(fs.readdirSync(join(dirname(store.pathOf('s')), '.index/ids'))).toEqual([])
+  })
+
+  test.each([
+    ['was deleted', (index) => fs.rmSync(index, { recursive: true })],
+    [
+      'lost its last changes in a power cut',
+      (index, backup) => {
+        fs.rmSync(index, { recursive: true })
+        fs.cpSync(backup, index, { recursive: true })
+        fs.writeFileSync(join(index, 'checked-since-boot'), '1')
+      },
+    ],
+  ])('an index that %s is rebuilt', async (_, harm) => {
+    const store = create()
+    const [index, backup] = [join(dirname(store.pathOf('s')), '.index'), scratch()]
+    await save(store, 'old', 'idle')
+    fs.cpSync(index, backup, { recursive: true })
+    await save(store, 'old', 'running')
+    await save(store, 'new', 'paused')
+    harm(index, backup)
+    expect([await idsOf(store, { state: 'interrupted' }), await idsOf(store, { prefix: 'n' })]).toEqual([
+      ['old'],
+      ['new'],
+    ])
+    await save(store, 'old', 'idle')
+    expect(await idsOf(store, {})).toEqual(['old', 'new'])
+  })
+})
+
+test('deleting a session leaves none of its bytes, in any name or file', async () => {
+  const store = create({ leaseMs: 600_000 })
+  const dir = dirname(store.pathOf('s'))
+  await save(store, 'other', 'idle')
+  const crashed = await store.open('secret-id')
+  await crashed.append([note(`secret ${PHOTO}`)], summary('running', 'secret title'))
+  await crashed.publish({ text: 'secret draft' })
+  await store.send('secret-id', { id: 'secret', type: 'message', body: { text: 'secret message' } })
+  const traces = new RegExp(`secret|${store.pathOf('secret-id').slice(-38, -6)}`)
+  expect(everythingIn(dir)).toMatch(traces)
+  expire(store, 'secret-id')
+  await store.delete('secret-id')
+  await crashed.release()
+  expect(everythingIn(dir)).not.toMatch(traces)
+  expect(await store.list()).toEqual(['other'])
+})
+
+test.each([
+  ['header', (text) => `X${text.slice(1)}`, ['good']],
+  ['last line', (text) => `${text}oops\n`, ['bad', 'good']],
+])('a session with a damaged %s harms no other, and can be deleted', async (_, change, listed) => {
+  const store = create()
+  for (const id of ['bad', 'good']) await save(store, id, 'idle')
+  fs.writeFileSync(store.pathOf('bad'), change(fs.readFileSync(store.pathOf('bad'), 'utf8')))
+  expect((await store.list()).sort()).toEqual(listed)
+  expect((await store.sessions({})).sessions.map(({ id }) => id)).toEqual(['good', 'bad'])
+  await store.delete('bad')
+  expect(everythingIn(dirname(store.pathOf('s')))).not.toContain('bad-')
+})
+
 describe('takeovers', () => {
   async function held() {
     const store = create({ leaseMs: 600_000 })
@@ -159,40 +275,23 @@ describe('takeovers', () => {
     return { store, lease }
   }
 
-  test('a holder that wakes between its check and its write is neither seen nor acknowledged', async () => {
+  test('a takeover and a torn entry cost no copy of the file', async () => {
     const { store, lease } = await held()
-    const beforeWrite = await freezeBefore('appendFile')
-    const late = lease.append([note('late')]).catch((error) => error.code)
-    const wakeHolder = await beforeWrite.frozen
-    expire(store, 's')
-    // The taker stops too, with its copy not yet in place: the late entry lands in the file that readers open.
-    const beforeRename = await freezeBefore('sync')
-    const taking = store.open('s')
-    const wakeTaker = await beforeRename.frozen
-    wakeHolder()
-    expect(await late).toBe('lease_lost')
-    expect(lease.signal.reason.code).toBe('lease_lost')
-    expect(fs.readFileSync(store.pathOf('s'), 'utf8')).toContain('late')
-    expect((await store.read('s')).entries).toEqual([A])
-    wakeTaker()
-    const taker = await taking
-    await taker.append([B])
-    await Promise.all([taker.release(), lease.release()])
-    expect((await store.read('s')).entries).toEqual([A, B])
-  })
-
-  test.each(['stat', 'appendFile', 'sync'])('a taker that froze before %s cannot undo its successor', async (step) => {
-    const { store, lease } = await held()
-    expire(store, 's')
-    const { frozen } = await freezeBefore(step)
-    const slow = store.open('s').catch((error) => error.code)
-    const wake = await frozen
+    const path = store.pathOf('s')
+    const { ino } = fs.statSync(path)
+    fs.appendFileSync(path, '{"type":"noti')
     expire(store, 's')
     await write(store, 's', B)
-    wake()
-    expect(await slow).toBe('lease_lost')
     await lease.release()
-    expect((await store.read('s')).entries).toEqual([A, B])
+    expect([fs.statSync(path).ino, (await store.read('s')).entries]).toEqual([ino, [A, B]])
+  })
+
+  test('a release during an append lets the next holder in', async () => {
+    const { store, lease } = await held()
+    const late = lease.append([B]).catch((error) => error.code)
+    await lease.release()
+    await write(store, 's', C)
+    expect([await late, (await store.read('s')).entries]).toEqual(['lease_lost', [A, B, C]])
   })
 
   test('of eight takers one holds the lease at a time', async () => {

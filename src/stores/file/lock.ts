@@ -1,16 +1,27 @@
 import { randomUUID } from 'node:crypto'
-import { readlinkSync } from 'node:fs'
-import { access, mkdir, readdir, rename, rm, rmdir, stat, utimes } from 'node:fs/promises'
+import {
+  accessSync,
+  mkdirSync,
+  readdirSync,
+  readlinkSync,
+  renameSync,
+  rmdirSync,
+  rmSync,
+  statSync,
+  utimesSync,
+  writeFileSync,
+} from 'node:fs'
 import { hostname } from 'node:os'
-import { join } from 'node:path'
+import { basename } from 'node:path'
 import { digest, leaseLost, RENEWALS_PER_LEASE } from '../shared/leases.js'
+import { found, ifExists, PRIVATE_FOLDER, unless } from './io.js'
 
-/** A handler for `catch` that turns these error codes into `undefined`. */
-export const ignoring =
-  (...codes: string[]) =>
-  (error: NodeJS.ErrnoException): undefined => {
-    if (!codes.includes(error.code ?? '')) throw error
-  }
+const HOLDER_NAME = /^\d+\.\w+\.\w+$/
+const IS_WINDOWS = process.platform === 'win32'
+/** How a rename fails when its target is a folder with something in it. Windows refuses an empty one too. */
+const TAKEN = IS_WINDOWS ? ['EPERM'] : ['ENOTEMPTY', 'EEXIST']
+const MAX_SPARES = 256
+const SPARE_LIFETIME_MS = 3_600_000
 
 let pidSpace: string | undefined
 
@@ -24,6 +35,8 @@ function ownPidSpace(): string {
   return pidSpace
 }
 
+const newHolder = (): string => `${process.pid}.${ownPidSpace()}.${randomUUID().slice(-12)}`
+
 function hasExited(holder: string): boolean {
   const [pid, space] = holder.split('.')
   if (space !== ownPidSpace()) return false
@@ -34,97 +47,225 @@ function hasExited(holder: string): boolean {
   }
 }
 
-const touch = (path: string, time = new Date()): Promise<void> => utimes(path, time, time)
+/** Whether a holder's process is gone, or its folder was not touched for `limitMs`. */
+function isStale(parent: string, holder: string, limitMs: number): boolean {
+  const stats = statSync(`${parent}/${holder}`, { throwIfNoEntry: false })
+  return !stats || hasExited(holder) || Math.abs(Date.now() - stats.mtimeMs) >= limitMs
+}
+
+const touch = (path: string, seconds = Date.now() / 1000): void => utimesSync(path, seconds, seconds)
+const removeTree = (path: string): void => rmSync(path, { recursive: true, force: true })
 
 /**
- * A lease on one file: the folder `<file>.lock`, holding one folder that is named for the holder.
+ * The locks of one store. A lock is the folder `<file>.lock`, holding one folder that is named for the holder.
  * A takeover renames that inner folder, so of any number of takers one wins. Lock-file libraries remove a stale lock
  * and then make a new one, which lets a slow taker remove the winner's.
+ */
+export class Locks {
+  readonly leaseMs: number
+  /** Released locks wait here for their next use, since renaming a folder costs far less than making one. */
+  readonly #spareDir: string
+  readonly #spares: string[] = []
+  #hasRemovedStaleSpares = false
+
+  constructor(spareDir: string, leaseMs: number) {
+    this.#spareDir = spareDir
+    this.leaseMs = leaseMs
+  }
+
+  /** The private folder of the file's live holder, if it has one. */
+  holderOf(file: string): string | undefined {
+    const folder = `${file}.lock`
+    if (!statSync(folder, { throwIfNoEntry: false })) return undefined
+    const holder = ifExists(() => readdirSync(folder))?.find((name) => HOLDER_NAME.test(name))
+    return holder && !isStale(folder, holder, this.leaseMs) ? `${folder}/${holder}` : undefined
+  }
+
+  /** One attempt. It returns `undefined` if a live holder has the lease, or someone else was quicker. */
+  take(file: string): Lock | undefined {
+    const folder = `${file}.lock`
+    const holder = this.#takeSpare()
+    // The lock arrives with its holder inside, by a rename that fails if another is there.
+    const install = (): Lock => {
+      renameSync(`${this.#spareDir}/${holder}`, folder)
+      return new Lock(this, file, holder)
+    }
+    // The spare is missing if another process has just removed it as stale.
+    const lock = unless([...TAKEN, 'ENOENT'], install)
+    if (lock) return lock
+    this.#spares.push(holder)
+
+    const names = ifExists(() => readdirSync(folder)) ?? []
+    const other = names.find((name) => HOLDER_NAME.test(name))
+    if (!other) {
+      for (const stray of names) removeTree(`${folder}/${stray}`)
+      unless(['ENOENT', ...TAKEN], () => rmdirSync(folder))
+      return undefined
+    }
+    if (!isStale(folder, other, this.leaseMs)) return undefined
+    return ifExists(() => {
+      const taker = newHolder()
+      touch(`${folder}/${other}`)
+      renameSync(`${folder}/${other}`, `${folder}/${taker}`)
+      return new Lock(this, file, taker, other)
+    })
+  }
+
+  /** Moves a lock away for reuse. The path leads through the holder's folder, so it fails after a takeover. */
+  recycle(file: string, holder: string): boolean {
+    // Windows resolves ".." without looking at the disk.
+    if (IS_WINDOWS || this.#spares.length >= MAX_SPARES) return false
+    const guarded = `${file}.lock/${holder}/../../${basename(file)}.lock`
+    if (!found(() => renameSync(guarded, `${this.#spareDir}/${holder}`))) return false
+    this.#spares.push(holder)
+    return true
+  }
+
+  /** A holder whose lock folder is ready, with a fresh heartbeat. */
+  #takeSpare(): string {
+    const spare = this.#spares.pop()
+    if (spare && found(() => touch(`${this.#spareDir}/${spare}/${spare}`))) return spare
+    const holder = newHolder()
+    const home = `${this.#spareDir}/${holder}/${holder}`
+    mkdirSync(home, PRIVATE_FOLDER)
+    writeFileSync(`${home}/idle.${holder}`, '')
+    if (!this.#hasRemovedStaleSpares) this.#removeStaleSpares()
+    return holder
+  }
+
+  #removeStaleSpares(): void {
+    this.#hasRemovedStaleSpares = true
+    for (const name of readdirSync(this.#spareDir)) {
+      if (!HOLDER_NAME.test(name) || !isStale(this.#spareDir, name, SPARE_LIFETIME_MS)) continue
+      // Renamed first, so that an owner who is still alive finds all of it or nothing.
+      const doomed = `${this.#spareDir}/${newHolder()}`
+      if (found(() => renameSync(`${this.#spareDir}/${name}`, doomed))) removeTree(doomed)
+    }
+  }
+}
+
+/**
+ * A held lease on one file. The holder's folder contains a token, named `idle.<holder>` except during a write.
+ * A taker that can rename that token knows that the old holder is not in a write, and can never start one.
  */
 export class Lock {
   /** Exists only while the lease is held, so a rename into or out of it is checked and done in one step. */
   readonly home: string
-  /** It was taken from a holder who may still have the file open. */
+  /** It was taken from a holder who died or froze. */
   readonly seized: boolean
-  readonly #folder: string
+  /** False if the file cannot be trusted until it is replaced: someone may still write to it, or a sync failed. */
+  isClean = true
+  readonly #locks: Locks
+  readonly #file: string
+  readonly #holder: string
+  readonly #idleToken: string
   readonly #lost = new AbortController()
   readonly #heartbeat: NodeJS.Timeout
+  #renewedAt = Date.now()
+  #hasLapsed = false
+  #isReleased = false
 
-  private constructor(folder: string, holder: string, seized: boolean, leaseMs: number) {
-    this.#folder = folder
-    this.home = join(folder, holder)
-    this.seized = seized
-    const renew = (): Promise<void> => touch(this.home).catch(() => this.check().catch(() => {}))
-    this.#heartbeat = setInterval(renew, leaseMs / RENEWALS_PER_LEASE).unref()
-  }
-
-  /** One attempt. It gives `undefined` if a live holder has the lease, or someone else was quicker. */
-  static async take(file: string, leaseMs: number): Promise<Lock | undefined> {
-    const folder = `${file}.lock`
-    const self = `${process.pid}.${ownPidSpace()}.${randomUUID().slice(-12)}`
-    const names = (await readdir(folder).catch(ignoring('ENOENT'))) ?? []
-    const holder = names.find((name) => /^\d+\.\w+\.\w+$/.test(name))
-    if (!holder) return (await Lock.#create(folder, self, names)) ? new Lock(folder, self, false, leaseMs) : undefined
-    try {
-      const theirs = join(folder, holder)
-      if (!hasExited(holder) && Math.abs(Date.now() - (await stat(theirs)).mtimeMs) < leaseMs) return undefined
-      await touch(theirs)
-      await rename(theirs, join(folder, self))
-      return new Lock(folder, self, true, leaseMs)
-    } catch (error) {
-      return ignoring('ENOENT')(error as NodeJS.ErrnoException)
+  constructor(locks: Locks, file: string, holder: string, seizedFrom?: string) {
+    this.#locks = locks
+    this.#file = file
+    this.#holder = holder
+    this.home = `${file}.lock/${holder}`
+    this.#idleToken = `${this.home}/idle.${holder}`
+    this.seized = seizedFrom !== undefined
+    if (this.seized) {
+      this.isClean = found(() => renameSync(`${this.home}/idle.${seizedFrom}`, this.#idleToken))
+      this.#sweep()
     }
-  }
-
-  /** The lock arrives with its holder inside, by a rename that fails if another is there. */
-  static async #create(folder: string, self: string, strays: string[]): Promise<boolean> {
-    for (const stray of strays) await rm(join(folder, stray), { recursive: true, force: true })
-    const staged = `${folder}.${self.slice(-12)}`
-    await mkdir(join(staged, self), { recursive: true, mode: 0o700 })
-    try {
-      await rename(staged, folder)
-      return true
-    } catch (error) {
-      await rm(staged, { recursive: true, force: true })
-      // Windows answers EPERM, and does so for an empty folder too.
-      const taken = process.platform === 'win32' ? ['EPERM'] : ['ENOTEMPTY', 'EEXIST']
-      ignoring(...taken)(error as NodeJS.ErrnoException)
-      await rmdir(folder).catch(() => {})
-      return false
-    }
+    this.#heartbeat = setInterval(() => this.#renew(), locks.leaseMs / RENEWALS_PER_LEASE).unref()
   }
 
   get signal(): AbortSignal {
     return this.#lost.signal
   }
 
-  /** Throws `lease_lost` unless the lease has been held without a break until now. */
-  async check(): Promise<void> {
-    await access(this.home).catch((error) => {
-      ignoring('ENOENT')(error)
-      this.#lost.abort(leaseLost())
-    })
-    this.signal.throwIfAborted()
+  /** Whether the lease has been held without a break until now. */
+  isHeld(): boolean {
+    if (this.#isReleased) return false
+    if (!found(() => accessSync(this.home))) this.#lost.abort(leaseLost())
+    return !this.signal.aborted
   }
 
-  /** It never fails: a lock that stays behind expires. */
-  async release(): Promise<void> {
+  /** Throws `lease_lost` unless `isHeld()`. */
+  check(): void {
+    if (!this.isHeld()) throw this.signal.reason ?? leaseLost()
+  }
+
+  /** Runs synchronous changes to the file, unless the lease is lost. If it is lost during them, the taker will know. */
+  whileWriting(write: () => void): void {
+    const writing = `${this.home}/writing`
+    renameSync(this.#idleToken, writing)
+    try {
+      write()
+    } finally {
+      renameSync(writing, this.#idleToken)
+    }
+  }
+
+  /** Deletes a path by way of `home`, so that a holder who was replaced cannot. Returns whether it existed. */
+  remove(path: string): boolean {
+    const doomed = `${this.home}/${randomUUID()}`
+    const existed = found(() => renameSync(path, doomed))
+    if (existed) removeTree(doomed)
+    else this.check()
+    return existed
+  }
+
+  /** Records that the file must be replaced, for this holder and the next. */
+  markUnclean(): void {
+    this.isClean = false
+    rmSync(this.#idleToken, { force: true })
+  }
+
+  /** Records that the file was replaced or deleted. */
+  markClean(): void {
+    if (!this.isClean) writeFileSync(this.#idleToken, '')
+    this.isClean = true
+  }
+
+  /**
+   * It never fails: a lock that stays behind expires. With `isSuspect`, or if it is not clean, the lock is left expired,
+   * so that the next holder seizes it at once and checks the file.
+   */
+  release(isSuspect: boolean): void {
+    if (this.#isReleased) return
+    this.#isReleased = true
     clearInterval(this.#heartbeat)
-    await rmdir(this.home)
-      .catch(() => rm(this.home, { recursive: true }))
-      .then(() => rmdir(this.#folder))
-      .catch(() => {})
+    try {
+      if (isSuspect || !this.isClean) {
+        // Unfinished files may be what keeps a disk full.
+        this.#sweep()
+        touch(this.home, 0)
+      } else if (this.seized || this.#mayHaveExpired() || !this.#locks.recycle(this.#file, this.#holder)) {
+        rmSync(this.home, { recursive: true })
+        rmdirSync(`${this.#file}.lock`)
+      }
+    } catch {}
   }
 
-  /** Leaves the lock expired, so that the next holder seizes it at once and does not trust the file. */
-  async abandon(): Promise<void> {
-    clearInterval(this.#heartbeat)
-    await this.sweep().catch(() => {})
-    await touch(this.home, new Date(0)).catch(() => {})
+  /** Once the heartbeat has been late, a taker may be about to act on that. */
+  #mayHaveExpired(): boolean {
+    this.#hasLapsed ||= Math.abs(Date.now() - this.#renewedAt) > this.#locks.leaseMs / 2
+    return this.#hasLapsed
   }
 
-  /** Removes unfinished files from `home`, which may be what keeps a disk full. */
-  async sweep(): Promise<void> {
-    for (const name of await readdir(this.home)) await rm(join(this.home, name))
+  #renew(): void {
+    try {
+      const now = Date.now()
+      if (!found(() => touch(this.home))) this.isHeld()
+      this.#mayHaveExpired()
+      this.#renewedAt = now
+    } catch {
+      // If this lasts the lease expires, and the next append finds that out.
+    }
+  }
+
+  /** Removes drafts and unfinished files. */
+  #sweep(): void {
+    for (const name of readdirSync(this.home)) if (name !== `idle.${this.#holder}`) removeTree(`${this.home}/${name}`)
   }
 }

@@ -1,103 +1,141 @@
 import { randomUUID } from 'node:crypto'
-import { type FileHandle, open, readFile } from 'node:fs/promises'
+import { fstatSync } from 'node:fs'
+import { readFile } from 'node:fs/promises'
+import { summarizeLog } from '../../log/summary.js'
 import type { LogEntry } from '../../protocol/entries.js'
-import { AgentError } from '../../protocol/errors.js'
-import type { LogPosition, LogSlice } from '../../protocol/store.js'
-import { messageOf } from '../../support/text.js'
-import { corrupt, type Header, type Lines, NEWLINE, parseHeader, parseLines } from './format.js'
+import type { ReadOptions, SessionSummary } from '../../protocol/store.js'
+import { largeValueNames, restoreLargeValues } from '../shared/large-values.js'
+import { beforeFence, corrupt, endOfLine, type Header, NEWLINE, parseHeader, type SessionFile } from './format.js'
+import { fileFailure, readRange } from './io.js'
+import { CHECKPOINT_START, type FilePosition, isNote, type Lines, NOTE_START, type Note, parseLines } from './lines.js'
+import { readValue } from './values.js'
 
-const PROBE_BYTES = 256
+const SEARCH_BYTES = 256 * 1024
 
-/** A position with the bytes that precede it. They show whether an editor has moved the lines since. */
-export interface FilePosition extends LogPosition {
-  tail: string
+/** What was read from a session file. */
+export interface Scan extends Pick<Lines, 'position' | 'torn' | 'fenced'> {
+  entries: LogEntry[]
+  continues: boolean
+  /** Missing if the file is blank. */
+  header?: Header
 }
 
-/** What a session file holds. */
-export interface Scan extends LogSlice {
-  position: FilePosition
-  /** The size of the file. It is past `position` if the file has a torn entry or a fence. */
-  size: number
-  /** Where the entries begin, when the whole file was read. */
-  start: number
-  torn: boolean
+const startOf = (logId: string, bytes: number): FilePosition => ({ logId, entries: 0, bytes, tail: '' })
+
+export function emptyScan(): Scan {
+  return { entries: [], continues: false, position: startOf(randomUUID(), 0), torn: false, fenced: false }
 }
 
-export function tailOf(bytes: Buffer, end = bytes.length): string {
-  return bytes.toString('latin1', Math.max(0, end - PROBE_BYTES), end)
-}
-
-export function emptyScan(size = 0): Scan {
-  const position = { logId: randomUUID(), entries: 0, bytes: 0, tail: '' }
-  return { entries: [], continues: false, position, size, start: 0, torn: false }
-}
-
-/** Turns a failure of the file system into `store_failed`. */
-export function fileFailure(error: unknown, path: string): AgentError {
-  if (error instanceof AgentError) return error
-  const isFull = /^(ENOSPC|EDQUOT|EFBIG)$/.test((error as NodeJS.ErrnoException).code ?? '')
-  const fix = isFull
-    ? 'The disk or a quota is full: free some space, then resume the session.'
-    : 'Check the path, and that this process has the right to use it.'
-  return new AgentError('store_failed', `Cannot use ${path} (${messageOf(error)}). ${fix}`, { cause: error })
-}
-
-/** The bytes from `start` up to `end`, or up to the end of the file if that comes first. */
-export async function readRange(file: FileHandle, start: number, end: number): Promise<Buffer> {
-  const buffer = Buffer.allocUnsafe(end - start)
-  let filled = 0
-  while (filled < buffer.length) {
-    const { bytesRead } = await file.read(buffer, filled, Math.min(buffer.length - filled, 2 ** 30), start + filled)
-    if (!bytesRead) break
-    filled += bytesRead
+/** Reads a file's header, and little else. */
+export async function readHeader(fd: number, size: number, path: string): Promise<Header | undefined> {
+  for (let length = 1024; ; length *= 8) {
+    const bytes = await readRange(fd, 0, Math.min(length, size))
+    const isWhole = length >= size
+    const header = parseHeader(isWhole ? bytes : bytes.subarray(0, bytes.lastIndexOf(NEWLINE) + 1), path)
+    if (header || isWhole) return header
   }
-  return buffer.subarray(0, filled)
 }
 
-/** Reads only what follows `after`, or gives `undefined` if that is no longer a place in this file. */
-async function scanAfter(file: FileHandle, size: number, after: Partial<FilePosition>): Promise<Scan | undefined> {
-  const { logId, entries: count = 0, bytes: offset = 0, tail } = after
-  if (!logId || !tail || offset > size) return undefined
-  const from = offset - tail.length
-  const [head, bytes] = await Promise.all([readRange(file, 0, PROBE_BYTES), readRange(file, from, size)])
-  if (!head.includes(logId) || tailOf(bytes, tail.length) !== tail) return undefined
-  let lines: Lines
+async function readOwnHeader(fd: number, size: number, { id, path }: SessionFile): Promise<Header | undefined> {
+  const header = await readHeader(fd, size, path)
+  if (header && header.sessionId !== id) throw corrupt(path, 1, 'its header names another session')
+  return header
+}
+
+/** Reads as little of a session file as the options allow. */
+export async function scan(fd: number, file: SessionFile, { after, checkpoints }: ReadOptions = {}): Promise<Scan> {
+  const { size } = fstatSync(fd)
+  const header = await readOwnHeader(fd, size, file)
+  if (!header) return emptyScan()
   try {
-    lines = parseLines(bytes, tail.length, '')
+    const next = after?.logId === header.logId ? await linesFrom(fd, size, after as FilePosition) : undefined
+    const lines = next ?? (checkpoints ? await linesFromCheckpoint(fd, size, header, checkpoints) : undefined)
+    if (lines) return scanOf(await withValues(fd, lines), header, lines === next)
   } catch {
-    return undefined // Only a whole read can name the damaged line.
+    // The file was edited or is damaged. A read of all of it copes with the first, and names the line of the second.
   }
-  const { entries, end, torn } = lines
-  const position = { logId, entries: count + entries.length, bytes: from + end, tail: tailOf(bytes, end) }
-  return { entries, continues: true, position, size, start: 0, torn }
+  const bytes = await readRange(fd, 0, size)
+  return scanOf(parseLines(bytes, 0, startOf(header.logId, header.end), file.path), header, false)
 }
 
-export async function scan(file: FileHandle, path: string, sessionId: string, after?: LogPosition): Promise<Scan> {
-  const { size } = await file.stat()
-  const rest = after && (await scanAfter(file, size, after))
-  if (rest) return rest
-  const bytes = await readRange(file, 0, size)
-  const header = parseHeader(bytes, path)
-  if (!header) return emptyScan(size)
-  if (header.sessionId !== sessionId) throw corrupt(path, 1, 'its header names another session')
-  const { entries, end, torn } = parseLines(bytes, header.end, path)
-  const position = { logId: header.logId, entries: entries.length, bytes: end, tail: tailOf(bytes, end) }
-  return { entries, continues: false, position, size, start: header.end, torn }
+function scanOf({ entries, position, torn, fenced }: Lines, header: Header, continues: boolean): Scan {
+  return { entries, continues, position, torn, fenced, header }
 }
 
-/** The header of a file that goes on after it, found without reading the rest. */
-export async function readHeader(path: string): Promise<Header | undefined> {
-  const file = await open(path)
-  try {
-    for (let length = 4096; ; length *= 8) {
-      const bytes = await readRange(file, 0, length)
-      const isWhole = bytes.length < length
-      const header = parseHeader(isWhole ? bytes : bytes.subarray(0, bytes.lastIndexOf(NEWLINE) + 1), path)
-      if (header) return header.end < bytes.length ? header : undefined
-      if (isWhole) return undefined
+/** The lines that follow a position, or `undefined` if that is no longer a place in this file. */
+async function linesFrom(fd: number, size: number, from: FilePosition): Promise<Lines | undefined> {
+  if (!from.tail || from.bytes > size) return undefined
+  const base = from.bytes - from.tail.length
+  const bytes = await readRange(fd, base, size)
+  return bytes.toString('latin1', 0, from.tail.length) === from.tail ? parseLines(bytes, base, from, '') : undefined
+}
+
+/** The offsets of the lines that start as a checkpoint does, the last first. */
+async function* checkpointOffsets(fd: number, size: number): AsyncGenerator<number> {
+  for (let end = size; end > 0; end -= SEARCH_BYTES) {
+    const start = Math.max(0, end - SEARCH_BYTES)
+    const bytes = await readRange(fd, start, Math.min(size, end + CHECKPOINT_START.length - 1))
+    for (let at = bytes.length; at > 0; ) {
+      at = bytes.lastIndexOf(CHECKPOINT_START, at - 1)
+      if (at >= 0) yield start + at + 1
     }
-  } finally {
-    await file.close()
+  }
+}
+
+async function linesFromCheckpoint(fd: number, size: number, header: Header, nth: number): Promise<Lines | undefined> {
+  let passed = 0
+  for await (const offset of checkpointOffsets(fd, size)) {
+    if (++passed < nth) continue
+    const lines = parseLines(await readRange(fd, offset, size), offset, startOf(header.logId, offset), '')
+    // The last one may be torn.
+    if (lines.entries.filter(({ type }) => type === 'checkpoint').length < nth) continue
+    if (lines.bookmark?.offset !== offset) return undefined
+    lines.position.entries += lines.bookmark.index
+    return lines
+  }
+  return undefined
+}
+
+/** Puts the large values back, fetching those that lie before the lines. */
+async function withValues(fd: number, lines: Lines): Promise<Lines> {
+  const texts = new Map<string, string | undefined>()
+  for (const reference of largeValueNames(lines.entries)) {
+    texts.set(reference, lines.values.get(reference.slice(0, 32)) ?? (await readValue(fd, reference)))
+  }
+  for (const entry of lines.entries) restoreLargeValues(entry, (reference) => texts.get(reference))
+  return lines
+}
+
+/** The session's latest summary, from the end of its file; `undefined` if it has no entries. */
+export async function readSummary(fd: number, file: SessionFile): Promise<SessionSummary | undefined> {
+  const { size } = fstatSync(fd)
+  const header = await readOwnHeader(fd, size, file)
+  for (let length = 4096; header && header.version > 1; length *= 8) {
+    const summary = lastSummaryIn(beforeFence(await readRange(fd, Math.max(0, size - length), size)))
+    if (summary) return summary
+    if (length >= size) break
+  }
+  const { entries, position } = await scan(fd, file)
+  return entries.length === 0 ? undefined : (position.summary ?? summarizeLog(entries))
+}
+
+function lastSummaryIn(bytes: Buffer): SessionSummary | undefined {
+  let state: SessionSummary['state'] | undefined
+  for (let at = bytes.lastIndexOf(NOTE_START); at > 0; at = bytes.lastIndexOf(NOTE_START, at - 1)) {
+    const note = parseNote(bytes.toString('utf8', at + NOTE_START.length, endOfLine(bytes, at)))
+    if (typeof note === 'object') return { ...note.summary, state: state ?? note.summary.state }
+    state ??= note
+  }
+  return undefined
+}
+
+/** Parses the rest of a line, which may be torn. */
+function parseNote(rest: string): Note | undefined {
+  try {
+    const { note } = JSON.parse(`{"note":${rest}`)
+    return isNote(note) ? note : undefined
+  } catch {
+    return undefined
   }
 }
 
@@ -106,5 +144,6 @@ export async function readSessionFile(path: string): Promise<{ sessionId: string
   const bytes = await readFile(path).catch((error) => Promise.reject(fileFailure(error, path)))
   const header = parseHeader(bytes, path)
   if (!header) throw corrupt(path, 1, 'the file is empty')
-  return { sessionId: header.sessionId, entries: parseLines(bytes, header.end, path).entries }
+  const { entries } = parseLines(bytes, 0, startOf(header.logId, header.end), path)
+  return { sessionId: header.sessionId, entries }
 }

@@ -1,0 +1,192 @@
+// The lines after the header. Each is an entry or a large value; docs/log-format.md describes them.
+import type { LogEntry } from '../../protocol/entries.js'
+import type { LogPosition, SessionSummary } from '../../protocol/store.js'
+import { clone, isRecord } from '../../support/objects.js'
+import { messageOf } from '../../support/text.js'
+import { parseEntry, ShapeError } from '../shared/entry-shape.js'
+import { extractLargeValues, restoreLargeValues, type StoredEntry } from '../shared/large-values.js'
+import { digest } from '../shared/leases.js'
+import { beforeFence, corrupt, endOfLine, lineAt, NEWLINE } from './format.js'
+import { isValueLine, parseValueLine, type ValueFinder, valueLine, valueReference } from './values.js'
+
+/** The summary is repeated after this many bytes, so that it is always near the end of the file. */
+const BOOKMARK_INTERVAL = 16 * 1024
+const TAIL_BYTES = 256
+const STATES: unknown[] = ['idle', 'running', 'paused']
+
+export const CHECKPOINT_START = '\n{"type":"checkpoint"'
+/** `JSON.stringify` never writes a space between a comma and a key, so the user's data cannot contain these bytes. */
+export const NOTE_START = ', "$store":'
+
+/** All that is needed to read or append from one line on, without the lines before it. */
+interface Bookmark {
+  summary: SessionSummary
+  /** Where the line was written. If it is somewhere else now, the file was edited or the write came after a fence. */
+  offset: number
+  index: number
+  lastValue?: number
+}
+
+/** An entry's last field, `$store`: a bookmark, or just the state if nothing else in the summary changed. */
+export type Note = Bookmark | SessionSummary['state']
+
+/** A position, with what a writer needs to continue from it. */
+export interface FilePosition extends LogPosition {
+  /** The bytes that precede it. They show whether an editor has moved the lines since. */
+  tail: string
+  /** Missing in a file that only 0.1.0 has written. */
+  summary?: SessionSummary
+  /** The end of the last line with a bookmark. */
+  bookmarked?: number
+  /** The offset of the last large value. */
+  lastValue?: number
+}
+
+/** The lines in a stretch of a file. */
+export interface Lines {
+  /** Their large values are not yet put back. */
+  entries: StoredEntry[]
+  values: Map<string, string>
+  /** Where the sound part ends. Beyond it lies a torn line or a fence, if anything. */
+  position: FilePosition
+  /** The bookmark of the first entry. */
+  bookmark?: Bookmark
+  torn: boolean
+  fenced: boolean
+}
+
+const utf8 = new TextDecoder('utf-8', { fatal: true })
+
+export function isNote(value: unknown): value is Note {
+  if (!isRecord(value)) return STATES.includes(value)
+  const { summary, offset, index } = value
+  if (!isRecord(summary) || !Number.isInteger(offset) || !Number.isInteger(index)) return false
+  return STATES.includes(summary.state) && typeof summary.title === 'string' && Array.isArray(summary.pending)
+}
+
+function tailOf(bytes: Buffer, end = bytes.length): string {
+  return bytes.toString('latin1', Math.max(0, end - TAIL_BYTES), end)
+}
+
+/**
+ * Parses the lines from `from` on. `stretch` starts at the file offset `base`, and `path` and the line number in an
+ * error are right only if that is 0. Only a last line that lacks its line break can count as torn.
+ */
+export function parseLines(stretch: Buffer, base: number, from: FilePosition, path: string): Lines {
+  const bytes = beforeFence(stretch)
+  const position = { ...from }
+  const lines: Lines = { entries: [], values: new Map(), position, torn: false, fenced: bytes !== stretch }
+  const textOf = (reference: string): string | undefined => lines.values.get(reference.slice(0, 32))
+
+  const take = (line: string, start: number, end: number): void => {
+    if (isValueLine(line)) {
+      lines.values.set(...parseValueLine(line))
+      position.lastValue = base + start
+      return
+    }
+    const entry: StoredEntry & { $store?: unknown } = parseEntry(line)
+    const note = entry.$store
+    if (note !== undefined) {
+      if (!isNote(note)) throw new ShapeError('its "$store" is invalid')
+      delete entry.$store
+      if (typeof note === 'string') position.summary &&= { ...position.summary, state: note }
+      else {
+        if (lines.entries.length === 0) lines.bookmark = note
+        position.summary = note.summary
+        position.bookmarked = base + end
+        position.lastValue ??= note.lastValue
+      }
+    }
+    // The whole file has every value before its first use, so a missing one is damage at this line.
+    lines.entries.push(base === 0 ? restoreLargeValues(entry, textOf) : entry)
+  }
+
+  let start = from.bytes - base
+  for (let end = start; start < bytes.length; start = end) {
+    end = endOfLine(bytes, start)
+    try {
+      const line = utf8.decode(bytes.subarray(start, end)).trim()
+      if (line) take(line, start, end)
+    } catch (error) {
+      lines.torn = bytes[end - 1] !== NEWLINE && !isJson(bytes.toString('utf8', start, end))
+      if (lines.torn) break
+      throw corrupt(path, lineAt(bytes, start), messageOf(error))
+    }
+  }
+  position.entries += lines.entries.length
+  position.bytes = base + start
+  position.tail = tailOf(bytes, start)
+  return lines
+}
+
+function isJson(text: string): boolean {
+  try {
+    JSON.parse(text)
+    return true
+  } catch {
+    return false
+  }
+}
+
+const withoutState = ({ title, agent, pending }: SessionSummary): string => JSON.stringify([title, agent, pending])
+
+/** What to append. `lead` is text that goes first, such as the header. */
+export interface Batch {
+  lead: string
+  entries: readonly LogEntry[]
+  /** The summary once all the entries are stored. */
+  summary: SessionSummary
+}
+
+/** The bytes that append a batch at `from`, and the position after them. */
+export function encodeBatch(
+  { lead, entries, summary }: Batch,
+  from: FilePosition,
+  values: ValueFinder,
+): { bytes: Buffer; position: FilePosition } {
+  const position = { ...from }
+  let text = ''
+  const add = (line: string): void => {
+    text += line
+    position.bytes += Buffer.byteLength(line)
+  }
+  const keep = (value: string): string => {
+    const hash = digest(value)
+    let offset = values.find(hash)
+    if (offset === undefined) {
+      offset = position.bytes
+      add(valueLine(hash, position.lastValue, value))
+      values.add(hash, offset)
+      position.lastValue = offset
+    }
+    return valueReference(hash, offset)
+  }
+
+  add(lead)
+  for (const [index, entry] of entries.entries()) {
+    const isCheckpoint = entry.type === 'checkpoint'
+    const stored = extractLargeValues(entry, keep)
+    const json = JSON.stringify(isCheckpoint ? Object.assign({ type: entry.type }, stored) : stored)
+    // A crash can cut a batch short. A run must then count as running from its first entry until its last.
+    const isLast = index === entries.length - 1
+    const previous = position.summary
+    const current = isLast || summary.state === 'running' || !previous ? summary : previous
+    const sinceBookmark = position.bytes + json.length - (position.bookmarked ?? -Infinity)
+    const needsBookmark =
+      !previous ||
+      isCheckpoint ||
+      (current !== previous && withoutState(current) !== withoutState(previous)) ||
+      (isLast && sinceBookmark > BOOKMARK_INTERVAL && sinceBookmark > 8 * withoutState(current).length)
+    let note: Note | undefined = current.state === previous?.state ? undefined : current.state
+    if (needsBookmark) {
+      note = { summary: current, offset: position.bytes, index: position.entries, lastValue: position.lastValue }
+    }
+    add(note ? `${json.slice(0, -1)}${NOTE_START}${JSON.stringify(note)}}\n` : `${json}\n`)
+    if (note) position.summary = clone(current)
+    if (needsBookmark) position.bookmarked = position.bytes
+    position.entries++
+  }
+  const bytes = Buffer.from(text)
+  position.tail = tailOf(bytes)
+  return { bytes, position }
+}
