@@ -1,6 +1,8 @@
+import type { JsonObject } from '../protocol/json.js'
 import { isRecord } from '../support/objects.js'
 import { excerpt } from '../support/text.js'
 import { isInexactNumber } from './exact-json.js'
+import { repairNames } from './repair.js'
 import { fits, intendedShapes, type Shape, shapesAt } from './shapes.js'
 
 /** Something wrong with one part of a value. */
@@ -10,8 +12,9 @@ export interface Problem {
 }
 
 /**
- * Finds what a validator would lose without a word: the digits of a number that JavaScript cannot hold, and the
- * fields that a union drops when it falls through to a looser alternative. `output` is `undefined` for a refused input.
+ * Finds what a validator would lose without a word: the digits of a number that JavaScript cannot hold, optional fields
+ * under a wrong name, and the fields that a union drops when it falls through to a looser alternative. `output` is
+ * `undefined` for a refused input.
  */
 export function findLosses(input: unknown, output: unknown, shapes: Shape[], path: PropertyKey[] = []): Problem[] {
   if (typeof input === 'string' && isInexactNumber(input)) {
@@ -27,7 +30,12 @@ export function findLosses(input: unknown, output: unknown, shapes: Shape[], pat
     path: [...path, name],
     message: `the object does not match the alternative with this field. Check the type and value of: ${fields.join(', ')}`,
   }))
+  let renamed: JsonObject | undefined
   for (const [name, inner] of Object.entries(input)) {
+    if (isRecord(input) && isRecord(output) && !(name in output)) {
+      renamed ??= repairNames(input as JsonObject, intended)
+      if (!Object.hasOwn(renamed, name)) problems.push({ path: [...path, name], message: 'there is no such field' })
+    }
     if (typeof inner === 'string' ? !isInexactNumber(inner) : typeof inner !== 'object') continue
     const key = Array.isArray(input) ? Number(name) : name
     problems.push(...findLosses(inner, Object(output)[key], shapesAt(intended, key), [...path, key]))

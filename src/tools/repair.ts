@@ -4,7 +4,7 @@ import { parseExactJson } from './exact-json.js'
 import { declares, fits, intendedShapes, type Shape, shapesAt } from './shapes.js'
 
 /** The fields that models wrap around their arguments. */
-const ENVELOPES = ['arguments', 'args', 'parameters', 'params', 'input', 'properties']
+const ENVELOPES = ['arguments', 'args', 'parameters', 'params', 'input', 'properties', 'value']
 const PYTHON_WORDS: Record<string, JsonValue> = { True: true, False: false, None: null }
 /** Text that cannot be meant as several items. */
 const SINGLE_ITEM = /^[^\s,;|[\]{}"'，、；]+$/
@@ -65,30 +65,31 @@ export function usesDeclaredFields(value: object, shapes: Shape[]): boolean {
 }
 
 function repairFields(object: JsonObject, shapes: Shape[]): JsonValue {
-  const keys = Object.keys(object)
-  const [first = ''] = keys
-  if (
-    keys.length === 1 &&
-    ENVELOPES.includes(first) &&
-    shapes.every(({ fields }) => fields.length) &&
-    !declares(shapes, first)
-  ) {
-    const inner = decode(object[first] as JsonValue)
-    if (isRecord(inner) && usesDeclaredFields(inner, shapes)) return repair(inner, shapes)
-  }
-
-  const declared = [...new Set(shapes.flatMap(({ fields }) => fields))]
-  const spelledLike = (key: string, names: string[]): string[] =>
-    names.filter((name) => spelling(name) === spelling(key))
-  const fields = Object.entries(object).flatMap(([key, field]) => {
-    const matches = declared.includes(key) ? [] : spelledLike(key, declared)
-    const name = matches.length === 1 && spelledLike(key, keys).length === 1 ? (matches[0] as string) : key
+  const fields = Object.entries(repairNames(object, shapes)).flatMap(([name, field]) => {
     const inner = shapesAt(shapes, name)
     const repaired = repair(field, inner)
     const isOptional = shapes.every(({ required }) => !required.includes(name))
     return isOptional && !fits(inner, repaired) && decode(field) === null ? [] : [[name, repaired]]
   })
   return Object.fromEntries(fields)
+}
+
+/** The object taken out of its envelope, with its fields spelled as the schema spells them. */
+export function repairNames(object: JsonObject, shapes: Shape[]): JsonObject {
+  const declared = [...new Set(shapes.flatMap(({ fields }) => fields))]
+  const keys = Object.keys(object)
+  const [first = ''] = keys
+  if (keys.length === 1 && ENVELOPES.includes(first) && !declared.includes(first)) {
+    const inner = decode(object[first] as JsonValue)
+    if (isRecord(inner) && usesDeclaredFields(inner, shapes)) return inner as JsonObject
+  }
+  const spelledLike = (key: string, names: string[]): string[] =>
+    names.filter((name) => spelling(name) === spelling(key))
+  const nameOf = (key: string): string => {
+    const matches = declared.includes(key) ? [] : spelledLike(key, declared)
+    return matches.length === 1 && spelledLike(key, keys).length === 1 ? (matches[0] as string) : key
+  }
+  return Object.fromEntries(Object.entries(object).map(([key, field]) => [nameOf(key), field]))
 }
 
 /** The same for `order_id`, `orderId` and `Order-ID`. */

@@ -137,6 +137,14 @@ describe.each([
     expect(await received(tagged, { kind: 'a', n: 1 })).toEqual({ kind: 'a' })
   })
 
+  it.each([
+    [{ note_id: 7, remark: 'x' }, { noteId: 7 }],
+    [{ arguments: { noteId: 7 } }, { noteId: 7 }],
+    [{ value: { noteId: 'A7' } }, REFUSED],
+  ])('does not ignore an optional field that is misspelt or wrapped: %j', async (sent, expected) => {
+    expect(await received(z.object({ noteId: z.number().optional() }), sent)).toEqual(expected)
+  })
+
   it('lets no coercion round a number', async () => {
     expect(await received(z.object({ id: z.coerce.number() }), { id: BIG })).toBe(REFUSED)
     expect(await received(z.object({ id: z.coerce.bigint() }), { id: BIG })).toEqual({ id: BigInt(BIG) })
