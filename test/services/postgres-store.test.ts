@@ -1,10 +1,12 @@
 import { once } from 'node:events'
 import { connect, createServer } from 'node:net'
+import { setTimeout as sleep } from 'node:timers/promises'
+import fc from 'fast-check'
 import { PostgresStore, postgresSchema } from 'loopwright/postgres'
 import { storeConformance } from 'loopwright/testing'
 import pg from 'pg'
 import { afterAll, beforeAll, describe, expect, test, vi } from 'vitest'
-import { note, write } from '../stores/support/basics.js'
+import { checkListing, listingSteps, note, write } from '../stores/support/basics.js'
 import { SAMPLE_ID, sampleAgent, writeEveryEntry } from '../stores/support/every-entry.js'
 import { startPooler, startPostgres } from './support/servers.js'
 
@@ -79,7 +81,7 @@ test.each([
   [`update @_entries set entry = '{"at"' where seq = 2`, 'store_corrupt', 'seq 2'],
   ['delete from @_entries where seq = 1', 'store_corrupt', 'loss of 1'],
   ['update @_sessions set log_version = 3', 'store_version', 'Upgrade'],
-  ['update @_schema set version = 2', 'store_version', 'Upgrade'],
+  ['insert into @_schema values (3)', 'store_version', 'Upgrade'],
 ])('after "%s" the session is refused', async (damage, code, words) => {
   const first = create()
   await write(first, 's', A, B)
@@ -89,6 +91,10 @@ test.each([
   await expect(store.open('s')).rejects.toMatchObject(refusal)
   await expect(store.read('s')).rejects.toMatchObject(refusal)
   expect((await pool.query(`select holder from ${first.prefix}_sessions`)).rows).toEqual([{ holder: null }])
+  if (damage.includes('_schema')) return
+  expect((await store.sessions()).sessions).toMatchObject([{ id: 's' }])
+  await store.delete('s')
+  expect(await store.list()).toEqual([])
 })
 
 test('a pool of 10 holds and renews 1,000 leases', async () => {
@@ -115,6 +121,87 @@ test('with no free connection an open can be aborted, and a read gives up', asyn
   expect(await reading).toMatchObject({ code: 'store_failed', message: expect.stringContaining('no answer in 30') })
   only.release()
   await write(store, 's', B)
+})
+
+test('a pool whose connections are all in use costs no lease and delays no append', async () => {
+  await pool.query('create schema busy')
+  const narrow = poolOn(server.url, 2).on('connect', (client) => client.query('set search_path = busy'))
+  const store = create({ pool: narrow, leaseMs: 2000 })
+  const lease = await store.open('s')
+  const inUse = [await narrow.connect(), await narrow.connect()]
+  await lease.append([A], { state: 'running', title: '', pending: [] })
+  await sleep(3000)
+  expect(await create({ tablePrefix: `busy.${store.prefix}` }).status('s')).toMatchObject({ state: 'running' })
+  await lease.release()
+  for (const client of inUse) client.release()
+})
+
+/** A store, and the statements that it has sent. */
+function counted(options) {
+  const statements = []
+  const query = (text, values) => statements.push(text) && pool.query(text, values)
+  return { store: create({ pool: { query }, ...options }), statements }
+}
+
+test('sessions that write together share commits, and none is harmed by another that fails', async () => {
+  const { store, statements } = counted({ leaseMs: 600_000 })
+  const leases = await Promise.all(Array.from({ length: 40 }, (_, n) => store.open(`s${n}`)))
+  statements.length = 0
+  await Promise.all(leases.map((lease) => lease.append([A])))
+  expect(statements).toHaveLength(1)
+
+  await pool.query(`alter table ${store.prefix}_entries add check (entry not like '%poison%')`)
+  await pool.query(`update ${store.prefix}_sessions set holder = gen_random_uuid() where session_id = 's1'`)
+  const admin = await pool.connect()
+  await admin.query(`begin; select from ${store.prefix}_sessions where session_id = 's2' for update`)
+  const [refused, replaced, locked, ...others] = leases.map((lease, n) =>
+    lease.append([n ? B : note('poison')]).then(
+      ({ entries }) => entries,
+      ({ code }) => code,
+    ),
+  )
+  expect(await Promise.all([refused, replaced, ...others])).toEqual([
+    'store_failed',
+    'lease_lost',
+    ...Array(37).fill(2),
+  ])
+  await admin.query('commit').finally(() => admin.release())
+  expect(await locked).toBe(2)
+  await Promise.all(leases.map((lease) => lease.release()))
+})
+
+test('an idle session sends no statement', async () => {
+  const { store, statements } = counted({ leaseMs: 500 })
+  const lease = await store.open('s')
+  lease.inbox.watch(() => {})
+  await lease.append([A]).then(lease.release)
+  statements.length = 0
+  await sleep(400)
+  expect(statements).toEqual([])
+})
+
+test.each([
+  ['the store', (store) => store.delete('s')],
+  ['SQL', (store) => pool.query(`delete from ${store.prefix}_sessions`)],
+])('a large value is stored once, and deleting through %s leaves no row', async (_, remove) => {
+  const store = create()
+  const photo = note('photo'.repeat(20_000))
+  await write(store, 's', photo, { type: 'checkpoint', at: 1, position: 1, snapshot: { photo } })
+  await write(store, 's', photo)
+  await store.send('s', { id: 'm', type: 'message', body: {} })
+  const tables = ['sessions', 'entries', 'values', 'checkpoints', 'inbox']
+  const counts = () =>
+    Promise.all(tables.map(async (name) => (await pool.query(`table ${store.prefix}_${name}`)).rowCount))
+  expect(await counts()).toEqual([1, 3, 1, 1, 1])
+  await remove(store)
+  expect(await counts()).toEqual([0, 0, 0, 0, 0])
+})
+
+test('pages agree with a plain list', async () => {
+  await fc.assert(
+    fc.asyncProperty(listingSteps, (steps) => checkListing(create(), steps)),
+    { seed: 1, numRuns: 10 },
+  )
 })
 
 test('a holder is told when its lease has passed on', async () => {
@@ -194,4 +281,24 @@ test('the views tell which tool fails most and what each day cost, sub-agents an
   const total = (list, field) => list.reduce((sum, item) => sum + item[field], 0)
   expect(total(days, 'usd')).toBeCloseTo(8 * 0.12)
   expect(total(days, 'usd')).toBeCloseTo(total(runs, 'costUsd'))
+})
+
+test('the views show large values, and tell apart calls of different runs that have the same id', async () => {
+  const store = create()
+  const page = `${'page'.repeat(10_000)}\0`
+  const call = (task, output) => [
+    { type: 'modelReplied', at: 1, task, content: [{ type: 'toolCall', id: 'c', name: 'fetch', input: { page } }] },
+    { type: 'toolFinished', at: 2, task, callId: 'c', status: 'unknown', error: { kind: 'unknown', message: '?' } },
+    { type: 'toolFinished', at: 3, task, callId: 'c', status: 'ok', output },
+  ]
+  await write(store, 's', ...call('1', [page, page]), ...call('2', 'b'), ...call('2/c/agent', 'c'))
+  const shown = page.replace('\0', '\ufffd')
+  const { rows } = await pool.query(
+    `select status, error_kind, input, output from ${store.prefix}_tool_calls order by output`,
+  )
+  expect(rows).toEqual(
+    ['b', 'c', [shown, shown]].map((output) => ({ status: 'ok', error_kind: null, input: { page: shown }, output })),
+  )
+  const parents = await pool.query(`select distinct parent from ${store.prefix}_facts order by 1`)
+  expect(parents.rows).toEqual([{ parent: '' }, { parent: '/c' }])
 })

@@ -1,7 +1,10 @@
 import { checkOptions, rule } from '../../protocol/options.js'
+import { SCOPE_PATTERN } from '../database/sql-keys.js'
+import { commitFunctionSql } from './commit-function.js'
+import { viewsSql } from './views.js'
 
 /** The version of the tables. The entries in them have a version of their own, for each session. */
-export const SCHEMA_VERSION = 1
+export const SCHEMA_VERSION = 2
 
 export const DEFAULT_PREFIX = 'loopwright'
 
@@ -11,13 +14,12 @@ export const prefixRule = rule(
   (value) => typeof value === 'string' && /^([a-z_][a-z0-9_]{0,62}\.)?[a-z_][a-z0-9_]{0,39}$/.test(value),
 )
 
-/** The SQL that creates the tables and views of a `PostgresStore`, for those who run their own migrations. */
-export function postgresSchema(options: { tablePrefix?: string } = {}): string {
-  checkOptions('postgresSchema', options, { tablePrefix: prefixRule })
-  const prefix = options.tablePrefix ?? DEFAULT_PREFIX
-  return String.raw`
+/** How much of an id is indexed. An index row cannot exceed about 2,700 bytes. */
+export const INDEXED_ID_CHARS = 400
+
+const version1 = (prefix: string): string => `
 create table ${prefix}_schema (version integer primary key);
-insert into ${prefix}_schema values (${SCHEMA_VERSION});
+insert into ${prefix}_schema values (1);
 
 create table ${prefix}_sessions (
   key uuid primary key, -- a digest of the id, which may be too long for an index
@@ -39,46 +41,78 @@ create table ${prefix}_entries (
   entry text not null, -- JSON, kept as text because jsonb refuses NUL and reorders keys
   primary key (log_id, seq)
 );
+`
 
--- Every entry as jsonb, those of sub-agents unwrapped. NUL and unpaired surrogates read as U+FFFD.
-create view ${prefix}_facts as
-select s.session_id, e.log_id, e.seq, f.parent, f.entry ->> 'type' as type,
-  to_timestamp((f.entry ->> 'at')::float8 / 1000) as at, f.entry
-from ${prefix}_sessions s
-join ${prefix}_entries e using (log_id)
-cross join lateral (
-  with recursive nested (parent, entry) as (
-    select '', regexp_replace(
-      e.entry, $$(?<!\\)((?:\\\\)*)\\u(?:0000|d[89a-f][0-9a-f]{2})(?:\\u(?:0000|d[89a-f][0-9a-f]{2}))*$$,
-      $$\1\\ufffd$$, 'g')::jsonb
-    union all
-    select parent || '/' || (entry ->> 'callId'), entry -> 'entry' from nested where entry ->> 'type' = 'delegated'
-  )
-  select * from nested where entry ->> 'type' <> 'delegated'
-) f;
+/** It rewrites the sessions table, and changes no entry. */
+const version2 = (prefix: string): string => `
+insert into ${prefix}_schema values (2);
 
--- One pass over the log: each entry about a call adds what it knows. The input is the one that was last decided on.
-create view ${prefix}_tool_calls as
-select session_id, call_id, min(said ->> 'name') as tool, min(at) as at,
-  coalesce(min(said ->> 'status'), 'pending') as status,
-  min(said #>> '{error,kind}') as error_kind, min(said #>> '{error,message}') as error_message,
-  min((said ->> 'durationMs')::float8) as duration_ms,
-  (array_agg(said -> 'input' order by seq desc) filter (where said ? 'input'))[1] as input,
-  (array_agg(said -> 'output') filter (where said ? 'output'))[1] as output
-from ${prefix}_facts
-cross join lateral jsonb_array_elements(case type
-  when 'modelReplied' then entry -> 'content' when 'paused' then entry -> 'pending' else jsonb_build_array(entry)
-end) said
-cross join lateral coalesce(said ->> 'callId', said ->> 'id') call_id
-where call_id is not null
-group by session_id, parent, call_id;
+alter table ${prefix}_sessions
+  add paused boolean not null default false,
+  add has_message boolean not null default false, -- the inbox holds a message
+  add summary text, -- JSON
+  add summary_seq integer, -- set if the summary was computed from the log, and holds only while the log ends there
+  add draft text, -- JSON
+  add scope text generated always as (substring(session_id from '${SCOPE_PATTERN}')) stored,
+  add stage text generated always as (case
+    when entries = 0 then null when running then 'running' when has_message then 'mail' when paused then 'paused'
+    else 'idle' end) stored;
+update ${prefix}_sessions s set paused = true where not running and starts_with(
+  (select entry from ${prefix}_entries e where e.log_id = s.log_id and e.seq = s.entries), '{"type":"paused"');
+create index on ${prefix}_sessions (stage, updated_at, key);
+create index on ${prefix}_sessions (scope, stage, updated_at, key) where scope is not null;
+create index on ${prefix}_sessions ((left(session_id, ${INDEXED_ID_CHARS})) collate "C");
 
-create view ${prefix}_spend as
-select session_id, at, type, entry ->> 'model' as model,
-  (entry #>> '{usage,inputTokens}')::numeric as input_tokens,
-  (entry #>> '{usage,outputTokens}')::numeric as output_tokens,
-  (entry ->> 'costUsd')::numeric as cost_usd
-from ${prefix}_facts
-where type in ('modelReplied', 'modelFailed', 'compacted');
-`.trimStart()
+create table ${prefix}_checkpoints (
+  log_id uuid not null references ${prefix}_sessions (log_id) on delete cascade,
+  seq integer not null,
+  primary key (log_id, seq)
+);
+
+create table ${prefix}_values (
+  log_id uuid not null references ${prefix}_sessions (log_id) on delete cascade,
+  name text not null, -- the SHA-256 of the value
+  value text not null, -- a large string as JSON, stored once for each session
+  primary key (log_id, name)
+);
+
+create table ${prefix}_inbox (
+  key uuid not null references ${prefix}_sessions (key) on delete cascade,
+  seq bigint not null,
+  id text not null, -- escaped as inside a JSON string
+  type text not null,
+  item text not null, -- JSON
+  primary key (key, seq)
+);
+
+-- Roles keep working: each gets the privileges on the new tables that it has on the entries.
+for privilege in
+  select privilege_type as type, case grantee when 0 then 'public' else grantee::regrole::text end as role
+  from pg_class, aclexplode(relacl) where oid = '${prefix}_entries'::regclass
+loop
+  execute format('grant %s on ${prefix}_checkpoints, ${prefix}_values, ${prefix}_inbox to %s', privilege.type, privilege.role);
+end loop;
+${commitFunctionSql(prefix)}${viewsSql(prefix)}
+analyze ${prefix}_sessions;
+`
+
+/**
+ * The SQL that creates the tables of a `PostgresStore`, or upgrades those of an earlier release, for those who run
+ * their own migrations. It is one statement, so it applies completely or not at all, and it is safe to run again.
+ */
+export function postgresSchema(options: { tablePrefix?: string } = {}): string {
+  checkOptions('postgresSchema', options, { tablePrefix: prefixRule })
+  const prefix = options.tablePrefix ?? DEFAULT_PREFIX
+  return `do $migration$ declare privilege record; begin
+perform pg_advisory_xact_lock(hashtext('${prefix}_schema'));
+
+if to_regclass('${prefix}_schema') is null then
+${version1(prefix)}
+end if;
+
+if (select max(version) from ${prefix}_schema) = 1 then
+${version2(prefix)}
+end if;
+end $migration$;
+`
 }

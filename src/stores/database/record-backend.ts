@@ -1,0 +1,159 @@
+import { randomUUID } from 'node:crypto'
+import { LOG_VERSION } from '../../protocol/entries.js'
+import { AgentError } from '../../protocol/errors.js'
+import type { JsonObject } from '../../protocol/json.js'
+import type { InboxItem, LogPosition, SessionSummary } from '../../protocol/store.js'
+import { isRecord } from '../../support/objects.js'
+import type { Addition, Claim, LogHead, SessionName, Stage, StoredSession } from './backend.js'
+
+/** A session apart from its entries, as one JSON document. */
+export interface SessionRecord extends LogPosition {
+  id: string
+  version: number
+  state: SessionSummary['state']
+  summary?: SessionSummary
+  /** In epoch microseconds. */
+  updatedAt: number
+  /** `expiresAt` is in epoch milliseconds, by the holder's clock. */
+  lease?: { holder: string; expiresAt: number; draft?: JsonObject }
+  inbox: InboxItem[]
+}
+
+/**
+ * Returns the record to store, the one that it was given to change nothing, or `undefined` to refuse. It may be called
+ * more than once.
+ */
+export type Change = (record: SessionRecord) => SessionRecord | undefined
+
+let lastMicroseconds = 0
+
+/** The time in epoch microseconds. It always increases, so that one process's writes keep their order. */
+export function nextMicrosecond(): number {
+  lastMicroseconds = Math.max(lastMicroseconds + 1, Date.now() * 1000)
+  return lastMicroseconds
+}
+
+export function blankRecord(id: string): SessionRecord {
+  const log = { logId: randomUUID(), version: LOG_VERSION, entries: 0, bytes: 0 }
+  return { id, ...log, state: 'idle', updatedAt: 0, inbox: [] }
+}
+
+/** A record with nothing worth keeping is deleted instead of stored. */
+export const isUnused = (record: SessionRecord): boolean => !record.entries && !record.lease && !record.inbox.length
+
+const isHeld = ({ lease }: SessionRecord): boolean => lease !== undefined && lease.expiresAt >= Date.now()
+const hasMessage = ({ inbox }: SessionRecord): boolean => inbox.some(({ type }) => type === 'message')
+
+/** A session with no entries is in no index. */
+export function stageOf(record: SessionRecord): Stage | undefined {
+  if (!record.entries) return undefined
+  return record.state !== 'running' && hasMessage(record) ? 'mail' : record.state
+}
+
+export function sessionOf(key: string, record: SessionRecord): StoredSession {
+  return { ...record, key, isHeld: isHeld(record), hasMessage: hasMessage(record), draft: record.lease?.draft }
+}
+
+/** Throws `store_corrupt`, naming `where` the record is, if the text is not one. */
+export function parseRecord(json: string, where: string): SessionRecord {
+  try {
+    const record: unknown = JSON.parse(json)
+    if (isRecord(record) && typeof record.id === 'string' && Array.isArray(record.inbox)) {
+      return record as unknown as SessionRecord
+    }
+  } catch {
+    // The parser's message would quote the conversation.
+  }
+  const fix = 'Restore it from a backup, or call clear() on the session to start again.'
+  throw new AgentError('store_corrupt', `${where} is damaged. Nothing was changed. ${fix}`)
+}
+
+/** Returns what `read` does, or nothing if it finds damage. */
+export async function unlessDamaged<Value>(read: () => Value | Promise<Value>): Promise<Value | undefined> {
+  try {
+    return await read()
+  } catch (error) {
+    if (error instanceof AgentError && error.code === 'store_corrupt') return undefined
+    throw error
+  }
+}
+
+/** The writes of a `Backend`, for storage that can replace a session's record atomically. */
+export abstract class RecordBackend<Head extends LogHead> {
+  readonly #leaseMs: number
+
+  constructor(leaseMs: number) {
+    this.#leaseMs = leaseMs
+  }
+
+  /**
+   * Applies a change to the current record, or to a blank one, and returns the outcome unless it was refused. If the
+   * record gains entries, `addition` holds them. If its `logId` changes, the old log is deleted.
+   */
+  protected abstract update(
+    session: SessionName & Partial<Claim>,
+    change: Change,
+    addition?: Addition,
+  ): Promise<(Head & { inbox: InboxItem[] }) | undefined>
+
+  async take(claim: Claim): Promise<{ head: Head; inbox: InboxItem[] } | undefined> {
+    const { holder } = claim
+    const head = await this.update(claim, (record) => {
+      if (isHeld(record) && record.lease?.holder !== holder) return undefined
+      return { ...record, lease: { holder, expiresAt: this.#expiry() } }
+    })
+    return head && { head, inbox: head.inbox }
+  }
+
+  append(claim: Claim, addition: Addition): Promise<boolean> {
+    const { end, lines, summary, likelyState } = addition
+    const change: Change = (record) => {
+      // An append whose response was lost finds the log at its own end.
+      if (record.entries !== end.entries - lines.length) return record.entries === end.entries ? record : undefined
+      const state = (summary ?? record.summary)?.state ?? likelyState ?? record.state
+      const updatedAt = Math.max(nextMicrosecond(), record.updatedAt + 1)
+      return { ...record, ...end, version: LOG_VERSION, state, summary: summary ?? record.summary, updatedAt }
+    }
+    return this.#asHolder(claim, change, addition)
+  }
+
+  async renew(claims: Claim[]): Promise<Claim[]> {
+    const outcomes = await Promise.allSettled(claims.map((claim) => this.#asHolder(claim, (record) => record)))
+    return claims.filter((_, index) => outcomes[index]?.status === 'fulfilled' && !outcomes[index].value)
+  }
+
+  async publish(claim: Claim, draft: JsonObject): Promise<void> {
+    await this.#asHolder(claim, (record) => ({ ...record, lease: record.lease && { ...record.lease, draft } }))
+  }
+
+  async removeItems(claim: Claim, ids: readonly string[]): Promise<void> {
+    await this.#asHolder(claim, (record) => ({ ...record, inbox: record.inbox.filter(({ id }) => !ids.includes(id)) }))
+  }
+
+  delete(claim: Claim): Promise<boolean> {
+    return this.#asHolder(claim, ({ id, lease }) => ({ ...blankRecord(id), lease }))
+  }
+
+  async release(claim: Claim): Promise<void> {
+    await this.#asHolder(claim, (record) => ({ ...record, lease: undefined }))
+  }
+
+  async send(session: SessionName, item: InboxItem): Promise<void> {
+    await this.update(session, (record) =>
+      record.inbox.some(({ id }) => id === item.id) ? record : { ...record, inbox: [...record.inbox, item] },
+    )
+  }
+
+  /** Applies a change, and renews the lease, if the claim still has it. */
+  async #asHolder(claim: Claim, change: Change, addition?: Addition): Promise<boolean> {
+    const fenced: Change = (record) => {
+      if (record.lease?.holder !== claim.holder) return undefined
+      return change({ ...record, lease: { ...record.lease, expiresAt: this.#expiry() } })
+    }
+    return (await this.update(claim, fenced, addition)) !== undefined
+  }
+
+  #expiry(): number {
+    return Date.now() + this.#leaseMs
+  }
+}
