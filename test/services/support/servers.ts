@@ -3,7 +3,7 @@ import { once } from 'node:events'
 import { chownSync, existsSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node:fs'
 import { createServer } from 'node:net'
 import { tmpdir } from 'node:os'
-import { delimiter, join } from 'node:path'
+import { delimiter, join, resolve } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import pg from 'pg'
 
@@ -18,7 +18,7 @@ function find(program) {
     '/usr/sbin',
     join(import.meta.dirname, '../../../.cache/services/bin'),
   ]
-  const path = folders.map((folder) => join(folder, program)).find(existsSync)
+  const path = folders.map((folder) => resolve(folder, program)).find(existsSync)
   if (!path) throw new Error(`${program} is not installed. Run "bash .ci/services", or put it on the PATH.`)
   return path
 }
@@ -108,6 +108,19 @@ export async function startPooler(serverPort) {
       rmSync(dir, { recursive: true, force: true })
     },
   }
+}
+
+/** moto's S3 on loopback, with one empty bucket. It honours conditional writes. */
+export async function startS3() {
+  const port = await freePort()
+  const endpoint = `http://127.0.0.1:${port}`
+  const python = join(import.meta.dirname, '../../../.cache/moto/bin/python')
+  const args = [join(import.meta.dirname, 'serve_s3.py'), `${port}`]
+  const env = { ...process.env, AWS_EC2_METADATA_DISABLED: 'true' }
+  const stop = await serve(python, args, { env }, () => fetch(endpoint))
+  const bucket = 'sessions'
+  await fetch(`${endpoint}/${bucket}`, { method: 'PUT' })
+  return { endpoint, bucket, stop: () => stop('SIGKILL') }
 }
 
 /** Temporal's development server on loopback, in memory, and a client of it. */

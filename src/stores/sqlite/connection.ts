@@ -1,0 +1,173 @@
+import { closeSync, mkdirSync, openSync, statSync } from 'node:fs'
+import { dirname } from 'node:path'
+import type Libsql from 'libsql'
+import { AgentError } from '../../protocol/errors.js'
+import { isRecord } from '../../support/objects.js'
+import { messageOf } from '../../support/text.js'
+import { pollUntilWon } from '../shared/leases.js'
+
+const SCHEMA_VERSION = 1
+
+const SCHEMA = `
+create table loopwright_schema (version integer primary key);
+insert into loopwright_schema values (${SCHEMA_VERSION});
+
+create table loopwright_sessions (
+  number integer primary key autoincrement, -- never reused, so it names one log
+  key text not null unique, -- a digest of the id
+  session_id text not null, -- escaped as inside a JSON string
+  scope text,
+  stage text,
+  updated_at integer not null, -- epoch microseconds
+  has_inbox integer not null,
+  record text not null -- JSON: the end of the log, the summary, the lease and the inbox
+);
+create index loopwright_by_time on loopwright_sessions (stage, updated_at, key);
+create index loopwright_by_scope on loopwright_sessions (scope, stage, updated_at, key) where scope is not null;
+create index loopwright_by_id on loopwright_sessions (session_id);
+
+create table loopwright_entries (
+  session integer not null references loopwright_sessions on delete cascade,
+  seq integer not null,
+  is_checkpoint integer not null,
+  entry text not null, -- JSON
+  primary key (session, seq)
+);
+create index loopwright_checkpoints on loopwright_entries (session, seq) where is_checkpoint;
+
+create table loopwright_values (
+  session integer not null references loopwright_sessions on delete cascade,
+  name text not null, -- the SHA-256 of the value
+  value text not null, -- a large string as JSON, stored once for each session
+  primary key (session, name)
+);`
+
+/** Every commit is synced to disk (`fullfsync` is for macOS), and deleted text is overwritten. */
+const SETTINGS = `
+pragma journal_mode = wal;
+pragma synchronous = full;
+pragma fullfsync = on;
+pragma foreign_keys = on;
+pragma secure_delete = on;`
+
+/** How long to wait for another process to finish its transaction. */
+const BUSY_MS = 30_000
+
+const isBusy = (error: unknown): boolean => isRecord(error) && String(error.code).startsWith('SQLITE_BUSY')
+
+/** Whether a failure of the store was a wait for the file's lock that ran out. */
+export const isLockTimeout = (error: unknown): boolean => error instanceof AgentError && isBusy(error.cause)
+
+async function loadDriver(): Promise<typeof Libsql> {
+  try {
+    return (await import('libsql')).default
+  } catch (cause) {
+    const message = `SqliteStore could not load its driver (${messageOf(cause)}). Run: npm install libsql`
+    throw new AgentError('missing_dependency', message, { cause })
+  }
+}
+
+/** One connection to the file, opened on first use. Its transactions are synchronous, so they never interleave. */
+export class Connection {
+  readonly #path: string
+  readonly #statements = new Map<string, Libsql.Statement<unknown[]>>()
+  #database: Libsql.Database | undefined
+
+  constructor(path: string) {
+    this.#path = path
+  }
+
+  /** Runs a statement and returns its rows. Call it only within `use` or `transaction`. */
+  all<Row>(sql: string, ...values: unknown[]): Row[] {
+    let statement = this.#statements.get(sql)
+    if (!statement) {
+      statement = (this.#database as Libsql.Database).prepare(sql)
+      this.#statements.set(sql, statement)
+    }
+    return statement.all(values) as Row[]
+  }
+
+  /** Runs `work`, again and again while another process has the lock. The waits do not block the event loop. */
+  async use<Value>(work: () => Value): Promise<Value> {
+    const deadline = performance.now() + BUSY_MS
+    const [value] = await pollUntilWon(async (): Promise<[Value] | undefined> => {
+      try {
+        if (!this.#database) this.#open(await loadDriver())
+        return [work()]
+      } catch (error) {
+        if (isBusy(error) && performance.now() < deadline) return undefined
+        throw this.#failure(error)
+      }
+    })
+    return value
+  }
+
+  /** Runs `work` in a write transaction, and resolves once that is on disk. */
+  transaction<Value>(work: () => Value): Promise<Value> {
+    return this.use(() => inTransaction(this.#database as Libsql.Database, work))
+  }
+
+  /** Empties the write-ahead log, which keeps old copies of pages. It cannot while another process is using the file. */
+  async truncateLog(): Promise<void> {
+    const signal = AbortSignal.timeout(1000)
+    const truncate = (): boolean => !this.all<{ busy: number }>('pragma wal_checkpoint(truncate)')[0]?.busy
+    await pollUntilWon(() => this.use(truncate), signal).catch(() => {})
+  }
+
+  close(): void {
+    this.#statements.clear()
+    this.#database?.close()
+    this.#database = undefined
+  }
+
+  #open(Driver: typeof Libsql): void {
+    if (this.#database) return
+    mkdirSync(dirname(this.#path), { recursive: true, mode: 0o700 })
+    // SQLite would make the file readable by everyone. An existing file is not opened here, because closing any
+    // descriptor of it would drop the locks of this process's other connections.
+    if (!statSync(this.#path, { throwIfNoEntry: false })) closeSync(openSync(this.#path, 'a', 0o600))
+    const database = new Driver(this.#path, { timeout: 0 })
+    try {
+      database.exec(SETTINGS)
+      if (!versionOf(database)) inTransaction(database, () => versionOf(database) || database.exec(SCHEMA))
+      const version = versionOf(database)
+      if (version > SCHEMA_VERSION) {
+        const problem = `has version ${version}, and this release knows up to ${SCHEMA_VERSION}`
+        const message = `SqliteStore: ${this.#path} ${problem}. Nothing was changed. Upgrade loopwright.`
+        throw new AgentError('store_version', message)
+      }
+    } catch (error) {
+      database.close()
+      throw error
+    }
+    this.#database = database
+  }
+
+  #failure(error: unknown): AgentError {
+    if (error instanceof AgentError) return error
+    const fix = isBusy(error)
+      ? `Another process has kept it locked for ${BUSY_MS / 1000} seconds. End that process or its transaction.`
+      : 'Check that the path names a SQLite database or a new file, that its folder is writable and that the disk has space.'
+    const message = `SqliteStore: cannot use ${this.#path} (${messageOf(error)}). ${fix}`
+    return new AgentError('store_failed', message, { cause: error })
+  }
+}
+
+/** 0 if the store's tables do not exist. The file may have other tables. */
+function versionOf(database: Libsql.Database): number {
+  if (database.prepare("select 1 from sqlite_schema where name = 'loopwright_schema'").all().length === 0) return 0
+  const [row] = database.prepare('select max(version) as version from loopwright_schema').all()
+  return (row as { version: number }).version
+}
+
+/** The driver's own `transaction` hides the error when SQLite has already rolled back, as it may on a full disk. */
+function inTransaction<Value>(database: Libsql.Database, work: () => Value): Value {
+  database.exec('begin immediate')
+  try {
+    const value = work()
+    database.exec('commit')
+    return value
+  } finally {
+    if (database.inTransaction) database.exec('rollback')
+  }
+}

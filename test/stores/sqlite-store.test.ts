@@ -1,0 +1,117 @@
+import { readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs'
+import { dirname, join } from 'node:path'
+import { setTimeout as sleep } from 'node:timers/promises'
+import fc from 'fast-check'
+import Database from 'libsql'
+import { SqliteStore } from 'loopwright/sqlite'
+import { storeConformance } from 'loopwright/testing'
+import { describe, expect, test } from 'vitest'
+import { checkListing, listingSteps, note, scratchFolders, write } from './support/basics.js'
+
+const scratch = scratchFolders()
+const [A, B] = [note('a'), note('b')]
+
+function create(path = join(scratch(), 'new folder', 'sessions.db')) {
+  return Object.assign(new SqliteStore({ path, leaseMs: 600_000 }), { path })
+}
+function execute({ path }, sql) {
+  const database = new Database(path)
+  database.exec(sql)
+  database.close()
+}
+const bytesOf = ({ path }) =>
+  readdirSync(dirname(path)).map((name) => readFileSync(join(dirname(path), name), 'latin1'))
+
+describe('conformance', () => {
+  const expire = (store) =>
+    execute(store, `update loopwright_sessions set record = json_set(record, '$.lease.expiresAt', 0)`)
+  for (const { name, run } of storeConformance({ create, expire })) test(name, run)
+})
+
+test('pages agree with a plain list', async () => {
+  await fc.assert(
+    fc.asyncProperty(listingSteps, (steps) => checkListing(create(), steps)),
+    { seed: 1, numRuns: 5 },
+  )
+})
+
+test('the files are private, and keep none of the bytes of a deleted session', async () => {
+  const store = create()
+  await write(store, 'other', A)
+  await write(store, 'secret id', note('secret text'), note('secret photo'.repeat(10_000)))
+  await store.send('secret id', { id: 'm', type: 'message', body: { text: 'secret message' } })
+  expect([store.path, `${store.path}-wal`].map((path) => statSync(path).mode & 0o777)).toEqual([0o600, 0o600])
+  expect(bytesOf(store).join().includes('secret')).toBe(true)
+  await store.delete('secret id')
+  expect([bytesOf(store).join().includes('secret'), await store.list()]).toEqual([false, ['other']])
+})
+
+test("a write waits for another connection's transaction without blocking, and reads do not wait", async () => {
+  const store = create()
+  await write(store, 's', A)
+  const other = new Database(store.path)
+  other.exec('begin immediate; create table orders (id integer)')
+  const writing = write(store, 's', B)
+  await sleep(30)
+  expect((await store.read('s')).entries).toEqual([A])
+  other.exec('commit')
+  other.close()
+  await writing
+  store.close()
+  expect((await store.read('s')).entries).toEqual([A, B])
+})
+
+test('a write that fails harms no other in the same transaction', async () => {
+  const store = create()
+  const leases = await Promise.all(['a', 'b', 'c'].map((id) => store.open(id)))
+  execute(
+    store,
+    `create trigger refuse before insert on loopwright_entries when new.entry like '%poison%'
+     begin select raise(rollback, 'no poison'); end`,
+  )
+  const outcomes = await Promise.allSettled([A, note('poison'), B].map((entry, n) => leases[n].append([entry])))
+  expect(outcomes.map(({ value, reason }) => value?.entries ?? reason.message)).toEqual([
+    1,
+    expect.stringContaining('no poison'),
+    1,
+  ])
+  await Promise.all(leases.map((lease) => lease.release()))
+  expect((await store.list()).sort()).toEqual(['a', 'c'])
+})
+
+test.each([
+  [`update loopwright_entries set entry = '{"at"' where seq = 2`, 'seq 2'],
+  ['delete from loopwright_entries where seq = 2', 'loss of 1'],
+  ['delete from loopwright_values', 'is missing'],
+  [`update loopwright_sessions set record = '' where session_id = 's'`, 'of loopwright_sessions'],
+])('after "%s" one session is refused, and can be deleted', async (damage, words) => {
+  const store = create()
+  await write(store, 's', A, note('photo'.repeat(10_000)))
+  await write(store, 'other', A)
+  execute(store, damage)
+  const refusal = { code: 'store_corrupt', message: expect.stringContaining(words) }
+  await expect(store.open('s')).rejects.toMatchObject(refusal)
+  await expect(store.read('s')).rejects.toMatchObject(refusal)
+  expect((await store.sessions()).sessions[0].id).toBe('other')
+  await store.delete('s')
+  await write(store, 's', B)
+  expect((await store.read('s')).entries).toEqual([B])
+})
+
+test('a bad path, a file of another kind and a newer version are clear errors that change nothing', async () => {
+  for (const path of [':memory:', 'libsql://127.0.0.1', ' ']) expect(() => create(path)).toThrow(/"path" must be/)
+  const path = join(scratch(), 'notes.txt')
+  const text = 'Not a database. '.repeat(100)
+  writeFileSync(path, text)
+  await expect(create(path).open('s')).rejects.toMatchObject({
+    code: 'store_failed',
+    message: expect.stringContaining(path),
+  })
+  expect(readFileSync(path, 'utf8')).toBe(text)
+  await expect(create(scratch()).list()).rejects.toMatchObject({ code: 'store_failed' })
+
+  const newer = create()
+  await newer.list()
+  execute(newer, 'insert into loopwright_schema values (2)')
+  await expect(create(newer.path).list()).rejects.toMatchObject({ code: 'store_version' })
+})
