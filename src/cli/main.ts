@@ -3,10 +3,11 @@ import { Console } from 'node:console'
 import { parseArgs } from 'node:util'
 import { messageOf } from '../support/text.js'
 import { type Command, complain, type Flags, misuse } from './command.js'
+import { copy } from './copy-command.js'
 import { stats, trace } from './run-commands.js'
 import { doctor, lint } from './setup-commands.js'
 
-const COMMANDS = new Map(Object.entries({ doctor, lint, trace, stats }))
+const COMMANDS = new Map(Object.entries({ doctor, lint, trace, stats, copy }))
 const COMMON_FLAGS: Command['flags'] = { json: ['Print JSON'], help: ['Show this help'] }
 const EXIT_CODES = 'Exit codes: 0 all is well, 1 something was found or failed its check, 2 the command could not run.'
 

@@ -15,7 +15,7 @@ import { type Command, type Flags, findingsText, misuse } from './command.js'
 type Exported = Partial<Toolset & AnyTool & { model: Model }>
 
 /** Runs a module and gives what it exports, with lists and plain objects (as CommonJS exports) opened. */
-async function exportsOf(path: string): Promise<Exported[]> {
+export async function exportsOf(path: string): Promise<Exported[]> {
   const module = await import(pathToFileURL(resolve(path)).href).catch((cause) => {
     const hint = /\.[cm]?tsx?$/.test(path) ? '\nFor TypeScript, install tsx and set NODE_OPTIONS="--import tsx".' : ''
     throw misuse(`Cannot load ${path}: ${messageOf(cause)}${hint}`)

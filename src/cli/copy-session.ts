@@ -1,0 +1,82 @@
+import { isDeepStrictEqual } from 'node:util'
+import { summarizeLog } from '../log/summary.js'
+import type { LogEntry } from '../protocol/entries.js'
+import type { InboxItem, Lease, SessionSummary, Store } from '../protocol/store.js'
+
+/** What happened to one session. Only `copied` and `replaced` changed the destination's log. */
+export type CopyOutcome = 'copied' | 'replaced' | 'unchanged' | 'conflict'
+
+/** How sessions are copied. */
+export interface CopyPlan {
+  source: Store
+  destination: Store
+  /** Replace a session that has a different history in the destination. */
+  overwrite: boolean
+  /** How long to wait for a session's lease. */
+  waitMs: number
+}
+
+/** A session up to this size is copied in one write, so that it appears whole or not at all. */
+const WRITE_CHARS = 32 * 1024 * 1024
+
+async function holding<Value>(
+  store: Store,
+  id: string,
+  waitMs: number,
+  work: (lease: Lease) => Promise<Value>,
+): Promise<Value> {
+  const signal = AbortSignal.timeout(waitMs)
+  const lease = await store.open(id, { signal }).catch((error) => {
+    throw signal.aborted ? new Error('It is in use. Stop the process that runs it, then copy again.') : error
+  })
+  return work(lease).finally(() => lease.release())
+}
+
+async function appendAll(lease: Lease, entries: LogEntry[], summary: SessionSummary): Promise<void> {
+  let start = 0
+  let chars = 0
+  for (const [index, entry] of entries.entries()) {
+    chars += JSON.stringify(entry).length
+    if (chars < WRITE_CHARS || index === start) continue
+    // Until it is whole, the session must not look interrupted: something would resume it from the middle.
+    await lease.append(entries.slice(start, index), { state: 'idle', title: summary.title, pending: [] })
+    start = index
+    chars = 0
+  }
+  await lease.append(entries.slice(start), summary)
+}
+
+/**
+ * Copies one session while holding its lease in both stores. A destination that has the start of the log gets the
+ * rest, so a copy that was killed can be run again. Writing waits for `turn`.
+ */
+export function copySession(plan: CopyPlan, id: string, turn: Promise<unknown>): Promise<CopyOutcome> {
+  const { source, destination, overwrite, waitMs } = plan
+  return holding(source, id, waitMs, async ({ entries, inbox }) => {
+    if (entries.length === 0) return 'unchanged'
+    const summary = summarizeLog(entries)
+    const messages: InboxItem[] = []
+    inbox?.watch((item) => item.type === 'message' && messages.push(item))
+    if (messages.length > 0 && !destination.send) {
+      throw new Error('It has unread messages, and the destination has no inbox. Resume it, then copy again.')
+    }
+
+    const write = async (lease: Lease): Promise<CopyOutcome> => {
+      const existing = lease.entries
+      if (!existing.slice(0, entries.length).every((entry, index) => isDeepStrictEqual(entry, entries[index]))) {
+        if (overwrite) await lease.delete()
+        return 'conflict'
+      }
+      // The conversation has continued in the destination, which has then had these messages too.
+      if (existing.length > entries.length) return 'unchanged'
+      await turn
+      if (existing.length < entries.length) await appendAll(lease, entries.slice(existing.length), summary)
+      for (const message of messages) await destination.send?.(id, message)
+      return existing.length < entries.length ? 'copied' : 'unchanged'
+    }
+    const outcome = await holding(destination, id, waitMs, write)
+    if (outcome !== 'conflict' || !overwrite) return outcome
+    await holding(destination, id, waitMs, write)
+    return 'replaced'
+  })
+}

@@ -1,0 +1,122 @@
+import { execFile } from 'node:child_process'
+import { appendFileSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs'
+import { join, resolve } from 'node:path'
+import { build } from 'esbuild'
+import { FileStore } from 'loopwright/file'
+import { SqliteStore } from 'loopwright/sqlite'
+import { afterAll, beforeAll, expect, test } from 'vitest'
+import { scratchFolders } from '../stores/support/basics.js'
+import { approvalOf, journal, shopAgent } from '../stores/support/shop.js'
+
+const scratch = scratchFolders()
+let bundle
+
+beforeAll(async () => {
+  mkdirSync('.cache', { recursive: true })
+  bundle = mkdtempSync(resolve('.cache/copy-'))
+  await build({
+    entryPoints: { cli: 'src/cli/main.ts', sqlite: 'src/entries/sqlite.ts' },
+    outdir: bundle,
+    outExtension: { '.js': '.mjs' },
+    bundle: true,
+    splitting: true,
+    format: 'esm',
+    platform: 'node',
+    packages: 'external',
+  })
+})
+afterAll(() => rmSync(bundle, { recursive: true }))
+
+/** A folder with a FileStore and a SqliteStore, an agent on each, and the command run in it. */
+function setUp() {
+  const dir = scratch()
+  const files = new FileStore({ dir: join(dir, 'files') })
+  const sqlite = new SqliteStore({ path: join(dir, 'sessions.db') })
+  const copy = (...args) =>
+    new Promise((done) => {
+      const options = { cwd: dir, env: { ...process.env, TARGET: 'sqlite:sessions.db' } }
+      execFile(process.execPath, [join(bundle, 'cli.mjs'), 'copy', ...args], options, (error, out, err) =>
+        done({ code: error ? (error.signal ?? error.code) : 0, out, err }),
+      )
+    })
+  return { dir, files, sqlite, copy, old: shopAgent({ store: files, dir }), next: shopAgent({ store: sqlite, dir }) }
+}
+const logOf = async (store, id) => (await store.read(id)).entries
+
+test('sessions go on in the destination, and a second copy adds only what is new', async () => {
+  const { dir, files, sqlite, copy, old, next } = setUp()
+  await old.session('ann/1')(`thanks${'!'.repeat(40_000)}`)
+  const paused = await old.session('ann/2')('refund_large A')
+  await old.session('bob/1')('thanks')
+  const first = await copy('file:files', 'env:TARGET', '--prefix', 'ann/')
+  expect(first).toMatchObject({ code: 0, out: '2 sessions: 2 copied, 0 replaced, 0 already there, 0 not copied.\n' })
+  expect((await sqlite.sessions()).sessions).toMatchObject([
+    { id: 'ann/2', state: 'paused', title: 'refund_large A' },
+    { id: 'ann/1', state: 'idle' },
+  ])
+  await next.session('ann/2').resume({ decisions: approvalOf(paused) })
+  await old.session('ann/1')('thanks')
+
+  const second = await copy('file:files', 'sqlite:sessions.db', '--json')
+  expect(JSON.parse(second.out)).toEqual({ copied: 2, replaced: 0, unchanged: 1, notCopied: 0, problems: [] })
+  expect(await logOf(sqlite, 'ann/1')).toEqual(await logOf(files, 'ann/1'))
+  expect([(await logOf(sqlite, 'ann/2')).at(-1).type, journal(dir, 'refunds').lines()]).toEqual(['turnEnded', ['A']])
+})
+
+test('a different history, a session in use and a damaged one are reported, and the rest is copied', async () => {
+  const { files, sqlite, copy, old, next } = setUp()
+  for (const id of ['different\x1b[2J', 'in use', 'damaged', 'fine']) await old.session(id)('thanks')
+  await next.session('different\x1b[2J')('hello')
+  const kept = await logOf(sqlite, 'different\x1b[2J')
+  appendFileSync(files.pathOf('damaged'), 'nonsense\n')
+  const lease = await files.open('in use')
+
+  const { code, out } = await copy('file:files', 'sqlite:sessions.db', '--wait', '2')
+  await lease.release()
+  expect(code).toBe(1)
+  for (const words of ['--overwrite', '"in use": It is in use', '"damaged"', '1 copied']) expect(out).toContain(words)
+  expect(out).not.toContain('\x1b')
+  expect(await logOf(sqlite, 'different\x1b[2J')).toEqual(kept)
+
+  expect((await copy('file:files', 'sqlite:sessions.db', '--overwrite')).out).toContain('1 copied, 1 replaced')
+  expect(await logOf(sqlite, 'different\x1b[2J')).toEqual(await logOf(files, 'different\x1b[2J'))
+})
+
+test('a copy that is killed can be run again, and brings unread messages once', async () => {
+  const { dir, sqlite, copy, next } = setUp()
+  for (const id of ['a', 'b', 'c']) await next.session(id)('thanks')
+  const message = { id: 'm', type: 'message', body: {} }
+  await sqlite.send('b', message)
+  const open = (path) => `
+    import { SqliteStore } from ${JSON.stringify(join(bundle, 'sqlite.mjs'))}
+    export const store = new SqliteStore({ path: '${path}', leaseMs: 200 })`
+  writeFileSync(join(dir, 'from.mjs'), open('sessions.db'))
+  writeFileSync(join(dir, 'dying.mjs'), `${open('new.db')}\nstore.send = () => process.kill(process.pid, 'SIGKILL')`)
+
+  expect((await copy('from.mjs', 'dying.mjs')).code).toBe('SIGKILL')
+  expect((await copy('from.mjs', 'sqlite:new.db')).out).toContain('1 copied, 0 replaced, 2 already there')
+  const target = new SqliteStore({ path: join(dir, 'new.db') })
+  for (const id of ['a', 'b', 'c']) expect(await logOf(target, id)).toEqual(await logOf(sqlite, id))
+  const lease = await target.open('b')
+  const items = []
+  lease.inbox.watch((item) => items.push(item))
+  await lease.release()
+  expect(items).toEqual([message])
+})
+
+test('a bad address is a clear error that shows no password', async () => {
+  const { copy, old } = setUp()
+  await old.session('s')('thanks')
+  const cases = [
+    ['file:missing', 'sqlite:a.db', 'does not exist'],
+    ['file:files', 'file:./files/', 'the same store'],
+    ['file:files', 'env:NOT_SET', 'not set'],
+    ['file:files', 'host=127.0.0.1 password=hunter2', 'names no store'],
+    ['file:files', 'postgres://app:hunter2@[bad/db', 'not a valid URL'],
+    ['file:files', 's3://key:hunter2@bucket', 'must be s3://'],
+  ]
+  for (const [from, to, words] of cases) {
+    const { code, out, err } = await copy(from, to)
+    expect([code, out, err.includes(words), err.includes('hunter2')], err).toEqual([2, '', true, false])
+  }
+})
