@@ -2,6 +2,7 @@ import { execFileSync, execSync } from 'node:child_process'
 import { availableParallelism, cpus, totalmem } from 'node:os'
 import { join, resolve } from 'node:path'
 import { parseArgs } from 'node:util'
+import { compareDurable } from './durable/suite.ts'
 import { BENCH, openStage, ROOT, versionOf } from './harness/stage.ts'
 import { comparePeers } from './peers/suite.ts'
 import { CONTENDERS, WORKLOADS } from './peers/workloads.ts'
@@ -9,7 +10,7 @@ import { measureHeap, measureWidth } from './width/suite.ts'
 
 /** Benchmarks that stand alone, each in the file of its name. They run the source. */
 const SCRIPTS = ['context', 'stores', 'postgres']
-const SUITES = ['peers', 'width', 'heap', ...SCRIPTS]
+const SUITES = ['peers', 'durable', 'width', 'heap', ...SCRIPTS]
 const PACKAGES = ['@strands-agents/sdk', 'ai', '@openai/agents', '@earendil-works/pi-agent-core']
 const SHARED = ['openai', '@aws-sdk/client-bedrock-runtime', 'zod']
 
@@ -80,6 +81,7 @@ if (suites.some((suite) => !SCRIPTS.includes(suite))) {
     const chosen = WORKLOADS.filter(({ name }) => workloads.includes(name))
     await comparePeers(stage, chosen, contenders, quick)
   }
+  if (suites.includes('durable')) await compareDurable(stage, quick)
   if (suites.includes('width')) await measureWidth(stage, values.case ?? '', quick)
   if (suites.includes('heap')) await measureHeap(stage, quick)
   stage.close()

@@ -1,91 +1,123 @@
-// What a long session costs with FileStore. Run it with `npx tsx bench/stores.ts`.
+// How a store's costs grow: the first turn of a fresh process in a long session, and a page of many sessions.
+// `npx tsx bench/stores.ts` measures FileStore. For another store, pass its description for `openStore` as JSON:
+// `npx tsx bench/stores.ts '{"url":"postgres://…"}'`.
+import { execFileSync } from 'node:child_process'
 import { mkdtempSync, rmSync } from 'node:fs'
-import { readFile } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
-import { Agent, type Model, slidingWindow, tool } from 'loopwright'
-import { FileStore } from 'loopwright/file'
+import { parseArgs } from 'node:util'
+import { type LogPosition, MemoryStore, type SessionQuery, type Store } from 'loopwright'
+import pLimit from 'p-limit'
+import { openStore } from '../test/stores/support/open-store.js'
+import { agentOn } from './durable/loopwright.ts'
+import { ANSWER, QUESTION } from './durable/workload.ts'
+import { figure, median, printTable } from './harness/figures.ts'
 
-const dir = mkdtempSync(join(tmpdir(), 'loopwright-bench-'))
-const store = new FileStore({ dir })
+const options = { 'first-turn': { type: 'boolean' }, quick: { type: 'boolean' } } as const
+const { values, positionals } = parseArgs({ options, allowPositionals: true })
+const description = JSON.parse(positionals[0] ?? '{}')
+const SIZES = [1000, values.quick ? 10_000 : 100_000]
+const SESSIONS_PER_USER = 20
 
-const lookUp = tool({
-  name: 'look_up',
-  description: 'Finds an order.',
-  input: { type: 'object', properties: { orderId: { type: 'string' } } },
-  readOnly: true,
-  execute: () => ({ status: 'shipped', carrier: 'Parcel Post', stops: ['packed', 'collected', 'sorted'] }),
-})
-
-/** One tool call, then an answer. Unlike ScriptedModel it neither checks nor keeps the history, which would be timed. */
-const model: Model = {
-  id: 'instant',
-  generate: async ({ messages }) =>
-    messages.at(-1)?.role === 'tool'
-      ? { content: [{ type: 'text', text: 'It has shipped, and should reach you on Friday.' }] }
-      : {
-          content: [{ type: 'toolCall', id: crypto.randomUUID(), name: 'look_up', input: { orderId: 'A123' } }],
-        },
+const QUERIES: Record<string, SessionQuery> = {
+  'The newest': {},
+  'Paused, 1 in 10': { state: 'paused' },
+  'Interrupted, the 20 oldest': { state: 'interrupted' },
+  "One user's 20, by prefix": { prefix: 'user-7/' },
+  'A prefix that all share': { prefix: 'user-' },
 }
 
-const newAgent = (options = {}) => new Agent({ model, tools: [lookUp], store, ...options })
-const turn = (agent: Agent, id: string) => agent.session(id)('Where is order A123?')
-
-async function grow(agent: Agent, id: string, entries: number): Promise<void> {
-  await turn(agent, id)
-  const perTurn = (await store.read(id)).entries.length
-  for (let size = perTurn; size < entries; size += perTurn) await turn(agent, id)
+async function turn(agent: ReturnType<typeof agentOn>): Promise<void> {
+  const { text } = await agent.session('long')(QUESTION)
+  if (text !== ANSWER) throw new Error(`A turn ended with "${text}".`)
 }
 
-/** The median milliseconds of each task. They take turns, so that a change in load falls on all alike. */
-async function medians(times: number, tasks: ((time: number) => Promise<unknown>)[]): Promise<number[]> {
-  const samples = tasks.map((): number[] => [])
-  for (let time = 0; time < times; time++) {
-    for (const [index, task] of tasks.entries()) {
-      const start = performance.now()
-      await task(time)
-      samples[index]?.push(performance.now() - start)
-    }
+/** Takes the turns in memory, which is far quicker, and copies what they wrote. */
+async function growSession(store: Store, turns: number): Promise<void> {
+  const memory = new MemoryStore({ maxBytes: Infinity })
+  const agent = agentOn(memory)
+  const lease = await store.open('long')
+  let after: LogPosition | undefined
+  for (let done = 1; done <= turns; done++) {
+    await turn(agent)
+    if (done % 100 > 0) continue
+    const { entries, position } = await memory.read('long', { after })
+    await lease.append(entries, { state: 'idle', title: QUESTION, pending: [] })
+    after = position
   }
-  return samples.map((list) => list.sort((a, b) => a - b)[list.length >> 1] as number)
+  await lease.release()
 }
 
-function printTable(title: string, labels: string[], ms: number[]): void {
-  console.log(`\n| ${title} | Median ms | Ratio |\n| --- | ---: | ---: |`)
-  for (const [n, time] of ms.entries())
-    console.log(`| ${labels[n]} | ${time.toFixed(2)} | ${(time / (ms[0] as number)).toFixed(2)} |`)
+async function addSessions(store: Store, count: number): Promise<void> {
+  const users = count / SESSIONS_PER_USER
+  await pLimit(64).map(Array.from({ length: count }).keys(), async (index) => {
+    const lease = await store.open(`user-${index % users}/${index}`)
+    const state = index < 20 ? 'running' : index % 10 === 0 ? 'paused' : 'idle'
+    await lease.append([{ type: 'noticed', at: 1, reason: 'repeating', text: '' }], {
+      state,
+      title: QUESTION,
+      pending: [],
+    })
+    await lease.release()
+  })
 }
 
-async function compareTurns(title: string, name: string, agent: Agent): Promise<void> {
-  await grow(agent, name, 10_000)
-  for (let n = 0; n < 20; n++) await grow(agent, `${name}-short-${n}`, 100)
-  await turn(agent, name)
-  const ms = await medians(100, [(time) => turn(agent, `${name}-short-${time % 20}`), () => turn(agent, name)])
-  printTable(title, ['At 100 entries', 'At 10,000 entries'], ms)
+async function reportFirstTurn(): Promise<void> {
+  const { store, close } = await openStore(description)
+  const start = performance.now()
+  await turn(agentOn(store))
+  console.log(JSON.stringify([performance.now() - start, process.resourceUsage().maxRSS / 1024]))
+  await close()
 }
 
-await grow(newAgent(), 'opened', 10_000)
-const parseFile = async () =>
-  (await readFile(store.pathOf('opened'), 'utf8'))
-    .trimEnd()
-    .split('\n')
-    .map((line) => JSON.parse(line))
-printTable(
-  'Opening 10,000 entries',
-  ['Read the file and parse each line', '`store.open()` and release', '`resume()` on a new agent: open, fold, release'],
-  await medians(41, [
-    parseFile,
-    async () => (await store.open('opened')).release(),
-    () =>
-      newAgent({ store: new FileStore({ dir }) })
-        .session('opened')
-        .resume(),
-  ]),
-)
-await compareTurns('A turn with one tool call, default context', 'default', newAgent())
-await compareTurns(
-  'The same, with a window of 10 turns',
-  'window',
-  newAgent({ context: slidingWindow({ maxTurns: 10 }) }),
-)
-rmSync(dir, { recursive: true })
+/** The median of each figure, for each size. The sizes take turns, so that a change in load falls on both alike. */
+async function rowsOf(titles: string[], passes: number, measure: (size: number) => Promise<number[]>) {
+  const samples = SIZES.map((): number[][] => [])
+  for (let pass = 0; pass < passes; pass++) for (const [size, list] of samples.entries()) list.push(await measure(size))
+  return titles.map((title, row) => {
+    const [small = 0, large = 0] = samples.map((list) => median(list.map((figures) => figures[row] as number)))
+    return [title, figure(small), figure(large), (large / small).toFixed(2)]
+  })
+}
+
+async function compareSizes(root: string): Promise<void> {
+  const places = SIZES.map((size) => ({
+    ...description,
+    dir: mkdtempSync(join(root, 'store-')),
+    tablePrefix: `bench_${process.pid}_${size}`,
+  }))
+  const opened = await Promise.all(places.map(openStore))
+
+  for (const [size, { store }] of opened.entries()) await growSession(store, SIZES[size] as number)
+  const firstTurn = async (size: number): Promise<number[]> => {
+    const args = [...process.execArgv, import.meta.filename, '--first-turn', JSON.stringify(places[size])]
+    return JSON.parse(execFileSync(process.execPath, args, { encoding: 'utf8' }))
+  }
+  printTable(
+    ['First turn in a fresh process', ...SIZES.map((size) => `At ${figure(size)} turns`), 'Ratio'],
+    await rowsOf(['Time, ms', 'Peak memory of the process, MB'], 9, firstTurn),
+  )
+
+  for (const [size, { store }] of opened.entries()) await addSessions(store, SIZES[size] as number)
+  const pages = async (size: number): Promise<number[]> => {
+    const times: number[] = []
+    for (const query of Object.values(QUERIES)) {
+      const start = performance.now()
+      const { sessions } = await opened[size].store.sessions(query)
+      times.push(performance.now() - start)
+      if (sessions.length < 20) throw new Error(`${JSON.stringify(query)} found ${sessions.length} sessions.`)
+    }
+    return times
+  }
+  printTable(
+    ['A page of `sessions()`, ms', ...SIZES.map((size) => `Of ${figure(size)}`), 'Ratio'],
+    await rowsOf(Object.keys(QUERIES), 41, pages),
+  )
+  for (const { close } of opened) await close()
+}
+
+if (values['first-turn']) await reportFirstTurn()
+else {
+  const root = mkdtempSync(join(tmpdir(), 'loopwright-bench-'))
+  await compareSizes(root).finally(() => rmSync(root, { recursive: true, force: true }))
+}

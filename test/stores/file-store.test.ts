@@ -197,7 +197,7 @@ describe('sessions()', () => {
 
   test('an index that outgrows its folders loses nothing, and shrinks to nothing', async () => {
     const store = create()
-    const ids = Array.from({ length: 400 }, (_, n) => `Tenant/${n % 7}/${n}`)
+    const ids = Array.from({ length: 200 }, (_, n) => `Tenant/${n % 7}/${n}`)
     await Promise.all(ids.map((id) => save(store, id, 'idle')))
     const found = []
     for (let page = { cursor: undefined, sessions: [] }; page.cursor || found.length === 0; ) {

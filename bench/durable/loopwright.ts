@@ -1,0 +1,21 @@
+import { Agent, type Model, type Store, tool } from 'loopwright'
+import { FileStore } from 'loopwright/file'
+import { ANSWER, CONTEXT_WINDOW, type DurableContender, nextCall, QUESTION, TOOL } from './workload.ts'
+
+const model: Model = {
+  id: 'instant',
+  contextWindow: CONTEXT_WINDOW,
+  generate: async ({ messages }) => ({
+    content: [messages.at(-1)?.role === 'tool' ? { type: 'text', text: ANSWER } : { type: 'toolCall', ...nextCall() }],
+  }),
+}
+
+export function agentOn(store: Store): Agent {
+  const { schema, ...rest } = TOOL
+  return new Agent({ model, tools: [tool({ ...rest, input: schema })], store })
+}
+
+export const contender: DurableContender = async (dir) => {
+  const agent = agentOn(new FileStore({ dir }))
+  return { turn: async (id) => (await agent.session(id)(QUESTION)).text }
+}

@@ -1,0 +1,27 @@
+// The turn that every durable contender takes: one side effect with a 2 KB result, then a short answer.
+import { z } from 'zod'
+
+export const QUESTION = 'Refund my order.'
+export const ANSWER = 'It is refunded.'
+export const CONTEXT_WINDOW = 128_000
+
+let calls = 0
+export const counts = { sideEffects: 0 }
+
+export const TOOL = {
+  name: 'refund',
+  description: 'Refunds an order.',
+  schema: z.object({ order: z.string() }),
+  execute: (): string => `Refund ${++counts.sideEffects}. `.padEnd(2048, 'The money is on its way. '),
+}
+
+export const nextCall = () => ({ id: `call_${process.pid}_${++calls}`, name: TOOL.name, input: { order: `A${calls}` } })
+
+/** An agent that keeps its sessions in one folder. */
+export interface Durable {
+  /** Takes one turn, and returns the text of the answer. */
+  turn(sessionId: string): Promise<string>
+  close?(): unknown
+}
+
+export type DurableContender = (dir: string) => Promise<Durable>
