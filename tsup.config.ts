@@ -5,7 +5,7 @@ import type { Plugin } from 'esbuild'
 import { defineConfig, type Options } from 'tsup'
 
 /** These ship as ES modules only, which Jest cannot load, so they are built in. Dependencies and peers stay external. */
-const BUNDLED = ['p-limit', 'p-retry', 'string-width', 'wrap-ansi']
+const BUNDLED = ['image-dimensions', 'p-limit', 'p-retry', 'string-width', 'wrap-ansi']
 
 const PACKAGE_FOLDER = /^.*node_modules[\\/](@[^\\/]+[\\/])?[^\\/]+/
 

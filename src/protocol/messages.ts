@@ -29,7 +29,7 @@ export interface MediaPart {
   mediaType?: string
   /** The bytes, in base64. */
   data?: string
-  /** An `http(s)` or `s3` address that the provider fetches. The library never does. */
+  /** An `http(s)`, `s3` or `gs` URL that the provider fetches. The library never does. */
   url?: string
   /** A file name to show the model. */
   name?: string

@@ -12,9 +12,17 @@ export function toBase64(source: ArrayBufferView | ArrayBuffer): string {
   return btoa(binary)
 }
 
+/** The bytes that some base64 holds. It throws if that is not base64. */
+export function bytesFromBase64(base64: string): Uint8Array {
+  const binary = atob(base64)
+  const bytes = new Uint8Array(binary.length)
+  for (let index = 0; index < binary.length; index++) bytes[index] = binary.charCodeAt(index)
+  return bytes
+}
+
 /** The UTF-8 text that some base64 holds. It throws if that is not base64. */
 export function textFromBase64(base64: string): string {
-  return new TextDecoder().decode(Uint8Array.from(atob(base64), (byte) => byte.charCodeAt(0)))
+  return new TextDecoder().decode(bytesFromBase64(base64))
 }
 
 /** Whether a value holds raw bytes. It goes by tag, which holds across realms. */

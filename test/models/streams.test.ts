@@ -212,7 +212,7 @@ test("Anthropic's pause_turn is sent back with its server-side blocks", async ()
     ],
   })
   const { text, toolCalls, rounds } = await agent('Go')
-  expect([text, toolCalls]).toEqual(['ok', []])
+  expect([text, toolCalls]).toMatchObject(['ok', [{ name: 'web_search', byProvider: true }]])
   expect(rounds[0].usage).toMatchObject({ inputTokens: 99, outputTokens: 5, cacheReadTokens: 90 })
   expect(mock.requests[1].body.messages.at(-1).content).toMatchObject([{ ...search, input: { query: 'q' } }])
 })

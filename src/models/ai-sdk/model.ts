@@ -6,8 +6,9 @@ import type { Seller } from '../shared/catalog.js'
 import type { FailureContext } from '../shared/classify.js'
 import type { Dialect, History } from '../shared/history.js'
 import type { Reply } from '../shared/reply.js'
-import { geminiSchema } from '../shared/schema.js'
 import { readReply } from '../shared/stream.js'
+import { spellChoice } from '../shared/tool-choice.js'
+import { aiSdkChoice, reasoningOptions } from './options.js'
 import { aiSdkDialect, aiSdkPrompt, type SupportedUrls } from './prompt.js'
 import { aiSdkParser, type StreamPart } from './stream.js'
 
@@ -60,7 +61,10 @@ export class AiSdkModel extends ProviderModel {
     const options = (isRecord(given) && 'doStream' in given ? { model: given } : given) as AiSdkModelOptions
     super('AiSdkModel', options, RULES, options?.model?.modelId)
     this.#model = options.model
-    this.#cache = (options.cache ?? true) && options.model.provider.includes('anthropic')
+    // The caller's own cache marks take the place of the library's, so that their number and order stay legal.
+    const { tools, providerOptions } = this.settings.params
+    const marked = /"cache_?control"/i.test(JSON.stringify([tools, providerOptions]))
+    this.#cache = (options.cache ?? true) && options.model.provider.includes('anthropic') && !marked
   }
 
   override async generate(request: ModelRequest, io: ModelIO): Promise<ModelResponse> {
@@ -88,19 +92,18 @@ export class AiSdkModel extends ProviderModel {
         type: 'function',
         name,
         description,
-        inputSchema: this.id.includes('gemini') ? geminiSchema(inputSchema) : inputSchema,
+        inputSchema: inputSchema,
       }))
       .concat(more)
-    // For `none`, the providers for Anthropic and Bedrock drop the tools, which breaks the prefix or the history.
-    const none = request.toolChoice === 'none' && (/anthropic|bedrock/.test(this.#model.provider) ? 'auto' : 'none')
     const schema = nativeSchema(request, this.settings, false)
     const options = {
       prompt: aiSdkPrompt(systemOf(request), history, this.#cache),
-      ...(tools.length > 0 && { tools, toolChoice: none ? { type: none } : toolChoice }),
+      ...(tools.length > 0 && { tools, toolChoice: spellChoice(request, toolChoice, aiSdkChoice) }),
       maxOutputTokens: outputLimit(request, this.settings.maxOutputTokens),
-      temperature: this.settings.temperature,
       responseFormat: schema && { type: 'json', schema },
       ...params,
+      ...reasoningOptions(this.settings, this.#model.provider, this.#model.specificationVersion),
+      ...('temperature' in params && { temperature: params.temperature }),
       abortSignal: reply.io.signal,
     }
     const { stream } = await this.#model.doStream(options as never)

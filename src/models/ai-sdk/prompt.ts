@@ -1,17 +1,17 @@
-import { type AssistantMessage, type ContentPart, type MediaPart, textOf } from '../../protocol/messages.js'
+import { mediaTypeOf } from '../../protocol/media-type.js'
+import type { AssistantMessage, AssistantPart, ContentPart, MediaPart } from '../../protocol/messages.js'
+import { bedrockMedia } from '../bedrock/media.js'
+import { fitsChat } from '../openai/chat-request.js'
 import type { Settings } from '../shared/base.js'
-import {
-  isBlank,
-  isCommonMedia,
-  legalName,
-  mediaTypeOf,
-  objectInput,
-  plainText,
-  sendableContent,
-} from '../shared/content.js'
+import { isBlank, isCommonMedia, legalName, objectInput, plainText, sendableContent } from '../shared/content.js'
 import { bindsThinking, callIdFor, roleOrderFor } from '../shared/families.js'
 import type { Dialect, History } from '../shared/history.js'
 import { toJson } from '../shared/json.js'
+import { mediaLimitsFor } from '../shared/media.js'
+import { claudeReasoning } from '../shared/reasoning.js'
+import { SCHEMA_DIALECTS, type SchemaDialect, schemaDialectFor } from '../shared/schema-dialects.js'
+import { acceptsForcedChoice } from '../shared/tool-choice.js'
+import { isGoogle } from './options.js'
 
 /** By media type, the addresses that a provider fetches itself. */
 export type SupportedUrls = Record<string, RegExp[]>
@@ -22,7 +22,8 @@ interface PromptMessage {
   providerOptions?: object
 }
 
-const typeOf = (part: MediaPart): string => mediaTypeOf(part) || (part.type === 'image' ? 'image/*' : 'application/pdf')
+const USUAL_TYPES = { image: 'image/*', document: 'application/pdf', audio: 'audio/mpeg', video: 'video/mp4' }
+const typeOf = (part: MediaPart): string => mediaTypeOf(part) || USUAL_TYPES[part.type]
 
 function userPart(part: ContentPart, version: string): object {
   if (part.type === 'text') return { type: 'text', text: part.text.toWellFormed() }
@@ -31,44 +32,68 @@ function userPart(part: ContentPart, version: string): object {
   return { type: 'file', mediaType: typeOf(part), filename: part.name, data: version === 'v4' ? tagged : bare }
 }
 
-function replyParts({ content }: AssistantMessage, replay: boolean, modelId: string): object[] {
-  const parts = content.filter((part) =>
-    part.type === 'reasoning'
-      ? replay && (part.providerData ? part.providerData.aiSdk : !modelId.includes('claude'))
-      : part.type !== 'text' || !isBlank(part.text),
-  )
-  return parts.slice(0, parts.findLastIndex((part) => part.type !== 'reasoning') + 1).map((part) => {
-    const providerOptions = replay ? part.providerData?.aiSdk : undefined
-    if (part.type !== 'toolCall')
-      return { type: part.type, text: textOf([part], part.type as 'text').toWellFormed(), providerOptions }
-    const input: unknown = JSON.parse(toJson(objectInput(part)))
-    return {
-      type: 'tool-call',
-      toolCallId: callIdFor(part.id, modelId),
-      toolName: legalName(part.name),
-      input,
-      providerOptions,
-    }
-  })
+function replyPart(part: AssistantPart, replay: boolean, modelId: string): object {
+  if (part.type === 'providerCall' || part.type === 'providerResult') return part.providerData?.aiSdkPart as object
+  const providerOptions = replay ? part.providerData?.aiSdk : undefined
+  if (part.type !== 'toolCall') return { type: part.type, text: part.text.toWellFormed(), providerOptions }
+  const input: unknown = JSON.parse(toJson(objectInput(part)))
+  const toolCallId = callIdFor(part.id, modelId)
+  return { type: 'tool-call', toolCallId, toolName: legalName(part.name), input, providerOptions }
 }
 
-/** A history that suits whichever provider is behind an AI SDK model. */
-export function aiSdkDialect(
-  { modelId, media }: Settings,
-  version: string,
-  provider: string,
-  urls: SupportedUrls,
-): Dialect {
+function replyParts({ content }: AssistantMessage, replay: boolean, modelId: string): object[] {
+  const parts = content.filter((part) => {
+    if (part.type === 'text') return !isBlank(part.text)
+    if (part.type !== 'reasoning') return part.type === 'toolCall' || part.providerData?.aiSdkPart
+    return replay && (part.providerData ? part.providerData.aiSdk : !modelId.includes('claude'))
+  })
+  return parts
+    .slice(0, parts.findLastIndex((part) => part.type !== 'reasoning') + 1)
+    .map((part) => replyPart(part, replay, modelId))
+}
+
+/** Google's provider sends full JSON Schema from version 4 on. Before that it converts it, and drops most keywords. */
+function schemasFor(modelId: string, provider: string, version: string): SchemaDialect {
+  if (isGoogle(provider)) return version === 'v4' ? SCHEMA_DIALECTS.geminiJsonSchema : SCHEMA_DIALECTS.googleProvider
+  return provider.includes('bedrock') ? SCHEMA_DIALECTS.bedrock : schemaDialectFor(modelId)
+}
+
+function takesBytes(part: MediaPart, modelId: string, provider: string): boolean {
+  if (isCommonMedia(part)) return true
+  if (modelId.includes('gemini')) return /^(audio\/|video\/|image\/hei[cf])/.test(mediaTypeOf(part))
+  return part.type === 'audio' && provider.endsWith('.chat') && fitsChat(part, modelId)
+}
+
+/** Requests that suit whichever provider is behind an AI SDK model. */
+export function aiSdkDialect(settings: Settings, version: string, provider: string, urls: SupportedUrls): Dialect {
+  const { modelId, media, params } = settings
+  const thinking = (params.providerOptions as { anthropic?: { thinking?: unknown } } | undefined)?.anthropic?.thinking
   const isFetched = (part: MediaPart): boolean =>
     Object.entries(urls).some(
       ([type, patterns]) =>
-        typeOf(part).startsWith(type.replace(/\*.*/, '')) && patterns.some((pattern) => part.url?.match(pattern)),
+        typeOf(part).startsWith(type.split('*', 1)[0] as string) &&
+        patterns.some((pattern) => part.url?.match(pattern)),
     )
-  const accepts = (part: MediaPart): boolean => media && (part.data ? isCommonMedia(part) : isFetched(part))
+  const accepts = (part: MediaPart): boolean =>
+    media && (part.data ? takesBytes(part, modelId, provider) : isFetched(part))
   return {
     key: `ai-sdk ${version} ${provider} ${media} ${modelId}`,
     modelId,
     order: roleOrderFor(modelId) === 'strict' ? 'strict' : 'turns',
+    schemas: schemasFor(modelId, provider, version),
+    media: { ...(provider.includes('bedrock') ? bedrockMedia(settings) : mediaLimitsFor(modelId)), accepts },
+    // For `none`, the providers for Anthropic and Bedrock drop the tools, which breaks the prefix or the history.
+    acceptsChoice: (choice) =>
+      choice === 'none'
+        ? !/anthropic|bedrock/.test(provider)
+        : acceptsForcedChoice(
+            modelId,
+            modelId.includes('claude') ? claudeReasoning(settings, thinking).thinking : undefined,
+          ),
+    isPaused: ({ items }) => {
+      const last = items.at(-1) as { type: string; providerExecuted?: boolean }
+      return provider.includes('anthropic') && (last.type === 'tool-result' || !!last.providerExecuted)
+    },
     mediaInResults: false,
     bindsReasoning: modelId.includes('claude') && bindsThinking(modelId),
     encode(message, replay) {

@@ -1,9 +1,13 @@
 import type { JsonObject } from '../../protocol/json.js'
+import type { ProviderData } from '../../protocol/messages.js'
 import type { Usage } from '../../protocol/usage.js'
 import { httpStatusOf } from '../../support/failures.js'
 import { ProviderFailure } from '../shared/failure.js'
-import { type Block, endingOf, type Reply } from '../shared/reply.js'
+import { quoteLargeNumbers } from '../shared/numbers.js'
+import { readableOutput, waitsForClient } from '../shared/provider-tools.js'
+import { type Block, endingOf, parseArguments, type Reply } from '../shared/reply.js'
 import { safeCause } from '../shared/secrets.js'
+import { isGoogle } from './options.js'
 
 type Metadata = Record<string, JsonObject | undefined>
 
@@ -13,6 +17,8 @@ interface SpecUsage {
   totalTokens?: number
   reasoningTokens?: number
   cachedInputTokens?: number
+  /** The provider's own counts. These are Anthropic's. */
+  raw?: { cache_creation?: { ephemeral_1h_input_tokens?: number }; server_tool_use?: { web_search_requests?: number } }
 }
 
 /** A part of a language model's stream, in versions 2 to 4 of the specification. */
@@ -24,6 +30,12 @@ export interface StreamPart {
   toolName?: string
   input?: string
   providerExecuted?: boolean
+  result?: unknown
+  isError?: boolean
+  /** A result that a later one replaces. */
+  preliminary?: boolean
+  url?: string
+  title?: string
   providerMetadata?: Metadata
   finishReason?: string | { unified: string; raw?: string }
   usage?: SpecUsage
@@ -44,6 +56,7 @@ function toUsage({ usage = {}, providerMetadata: metadata }: StreamPart, provide
       cacheReadTokens: input.cacheRead || 0,
       cacheWriteTokens: input.cacheWrite || 0,
       reasoningTokens: output.reasoning || 0,
+      cacheWrite1hTokens: usage.raw?.cache_creation?.ephemeral_1h_input_tokens,
     }
   }
   // Version 2 passes on each provider's own way of counting.
@@ -56,9 +69,51 @@ function toUsage({ usage = {}, providerMetadata: metadata }: StreamPart, provide
   return { inputTokens, outputTokens, cacheReadTokens, cacheWriteTokens, reasoningTokens: usage.reasoningTokens || 0 }
 }
 
-/** Reads the stream of an AI SDK model into a reply. Tools that the provider ran itself are left out. */
+/** The searches that a provider reports in its last part. Gemini bills each query from version 3 on, and before that each request. */
+function reportedSearches({ usage, providerMetadata: metadata }: StreamPart, modelId: string): number | undefined {
+  const grounding = (metadata?.google ?? metadata?.vertex)?.groundingMetadata as { webSearchQueries?: string[] } | null
+  const queries = grounding?.webSearchQueries?.length
+  if (queries) return /gemini-[12]/.test(modelId) ? 1 : queries
+  return usage?.raw?.server_tool_use?.web_search_requests
+}
+
+/** Reads the stream of an AI SDK model into a reply. */
 export function aiSdkParser(reply: Reply, provider: string): (part: StreamPart) => void {
   const blocks = new Map<string, Block>()
+
+  let searches = 0
+  let needsApproval = false
+
+  /** The part in the form that a prompt takes, as plain JSON. */
+  function replayable({ type, toolCallId, toolName, providerMetadata }: StreamPart, fields: object): ProviderData {
+    const json = JSON.stringify({ type, toolCallId, toolName, providerOptions: providerMetadata, ...fields })
+    reply.count(json.length)
+    return { aiSdkPart: JSON.parse(json) }
+  }
+
+  function providerCall(part: StreamPart): void {
+    const { input } = parseArguments(part.input ?? '')
+    const providerData = replayable(part, { input, providerExecuted: true })
+    const [id, name] = [String(part.toolCallId), String(part.toolName)]
+    reply.resolve(reply.open('reasoning'), [{ type: 'providerCall', id, name, input, providerData }])
+  }
+
+  function providerResult(part: StreamPart): void {
+    const { toolCallId, toolName = '', result, isError } = part
+    const action = (result as { action?: { type?: string } } | null)?.action?.type ?? 'search'
+    if (/web_?search/i.test(toolName) && action === 'search' && !isError) searches++
+    const providerData = replayable(part, { output: { type: isError ? 'error-json' : 'json', value: result ?? null } })
+    const outcome = { output: readableOutput(result), ...(isError && { isError }), providerData }
+    reply.resolve(reply.open('reasoning'), [{ type: 'providerResult', callId: String(toolCallId), ...outcome }])
+  }
+
+  function call(part: StreamPart): void {
+    const call = reply.openCall(part.toolCallId, part.toolName)
+    reply.write(call, part.input)
+    keep(call, part.providerMetadata)
+    // Google's provider has parsed the arguments and written them again, so a large number is already rounded.
+    call.unusable = isGoogle(provider) && quoteLargeNumbers(call.arguments) !== call.arguments
+  }
 
   function keep(block: Block, metadata: Metadata | undefined): void {
     if (!metadata) return
@@ -72,6 +127,8 @@ export function aiSdkParser(reply: Reply, provider: string): (part: StreamPart) 
     const block = blocks.get(key) ?? reply.open(type)
     if (part.type.endsWith('-end')) blocks.delete(key)
     else blocks.set(key, block)
+    const phase = Object.values(part.providerMetadata ?? {}).find((fields) => fields?.phase)?.phase
+    if (phase === 'commentary' && block.type === 'text') block.commentary = true
     reply.write(block, part.delta)
     keep(block, part.providerMetadata)
   }
@@ -79,7 +136,8 @@ export function aiSdkParser(reply: Reply, provider: string): (part: StreamPart) 
   function finish(part: StreamPart): void {
     const { finishReason: reason = '' } = part
     const { unified, raw } = typeof reason === 'string' ? { unified: reason, raw: undefined } : reason
-    reply.usage = toUsage(part, provider)
+    reply.usage = { ...toUsage(part, provider), webSearches: reportedSearches(part, reply.modelId) ?? searches }
+    if (needsApproval) throw waitsForClient(reply, 'approval request')
     // These two are what providers report for a stream that ended with no reason.
     const silent = typeof reason === 'string' ? unified === 'unknown' : unified === 'other' && !raw
     if (!silent) reply.finishReason = raw ?? unified
@@ -91,12 +149,11 @@ export function aiSdkParser(reply: Reply, provider: string): (part: StreamPart) 
     if (part.type.startsWith('text-')) extend('text', part)
     else if (/^reasoning-(start|delta|end)$/.test(part.type)) extend('reasoning', part)
     else if (part.type === 'tool-input-delta') reply.count(part.delta?.length ?? 0)
-    else if (part.type === 'tool-call' && !part.providerExecuted) {
-      const call = reply.openCall(part.toolCallId, part.toolName)
-      reply.write(call, part.input)
-      keep(call, part.providerMetadata)
-      reply.closeCall(call)
-    } else if (part.type === 'finish') finish(part)
+    else if (part.type === 'tool-call') (part.providerExecuted ? providerCall : call)(part)
+    else if (part.type === 'tool-result' && !part.preliminary) providerResult(part)
+    else if (part.type === 'source') reply.cite({ url: part.url, title: part.title })
+    else if (part.type === 'tool-approval-request') needsApproval = true
+    else if (part.type === 'finish') finish(part)
     else if (part.type === 'error') {
       const { error } = part
       if (/Parse|Validation|InvalidResponseData/.test(String((error as Error | undefined)?.name)))

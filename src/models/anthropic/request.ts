@@ -1,15 +1,18 @@
-import type { AssistantPart, ContentPart, MediaPart, ReasoningPart } from '../../protocol/messages.js'
-import type { ModelRequest, ToolDefinition } from '../../protocol/model.js'
+import { mediaTypeOf } from '../../protocol/media-type.js'
+import type { AssistantMessage, AssistantPart, ContentPart, MediaPart } from '../../protocol/messages.js'
+import type { ModelRequest, ToolChoice, ToolDefinition } from '../../protocol/model.js'
 import { memoize } from '../../support/memo.js'
 import { nativeSchema, outputLimit, type Settings, systemOf } from '../shared/base.js'
-import { isCommonMedia, legalId, legalName, mediaTypeOf, objectInput, sendableContent } from '../shared/content.js'
+import { type CacheMark, planCache } from '../shared/cache-marks.js'
+import { isCommonMedia, legalId, legalName, objectInput, sendableContent } from '../shared/content.js'
 import { aboveBudget, bindsThinking, claudeVersion, thinkingBudget } from '../shared/families.js'
-import type { Dialect, History } from '../shared/history.js'
+import type { Dialect, History, Piece } from '../shared/history.js'
 import { itemBytes, JsonBody } from '../shared/json.js'
+import { CLAUDE_MEDIA } from '../shared/media.js'
+import { claudeReasoning } from '../shared/reasoning.js'
+import { SCHEMA_DIALECTS } from '../shared/schema-dialects.js'
+import { acceptsForcedChoice, spellChoice } from '../shared/tool-choice.js'
 import { type CacheOptions, type CachePoints, replayedParts, thinkingFor, writeTurns } from '../shared/turns.js'
-
-/** 5 MB, counted in base64. */
-const MAX_IMAGE_CHARACTERS = 5 * 1024 * 1024
 
 function contentBlock(part: ContentPart): object {
   if (part.type === 'text') return { type: 'text', text: part.text }
@@ -19,32 +22,47 @@ function contentBlock(part: ContentPart): object {
   return { type: part.type, source, title: (part.type === 'document' && part.name) || undefined }
 }
 
-function replyBlock(part: AssistantPart): unknown {
-  if (part.type === 'text') return contentBlock(part)
-  if (part.type === 'toolCall')
-    return { type: 'tool_use', id: legalId(part.id), name: legalName(part.name), input: objectInput(part) }
-  const { signature, redacted, block } = part.providerData?.anthropic ?? {}
-  return (
-    block ??
-    (redacted
+function encodeReply(message: AssistantMessage, replay: boolean, own: boolean): unknown[] {
+  const parts = replayedParts(message, replay, 'anthropic')
+  // A citation points into a search result, and is refused without it.
+  const hasResults = parts.some(({ type }) => type === 'providerResult')
+  return parts.map((part: AssistantPart): unknown => {
+    const { signature, redacted, block, citations, caller } = (own && part.providerData?.anthropic) || {}
+    if (part.type === 'text') return { type: 'text', text: part.text, citations: hasResults ? citations : undefined }
+    if (part.type === 'toolCall')
+      return { type: 'tool_use', id: legalId(part.id), name: legalName(part.name), input: objectInput(part), caller }
+    if (block || part.type !== 'reasoning') return block
+    return redacted
       ? { type: 'redacted_thinking', data: redacted }
-      : { type: 'thinking', thinking: (part as ReasoningPart).text, signature })
-  )
+      : { type: 'thinking', thinking: part.text, signature }
+  })
 }
 
-/** How a model behind the Messages API wants its history. */
-export function anthropicDialect({ modelId, media }: Settings): Dialect {
-  const accepts = (part: MediaPart): boolean =>
-    media && isCommonMedia(part) && (part.type === 'document' || (part.data?.length ?? 0) <= MAX_IMAGE_CHARACTERS)
+/** Whether a reply ends in the provider's own tool, or has a call to one that is still to run. */
+function isPaused({ items }: Piece): boolean {
+  const blocks = items as { type: string; id?: string; tool_use_id?: string }[]
+  const answered = new Set(blocks.map((block) => block.tool_use_id))
+  const isOpen = ({ type, id }: (typeof blocks)[number]): boolean => type.endsWith('_tool_use') && !answered.has(id)
+  return blocks.at(-1)?.type.endsWith('_tool_result') || blocks.some(isOpen)
+}
+
+/** How a model behind the Messages API wants its requests. */
+export function anthropicDialect(settings: Settings): Dialect {
+  const { modelId, media, params } = settings
+  const accepts = (part: MediaPart): boolean => media && isCommonMedia(part)
   return {
-    key: `anthropic ${media}`,
+    key: `anthropic ${media} ${modelId}`,
     modelId,
     order: 'turns',
+    schemas: SCHEMA_DIALECTS.claude,
+    media: { ...CLAUDE_MEDIA, accepts },
+    acceptsChoice: (choice) =>
+      choice === 'none' || acceptsForcedChoice(modelId, claudeReasoning(settings, params.thinking).thinking),
     mediaInResults: true,
     bindsReasoning: bindsThinking(modelId),
-    isPaused: ({ items }) => /_tool_(use|result)$/.test((items.at(-1) as { type: string }).type),
+    isPaused,
     encode(message, replay) {
-      if (message.role === 'assistant') return replayedParts(message, replay, 'anthropic').map(replyBlock)
+      if (message.role === 'assistant') return encodeReply(message, replay, message.model === modelId)
       const content = sendableContent(message, accepts).map(contentBlock)
       if (message.role === 'user') return content
       return [{ type: 'tool_result', tool_use_id: legalId(message.callId), content, is_error: message.isError }]
@@ -56,10 +74,35 @@ const toolBytes = memoize(({ name, description, inputSchema }: ToolDefinition) =
   itemBytes([{ name, description, input_schema: inputSchema }]),
 )
 
-function cachePoints(cache: true | '1h'): CachePoints {
-  const mark = `,"cache_control":{"type":"ephemeral"${cache === '1h' ? ',"ttl":"1h"' : ''}}}`
+function cachePoints(turns: number, ttl: string | undefined): CachePoints {
+  const mark = `,"cache_control":${JSON.stringify({ type: 'ephemeral', ttl })}}`
   // The mark goes inside the last block, in place of its closing brace.
-  return { allows: () => true, write: (body, bytes) => body.items(bytes.subarray(0, -1)).syntax(mark) }
+  return { turns, allows: () => true, write: (body, bytes) => body.items(bytes.subarray(0, -1)).syntax(mark) }
+}
+
+function choiceOf(choice: Exclude<ToolChoice, 'auto'>, given: Params['tool_choice']): object {
+  if (choice === 'none') return { type: 'none' }
+  const forced = choice === 'required' ? { type: 'any' } : { type: 'tool', name: choice.name }
+  return { ...forced, disable_parallel_tool_use: given?.disable_parallel_tool_use }
+}
+
+/** The container in which the provider last ran code for this model, unless it has expired. */
+function containerOf({ pieces }: History, modelId: string): unknown {
+  for (const { message } of pieces.toReversed()) {
+    if (message.role !== 'assistant' || message.model !== modelId) continue
+    const container = message.content.find((part) => part.providerData?.container)?.providerData?.container
+    if (container) return Date.parse(String(container.expires_at)) <= Date.now() ? undefined : container.id
+  }
+  return undefined
+}
+
+interface Params {
+  tools?: { cache_control?: CacheMark; defer_loading?: boolean }[]
+  tool_choice?: { disable_parallel_tool_use?: boolean }
+  cache_control?: CacheMark
+  output_config?: object
+  max_tokens?: number
+  thinking?: unknown
 }
 
 /** The body of a Messages request. */
@@ -69,35 +112,51 @@ export function anthropicBody(
   settings: Settings,
   { cache = true }: CacheOptions,
 ): Uint8Array {
-  const { tools: more, tool_choice, output_config, max_tokens, ...params } = settings.params
-  const points = cache && !params.cache_control ? cachePoints(cache) : undefined
+  const {
+    tools: more = [],
+    tool_choice,
+    cache_control,
+    output_config,
+    max_tokens,
+    ...params
+  } = settings.params as Params
+  // A `cache_control` on the request marks the last block, and takes the place of the library's marks.
+  const marks = [...more.map((tool) => tool.cache_control), cache_control].filter((mark) => !!mark)
+  const plan = planCache(!cache_control && cache, marks)
+  const legal = (mark: CacheMark | undefined): CacheMark | undefined => (mark ? plan.given.shift() : undefined)
+  const points = cachePoints(plan.turns, plan.ttl)
   const body = new JsonBody()
-  const writeList = (name: string, items: Uint8Array[]): void => {
+  const writeList = (name: string, items: Uint8Array[], marked: boolean): void => {
     const last = items.pop()
     if (!last) return
     body.syntax(`"${name}":[`)
     for (const bytes of items) body.items(bytes)
-    if (points) points.write(body, last)
+    if (marked) points.write(body, last)
     else body.items(last)
     body.syntax('],')
   }
   const tools = request.tools.map(toolBytes)
-  if (Array.isArray(more) && more.length > 0) tools.push(itemBytes(more))
-  const choice = tools.length === 0 ? undefined : request.toolChoice === 'none' ? { type: 'none' } : tool_choice
+  for (const tool of more) tools.push(itemBytes([{ ...tool, cache_control: legal(tool.cache_control) }]))
+  const choice = tools.length > 0 ? spellChoice(request, tool_choice, (one) => choiceOf(one, tool_choice)) : undefined
   const system = systemOf(request)
-  writeList('tools', tools)
-  writeList('system', system ? [itemBytes([{ type: 'text', text: system }])] : [])
+  writeList('tools', tools, plan.tools && !more.at(-1)?.defer_loading)
+  writeList('system', system ? [itemBytes([{ type: 'text', text: system }])] : [], plan.system)
   writeTurns(body, history.pieces, points)
+
   const schema = nativeSchema(request, settings, claudeVersion(settings.modelId) >= 4.5)
-  const limit = outputLimit(request, (max_tokens as number | undefined) ?? settings.maxOutputTokens) as number
+  const format = schema && { type: 'json_schema', schema }
+  const { thinking, effort, temperature } = claudeReasoning(settings, params.thinking)
+  const limit = outputLimit(request, max_tokens ?? settings.maxOutputTokens) as number
   return body.end({
     model: settings.modelId,
     stream: true,
-    max_tokens: aboveBudget(limit, thinkingBudget(params.thinking)),
-    temperature: settings.temperature,
+    max_tokens: aboveBudget(limit, thinkingBudget(thinking)),
+    temperature,
     tool_choice: choice,
-    output_config: schema ? { format: { type: 'json_schema', schema }, ...(output_config as object) } : output_config,
+    cache_control: legal(cache_control),
+    container: more.length > 0 ? containerOf(history, settings.modelId) : undefined,
+    output_config: format || effort ? { format, effort, ...output_config } : output_config,
     ...params,
-    thinking: thinkingFor(params.thinking, history.pieces),
+    thinking: thinkingFor(thinking, history.pieces),
   })
 }

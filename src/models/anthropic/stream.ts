@@ -1,5 +1,7 @@
 import type { JsonObject } from '../../protocol/json.js'
+import type { ProviderCallPart, ProviderResultPart } from '../../protocol/messages.js'
 import { ProviderFailure } from '../shared/failure.js'
+import { readableOutput } from '../shared/provider-tools.js'
 import { type Block, parseArguments, type Reply } from '../shared/reply.js'
 
 interface AnthropicUsage {
@@ -7,18 +9,30 @@ interface AnthropicUsage {
   output_tokens?: number | null
   cache_read_input_tokens?: number | null
   cache_creation_input_tokens?: number | null
+  cache_creation?: { ephemeral_1h_input_tokens?: number } | null
+  server_tool_use?: { web_search_requests?: number } | null
   output_tokens_details?: { thinking_tokens?: number } | null
   iterations?: (AnthropicUsage & { type?: string })[] | null
 }
 
+type Citation = {
+  type?: string
+  url?: string
+  source?: string
+  title?: string | null
+  document_title?: string | null
+  cited_text?: string
+}
+
 interface WholeMessage {
+  container?: JsonObject | null
   id?: string
   content?: ContentBlock[] | null
   stop_reason?: string | null
   usage?: AnthropicUsage
 }
 
-interface ContentBlock {
+type ContentBlock = {
   type: string
   id?: string
   name?: string
@@ -27,6 +41,12 @@ interface ContentBlock {
   thinking?: string
   signature?: string
   data?: string
+  citations?: Citation[] | null
+  /** The provider's code that made a call. */
+  caller?: { type?: string; tool_id?: string }
+  tool_use_id?: string
+  content?: JsonObject | JsonObject[] | string | null
+  is_error?: boolean
 }
 
 /** One event of a Messages stream. */
@@ -41,6 +61,8 @@ export interface AnthropicEvent extends WholeMessage {
     thinking?: string
     signature?: string
     partial_json?: string
+    citation?: Citation
+    container?: JsonObject | null
     stop_reason?: string | null
   }
   error?: unknown
@@ -54,12 +76,32 @@ interface OpenBlock {
   opaque: string
 }
 
-/** Reads the events of one Messages stream into a reply. Blocks of the provider's own tools are kept as reasoning. */
+/** The part for a whole block, if it belongs to one of the provider's own tools. */
+function providerPartOf(block: ContentBlock): ProviderCallPart | ProviderResultPart | undefined {
+  const { type, id, name, input = {}, tool_use_id: callId, content } = block
+  const providerData = { anthropic: { block } }
+  if (type.endsWith('_tool_use'))
+    return { type: 'providerCall', id: String(id), name: String(name), input, providerData }
+  if (!callId) return undefined
+  const failed = block.is_error || String((content as JsonObject | undefined)?.type).endsWith('_error')
+  return {
+    type: 'providerResult',
+    callId,
+    output: readableOutput(content),
+    ...(failed && { isError: true }),
+    providerData,
+  }
+}
+
+/** Reads the events of one Messages stream into a reply. Blocks of other kinds, such as a compaction, are kept as reasoning. */
 export function anthropicParser(reply: Reply): (event: AnthropicEvent) => void {
   const open = new Map<number, OpenBlock>()
   const counts: AnthropicUsage = {}
   let stopReason: string | undefined
   let started: WholeMessage | undefined
+  let container: JsonObject | null | undefined
+  /** The latest part that is not reasoning, which will carry the container. */
+  let carrier: Pick<Block, 'providerData'> | undefined
 
   function count(usage: AnthropicUsage | undefined): void {
     if (!usage) return
@@ -77,6 +119,8 @@ export function anthropicParser(reply: Reply): (event: AnthropicEvent) => void {
       cacheReadTokens,
       cacheWriteTokens,
       reasoningTokens: counts.output_tokens_details?.thinking_tokens || 0,
+      cacheWrite1hTokens: counts.cache_creation?.ephemeral_1h_input_tokens,
+      webSearches: counts.server_tool_use?.web_search_requests,
     }
   }
 
@@ -88,17 +132,40 @@ export function anthropicParser(reply: Reply): (event: AnthropicEvent) => void {
     const opened = { block, start, opaque: start.signature ?? '' }
     reply.write(block, start.text ?? start.thinking)
     if (block.type === 'reasoning') reply.count(JSON.stringify(start).length)
+    for (const citation of start.citations ?? []) cite(block, citation)
+    if (block.type !== 'reasoning') carrier = block
     open.set(index, opened)
     return opened
   }
 
+  function cite(block: Block, citation: Citation): void {
+    const { url, source, title, document_title, cited_text: citedText } = citation
+    reply.cite({ url: url ?? source, title: title ?? document_title, citedText }, block)
+    // Other citations count documents by position, which changes when the context is compacted.
+    if (citation.type !== 'web_search_result_location') return
+    reply.count(JSON.stringify(citation).length)
+    block.providerData ??= { anthropic: { citations: [] } }
+    const kept = block.providerData.anthropic?.citations as Citation[]
+    kept.push(citation)
+  }
+
+  function finishMessage(reason: string | null | undefined): void {
+    reply.finishReason = reason ?? undefined
+    if (container && carrier) carrier.providerData = { ...carrier.providerData, container }
+  }
+
   function extend(index: number, delta: NonNullable<AnthropicEvent['delta']>): void {
-    const opened = open.get(index) ?? (delta.text === undefined ? undefined : begin(index, { type: 'text' }))
+    const opened =
+      open.get(index) ?? (delta.text === undefined && !delta.citation ? undefined : begin(index, { type: 'text' }))
     if (!opened) throw reply.broken('continued a block that it had not begun')
     const { block } = opened
+    if (delta.citation) {
+      cite(block, delta.citation)
+      return
+    }
     if (delta.type === 'compaction_delta') {
       reply.count(JSON.stringify(delta).length)
-      opened.start = { ...opened.start, ...delta, type: opened.start.type }
+      opened.start = { ...opened.start, ...delta, type: opened.start.type } as ContentBlock
       return
     }
     const opaque = block.type === 'reasoning' && (delta.signature ?? delta.partial_json)
@@ -114,15 +181,20 @@ export function anthropicParser(reply: Reply): (event: AnthropicEvent) => void {
     if (block.type === 'call') {
       // Some gateways send the arguments whole, at the start.
       if (!block.arguments && Object.keys(start.input ?? {}).length > 0) reply.write(block, JSON.stringify(start.input))
-      reply.closeCall(block)
+      if (start.caller?.tool_id) block.providerData = { anthropic: { caller: start.caller } }
     } else if (start.type === 'thinking') {
       if (opaque) block.providerData = { anthropic: { signature: opaque } }
     } else if (start.type === 'redacted_thinking') {
       if (start.data) block.providerData = { anthropic: { redacted: start.data } }
     } else if (block.type === 'reasoning') {
-      block.providerData = {
-        anthropic: { block: { ...start, ...(opaque && { input: parseArguments(opaque).input }) } },
-      }
+      const { input, unparsedInput } = parseArguments(opaque)
+      // The output limit cut the call off, so the provider will never run it.
+      if (unparsedInput !== undefined) return
+      const whole = opaque ? { ...start, input: input as JsonObject } : start
+      const part = providerPartOf(whole)
+      if (part) reply.resolve(block, [part])
+      else block.providerData = { anthropic: { block: whole } }
+      carrier = part ?? carrier
     }
   }
 
@@ -133,6 +205,7 @@ export function anthropicParser(reply: Reply): (event: AnthropicEvent) => void {
     if (started) return
     started = message
     stopReason = message.stop_reason ?? undefined
+    container = message.container
     count(message.usage)
     for (const block of message.content ?? []) end(begin(-1, block))
   }
@@ -151,13 +224,14 @@ export function anthropicParser(reply: Reply): (event: AnthropicEvent) => void {
       case 'message_start':
         return startMessage(event.message ?? {})
       case 'message':
-        reply.finishReason = event.stop_reason ?? undefined
-        return startMessage(event)
+        startMessage(event)
+        return finishMessage(event.stop_reason)
       case 'message_delta':
         stopReason = event.delta?.stop_reason ?? stopReason
+        container = event.delta?.container ?? container
         return count(event.usage)
       case 'message_stop':
-        reply.finishReason = stopReason
+        finishMessage(stopReason)
         reply.done = true
         return
       default:

@@ -1,122 +1,80 @@
-import type { AssistantPart, ContentPart, MediaPart, Message, ReasoningPart } from '../../protocol/messages.js'
-import type { ModelRequest, ToolDefinition } from '../../protocol/model.js'
+import { mediaTypeOf } from '../../protocol/media-type.js'
+import type { AssistantPart, ContentPart, Message } from '../../protocol/messages.js'
+import type { ModelRequest, ToolChoice, ToolDefinition } from '../../protocol/model.js'
 import { memoize } from '../../support/memo.js'
 import { nativeSchema, outputLimit, type Settings, systemOf } from '../shared/base.js'
-import { isBlank, legalId, legalName, mediaTypeOf, objectInput, sendableContent, textPart } from '../shared/content.js'
+import { type CacheMark, planCache } from '../shared/cache-marks.js'
+import { isBlank, legalId, legalName, objectInput, sendableContent, textPart } from '../shared/content.js'
 import { aboveBudget, bindsThinking, claudeVersion, thinkingBudget } from '../shared/families.js'
 import type { Dialect, History, Piece } from '../shared/history.js'
 import { itemBytes, JsonBody, toJson } from '../shared/json.js'
+import { claudeReasoning, reasoningEffort } from '../shared/reasoning.js'
+import { SCHEMA_DIALECTS } from '../shared/schema-dialects.js'
+import { acceptsForcedChoice, spellChoice } from '../shared/tool-choice.js'
 import { type CacheOptions, type CachePoints, replayedParts, thinkingFor, writeTurns } from '../shared/turns.js'
+import { bedrockMedia, formatOf } from './media.js'
 
-const FORMATS = new Map([
-  ...['png', 'jpeg', 'gif', 'webp'].map((format) => [`image image/${format}`, format] as const),
-  ['document application/pdf', 'pdf'],
-  ['document application/msword', 'doc'],
-  ['document application/vnd.openxmlformats-officedocument.wordprocessingml.document', 'docx'],
-  ['document application/vnd.ms-excel', 'xls'],
-  ['document application/vnd.openxmlformats-officedocument.spreadsheetml.sheet', 'xlsx'],
-])
-/** What one message may hold: how many, and how long each may be in base64 (3.75 MB and 4.5 MB). */
-const MEDIA_LIMITS = {
-  image: { count: 20, characters: 5 * 1024 * 1024 },
-  document: { count: 5, characters: 6 * 1024 * 1024 },
-}
-
-/** The media that precede a message: images and documents in its own turn, and documents in the whole request. */
-interface Tally {
-  image: number
-  document: number
-  named: number
-}
-
-const isMedia = (part: ContentPart | AssistantPart): part is MediaPart & { type: 'image' | 'document' } =>
-  part.type === 'image' || part.type === 'document'
-
-function formatOf(part: MediaPart): string | undefined {
-  const extension = /\.(\w+)$/
-    .exec(part.url ?? '')?.[1]
-    ?.toLowerCase()
-    .replace('jpg', 'jpeg')
-  return FORMATS.get(
-    `${part.type} ${mediaTypeOf(part) || `${part.type === 'image' ? 'image' : 'application'}/${extension}`}`,
-  )
-}
-
-function contentBlock(part: ContentPart, tally: Tally): object {
+/** `documents` counts those that came earlier in the request. */
+function contentBlock(part: ContentPart, documents: { count: number }): object {
   if (part.type === 'text') return { text: part.text }
   const media = { format: formatOf(part), source: part.data ? { bytes: part.data } : { s3Location: { uri: part.url } } }
-  if (part.type === 'image') return { image: media }
+  if (part.type !== 'document') return { [part.type]: media }
   // A name takes few characters, and must be unique in the request.
   const name = (part.name ?? '')
     .replace(/[^a-z\d()[\]-]+/gi, ' ')
     .slice(0, 100)
     .trim()
-  return { document: { ...media, name: `${name || 'document'} (${++tally.named})` } }
+  return { document: { ...media, name: `${name || 'document'} (${++documents.count})` } }
 }
 
 function replyBlock(part: AssistantPart): object {
-  if (part.type === 'text') return { text: part.text }
   if (part.type === 'toolCall')
     return { toolUse: { toolUseId: legalId(part.id), name: legalName(part.name), input: objectInput(part) } }
+  const text = 'text' in part ? part.text : ''
+  if (part.type === 'text') return { text }
   const { signature, redacted } = part.providerData?.bedrock ?? {}
-  return {
-    reasoningContent: redacted
-      ? { redactedContent: redacted }
-      : { reasoningText: { text: (part as ReasoningPart).text, signature } },
-  }
+  return { reasoningContent: redacted ? { redactedContent: redacted } : { reasoningText: { text, signature } } }
 }
 
-/** How a model behind the Converse API wants its history. */
-export function bedrockDialect({ modelId, media }: Settings): Dialect {
+const isDocument = (part: { type: string }): boolean => part.type === 'document'
+
+/** How a model behind the Converse API wants its requests. */
+export function bedrockDialect(settings: Settings): Dialect {
+  const { modelId } = settings
   // Only these take media and a status in a result, or a result and text in one message.
   const rich = /claude|nova/.test(modelId)
-  const tally: Tally = { image: 0, document: 0, named: 0 }
-  let tallied = 0
-
-  function tallyOf(before: readonly Piece[]): string {
-    for (; tallied < before.length; tallied++) {
-      const { message } = before[tallied] as Piece
-      if (message.role === 'assistant') tally.image = tally.document = 0
-      for (const part of message.content) {
-        if (isMedia(part) && fits(part)) tally[part.type]++
-        if (part.type === 'document') tally.named++
-      }
-    }
-    return JSON.stringify(tally)
-  }
-
-  function fits(part: MediaPart): part is MediaPart & { type: 'image' | 'document' } {
-    if (!isMedia(part)) return false
-    const reachable = part.data ? part.data.length <= MEDIA_LIMITS[part.type].characters : part.url?.startsWith('s3://')
-    return Boolean(media && reachable && formatOf(part))
-  }
+  const media = bedrockMedia(settings)
 
   function encode(message: Message, replay: boolean, variant: string): unknown[] {
     if (message.role === 'assistant') return replayedParts(message, replay, 'bedrock').map(replyBlock)
-    const used: Tally = variant ? JSON.parse(variant) : tally
-    const parts = sendableContent(message, (part) => fits(part) && used[part.type]++ < MEDIA_LIMITS[part.type].count)
-    if (parts.some(({ type }) => type === 'document') && !parts.some(({ type }) => type === 'text'))
+    const parts = sendableContent(message, media.accepts)
+    const last = parts.at(-1) as ContentPart
+    // A document needs text beside it, and a cache point may not directly follow any document but a PDF.
+    if (last.type === 'document' && mediaTypeOf(last) !== 'application/pdf')
+      parts.push(textPart('(End of the document.)'))
+    if (parts.some(isDocument) && !parts.some(({ type }) => type === 'text'))
       parts.unshift(textPart('(See the document.)'))
-    if (message.role === 'user') return parts.map((part) => contentBlock(part, used))
-    const content = parts.map((part) => contentBlock(part, used))
-    return [
-      {
-        toolResult: {
-          toolUseId: legalId(message.callId),
-          content,
-          status: rich && message.isError ? 'error' : undefined,
-        },
-      },
-    ]
+    const documents = { count: Number(variant) }
+    const content = parts.map((part) => contentBlock(part, documents))
+    if (message.role === 'user') return content
+    const status = rich && message.isError ? 'error' : undefined
+    return [{ toolResult: { toolUseId: legalId(message.callId), content, status } }]
   }
 
+  const documentsIn = (pieces: readonly Piece[]): number =>
+    pieces.reduce((count, { message }) => count + message.content.filter(isDocument).length, 0)
+
   return {
-    key: `bedrock ${media} ${rich}`,
+    key: `bedrock ${settings.media} ${modelId}`,
     modelId,
     order: rich ? 'turns' : 'strict',
+    schemas: SCHEMA_DIALECTS.bedrock,
+    media,
+    acceptsChoice: (choice) =>
+      choice !== 'none' && rich && acceptsForcedChoice(modelId, reasoningOf(settings).fields?.thinking),
     mediaInResults: rich,
     bindsReasoning: bindsThinking(modelId),
-    variant: (message, before) => (message.content.some(isMedia) ? tallyOf(before) : ''),
+    variant: (message, before) => (message.content.some(isDocument) ? String(documentsIn(before)) : ''),
     encode,
   }
 }
@@ -148,21 +106,45 @@ export function withSomeTool(request: ModelRequest): ModelRequest {
 }
 
 /** A cache point fails the request on a model that has no cache, so only known models get one unasked. */
-function cachePointFor(modelId: string, cache: CacheOptions['cache']): Uint8Array | undefined {
+function cacheFor(modelId: string, cache: CacheOptions['cache']): boolean | '1h' {
   const version = claudeVersion(modelId)
-  const known = version >= 4.5 || version === 3.7 || /nova-(micro|lite|pro|2-lite)/.test(modelId)
-  const hourly = cache === '1h' && version !== 3.7 && !modelId.includes('nova')
-  return (cache ?? known) ? itemBytes([{ cachePoint: { type: 'default', ttl: hourly ? '1h' : undefined } }]) : undefined
+  if (cache === '1h') return version === 3.7 || modelId.includes('nova') || cache
+  return cache ?? (version >= 4.5 || version === 3.7 || /nova-(micro|lite|pro|2-lite)/.test(modelId))
 }
 
 interface Params {
-  toolConfig?: { tools?: unknown[]; toolChoice?: unknown }
+  toolConfig?: { tools?: { cachePoint?: CacheMark }[]; toolChoice?: unknown }
   inferenceConfig?: object
   outputConfig?: object
-  additionalModelRequestFields?: { thinking?: unknown }
+  additionalModelRequestFields?: { thinking?: { type?: string }; [field: string]: unknown }
 }
 
-/** The body of a ConverseStream request. It has no way to forbid calls, so `toolChoice` is left to the prompt. */
+/** The model's own request fields with the `reasoning` option among them, and the temperature that goes with it. */
+function reasoningOf(settings: Settings): { fields: Params['additionalModelRequestFields']; temperature?: number } {
+  const { modelId, reasoning: level, temperature } = settings
+  const given = (settings.params as Params).additionalModelRequestFields
+  if (level && modelId.includes('claude')) {
+    const { thinking, effort, temperature } = claudeReasoning(settings, given?.thinking)
+    const output_config = effort ? { effort, ...(given?.output_config as object) } : given?.output_config
+    return { fields: { ...given, thinking, output_config }, temperature }
+  }
+  if (level && modelId.includes('nova-2')) {
+    const maxReasoningEffort = level === 'max' ? 'high' : level
+    const reasoningConfig = level === 'none' ? { type: 'disabled' } : { type: 'enabled', maxReasoningEffort }
+    return {
+      fields: { reasoningConfig, ...given },
+      temperature: maxReasoningEffort === 'high' ? undefined : temperature,
+    }
+  }
+  const effort = modelId.includes('gpt-oss') && reasoningEffort(settings)
+  return { fields: effort ? { reasoning_effort: effort, ...given } : given, temperature }
+}
+
+/** Converse has no way to forbid calls, so `none` never comes here. */
+const choiceOf = (choice: ToolChoice): object =>
+  typeof choice === 'object' ? { tool: { name: choice.name } } : { any: {} }
+
+/** The body of a ConverseStream request. */
 export function bedrockBody(
   request: ModelRequest,
   history: History,
@@ -173,16 +155,25 @@ export function bedrockBody(
     toolConfig,
     inferenceConfig,
     outputConfig,
-    additionalModelRequestFields: fields,
+    additionalModelRequestFields: _,
     ...params
   } = settings.params as Params
-  const point = cachePointFor(settings.modelId, cache)
   const nova = settings.modelId.includes('nova')
+  // Nova takes no cache point among the tools.
+  const more = toolConfig?.tools?.filter(({ cachePoint }) => !cachePoint || !nova) ?? []
+  const plan = planCache(
+    cacheFor(settings.modelId, cache),
+    more.flatMap(({ cachePoint }) => cachePoint ?? []),
+  )
+  const point = itemBytes([{ cachePoint: { type: 'default', ttl: plan.ttl } }])
   const body = new JsonBody()
   const tools = request.tools.map(toolBytes)
-  if (toolConfig?.tools?.length) tools.push(itemBytes(toolConfig.tools))
-  const toolChoice = tools.length > 0 && request.toolChoice !== 'none' ? toolConfig?.toolChoice : undefined
+  for (const tool of more) {
+    const cachePoint = tool.cachePoint && plan.given.shift()
+    if (!tool.cachePoint || (cachePoint && tools.length > 0)) tools.push(itemBytes([{ ...tool, cachePoint }]))
+  }
   if (tools.length > 0) {
+    const toolChoice = spellChoice(request, toolConfig?.toolChoice, choiceOf)
     body.syntax('"toolConfig":{')
     if (toolChoice) body.field('toolChoice', toolChoice)
     body.syntax('"tools":[')
@@ -190,12 +181,14 @@ export function bedrockBody(
     body.syntax(']},')
   }
   const system = systemOf(request)
-  if (system) body.list('system', [itemBytes([{ text: system }]), ...(point ? [point] : [])])
-  const points: CachePoints | undefined = point && {
+  if (system) body.list('system', [itemBytes([{ text: system }]), ...(plan.system ? [point] : [])])
+  const points: CachePoints = {
+    turns: plan.turns,
     allows: (turn) => !nova || turn.every(({ message }) => message.role !== 'tool'),
     write: (into, bytes) => into.items(bytes).items(point),
   }
   writeTurns(body, history.pieces, points)
+  const { fields, temperature } = reasoningOf(settings)
   const limit = outputLimit(request, settings.maxOutputTokens)
   const maxTokens = limit && aboveBudget(limit, thinkingBudget(fields?.thinking))
   const schema = nativeSchema(request, settings, false)
@@ -204,7 +197,7 @@ export function bedrockBody(
     structure: { jsonSchema: { name: 'output', schema: toJson(schema) } },
   }
   return body.end({
-    inferenceConfig: { maxTokens, temperature: settings.temperature, ...inferenceConfig },
+    inferenceConfig: { maxTokens, temperature, ...inferenceConfig },
     outputConfig: textFormat ? { textFormat, ...outputConfig } : outputConfig,
     additionalModelRequestFields: fields && { ...fields, thinking: thinkingFor(fields.thinking, history.pieces) },
     ...params,

@@ -1,16 +1,40 @@
-import type { Block, Reply } from '../shared/reply.js'
+import type { JsonValue } from '../../protocol/json.js'
+import { type Block, parseArguments, type Reply } from '../shared/reply.js'
 
 /** The payload of one ConverseStream event. */
 export interface BedrockEvent {
   contentBlockIndex?: number
-  start?: { toolUse?: { toolUseId?: string; name?: string; type?: string } }
+  start?: {
+    toolUse?: { toolUseId?: string; name?: string; type?: string }
+    toolResult?: { toolUseId?: string; status?: string }
+  }
   delta?: {
     text?: string
     toolUse?: { input?: string }
+    toolResult?: { text?: string; json?: JsonValue }[]
+    citation?: {
+      title?: string
+      source?: string
+      sourceContent?: { text?: string }[]
+      location?: { web?: { url?: string } }
+    }
     reasoningContent?: { text?: string; signature?: string; redactedContent?: string }
   }
   stopReason?: string
-  usage?: { inputTokens?: number; outputTokens?: number; cacheReadInputTokens?: number; cacheWriteInputTokens?: number }
+  usage?: {
+    inputTokens?: number
+    outputTokens?: number
+    cacheReadInputTokens?: number
+    cacheWriteInputTokens?: number
+    cacheDetails?: { ttl?: string; inputTokens?: number }[]
+  }
+}
+
+/** A call to one of the provider's own tools, or its result, while it streams. */
+interface ProviderBlock {
+  start: NonNullable<BedrockEvent['start']>
+  input: string
+  output: JsonValue[]
 }
 
 /** Reads the events of one ConverseStream into a reply. */
@@ -18,6 +42,24 @@ export function bedrockParser(reply: Reply): (type: string, event: BedrockEvent)
   const blocks = new Map<number, Block>()
   /** What makes a reasoning block replayable. It is attached only when the block is complete. */
   const proofs = new Map<Block, { signature: string; redacted: string }>()
+
+  const providerBlocks = new Map<number, ProviderBlock>()
+
+  function extendProviderBlock(block: ProviderBlock, delta: NonNullable<BedrockEvent['delta']>): void {
+    reply.count(JSON.stringify(delta).length)
+    block.input += delta.toolUse?.input ?? ''
+    for (const { text, json } of delta.toolResult ?? []) block.output.push(text ?? json ?? null)
+  }
+
+  /** These parts have no provider data, so they are recorded but never sent back. */
+  function endProviderBlock({ start: { toolUse, toolResult }, input, output }: ProviderBlock): void {
+    const id = String((toolUse ?? toolResult)?.toolUseId)
+    reply.resolve(reply.open('reasoning'), [
+      toolUse
+        ? { type: 'providerCall', id, name: String(toolUse.name), input: parseArguments(input).input }
+        : { type: 'providerResult', callId: id, output, ...(toolResult?.status === 'error' && { isError: true }) },
+    ])
+  }
 
   // Text and reasoning have no start event, and some models give both the same index.
   function blockAt(index: number, type: 'text' | 'reasoning'): Block {
@@ -31,9 +73,16 @@ export function bedrockParser(reply: Reply): (type: string, event: BedrockEvent)
 
   function extend(
     index: number,
-    { text, toolUse, reasoningContent: reasoning }: NonNullable<BedrockEvent['delta']>,
+    { text, toolUse, citation, reasoningContent: reasoning }: NonNullable<BedrockEvent['delta']>,
   ): void {
     if (text) reply.write(blockAt(index, 'text'), text)
+    if (citation) {
+      const citedText = citation.sourceContent?.map((part) => part.text ?? '').join('')
+      reply.cite(
+        { url: citation.location?.web?.url ?? citation.source, title: citation.title, citedText },
+        blocks.get(index),
+      )
+    }
     const call = toolUse && blocks.get(index)
     if (call?.type === 'call') reply.write(call, toolUse?.input)
     if (!reasoning) return
@@ -47,7 +96,6 @@ export function bedrockParser(reply: Reply): (type: string, event: BedrockEvent)
   }
 
   function end(block: Block | undefined): void {
-    if (block?.type === 'call') reply.closeCall(block)
     const proof = block && proofs.get(block)
     if (proof)
       block.providerData = {
@@ -56,13 +104,20 @@ export function bedrockParser(reply: Reply): (type: string, event: BedrockEvent)
   }
 
   return (type, { contentBlockIndex: index = 0, start, delta, stopReason, usage }) => {
-    if (type === 'contentBlockDelta') extend(index, delta ?? {})
-    else if (type === 'contentBlockStart' && start?.toolUse && start.toolUse.type !== 'server_tool_use') {
+    const providerBlock = providerBlocks.get(index)
+    if (type === 'contentBlockDelta' && providerBlock) extendProviderBlock(providerBlock, delta ?? {})
+    else if (type === 'contentBlockDelta') extend(index, delta ?? {})
+    else if (start?.toolResult || start?.toolUse?.type === 'server_tool_use') {
+      reply.count(JSON.stringify(start).length)
+      providerBlocks.set(index, { start, input: '', output: [] })
+    } else if (start?.toolUse) {
       end(blocks.get(index))
       blocks.set(index, reply.openCall(start.toolUse.toolUseId, start.toolUse.name))
     } else if (type === 'contentBlockStop') {
       end(blocks.get(index))
       blocks.delete(index)
+      if (providerBlock) endProviderBlock(providerBlock)
+      providerBlocks.delete(index)
     } else if (type === 'messageStop') reply.finishReason = stopReason
     else if (type === 'metadata' && usage) {
       const cacheReadTokens = usage.cacheReadInputTokens || 0
@@ -73,7 +128,7 @@ export function bedrockParser(reply: Reply): (type: string, event: BedrockEvent)
         outputTokens: usage.outputTokens || 0,
         cacheReadTokens,
         cacheWriteTokens,
-        reasoningTokens: 0,
+        cacheWrite1hTokens: usage.cacheDetails?.find(({ ttl }) => ttl === '1h')?.inputTokens,
       }
     }
     reply.done = Boolean(reply.finishReason && reply.usage)

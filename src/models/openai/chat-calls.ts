@@ -17,7 +17,12 @@ interface Slot {
   progress: Progress
   /** The name came again since the last fragment, which may be the start of another call to the same tool. */
   renamed: boolean
+  /** How many fragments in a row have repeated the previous one and added to it, and the last of them. */
+  growth?: { count: number; last: string }
 }
+
+/** After this many fragments that each repeat the previous one, a server is taken to send all the arguments each time. */
+const CUMULATIVE_AFTER = 4
 
 /** Follows JSON text as it arrives, to tell whether its brackets have closed without reading any of it twice. */
 class Progress {
@@ -77,13 +82,31 @@ export class CallAssembler {
     if (delta.extra_content) {
       this.#reply.count(JSON.stringify(delta.extra_content).length)
       slot.call.providerData = { chat: { extra: delta.extra_content } }
-      if (slot.call.part) slot.call.part = { ...slot.call.part, providerData: slot.call.providerData }
     }
     // Some servers send `{}` as a placeholder before the real arguments.
     if (slot.call.arguments === '{}' && text.startsWith('{')) slot.call.arguments = ''
-    this.#reply.write(slot.call, text)
-    slot.progress.read(text)
+    const added = this.#newPart(slot, text)
+    this.#reply.write(slot.call, added)
+    slot.progress.read(added)
     if (!isBlank(text)) slot.renamed = false
+  }
+
+  /** What a fragment adds to a call's arguments. Until it is clear that they repeat, both readings are kept. */
+  #newPart(slot: Slot, text: string): string {
+    const { call, growth } = slot
+    if (!text) return text
+    if (!call.arguments) slot.growth = { count: 0, last: text }
+    else if (!growth || !text.startsWith(growth.last)) slot.growth = call.snapshot = undefined
+    else {
+      const { last } = growth
+      slot.growth = { count: growth.count + Number(text !== last), last: text }
+      call.snapshot = text
+      if (growth.count >= CUMULATIVE_AFTER) return text.slice(last.length)
+      if (slot.growth.count < CUMULATIVE_AFTER) return text
+      call.arguments = ''
+      slot.progress = new Progress()
+    }
+    return text
   }
 
   #find(id: string, index: number | undefined, name: string): Slot | undefined {
@@ -107,7 +130,6 @@ export class CallAssembler {
   }
 
   #open(id: string, index: number | undefined, name: string | undefined): Slot {
-    if (this.#last?.progress.isWhole && this.#last.call.arguments !== '{}') this.#reply.closeCall(this.#last.call)
     const slot: Slot = { call: this.#reply.openCall(id, name), index, progress: new Progress(), renamed: false }
     if (id) this.#byId.set(id, slot)
     if (index !== undefined) this.#byIndex.set(index, slot)
@@ -120,7 +142,6 @@ export class CallAssembler {
     const { call } = slot
     if (id && !call.id) {
       call.id = id
-      call.part = undefined
       this.#byId.set(id, slot)
     }
     if (!name) return

@@ -1,3 +1,4 @@
+import { mediaTypeOf } from '../../protocol/media-type.js'
 import {
   type AssistantMessage,
   type ContentPart,
@@ -9,14 +10,20 @@ import type { ModelRequest, ToolDefinition } from '../../protocol/model.js'
 import { memoize } from '../../support/memo.js'
 import { nativeSchema, outputLimit, type Settings, systemOf } from '../shared/base.js'
 import { isBlank, isCommonMedia, legalName, objectInput, plainText, sendableContent, urlOf } from '../shared/content.js'
-import { bindsThinking, callIdFor, roleOrderFor } from '../shared/families.js'
+import { callIdFor, isMistral, roleOrderFor } from '../shared/families.js'
 import type { Dialect, History } from '../shared/history.js'
 import { itemBytes, JsonBody, toJson } from '../shared/json.js'
-import { geminiSchema } from '../shared/schema.js'
-import { ENFORCES_SCHEMA, toolsAndParams } from './fields.js'
+import { reasoningEffort, temperatureAt } from '../shared/reasoning.js'
+import { ENFORCES_SCHEMA, sharedDialect, toolsAndParams } from './fields.js'
 
 /** Models that want a `reasoning_content` field beside every call, even an empty one. */
 const WANTS_REASONING = /^(deepseek|kimi|mimo)-/i
+/** Models that think between calls, and do worse without their earlier reasoning. */
+const INTERLEAVES = /kimi|minimax|glm|deepseek|qwen-?[3-9]|gpt-oss|mimo|nemotron|step-?\d|gemma-?[4-9]|seed|ernie/i
+const AUDIO_FORMATS = new Map([
+  ['audio/wav', 'wav'],
+  ['audio/mpeg', 'mp3'],
+])
 /** Gemini 3 refuses a call without a signature. This documented value stands in for calls that others made. */
 const UNSIGNED = { google: { thought_signature: 'skip_thought_signature_validator' } }
 
@@ -24,7 +31,21 @@ const UNSIGNED = { google: { thought_signature: 'skip_thought_signature_validato
 export function chatPart(part: ContentPart): object {
   if (part.type === 'text') return { type: 'text', text: part.text }
   if (part.type === 'image') return { type: 'image_url', image_url: { url: urlOf(part) } }
+  if (part.type === 'video') return { type: 'video_url', video_url: { url: urlOf(part) } }
+  if (part.type === 'audio') {
+    return { type: 'input_audio', input_audio: { data: part.data, format: AUDIO_FORMATS.get(mediaTypeOf(part)) } }
+  }
   return { type: 'file', file: { filename: part.name ?? 'document.pdf', file_data: urlOf(part) } }
+}
+
+/** Whether Chat Completions has a form for some media. Video is an addition of vLLM, OpenRouter and others. */
+export function fitsChat(part: MediaPart, modelId: string): boolean {
+  const isKnown = /gpt-|\bo\d|claude|grok/.test(modelId) || isMistral(modelId)
+  if (part.type === 'audio') {
+    return !!part.data && AUDIO_FORMATS.has(mediaTypeOf(part)) && (!isKnown || modelId.includes('audio'))
+  }
+  if (part.type === 'video') return !isKnown && !modelId.startsWith('gemini') && /^(data|https?):/i.test(urlOf(part))
+  return isCommonMedia(part) && (part.type === 'image' || !!part.data)
 }
 
 function encodeReply({ content }: AssistantMessage, replay: boolean, modelId: string): object[] {
@@ -37,8 +58,12 @@ function encodeReply({ content }: AssistantMessage, replay: boolean, modelId: st
   item.reasoning_details = details
   if (calls.length === 0) return [item]
   if (WANTS_REASONING.test(modelId)) item.reasoning_content = ''
-  // Reasoning that has provider data came by another field or protocol.
-  if (reasoning?.text && !reasoning.providerData) item.reasoning_content = textOf(content, 'reasoning')
+  // Reasoning goes back in the form that it came in. Servers refuse fields that they do not use.
+  const { chat, tags } = reasoning?.providerData ?? {}
+  const thought = textOf(content, 'reasoning')
+  if (reasoning?.text && !reasoning.providerData) item.reasoning_content = thought
+  else if (chat?.field && INTERLEAVES.test(modelId)) item.reasoning = thought
+  else if (tags) item.content = `${tags.open}${thought}${tags.close}${text && '\n\n'}${text}`
   const standIn = /gemini-[3-9]/.test(modelId) && !details ? UNSIGNED : undefined
   item.tool_calls = calls.map((call, index) => ({
     id: callIdFor(call.id, modelId),
@@ -49,15 +74,15 @@ function encodeReply({ content }: AssistantMessage, replay: boolean, modelId: st
   return [item]
 }
 
-/** How a model behind Chat Completions wants its history. */
-export function chatDialect({ modelId, media }: Settings): Dialect {
-  const accepts = (part: MediaPart): boolean => media && isCommonMedia(part) && (part.type === 'image' || !!part.data)
+/** How a model behind Chat Completions wants its requests. */
+export function chatDialect(settings: Settings): Dialect {
+  const { modelId, media } = settings
+  const accepts = (part: MediaPart): boolean => media && fitsChat(part, modelId)
   return {
     key: `chat ${media} ${modelId}`,
-    modelId,
+    ...sharedDialect(settings, accepts),
     order: roleOrderFor(modelId),
     mediaInResults: false,
-    bindsReasoning: modelId.includes('claude') && bindsThinking(modelId),
     encode(message, replay) {
       if (message.role === 'assistant') return encodeReply(message, replay, modelId)
       const parts = sendableContent(message, accepts)
@@ -68,15 +93,29 @@ export function chatDialect({ modelId, media }: Settings): Dialect {
   }
 }
 
-const functionTool = ({ name, description }: ToolDefinition, parameters: object): Uint8Array =>
-  itemBytes([{ type: 'function', function: { name, description, parameters } }])
-const toolBytes = memoize((tool: ToolDefinition) => functionTool(tool, tool.inputSchema))
-const geminiToolBytes = memoize((tool: ToolDefinition) => functionTool(tool, geminiSchema(tool.inputSchema)))
+const toolBytes = memoize(({ name, description, inputSchema: parameters }: ToolDefinition) =>
+  itemBytes([{ type: 'function', function: { name, description, parameters } }]),
+)
+
+/** The fields for the `reasoning` option, and the temperature that goes with them. Any such field in `params` wins. */
+function reasoningFields(settings: Settings): object {
+  const { modelId, reasoning, params, temperature } = settings
+  if (!reasoning || params.reasoning_effort || params.reasoning || params.thinking) return { temperature }
+  // These makers' own APIs have a switch instead of levels.
+  if (/^(deepseek|kimi|mimo|glm)-[^:]*$/.test(modelId)) {
+    return { temperature, thinking: { type: reasoning === 'none' ? 'disabled' : 'enabled' } }
+  }
+  const effort = reasoningEffort(settings)
+  return { temperature: temperatureAt(effort, settings), reasoning_effort: effort }
+}
 
 /** The body of a Chat Completions request to `host`. */
 export function chatBody(request: ModelRequest, history: History, settings: Settings, host: string): Uint8Array {
   const { modelId } = settings
-  const [tools, params] = toolsAndParams(request, settings, modelId.includes('gemini') ? geminiToolBytes : toolBytes)
+  const [tools, params] = toolsAndParams(request, settings, toolBytes, (name) => ({
+    type: 'function',
+    function: { name },
+  }))
   const system = systemOf(request)
   const schema = nativeSchema(request, settings, ENFORCES_SCHEMA.test(modelId))
   // OpenAI's reasoning models refuse the older name, and many other servers know no other.
@@ -96,7 +135,7 @@ export function chatBody(request: ModelRequest, history: History, settings: Sett
         request,
         settings.maxOutputTokens,
       ),
-      temperature: settings.temperature,
+      ...reasoningFields(settings),
       response_format: schema && { type: 'json_schema', json_schema: { name: 'output', strict: true, schema } },
       ...params,
     })

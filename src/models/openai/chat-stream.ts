@@ -3,6 +3,7 @@ import type { ReasoningPart, TextPart } from '../../protocol/messages.js'
 import { ProviderFailure } from '../shared/failure.js'
 import type { Reply } from '../shared/reply.js'
 import { CallAssembler, type CallDelta } from './chat-calls.js'
+import { type Annotation, citeAll } from './fields.js'
 import { toUsage, type WireUsage } from './usage.js'
 
 /** Mistral sends content as a list, with its reasoning inside. */
@@ -14,6 +15,8 @@ interface Delta {
   reasoning_content?: string | null
   reasoning?: string | null
   reasoning_text?: string | null
+  thinking?: string | null
+  annotations?: Annotation[] | null
   reasoning_details?: JsonObject[] | null
   tool_calls?: CallDelta[] | null
   function_call?: CallDelta['function']
@@ -29,11 +32,20 @@ interface Choice {
   error?: unknown
 }
 
+interface Found {
+  url?: string
+  title?: string
+  snippet?: string
+}
+
 /** One event of a Chat Completions stream, with what compatible servers add. */
 export interface ChatChunk {
   object?: string
   choices?: Choice[] | null
   usage?: WireUsage | null
+  /** Perplexity's sources, which it repeats in every chunk. */
+  citations?: string[] | null
+  search_results?: Found[] | null
   x_groq?: { usage?: WireUsage; error?: unknown }
   error?: unknown
 }
@@ -53,12 +65,13 @@ export function chatParser(reply: Reply): (chunk: ChatChunk) => void {
   let text: TextPart | ReasoningPart | undefined
   let reasoning: TextPart | ReasoningPart | undefined
   let streamed = false
+  const cited = new Set<unknown>()
 
-  /** Only what came as `reasoning_content` may be sent back: servers that use another field refuse it. */
-  function think(thought: string, echo: boolean): void {
+  /** Reasoning can go back only in the field that it came in. With no provider data, that is `reasoning_content`. */
+  function think(thought: string, field?: 'reasoning_content' | 'reasoning'): void {
     reasoning ??= reply.open('reasoning')
     if (details.length > 0) reasoning.providerData = { chat: { details } }
-    else if (!echo) reasoning.providerData ??= { chat: {} }
+    else if (field !== 'reasoning_content') reasoning.providerData ??= { chat: field ? { field } : {} }
     reply.write(reasoning, thought)
   }
 
@@ -66,7 +79,7 @@ export function chatParser(reply: Reply): (chunk: ChatChunk) => void {
     if (!content) return
     if (typeof content !== 'string')
       for (const part of content) say(part.thinking ?? part.text, thinking || !!part.thinking)
-    else if (thinking) think(content, false)
+    else if (thinking) think(content)
     else {
       text ??= reply.open('text')
       reply.write(text, content)
@@ -79,12 +92,13 @@ export function chatParser(reply: Reply): (chunk: ChatChunk) => void {
         reply.count(String(detail.text || detail.summary || detail.data || detail.signature).length)
         addDetail(details, detail)
       }
-      think('', false)
+      think('')
     }
-    const thought = delta.reasoning || delta.reasoning_text
-    if (delta.reasoning_content) think(delta.reasoning_content, true)
-    else if (thought && typeof thought === 'string') think(thought, false)
+    const thought = delta.reasoning || delta.reasoning_text || delta.thinking
+    if (delta.reasoning_content) think(delta.reasoning_content, 'reasoning_content')
+    else if (thought && typeof thought === 'string') think(thought, delta.reasoning ? 'reasoning' : undefined)
     say(delta.content)
+    if (delta.annotations) citeAll(reply, delta.annotations)
     if (delta.refusal) {
       say(delta.refusal)
       reply.ending = 'refused'
@@ -93,7 +107,15 @@ export function chatParser(reply: Reply): (chunk: ChatChunk) => void {
     else if (delta.function_call) calls.add({ function: delta.function_call })
   }
 
+  function cite({ search_results, citations }: ChatChunk): void {
+    for (const { url, title, snippet } of search_results ?? citations?.map((url) => ({ url }) as Found) ?? []) {
+      if (!cited.has(url)) reply.cite({ url, title, citedText: snippet })
+      cited.add(url)
+    }
+  }
+
   return (chunk) => {
+    if (chunk.search_results || chunk.citations) cite(chunk)
     const first = chunk.choices?.[0]
     const choice = first?.index ? chunk.choices?.find(({ index }) => !index) : first
     const usage = chunk.usage ?? chunk.x_groq?.usage ?? choice?.usage

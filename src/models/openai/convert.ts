@@ -8,12 +8,13 @@ import { legalName, objectInput, plainText, textPart } from '../shared/content.j
 import { callIdFor } from '../shared/families.js'
 import { arrangeResults } from '../shared/history.js'
 import { parseArguments } from '../shared/reply.js'
-import { chatPart } from './chat-request.js'
+import { chatPart, fitsChat } from './chat-request.js'
 
 /** A part of a user message in Chat Completions. */
 export type OpenAIContentPart =
   | { type: 'text'; text: string }
   | { type: 'image_url'; image_url: { url: string } }
+  | { type: 'input_audio'; input_audio: { data: string; format: 'wav' | 'mp3' } }
   | { type: 'file'; file: { filename: string; file_data: string } }
 
 /** A message in Chat Completions, as the `openai` package takes it. */
@@ -34,12 +35,13 @@ type Fields = Record<string, unknown>
 const fieldsOf = (value: unknown): Fields => (isRecord(value) ? value : {})
 const stringOf = (value: unknown): string => (typeof value === 'string' ? value : '')
 
-function partOf({ type, text, refusal, image_url, file, input_audio }: Fields): object {
+function partOf({ type, text, refusal, image_url, file, input_audio, video_url }: Fields): object {
   const { file_data: data, filename: name } = fieldsOf(file)
   const audio = fieldsOf(input_audio)
   if (type === 'text' || type === 'refusal') return textPart(stringOf(text ?? refusal))
   if (type === 'image_url') return { type: 'image', url: fieldsOf(image_url).url ?? image_url }
-  if (type === 'input_audio') return { type: 'document', mediaType: `audio/${audio.format}`, data: audio.data }
+  if (type === 'input_audio') return { type: 'audio', mediaType: `audio/${audio.format}`, data: audio.data }
+  if (type === 'video_url') return { type: 'video', url: fieldsOf(video_url).url }
   if (type !== 'file') throw new Error(`A part has the unknown type ${JSON.stringify(type)}.`)
   return { type: 'document', data, name, mediaType: stringOf(data).startsWith('data:') ? undefined : 'application/pdf' }
 }
@@ -104,14 +106,18 @@ export function fromOpenAIMessages(messages: readonly object[]): ImportedMessage
   return Object.defineProperty(paired, 'systemPrompt', { value: systemPrompt })
 }
 
+/** Media that OpenAI's Chat Completions has no form for are named in text. */
+function exportPart(part: ContentPart): ContentPart {
+  if (part.type === 'text' || part.type === 'image') return part
+  const fits = part.type === 'document' ? part.data : fitsChat(part, 'gpt-audio')
+  return fits ? part : textPart(`[${part.type}, ${part.url ?? part.name ?? part.mediaType}]`)
+}
+
 function exportMessage(message: Message): OpenAIMessage {
   if (message.role === 'tool')
     return { role: 'tool', tool_call_id: callIdFor(message.callId, ''), content: plainText(message.content) ?? '' }
   if (message.role === 'user') {
-    // Chat Completions cannot point to a document, so its address goes as text.
-    const parts = message.content.map((part) =>
-      part.type === 'document' && !part.data ? textPart(`[document, ${part.url}]`) : part,
-    )
+    const parts = message.content.map(exportPart)
     const single = parts.length <= 1 ? plainText(parts) : undefined
     return { role: 'user', content: single ?? (parts.map(chatPart) as OpenAIContentPart[]) }
   }

@@ -1,6 +1,12 @@
 import type { ModelRequest, ToolDefinition } from '../../protocol/model.js'
 import type { Settings } from '../shared/base.js'
+import { bindsThinking } from '../shared/families.js'
+import type { Dialect } from '../shared/history.js'
 import { itemBytes } from '../shared/json.js'
+import { type MediaRules, mediaLimitsFor } from '../shared/media.js'
+import type { Block, Reply } from '../shared/reply.js'
+import { schemaDialectFor } from '../shared/schema-dialects.js'
+import { acceptsForcedChoice, spellChoice } from '../shared/tool-choice.js'
 
 /** OpenAI's models that enforce a JSON schema, also in a request with tools. */
 export const ENFORCES_SCHEMA =
@@ -11,10 +17,45 @@ export function toolsAndParams(
   request: ModelRequest,
   { params }: Settings,
   toolBytes: (tool: ToolDefinition) => Uint8Array,
+  named: (name: string) => object,
 ): [tools: Uint8Array[], params: object] {
-  const { tools: more, tool_choice, parallel_tool_calls, ...rest } = params
+  const { tools: more, tool_choice: given, parallel_tool_calls, ...rest } = params
   const tools = request.tools.map(toolBytes)
   if (Array.isArray(more) && more.length > 0) tools.push(itemBytes(more))
   if (tools.length === 0) return [tools, rest]
-  return [tools, { ...rest, parallel_tool_calls, tool_choice: request.toolChoice === 'none' ? 'none' : tool_choice }]
+  const tool_choice = spellChoice(request, given, (choice) =>
+    typeof choice === 'string' ? choice : named(choice.name),
+  )
+  return [tools, { ...rest, parallel_tool_calls, tool_choice }]
+}
+
+/** What both of OpenAI's APIs ask of a request, given the maker of the model behind them. */
+export function sharedDialect(
+  { modelId }: Settings,
+  accepts: MediaRules['accepts'],
+): Pick<Dialect, 'modelId' | 'schemas' | 'media' | 'acceptsChoice' | 'bindsReasoning'> {
+  return {
+    modelId,
+    schemas: schemaDialectFor(modelId),
+    media: { ...mediaLimitsFor(modelId), accepts },
+    acceptsChoice: (choice) => choice === 'none' || acceptsForcedChoice(modelId),
+    bindsReasoning: modelId.includes('claude') && bindsThinking(modelId),
+  }
+}
+
+/** A citation in the text of a reply. Chat Completions nests its fields under `url_citation`. */
+export interface Annotation {
+  url?: string
+  title?: string
+  filename?: string
+  content?: string
+  url_citation?: Annotation
+}
+
+/** Adds the sources among some annotations to a reply. */
+export function citeAll(reply: Reply, annotations: Annotation[] | null | undefined, block?: Block): void {
+  for (const annotation of annotations ?? []) {
+    const { url, title, filename, content } = annotation.url_citation ?? annotation
+    reply.cite({ url, title: title ?? filename, citedText: content }, block)
+  }
 }

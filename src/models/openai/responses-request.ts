@@ -12,10 +12,10 @@ import {
   sendableContent,
   urlOf,
 } from '../shared/content.js'
-import { bindsThinking } from '../shared/families.js'
 import type { Dialect, History } from '../shared/history.js'
 import { itemBytes, JsonBody, toJson } from '../shared/json.js'
-import { ENFORCES_SCHEMA, toolsAndParams } from './fields.js'
+import { reasoningEffort, temperatureAt } from '../shared/reasoning.js'
+import { ENFORCES_SCHEMA, sharedDialect, toolsAndParams } from './fields.js'
 
 const LEAST_OUTPUT_TOKENS = 16
 
@@ -26,12 +26,15 @@ function inputPart(part: ContentPart): object {
   return { type: 'input_file', filename: part.name ?? 'document.pdf', file_data: urlOf(part) }
 }
 
-/** Whether each reasoning item can be read without the server's storage, and still has the item that followed it. */
+/** Reasoning and the provider's own tools go back as the items that they came in. */
+const isOpaque = ({ type }: AssistantPart): boolean => type !== 'text' && type !== 'toolCall'
+
+/** Whether each opaque item can be read without the server's storage, and still has the item that followed it. */
 function isWhole(parts: AssistantPart[]): boolean {
   return (
-    parts.some((part) => part.type === 'reasoning') &&
+    parts.some(isOpaque) &&
     parts.every((part, index) => {
-      if (part.type !== 'reasoning') return true
+      if (!isOpaque(part)) return true
       const { item, next } = part.providerData?.responses ?? {}
       return item && next && next === parts[index + 1]?.providerData?.responses?.id
     })
@@ -39,7 +42,10 @@ function isWhole(parts: AssistantPart[]): boolean {
 }
 
 function encodeReply({ content }: AssistantMessage, own: boolean): unknown[] {
-  const parts = content.filter((part) => part.type !== 'text' || !isBlank(part.text))
+  // Most results are part of their call's item.
+  const parts = content.filter((part) =>
+    part.type === 'text' ? !isBlank(part.text) : part.type !== 'providerResult' || part.providerData,
+  )
   // Item ids tie a reply's items to its reasoning, so they go back all together or not at all.
   const linked = own && isWhole(parts)
   return parts.flatMap((part): unknown[] => {
@@ -55,15 +61,15 @@ function encodeReply({ content }: AssistantMessage, own: boolean): unknown[] {
   })
 }
 
-/** How a model behind the Responses API wants its history. */
-export function responsesDialect({ modelId, media }: Settings): Dialect {
+/** How a model behind the Responses API wants its requests. */
+export function responsesDialect(settings: Settings): Dialect {
+  const { media } = settings
   const accepts = (part: MediaPart): boolean => media && isCommonMedia(part)
   return {
     key: `responses ${media}`,
-    modelId,
+    ...sharedDialect(settings, accepts),
     order: 'any',
     mediaInResults: true,
-    bindsReasoning: modelId.includes('claude') && bindsThinking(modelId),
     encode(message, replay) {
       if (message.role === 'assistant') return encodeReply(message, replay)
       const parts = sendableContent(message, accepts)
@@ -82,8 +88,13 @@ const toolBytes = memoize(({ name, description, inputSchema }: ToolDefinition) =
 /** The body of a Responses request. Nothing is stored at the provider, so reasoning travels encrypted. */
 export function responsesBody(request: ModelRequest, history: History, settings: Settings): Uint8Array {
   const { modelId } = settings
-  const [tools, params] = toolsAndParams(request, settings, toolBytes)
-  const { text, include } = settings.params as { text?: object; include?: string[] }
+  const [tools, params] = toolsAndParams(request, settings, toolBytes, (name) => ({ type: 'function', name }))
+  const { text, include, reasoning } = settings.params as {
+    text?: object
+    include?: string[]
+    reasoning?: { effort?: string }
+  }
+  const effort = reasoning?.effort ? undefined : reasoningEffort(settings)
   const schema = nativeSchema(request, settings, ENFORCES_SCHEMA.test(modelId))
   const limit = outputLimit(request, settings.maxOutputTokens)
   const system = systemOf(request)
@@ -101,8 +112,9 @@ export function responsesBody(request: ModelRequest, history: History, settings:
       stream: true,
       store: false,
       max_output_tokens: limit && Math.max(limit, LEAST_OUTPUT_TOKENS),
-      temperature: settings.temperature,
+      temperature: temperatureAt(effort, settings),
       ...params,
+      reasoning: effort ? { effort, ...reasoning } : reasoning,
       include: reasons ? [...new Set(['reasoning.encrypted_content', ...(include ?? [])])] : include,
       text: schema ? { format: { type: 'json_schema', name: 'output', strict: true, schema }, ...text } : text,
     })

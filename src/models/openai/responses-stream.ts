@@ -1,9 +1,12 @@
 import type { JsonObject } from '../../protocol/json.js'
 import { ProviderFailure } from '../shared/failure.js'
+import { waitsForClient } from '../shared/provider-tools.js'
 import type { Block, Reply } from '../shared/reply.js'
+import { type Annotation, citeAll } from './fields.js'
+import { ProviderItems } from './responses-tools.js'
 import { toUsage, type WireUsage } from './usage.js'
 
-type Texts = { type?: string; text?: string; refusal?: string }[]
+type Texts = { type?: string; text?: string; refusal?: string; annotations?: Annotation[] | null }[]
 
 interface Item {
   type: string
@@ -43,7 +46,9 @@ const join = (texts: Texts | null | undefined): string =>
 function replayData(item: Item): JsonObject {
   const { type, id, phase, namespace, summary, encrypted_content } = item
   const reasoning = encrypted_content ? { type, id, summary: summary ?? [], encrypted_content } : undefined
-  const whole = type === 'reasoning' ? reasoning : type === 'message' || type === 'function_call' ? undefined : item
+  // A generated image would fill the context, so it stays out too.
+  const whole =
+    type === 'reasoning' ? reasoning : /^(message|(function|image_generation)_call)$/.test(type) ? undefined : item
   const fields = Object.entries({ id, phase, namespace, item: whole })
   return Object.fromEntries(fields.filter(([, value]) => value)) as JsonObject
 }
@@ -92,24 +97,30 @@ class Items {
     let entry = this.#byKey.get(index) ?? (last?.state === 'streaming' ? last : undefined)
     if (!entry || entry.state === 'done' || entry.state === state) entry = this.open(index, item)
     entry.state = state
+    if (item.phase === 'commentary' && entry.block.type === 'text') entry.block.commentary = true
     this.reply.count(key.length)
     this.#byKey.set(key, entry)
     return entry
   }
 }
 
-/** Reads the events of one Responses stream into a reply. Items of the provider's own tools are kept as reasoning. */
+/** Reads the events of one Responses stream into a reply. Items of other kinds, such as a compaction, are kept as reasoning. */
 export function responsesParser(reply: Reply): (event: ResponsesEvent) => void {
   const items = {
     text: new Items('text', reply),
     reasoning: new Items('reasoning', reply),
     call: new Items('call', reply),
   }
+  const providerItems = new ProviderItems()
+  const finished = new Set<Block>()
   let previous: Block | undefined
 
   function finishItem(entry: Entry, item: Item): void {
     const { block } = entry
+    const isNew = !finished.has(block)
+    finished.add(block)
     entry.state = 'done'
+    if (item.phase === 'commentary' && block.type === 'text') block.commentary = true
     const sofar = block.type === 'call' ? block.arguments : block.text
     const texts = item.type === 'message' || item.type === 'reasoning' ? join(item.summary) + join(item.content) : ''
     // The finished item has the last word, whatever the deltas said.
@@ -120,16 +131,18 @@ export function responsesParser(reply: Reply): (event: ResponsesEvent) => void {
       Object.assign(block, block.type === 'call' ? { arguments: whole } : { text: whole })
     }
     const data = replayData(item)
-    if (data.item) reply.count(JSON.stringify(data.item).length)
-    block.providerData = { responses: data }
+    if (block.type === 'reasoning') reply.count(JSON.stringify(item).length)
+    if (isNew) block.providerData = { responses: data }
     const before = previous?.type === 'reasoning' ? previous.providerData?.responses : undefined
-    if (before && item.id) before.next = item.id
+    if (before && item.id && isNew) before.next = item.id
     previous = block
     if (item.type === 'message' && item.content?.some((part) => part.type === 'refusal')) reply.ending = 'refused'
+    if (isNew && block.type === 'text') for (const part of item.content ?? []) citeAll(reply, part.annotations, block)
+    const parts = isNew && block.type === 'reasoning' ? providerItems.read(item, { responses: data }) : []
+    if (parts.length > 0) reply.resolve(block, parts)
     if (block.type !== 'call') return
     block.id ||= item.call_id ?? ''
     block.name ||= item.name ?? ''
-    reply.closeCall(block)
   }
 
   /** Some servers finish their items, or their calls, only in the last event, and need not number them the same way. */
@@ -144,9 +157,10 @@ export function responsesParser(reply: Reply): (event: ResponsesEvent) => void {
   }
 
   function finish({ status, output, usage, error, incomplete_details }: WholeResponse, type = ''): void {
-    if (usage) reply.usage = toUsage(usage)
+    if (!error) finishRest(output ?? [])
+    if (usage) reply.usage = { ...toUsage(usage), webSearches: providerItems.webSearches }
     if (error) throw new ProviderFailure(error)
-    finishRest(output ?? [])
+    if (providerItems.unanswered && !incomplete_details) throw waitsForClient(reply, providerItems.unanswered)
     reply.finishReason = status ?? type.slice('response.'.length)
     if (incomplete_details?.reason === 'content_filter') reply.ending = 'refused'
     if (status === 'queued' || status === 'in_progress') reply.ending = 'broken'

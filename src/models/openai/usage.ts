@@ -21,6 +21,8 @@ export interface WireUsage {
   cache_read_input_tokens?: number
   cache_creation_input_tokens?: number
   reasoning_tokens?: number
+  server_tool_use?: { web_search_requests?: number } | null
+  num_search_queries?: number
 }
 
 /** The counts with the cache inside the input and the reasoning inside the output, wherever the server put them. */
@@ -47,5 +49,6 @@ export function toUsage(usage: WireUsage): Usage {
     reasoningTokens > completion ? completion + reasoningTokens : completion,
     total - inputTokens,
   )
-  return { inputTokens, outputTokens, cacheReadTokens, cacheWriteTokens, reasoningTokens }
+  const webSearches = usage.server_tool_use?.web_search_requests ?? usage.num_search_queries
+  return { inputTokens, outputTokens, cacheReadTokens, cacheWriteTokens, reasoningTokens, webSearches }
 }

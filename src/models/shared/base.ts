@@ -12,6 +12,7 @@ import { isBlank } from './content.js'
 import { type Dialect, History } from './history.js'
 import { Reply } from './reply.js'
 import { strictSchema } from './schema.js'
+import { translateRequest, translateResponse } from './translate.js'
 
 const REASONING_LEVELS = ['none', 'low', 'medium', 'high', 'max'] as const
 
@@ -34,7 +35,7 @@ export interface ModelOptions {
   pricing?: Pricing
   /** More fields for the request, sent as they are. `tools` among them are added to the agent's. */
   params?: Record<string, unknown>
-  /** Whether the model reads images and documents. If not, it gets a note in their place. Default: true, except for known text-only models. */
+  /** Whether the model reads media such as images. If not, it gets a note in their place. Default: true, except for known text-only models. */
   media?: boolean
   /** Whether the provider enforces an `output` schema, where the schema allows. Default: for models known to support it. */
   nativeOutput?: boolean
@@ -141,16 +142,24 @@ export abstract class ProviderModel implements Model {
       io.signal.throwIfAborted()
       const preamble = (): string =>
         fingerprint(JSON.stringify([systemOf(request), request.tools.map(toolFingerprint), this.settings.params.tools]))
-      const history = new History(request.messages, this.dialect(), preamble)
-      await this.stream(request, history, reply)
+      const dialect = this.dialect()
+      const sent = translateRequest(request, dialect)
+      const history = new History(sent.messages, dialect, preamble)
+      await this.stream(sent, history, reply)
       const response = reply.finish()
       history.bind(response.content)
+      translateResponse(response, request, dialect)
       return response
     } catch (thrown) {
       io.signal.throwIfAborted()
       if (thrown instanceof AgentError) throw thrown
       const { overflowPatterns } = this.settings
-      const error = toModelError(thrown, this.id, { ...this.explainFailure(), overflowPatterns, usage: reply.usage })
+      const error = toModelError(thrown, this.id, {
+        ...this.explainFailure(),
+        overflowPatterns,
+        request,
+        usage: reply.usage,
+      })
       if (error.kind === 'auth' || error.code === 'no_region') this.disconnect()
       throw error
     } finally {

@@ -1,10 +1,11 @@
 import { ModelError, type ModelErrorCode } from '../../protocol/errors.js'
+import type { ModelRequest } from '../../protocol/model.js'
 import type { Usage } from '../../protocol/usage.js'
 import { causeChain, isNetworkFailure } from '../../support/failures.js'
 import { defined } from '../../support/objects.js'
 import { sliceText } from '../../support/text.js'
 import { type Failure, readFailure } from './failure.js'
-import { isOverflow, overflowSizes } from './overflow.js'
+import { readOverflow } from './overflow.js'
 import { redact, safeCause } from './secrets.js'
 
 /** What an adapter adds to make its errors exact. */
@@ -16,6 +17,8 @@ export interface FailureContext {
   /** No credential was sent, so a refusal means that one is missing. */
   anonymous?: boolean
   overflowPatterns?: readonly RegExp[]
+  /** What was sent, to tell the provider's words from those that it quotes. */
+  request?: ModelRequest
   usage?: Partial<Usage>
 }
 
@@ -47,15 +50,24 @@ const UNKNOWN_MODEL =
   /model_not_found|DeploymentNotFound|ResourceNotFound|not_found_error|model identifier is invalid|on-demand throughput isn.t supported|not a valid model|invalid model|unknown model|model.{0,100}(not exist|not found)/i
 const NO_ACCESS = /AccessDenied|permission_(error|denied)|(not|n't) have access to (the )?model|use case details/i
 const OUTAGE_CODE = /server_error|api_error|overloaded|timeout_error|InternalServer|Unavailable|Model\w+Exception/i
-const REQUEST_CODE = /invalid_|Validation|BadRequest|content_(filter|policy)/i
+const REQUEST_CODE = /invalid_|Validation|BadRequest|FAILED_PRECONDITION/i
+/** The same request would be refused again, whatever status comes with these. */
+const REFUSAL_CODE =
+  /policy|moderation|residency|content_filter|data_inspection|invalid_prompt|(^| |_)image_|_image( |$)|unsupported_/i
+/** The model wrote a call or JSON that the server could not parse. Another sample may be fine. */
+const BAD_SAMPLE_CODE = /tool_use_failed|json_validate_failed|output_parse_failed|malformed_(function|tool)/i
+const BAD_SAMPLE_TEXT =
+  /^(400 )?(failed to call a function|tool call validation failed|failed to generate (json|tool))/i
 const CONNECTION_CODE = /\b(HPE_|EPROTO|ERR_(TLS|SSL|HTTP2)_|\w*CERT_|UNABLE_TO_|EADDRNOTAVAIL)/
 
-function codeOf(thrown: unknown, failure: Failure, context: FailureContext): ModelErrorCode {
+function codeOf(thrown: unknown, failure: Failure, context: FailureContext, overflowed: boolean): ModelErrorCode {
   const { status = 0, codes, text, message } = failure
   if (status === 402 || QUOTA_CODE.test(codes) || QUOTA_TEXT.test(message)) return 'quota_exceeded'
   // Throttling often speaks of tokens too, so it is ruled out before overflow.
   if (status === 429 || THROTTLING_CODE.test(codes) || THROTTLING_TEXT.test(message)) return 'throttled'
-  if (isOverflow(text, context.overflowPatterns)) return 'context_overflow'
+  if (overflowed) return 'context_overflow'
+  if (BAD_SAMPLE_CODE.test(codes) || BAD_SAMPLE_TEXT.test(message)) return 'broken_reply'
+  if (failure.reported && (!status || status >= 500) && REFUSAL_CODE.test(codes)) return 'bad_request'
   if (failure.bodiless && (status === 400 || status === 413)) return 'context_overflow'
   if (status >= 500 || status === 408 || status === 409 || status === 424) return 'model_unavailable'
   if (status === 401 || BAD_CREDENTIALS.test(text)) return context.anonymous ? 'no_credentials' : 'bad_credentials'
@@ -88,7 +100,8 @@ function wasStale(thrown: unknown): boolean {
 export function toModelError(thrown: unknown, modelId: string, context: FailureContext = {}): ModelError {
   if (thrown instanceof ModelError) return thrown
   const failure = readFailure(thrown)
-  const code = codeOf(thrown, failure, context)
+  const overflow = readOverflow(failure, context.request, context.overflowPatterns)
+  const code = codeOf(thrown, failure, context, !!overflow)
   const said = sliceText(redact(failure.message, context.secrets), 0, 1000).replace(/[\s\p{Cc}]+/gu, ' ')
   const fix = context.fixes?.[code] ?? (code === 'bad_request' ? requestFix(failure) : FIXES[code])
   const details = {
@@ -97,7 +110,7 @@ export function toModelError(thrown: unknown, modelId: string, context: FailureC
     status: failure.status,
     retryAfterMs: code === 'unreachable' && wasStale(thrown) ? 0 : failure.retryAfterMs,
     usage: context.usage,
-    ...(code === 'context_overflow' && overflowSizes(failure.text)),
+    ...(code === 'context_overflow' && overflow),
   }
   const known = defined(details)
   const stop = fix && !/[.!?]$/.test(said) ? '.' : ''

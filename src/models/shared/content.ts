@@ -1,4 +1,5 @@
 import type { JsonObject } from '../../protocol/json.js'
+import { mediaTypeOf } from '../../protocol/media-type.js'
 import type {
   ContentPart,
   MediaPart,
@@ -20,30 +21,31 @@ export const isBlank = (text: string): boolean => !/\S/.test(text)
 
 export const textPart = (text: string): TextPart => ({ type: 'text', text })
 
-/** The media type in its standard spelling, with no parameters. */
-export function mediaTypeOf(part: MediaPart): string {
-  return (part.mediaType ?? '')
-    .replace(/\s*;.*/, '')
-    .toLowerCase()
-    .replace('image/jpg', 'image/jpeg')
-}
-
 /** Whether this is a PDF or an image of a kind that every provider reads, as bytes or at a web address. */
 export function isCommonMedia(part: MediaPart): boolean {
   const type = mediaTypeOf(part)
   if (!part.data && !/^https?:/i.test(part.url ?? '')) return false
-  return !type || (part.type === 'image' ? COMMON_IMAGE.test(type) : type === 'application/pdf')
+  if (part.type === 'image') return !type || COMMON_IMAGE.test(type)
+  return part.type === 'document' && (!type || type === 'application/pdf')
 }
 
 /** The address of some media: its own, or a `data:` URL. */
 export const urlOf = (part: MediaPart): string =>
   part.data ? `data:${mediaTypeOf(part)};base64,${part.data}` : (part.url ?? '')
 
+const labelOf = (part: MediaPart): string => [part.type, part.name, part.mediaType, part.url].filter(Boolean).join(', ')
+
+/** What the model reads in place of media that are not sent. */
+export const mediaNote = (part: MediaPart, reason = 'it cannot be sent to this model'): TextPart =>
+  textPart(`[Not shown, as ${reason}: ${labelOf(part)}]`)
+
 function asText(part: MediaPart): TextPart {
-  const label = [part.type, part.name, part.mediaType, part.url].filter(Boolean).join(', ')
-  if (!part.data || !TEXTUAL.test(mediaTypeOf(part)))
-    return textPart(`[Not shown, as it cannot be sent to this model: ${label}]`)
-  return textPart(`[${label}]\n${textFromBase64(part.data)}`)
+  if (!part.data || !TEXTUAL.test(mediaTypeOf(part))) return mediaNote(part)
+  try {
+    return textPart(`[${labelOf(part)}]\n${textFromBase64(part.data)}`)
+  } catch {
+    return mediaNote(part, 'its data is not valid base64')
+  }
 }
 
 /**

@@ -1,8 +1,10 @@
 import { causeChain, httpStatusOf } from '../../support/failures.js'
 import { isRecord } from '../../support/objects.js'
 import { messageOf } from '../../support/text.js'
+import { jsonWithoutEcho, textWithoutEcho } from './echo.js'
 
 const MAX_TEXT = 8000
+const MAX_CODE = 200
 
 /** An error that a provider sent: the body of a refusal, or an event in a stream, which has no status. */
 export class ProviderFailure extends Error {
@@ -20,10 +22,12 @@ export class ProviderFailure extends Error {
 /** The sentence for people in an error body, however the server nests it. */
 function sentenceOf(body: unknown): string {
   if (Array.isArray(body) && body.length === 1) return sentenceOf(body[0])
-  if (!isRecord(body)) return typeof body === 'string' ? body.trim() : (JSON.stringify(body) ?? '')
-  const said = sentenceOf(body.error || body.message || body.Message || body.detail || JSON.stringify(body))
+  if (!isRecord(body)) return typeof body === 'string' ? textWithoutEcho(body.trim()) : jsonWithoutEcho(body)
+  const said = sentenceOf(body.error || body.message || body.Message || body.detail || jsonWithoutEcho(body))
   // A router puts the upstream provider's own words here.
-  return isRecord(body.metadata) && typeof body.metadata.raw === 'string' ? `${said}: ${body.metadata.raw}` : said
+  return isRecord(body.metadata) && typeof body.metadata.raw === 'string'
+    ? `${said}: ${textWithoutEcho(body.metadata.raw)}`
+    : said
 }
 
 /** What a failure says, in one shape for every SDK and server. */
@@ -32,7 +36,7 @@ export interface Failure {
   message: string
   /** Its names, types and codes. */
   codes: string
-  /** All that it says, the body included. */
+  /** All that it says, with the body but without the fields that repeat the request. */
   text: string
   status?: number
   /** The server sent no body at all. */
@@ -67,11 +71,16 @@ function retryAfterOf(links: Record<string, unknown>[], text: string): number | 
 export function readFailure(thrown: unknown): Failure {
   const links = causeChain(thrown)
   const bodies = links.map((link) => link.error ?? link.responseBody).filter(Boolean)
-  const body = bodies.map((value) => (typeof value === 'string' ? value : messageOf([value]))).join('\n')
-  const messages = [messageOf(thrown), ...links.slice(1).map(messageOf)].map((text) => text.slice(0, MAX_TEXT))
+  const body = bodies
+    .map((value) => (typeof value === 'string' ? textWithoutEcho(value) : jsonWithoutEcho(value)))
+    .join('\n')
+  const messages = [messageOf(thrown), ...links.slice(1).map(messageOf)].map((text) =>
+    textWithoutEcho(text).slice(0, MAX_TEXT),
+  )
   const named = [...body.slice(0, MAX_TEXT).matchAll(/"(?:(?:__)?type|code|error_code|status)": ?"?([\w.#-]+)/g)]
   const codes = [...links.flatMap((link) => [link.name, link.type, link.code]), ...named.map((match) => match[1])]
     .filter((code) => typeof code === 'string' || typeof code === 'number')
+    .map((code) => String(code).slice(0, MAX_CODE))
     .join(' ')
   const text = `${messages.join('\n')}\n${body.slice(0, MAX_TEXT)}\n${codes}`
   const [outer = '', inner] = [messages[0], messages.at(-1)]

@@ -6,6 +6,9 @@ const MISTRAL = /(mi|magi|mini|code|dev)stral|[mp]ixtral/i
 /** Other models whose chat templates refuse roles that do not alternate. */
 const ALTERNATING = /gemma|llama-?2|meta\.llama|deepseek-(reasoner|r1)|sonar/i
 
+/** Whether a model is one of Mistral's. */
+export const isMistral = (modelId: string): boolean => MISTRAL.test(modelId)
+
 /** The order of roles that a model needs, whatever serves it. */
 export function roleOrderFor(modelId: string): Dialect['order'] {
   if (MISTRAL.test(modelId) || ALTERNATING.test(modelId)) return 'strict'

@@ -1,11 +1,16 @@
 import type { AssistantMessage, AssistantPart, Message, ToolMessage, UserMessage } from '../../protocol/messages.js'
+import type { ToolChoice } from '../../protocol/model.js'
 import { pairToolCalls } from '../../protocol/pairing.js'
 import { memoize } from '../../support/memo.js'
 import { fingerprint } from '../../support/text.js'
 import { textPart } from './content.js'
 import { itemBytes, toJson } from './json.js'
+import { fitMedia, type MediaRules } from './media.js'
+import { pairProviderCalls } from './provider-tools.js'
+import type { SchemaDialect } from './schema-dialects.js'
+import { variantOf } from './variants.js'
 
-/** How one model wants a history. */
+/** How one model wants a request. */
 export interface Dialect {
   /** Equal keys promise equal results from `encode`, which lets models share what they serialised. */
   key: string
@@ -16,6 +21,10 @@ export interface Dialect {
    * - `strict`: also, a reply comes before every user message but the first.
    */
   order: 'any' | 'turns' | 'strict'
+  schemas: SchemaDialect
+  media: MediaRules
+  /** Whether the provider enforces this choice. If not, the model gets an instruction. */
+  acceptsChoice(choice: ToolChoice): boolean
   /** Whether a tool result may hold media. If not, they follow the results in a user message. */
   mediaInResults: boolean
   /** Whether reasoning is valid only after the very prefix that it was written after. */
@@ -76,25 +85,33 @@ const liftMedia = memoize((result: ToolMessage): [ToolMessage, UserMessage] => {
   ]
 })
 
-/** Renames calls whose id was used before, as in an imported history. Results must follow their calls in order. */
-function withUniqueIds(messages: readonly Message[]): readonly Message[] {
+/**
+ * Gives each call the id that the provider gave it, unless an earlier call has that id, as in an imported history.
+ * Results must follow their calls in order.
+ */
+function withWireIds(messages: readonly Message[]): readonly Message[] {
   const used = new Set<string>()
   let copy: Message[] | undefined
   messages.forEach((message, index) => {
     if (message.role !== 'assistant') return
     let resultIndex = index
-    message.content.forEach((part, partIndex) => {
-      if (part.type !== 'toolCall') return
+    let renamed: Map<AssistantPart, string> | undefined
+    for (const part of message.content) {
+      if (part.type !== 'toolCall') continue
       resultIndex++
-      let { id } = part
+      let id = part.originalId && !used.has(part.originalId) ? part.originalId : part.id
       while (used.has(id)) id = `${id}_${used.size}`
       used.add(id)
-      if (id === part.id) return
+      if (id === part.id) continue
       copy ??= [...messages]
-      const reply = copy[index] as AssistantMessage
-      copy[index] = { ...reply, content: reply.content.with(partIndex, { ...part, id }) }
-      copy[resultIndex] = { ...(messages[resultIndex] as ToolMessage), callId: id }
-    })
+      copy[resultIndex] = variantOf(messages[resultIndex] as ToolMessage, `id ${id}`, () => ({ callId: id }))
+      renamed = (renamed ?? new Map()).set(part, id)
+    }
+    if (!copy || !renamed) return
+    const ids = message.content.map((part) => renamed.get(part))
+    copy[index] = variantOf(message, `ids ${JSON.stringify(ids)}`, () => ({
+      content: message.content.map((part, at) => (ids[at] ? { ...part, id: ids[at] } : part)),
+    }))
   })
   return copy ?? messages
 }
@@ -103,11 +120,13 @@ function withUniqueIds(messages: readonly Message[]): readonly Message[] {
 export function arrangeResults(messages: readonly Message[], mediaInResults: boolean): Message[] {
   const arranged: Message[] = []
   const lifted: UserMessage[] = []
-  for (const message of withUniqueIds(pairToolCalls(messages))) {
+  for (const message of withWireIds(pairToolCalls(messages))) {
     if (message.role !== 'tool') {
       if (lifted.length > 0) arranged.push(...lifted.splice(0))
       arranged.push(message)
-    } else if ((mediaInResults && !message.isError) || message.content.every(({ type }) => type === 'text')) {
+    } else if (
+      message.content.every(({ type }) => type === 'text' || (mediaInResults && !message.isError && type !== 'audio'))
+    ) {
       arranged.push(message)
     } else {
       const [result, files] = liftMedia(message)
@@ -131,7 +150,8 @@ export class History {
   constructor(messages: readonly Message[], dialect: Dialect, preamble: () => string) {
     this.#dialect = dialect
     this.#preamble = preamble
-    for (const message of arrangeResults(messages, dialect.mediaInResults)) this.#add(message)
+    const arranged = arrangeResults(fitMedia(messages, dialect.media), dialect.mediaInResults)
+    for (const message of pairProviderCalls(arranged, dialect.modelId)) this.#add(message)
     this.#promptReply()
   }
 

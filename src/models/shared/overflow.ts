@@ -1,3 +1,7 @@
+import type { ModelRequest } from '../../protocol/model.js'
+import { withoutQuoted } from './echo.js'
+import type { Failure } from './failure.js'
+
 const OVERFLOW = new RegExp(
   [
     'context_length_exceeded|exceed_context_size|model_context_window_exceeded|request_too_large',
@@ -17,7 +21,7 @@ const OVERFLOW = new RegExp(
 const LOOK_ALIKE = /string too long|string_above_max_length/i
 
 const patterns = (...sources: string[]): RegExp[] =>
-  sources.map((source) => new RegExp(source.replace('#', '(\\d+(?:,\\d{3})*)'), 'i'))
+  sources.map((source) => new RegExp(source.replace('#', '(\\d{1,12}(?:,\\d{3}){0,3})'), 'i'))
 
 const WINDOW = patterns(
   '"n_ctx":#',
@@ -44,12 +48,20 @@ function firstNumber(text: string, candidates: RegExp[]): number | undefined {
   return digits ? Number(digits.replaceAll(',', '')) : undefined
 }
 
-/** Whether an error's text says that the context overflowed. */
-export function isOverflow(text: string, extra: readonly RegExp[] = []): boolean {
-  return extra.some((pattern) => text.search(pattern) >= 0) || (OVERFLOW.test(text) && !LOOK_ALIKE.test(text))
+/** The sizes that an overflow error names. */
+export interface Overflow {
+  contextWindow?: number
+  inputTokens?: number
 }
 
-/** The sizes that an overflow error names. */
-export function overflowSizes(text: string): { contextWindow?: number; inputTokens?: number } {
+/** What a failure says about an overflow of the context, if the provider reports one in its own words. */
+export function readOverflow(
+  failure: Failure,
+  request?: ModelRequest,
+  extra: readonly RegExp[] = [],
+): Overflow | undefined {
+  const text = [OVERFLOW, ...extra].reduce((kept, phrases) => withoutQuoted(kept, phrases, request), failure.text)
+  const known = (OVERFLOW.test(text) || OVERFLOW.test(failure.codes)) && !LOOK_ALIKE.test(text)
+  if (!known && !extra.some((pattern) => text.search(pattern) >= 0)) return undefined
   return { contextWindow: firstNumber(text, WINDOW), inputTokens: firstNumber(text, INPUT) }
 }

@@ -1,9 +1,20 @@
 import { ModelError } from '../../protocol/errors.js'
 import type { JsonValue } from '../../protocol/json.js'
-import type { AssistantPart, ProviderData, ReasoningPart, TextPart, ToolCallPart } from '../../protocol/messages.js'
+import type {
+  AssistantPart,
+  ProviderCallPart,
+  ProviderData,
+  ProviderResultPart,
+  ReasoningPart,
+  Source,
+  TextPart,
+  ToolCallPart,
+} from '../../protocol/messages.js'
 import type { ModelDelta, ModelEnding, ModelIO, ModelResponse } from '../../protocol/model.js'
 import { type Usage, usageOf } from '../../protocol/usage.js'
 import { isBlank } from './content.js'
+import { parseExactly } from './numbers.js'
+import { splitThinkTags, ThinkTagReader, thinkTagsFor } from './think-tags.js'
 
 /** The most that one reply may hold. The longest replies of today's models are about a thirtieth of `characters`. */
 export const REPLY_LIMITS = {
@@ -18,14 +29,17 @@ export const REPLY_LIMITS = {
 
 const ENDINGS: [ModelEnding | 'broken', RegExp][] = [
   ['complete', /^(stop|end_turn|stop_sequence|tool[_-](calls?|use)|function_call|completed|eos(_token)?)$/i],
-  ['truncated', /^(length|max_(output_)?tokens|incomplete)$/i],
+  ['truncated', /^(length|max_(output_)?tokens|incomplete|server_timeout)$/i],
   [
     'refused',
-    /^(refusal|content[_-]filter(ed)?|guardrail_intervened|safety|sensitive|recitation|prohibited_content)$/i,
+    /^(refusal|content[_-]filter(ed)?|guardrail_intervened|(image_)?(safety|recitation|prohibited_content)|sensitive|blocklist|spii)$/i,
   ],
   ['overflow', /^(model_context_window_exceeded|model_length)$/i],
-  ['continue', /^pause_turn$/i],
-  ['broken', /malformed|^(\w*error|\w*failed|abort|cancelled|interrupted|insufficient_system_resource)$/i],
+  ['continue', /^(pause_turn|compaction)$/i],
+  [
+    'broken',
+    /malformed|^(\w*error|\w*failed|abort(ed)?|cancell?ed|interrupted|unexpected_tool_call|insufficient_system_resource)$/i,
+  ],
 ]
 
 /** What a provider's word for the end of a reply means. */
@@ -39,8 +53,10 @@ export interface OpenCall {
   name: string
   arguments: string
   providerData?: ProviderData
-  /** The finished call, once it has been announced. */
-  part?: ToolCallPart
+  /** The arguments if they turn out to have come whole in each delta. It is used only if `arguments` is not JSON. */
+  snapshot?: string
+  /** The arguments must not be used, even if they are JSON. */
+  unusable?: boolean
 }
 
 /** A part of a reply that is still arriving. */
@@ -48,6 +64,7 @@ export type Block = TextPart | ReasoningPart | OpenCall
 
 const NOT_TEXT = 'held something other than text where text belongs'
 const ACTIVITY: ModelDelta = { type: 'activity' }
+const KEEP_ALIVE: ModelDelta = { type: 'keepAlive' }
 
 function fitsDepth(value: unknown, room: number): boolean {
   if (typeof value !== 'object' || value === null) return true
@@ -58,14 +75,19 @@ function fitsDepth(value: unknown, room: number): boolean {
 export function parseArguments(text: string): Pick<ToolCallPart, 'input' | 'unparsedInput'> {
   if (isBlank(text)) return { input: {} }
   try {
-    const input: JsonValue = JSON.parse(text)
+    const input: JsonValue = parseExactly(text)
     if (fitsDepth(input, REPLY_LIMITS.nesting)) return { input: input ?? {} }
   } catch {}
   return { input: {}, unparsedInput: text }
 }
 
-function toPart({ id, name, arguments: text, providerData }: OpenCall): ToolCallPart {
-  return { type: 'toolCall', id, name, ...parseArguments(text), ...(providerData && { providerData }) }
+function toPart(
+  { id, name, arguments: text, snapshot, unusable, providerData }: OpenCall,
+  whole: boolean,
+): ToolCallPart {
+  let parsed = unusable ? { input: {}, unparsedInput: text } : parseArguments(text)
+  if (whole && snapshot && parsed.unparsedInput !== undefined) parsed = parseArguments(snapshot)
+  return { type: 'toolCall', id, name, ...parsed, ...(providerData && { providerData }) }
 }
 
 /** Collects one streamed reply within the limits, and reports its progress. */
@@ -81,6 +103,14 @@ export class Reply {
   #characters = 0
   #calls = 0
   #bytes = 0
+  /** The characters and blocks that had arrived when progress was last reported. */
+  #reported = 0
+  /** The first text block, which may begin with reasoning in tags. */
+  #firstText?: { block: TextPart; reader: ThinkTagReader }
+  /** The parts that stand for a block of the provider's own tools. */
+  #providerParts?: Map<Block, AssistantPart[]>
+  /** Sources that belong to no particular block. They go on the last text. */
+  #sources?: Source[]
 
   constructor(
     readonly modelId: string,
@@ -98,11 +128,13 @@ export class Reply {
     )
   }
 
-  /** Notes that something arrived from the network. */
+  /** Notes that some bytes were read. If they added nothing to the reply, as with a ping, they only keep it alive. */
   received(bytes: number): void {
     this.#bytes += bytes
     if (this.#bytes > REPLY_LIMITS.streamBytes) throw this.tooLarge('streamBytes', 'bytes')
-    this.io.emit(ACTIVITY)
+    const progress = this.#characters + this.#blocks.length
+    this.io.emit(progress > this.#reported ? ACTIVITY : KEEP_ALIVE)
+    this.#reported = progress
   }
 
   /** Counts characters that are kept, such as those of a signature. */
@@ -129,23 +161,31 @@ export class Reply {
     this.count(text.length)
     if (block.type !== 'call') {
       block.text += text
-      this.io.emit({ type: block.type, text })
+      this.#report(block, text)
       return
     }
     block.arguments += text
-    if (block.part && !isBlank(text)) block.part = undefined
     if (block.arguments.length > REPLY_LIMITS.argumentCharacters) {
       throw this.tooLarge('argumentCharacters', "characters in one call's arguments")
     }
   }
 
-  /** Announces a call if its arguments are whole. Blank ones wait for the ending, since they may have been cut off. */
-  closeCall(call: OpenCall): void {
-    if (call.part || isBlank(call.arguments)) return
-    const part = toPart(call)
-    if (part.unparsedInput !== undefined) return
-    call.part = part
-    this.io.emit({ type: 'toolCall', call: part })
+  /** Makes a block stand for a call to the provider's own tool, its result, or both. */
+  resolve(block: Block, parts: (ProviderCallPart | ProviderResultPart)[]): void {
+    this.#providerParts = (this.#providerParts ?? new Map()).set(block, parts)
+    for (const part of parts) this.io.emit({ type: 'providerTool', part })
+  }
+
+  /** Adds a source to a text block, or else to the reply's last text. Fields that are not text are ignored. */
+  cite(fields: { [Field in keyof Source]: unknown }, block?: Block): void {
+    const known = Object.entries(fields).filter(([, value]) => value && typeof value === 'string')
+    if (known.length === 0) return
+    const source: Source = Object.fromEntries(known)
+    this.count(JSON.stringify(source).length)
+    const list = (block?.type === 'text' ? block.sources : this.#sources) ?? []
+    list.push(source)
+    if (block?.type === 'text') block.sources = list
+    else this.#sources = list
   }
 
   /** The whole reply. It throws if the stream ended before the provider said why. */
@@ -156,19 +196,14 @@ export class Reply {
     if ([finishReason, ...texts].some((text) => typeof text !== 'string')) throw this.broken(NOT_TEXT)
     const ending = this.ending ?? endingOf(finishReason)
     if (ending === 'broken') throw this.broken(`ended with "${finishReason.slice(0, 100)}"`)
-    const cutOff = ending === 'truncated' || ending === 'overflow' ? this.#blocks.at(-1) : undefined
-    const content: AssistantPart[] = []
-    for (const block of this.#blocks) {
-      if (block.type !== 'call') {
-        if (block.text || (block.type === 'reasoning' && block.providerData)) content.push(block)
-        continue
-      }
-      const part = block.part ?? toPart(block)
-      if (block === cutOff && isBlank(block.arguments)) part.unparsedInput = block.arguments
-      if (!block.part && ending === 'complete' && part.unparsedInput === undefined)
-        this.io.emit({ type: 'toolCall', call: part })
-      content.push(part)
+    this.#firstText?.reader.end()
+    const content = this.#blocks.flatMap((block) => this.#partsOf(block, ending))
+    if (/^tool/.test(finishReason) && content.every(({ type }) => type === 'reasoning')) {
+      throw this.broken('announced a tool call, but held none')
     }
+    const lastText = content.findLast((part) => part.type === 'text')
+    if (this.#sources && lastText) lastText.sources = [...(lastText.sources ?? []), ...this.#sources]
+    else if (this.#sources) content.push({ type: 'text', text: '', sources: this.#sources })
     // Some servers say that the output limit was reached when the prompt left no room for a single token.
     const noRoom = ending === 'truncated' && this.#blocks.length === 0 && usage?.inputTokens && !usage.outputTokens
     return { content, ending: noRoom ? 'overflow' : ending, finishReason, usage }
@@ -185,6 +220,32 @@ export class Reply {
       fix: 'Set maxOutputTokens, or ask for less at once.',
       usage: this.usage,
     })
+  }
+
+  #report(block: TextPart | ReasoningPart, text: string): void {
+    const emit = (type: 'text' | 'reasoning', text: string): void =>
+      this.io.emit(
+        type === 'text' && (block as TextPart).commentary ? { type, text, commentary: true } : { type, text },
+      )
+    if (block.type === 'text')
+      this.#firstText ??= { block, reader: new ThinkTagReader(thinkTagsFor(this.modelId), emit) }
+    if (block === this.#firstText?.block) this.#firstText.reader.write(text)
+    else {
+      if (block.type === 'text') this.#firstText?.reader.end()
+      emit(block.type, text)
+    }
+  }
+
+  #partsOf(block: Block, ending: ModelEnding): AssistantPart[] {
+    if (block.type === 'call') {
+      const cutOff = (ending === 'truncated' || ending === 'overflow') && block === this.#blocks.at(-1)
+      const part = toPart(block, !cutOff)
+      if (cutOff && isBlank(block.arguments)) part.unparsedInput = block.arguments
+      return [part]
+    }
+    if (block === this.#firstText?.block) return splitThinkTags(block, thinkTagsFor(this.modelId))
+    const isKept = block.text || (block.type === 'reasoning' ? block.providerData : block.sources)
+    return this.#providerParts?.get(block) ?? (isKept ? [block] : [])
   }
 
   #add<Added extends Block>(block: Added): Added {

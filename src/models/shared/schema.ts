@@ -1,11 +1,7 @@
 import type { JsonSchema } from '../../protocol/json.js'
 import { memoize } from '../../support/memo.js'
 import { isRecord } from '../../support/objects.js'
-
-type Node = Record<string, unknown>
-
-const mapValues = (fields: unknown, change: (value: unknown) => unknown): Node =>
-  Object.fromEntries(Object.entries(fields as Node).map(([name, value]) => [name, change(value)]))
+import { mapValues, type Node } from './schema-walk.js'
 
 const STRICT_KEYWORDS = /^(type|required|enum|const|description|title)$/
 /** Checks that not every provider enforces. The model still reads them in the prompt, and the loop applies them. */
@@ -49,52 +45,3 @@ const strictCopy = memoize((root: JsonSchema): JsonSchema | false => {
   const copy = convert(root, 0)
   return fits && room.unions >= 0 && room.values >= 0 && copy
 })
-
-const GEMINI_KEYWORDS = /^(type|required|enum|description|title|default|nullable|pattern|(min|max)(imum|Length|Items))$/
-/** How often a recursive reference is unrolled, and how many are unrolled in all. */
-const UNROLL = { depth: 3, total: 500 }
-
-/** A copy of a schema with only the keywords that Gemini takes, and with its references written out. */
-export const geminiSchema = memoize((root: JsonSchema): JsonSchema => {
-  let unrolled = 0
-  const resolve = (reference: string): unknown =>
-    reference
-      .split('/')
-      .slice(1)
-      .reduce<unknown>(
-        (node, step) => (node as Node | undefined)?.[step.replaceAll('~1', '/').replaceAll('~0', '~')],
-        root,
-      )
-  const convert = (node: unknown, path: string[]): Node => {
-    if (!isRecord(node)) return {}
-    const { $ref, allOf, ...own } = node
-    if (typeof $ref === 'string') {
-      const target = resolve($ref) as Node | undefined
-      const tooDeep = path.filter((step) => step === $ref).length >= UNROLL.depth || unrolled++ >= UNROLL.total
-      return tooDeep ? { type: target?.type ?? 'object' } : convert({ ...target, ...own }, [...path, $ref])
-    }
-    const copy: Node = {}
-    const inner = (value: unknown): Node => convert(value, path)
-    for (const [keyword, value] of Object.entries(own)) {
-      if (keyword === 'properties') copy.properties = mapValues(value, inner)
-      else if (keyword === 'items') copy.items = Array.isArray(value) ? { anyOf: value.map(inner) } : inner(value)
-      else if (keyword === 'anyOf' || keyword === 'oneOf') copy.anyOf = (value as unknown[]).map(inner)
-      else if (keyword === 'const') copy.enum = [value]
-      else if (keyword === 'exclusiveMinimum' && typeof value === 'number') copy.minimum = value
-      else if (keyword === 'exclusiveMaximum' && typeof value === 'number') copy.maximum = value
-      else if (GEMINI_KEYWORDS.test(keyword) || (keyword === 'format' && value === 'date-time')) copy[keyword] = value
-    }
-    if (Array.isArray(copy.enum) && copy.enum.some((value) => typeof value !== 'string')) {
-      copy.description = `${copy.description ?? ''} One of: ${JSON.stringify(copy.enum)}`.trim()
-      delete copy.enum
-    }
-    return ((allOf ?? []) as unknown[]).map(inner).reduce(intersect, copy)
-  }
-  return convert(root, [])
-})
-
-function intersect(first: Node, second: Node): Node {
-  if (!first.properties || !second.properties) return { ...second, ...first }
-  const required = [...new Set([first.required ?? [], second.required ?? []].flat())]
-  return { ...second, ...first, properties: { ...second.properties, ...first.properties }, required }
-}

@@ -1,6 +1,7 @@
 import { createParser } from 'eventsource-parser'
 import { ModelError } from '../../protocol/errors.js'
 import { ProviderFailure } from './failure.js'
+import { parseExactly } from './numbers.js'
 import { REPLY_LIMITS, type Reply } from './reply.js'
 import { safeCause } from './secrets.js'
 
@@ -108,11 +109,19 @@ function parsing<Value>(reply: Reply, step: (value: Value) => void, value: Value
 /** Feeds the body of a reply to its parser. */
 export async function readReply<Chunk>(body: Body<Chunk>, reply: Reply, feed: (chunk: Chunk) => void): Promise<void> {
   const cut = await readBody(body, reply.io.signal, (chunk: Chunk) => {
-    reply.received((chunk as { length?: number }).length ?? 1)
     parsing(reply, feed, chunk)
+    reply.received((chunk as { length?: number }).length ?? 1)
     return reply.done
   })
   if (cut) throw reply.broken('was cut off', safeCause(cut))
+}
+
+/** Some servers send a call's arguments as an object instead of as text. */
+const HAS_ARGUMENTS = /"(?:input|arguments)"\s{0,9}:\s{0,9}\{/
+
+/** Parses an event or a whole response, without rounding large numbers in a call's arguments. */
+export function parseEvent<Event>(json: string): Event {
+  return HAS_ARGUMENTS.test(json) ? parseExactly(json) : JSON.parse(json)
 }
 
 /** Reads server-sent events that hold JSON. A body that is one JSON document instead counts as one event. */
@@ -130,7 +139,7 @@ export async function readEvents<Event>(body: Body, reply: Reply, onEvent: (even
       if (reply.done || !data || reply.io.signal.aborted) return
       if (name === 'error') throw new ProviderFailure(jsonOrText(data))
       if (data.startsWith('[DONE]')) reply.done = true
-      else if (name !== 'ping') onEvent(JSON.parse(data))
+      else if (name !== 'ping') onEvent(parseEvent(data))
     },
   })
   await readReply(body, reply, (chunk) => {
@@ -141,7 +150,7 @@ export async function readEvents<Event>(body: Body, reply: Reply, onEvent: (even
   if (reply.done) return
   // The last event may lack its blank line.
   parsing(reply, parser.feed, '\n\n')
-  if (/^\s*\{/.test(whole ?? '')) parsing(reply, (json) => onEvent(JSON.parse(json)), whole as string)
+  if (/^\s*\{/.test(whole ?? '')) parsing(reply, (json) => onEvent(parseEvent(json)), whole as string)
   if (/^\s*</.test(whole ?? '')) {
     const fix = 'Check baseURL (it often ends in /v1), and any proxy on the way.'
     throw new ModelError('bad_request', `The server of ${reply.modelId} answered with a web page.`, { fix })

@@ -12,11 +12,16 @@ export interface CacheOptions {
 
 export const CACHE_RULE = rule("true, false or '1h'", (value) => typeof value === 'boolean' || value === '1h')
 
-/** The parts of a reply that go back: no blank text, and only signed reasoning that something follows. */
+/**
+ * The parts of a reply that go back: no blank text, only signed reasoning that something follows, and the provider's
+ * own tools only if `adapter` read them.
+ */
 export function replayedParts({ content }: AssistantMessage, replay: boolean, adapter: string): AssistantPart[] {
-  const parts = content.filter((part) =>
-    part.type === 'reasoning' ? replay && part.providerData?.[adapter] : part.type !== 'text' || !isBlank(part.text),
-  )
+  const parts = content.filter((part) => {
+    if (part.type === 'text') return !isBlank(part.text)
+    if (part.type === 'toolCall') return true
+    return part.providerData?.[adapter] && (replay || part.type !== 'reasoning')
+  })
   const last = parts.findLastIndex((part) => part.type !== 'reasoning' || part.providerData?.[adapter]?.block)
   return parts.slice(0, last + 1)
 }
@@ -45,6 +50,8 @@ export function thinkingFor(thinking: unknown, pieces: readonly Piece[]): unknow
 
 /** How a provider marks the end of a prefix to cache. */
 export interface CachePoints {
+  /** How many turns may be marked. */
+  turns: number
   allows(turn: Turn): boolean
   /** Writes a turn's last piece together with the mark. */
   write(body: JsonBody, bytes: Uint8Array): void
@@ -52,7 +59,7 @@ export interface CachePoints {
 
 /**
  * Writes `messages` for the protocols in which the two sides take turns and a message is a list of blocks.
- * The last two user turns get a cache point. The last writes the cache, and the other is where the previous request
+ * Up to two of the last user turns get a cache point. The last writes the cache, and the other is where the previous request
  * wrote it, which the provider would miss behind a round with many calls.
  */
 export function writeTurns(body: JsonBody, pieces: readonly Piece[], cache?: CachePoints): void {
@@ -63,7 +70,7 @@ export function writeTurns(body: JsonBody, pieces: readonly Piece[], cache?: Cac
     else turns.push([piece])
   }
   const marked = new Set<Piece | undefined>()
-  for (let index = turns.length - 1; cache && index >= 0 && marked.size < 2; index--) {
+  for (let index = turns.length - 1; cache && index >= 0 && marked.size < cache.turns; index--) {
     const turn = turns[index] as Turn
     if (!isReply(turn[0]) && cache.allows(turn)) marked.add(turn.at(-1))
   }

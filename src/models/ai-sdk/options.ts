@@ -1,0 +1,38 @@
+import type { ToolChoice } from '../../protocol/model.js'
+import type { Settings } from '../shared/base.js'
+import { claudeReasoning, geminiThinking, reasoningEffort, temperatureAt } from '../shared/reasoning.js'
+
+type ProviderOptions = Record<string, Record<string, unknown> | undefined>
+
+/** A tool choice as the AI SDK spells it. */
+export const aiSdkChoice = (choice: ToolChoice): object =>
+  typeof choice === 'object' ? { type: 'tool', toolName: choice.name } : { type: choice }
+
+/** Whether a provider is Google's own, for the Gemini API or Vertex AI. */
+export const isGoogle = (provider: string): boolean =>
+  /^(google|vertex)/.test(provider) && !provider.includes('anthropic')
+
+/** The call options for the `reasoning` option, merged under those in `params`, and the temperature that goes with them. */
+export function reasoningOptions(settings: Settings, provider: string, version: string): object {
+  const { reasoning: level, temperature, params, modelId } = settings
+  const given = (params.providerOptions ?? {}) as ProviderOptions
+  const under = (name: string, options: object): ProviderOptions => ({
+    ...given,
+    [name]: { ...options, ...given[name] },
+  })
+  if (!level || params.reasoning) return { temperature }
+  if (isGoogle(provider)) {
+    const name = given.vertex ? 'vertex' : 'google'
+    return { temperature, providerOptions: under(name, { thinkingConfig: geminiThinking(settings) }) }
+  }
+  if (provider.includes('anthropic')) {
+    const { thinking, effort, temperature } = claudeReasoning(settings, given.anthropic?.thinking)
+    const spelled = thinking && { type: thinking.type, budgetTokens: thinking.budget_tokens }
+    return { temperature, providerOptions: under('anthropic', { thinking: spelled, effort }) }
+  }
+  // From version 4 on, providers map a level themselves.
+  if (version === 'v4' && !/gpt-\d/.test(modelId)) return { temperature, reasoning: level === 'max' ? 'xhigh' : level }
+  const effort = reasoningEffort(settings)
+  const [name = ''] = provider.replace(/^azure/, 'openai').split('.')
+  return { temperature: temperatureAt(effort, settings), providerOptions: under(name, { reasoningEffort: effort }) }
+}

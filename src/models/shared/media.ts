@@ -1,0 +1,123 @@
+import { imageDimensionsFromData } from 'image-dimensions'
+import { mediaKindOf, mediaTypeOf } from '../../protocol/media-type.js'
+import { type ContentPart, isMedia, type MediaPart, type Message, textOf } from '../../protocol/messages.js'
+import { bytesFromBase64 } from '../../support/bytes.js'
+import { memoize } from '../../support/memo.js'
+import { mediaNote } from './content.js'
+import { isMistral } from './families.js'
+import { variantOf } from './variants.js'
+
+/** What a provider takes in one request. Sizes are in base64 characters, which are the bytes on the wire. */
+export interface MediaLimits {
+  /** How many parts of each kind, and of `all` kinds together. */
+  count?: Partial<Record<MediaPart['type'] | 'all', number>>
+  /** The size of one part. */
+  size?: Partial<Record<MediaPart['type'], number>>
+  /** The size of all media and text together. */
+  requestSize?: number
+  /** The longest side of an image, in pixels, given how many images the request holds. */
+  pixels?(images: number): number
+}
+
+/** Which media a model reads, and how much. */
+export interface MediaRules extends MediaLimits {
+  accepts(part: MediaPart): boolean
+}
+
+/** Claude's limits on Anthropic's API. The request size leaves 1 MB of the 32 for tools and syntax. */
+export const CLAUDE_MEDIA: MediaLimits = {
+  count: { image: 100 },
+  size: { image: 5 * 2 ** 20 },
+  requestSize: 31e6,
+  pixels: (images) => (images > 20 ? 2000 : 8000),
+}
+
+/** The limits of a model's maker, which gateways pass on. Other models get OpenAI's. */
+export function mediaLimitsFor(modelId: string): MediaLimits {
+  if (modelId.includes('claude')) return CLAUDE_MEDIA
+  if (modelId.includes('gemini')) return { count: { image: 3000, video: 10 }, requestSize: 19.5e6 }
+  return { count: { image: isMistral(modelId) && !/[/:]/.test(modelId) ? 8 : 500 }, size: { image: 26e6 }, requestSize: 49e6 }
+}
+
+/** A part with the kind and the media type that its bytes show. */
+const corrected = memoize((part: MediaPart): MediaPart => {
+  const mediaType = mediaTypeOf(part)
+  if (!mediaType) return part
+  const type = mediaKindOf(mediaType)
+  return type === part.type && mediaType === part.mediaType ? part : { ...part, type, mediaType }
+})
+
+/** A JPEG states its size after its metadata, which can be long. */
+const HEADER_CHARACTERS = 400_000
+
+const longestSide = memoize((image: MediaPart): number => {
+  try {
+    const size = imageDimensionsFromData(bytesFromBase64(image.data?.slice(0, HEADER_CHARACTERS) ?? ''))
+    return size ? Math.max(size.width, size.height) : 0
+  } catch {
+    // The provider decides about an image that cannot be read here.
+    return 0
+  }
+})
+
+/** What is left of a request's limits. Parts are offered newest first. */
+class Room {
+  readonly #counts = { image: 0, document: 0, audio: 0, video: 0, all: 0 }
+  readonly #limits: MediaLimits
+  readonly #size: number
+  #used = 0
+  #longestSide = 0
+
+  constructor(limits: MediaLimits, textSize: number) {
+    this.#limits = limits
+    this.#size = (limits.requestSize ?? Infinity) - textSize
+  }
+
+  /** Takes a part, or returns why it cannot be sent. */
+  take(part: MediaPart): string | undefined {
+    const { count = {}, size: sizes = {}, pixels } = this.#limits
+    const { type } = part
+    const size = part.data?.length ?? 0
+    const side = pixels && type === 'image' ? longestSide(part) : 0
+    if (size > Math.min(sizes[type] ?? Infinity, this.#size) || side > (pixels?.(1) ?? 0)) return 'it is too large'
+
+    const longest = Math.max(side, this.#longestSide)
+    const counts = this.#counts
+    this.#used += size
+    const full =
+      counts[type] >= (count[type] ?? Infinity) ||
+      counts.all >= (count.all ?? Infinity) ||
+      (type === 'image' && longest > (pixels?.(counts.image + 1) ?? 0))
+    // Once the size is used up it stays so, or an older part would be sent where a newer one was not.
+    if (full) this.#used -= size
+    if (full || (size > 0 && this.#used > this.#size)) return 'the request has no room for more media'
+    counts[type]++
+    counts.all++
+    this.#longestSide = longest
+    return undefined
+  }
+}
+
+/** A history whose media have their true types and fit one request. The oldest are replaced by a note first. */
+export function fitMedia(messages: readonly Message[], rules: MediaRules): readonly Message[] {
+  if (!messages.some(({ content }) => content.some(isMedia))) return messages
+  const room = new Room(
+    rules,
+    messages.reduce((size, { content }) => size + textOf(content).length, 0),
+  )
+  const fitted = [...messages]
+  for (let index = messages.length - 1; index >= 0; index--) {
+    const message = messages[index] as Message
+    if (message.role === 'assistant' || !message.content.some(isMedia)) continue
+    const parts = message.content.map((part) => (isMedia(part) ? corrected(part) : part))
+    const reasons = parts
+      .toReversed()
+      .map((part) => (isMedia(part) && rules.accepts(part) ? room.take(part) : undefined))
+      .reverse()
+    if (parts.every((part, at) => part === message.content[at] && !reasons[at])) continue
+    fitted[index] = variantOf(message, `media ${reasons}`, () => ({
+      content: parts.map((part, at): ContentPart => (reasons[at] ? mediaNote(part as MediaPart, reasons[at]) : part)),
+    }))
+  }
+  return fitted
+}

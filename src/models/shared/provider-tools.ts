@@ -1,0 +1,77 @@
+import { ModelError } from '../../protocol/errors.js'
+import type { JsonValue } from '../../protocol/json.js'
+import type { AssistantMessage, AssistantPart, Message } from '../../protocol/messages.js'
+import type { Reply } from './reply.js'
+import { variantOf } from './variants.js'
+
+/** What a provider's tool returned, without the encrypted fields that only the provider can read. */
+export function readableOutput(output: unknown): JsonValue {
+  const json = JSON.stringify(output ?? null, (key, value) => (key.startsWith('encrypted') ? undefined : value))
+  return JSON.parse(json)
+}
+
+/** The error for a reply in which a provider's tool waits for something that only the application could do. */
+export function waitsForClient(reply: Reply, what: string): ModelError {
+  const fix = /approval/.test(what)
+    ? "Set require_approval: 'never' on the hosted MCP tool, or use connectMcp() with needsApproval."
+    : 'Remove that tool from params.tools, and define it with tool().'
+  const message = `The reply of ${reply.modelId} waits for the client to answer its ${what}.`
+  return new ModelError('model_failed', message, { fix, usage: reply.usage })
+}
+
+type Block = { type?: string; id?: string; tool_use_id?: string }
+
+/** The provider's call that a part makes or answers. Version 0.1.0 stored Claude's as reasoning. */
+function linkOf(part: AssistantPart): [role: 'call' | 'result', id: string] | undefined {
+  if (part.type === 'providerCall') return ['call', part.id]
+  if (part.type === 'providerResult') return ['result', part.callId]
+  const block = part.type === 'reasoning' ? (part.providerData?.anthropic?.block as Block | undefined) : undefined
+  if (block?.tool_use_id) return ['result', block.tool_use_id]
+  return block?.id && block.type?.endsWith('_tool_use') ? ['call', block.id] : undefined
+}
+
+/** The ids of the provider's calls that can go back: those answered within their turn, and those that can still be. */
+function validCalls(messages: readonly Message[], modelId: string): Set<string> {
+  const valid = new Set<string>()
+  let open: string[] = []
+  for (const message of messages) {
+    if (message.role === 'tool') continue
+    if (message.role === 'user' || message.model !== modelId) {
+      open = []
+      continue
+    }
+    for (const part of message.content) {
+      const [role, id = ''] = linkOf(part) ?? []
+      if (role === 'call') open.push(id)
+      else if (role && open.includes(id)) valid.add(id)
+    }
+  }
+  for (const id of open) valid.add(id)
+  return valid
+}
+
+function without(message: AssistantMessage, valid: Set<string>): AssistantMessage {
+  const content = message.content.flatMap((part): AssistantPart[] => {
+    const link = linkOf(part)
+    if (link) return valid.has(link[1]) ? [part] : []
+    // A call that the provider's code made names that code's own call.
+    const caller = part.type === 'toolCall' && (part.providerData?.anthropic?.caller as { tool_id?: string })?.tool_id
+    return [caller && !valid.has(caller) ? { ...part, providerData: undefined } : part]
+  })
+  const changes = message.content.map((part) => Number(content.includes(part))).join('')
+  return changes.includes('0') ? variantOf(message, `provider ${changes}`, () => ({ content })) : message
+}
+
+/**
+ * A history in which every call to a provider's own tool is from this model and has its result, and the reverse.
+ * A pause, an output limit or a new turn can leave one half alone, and providers refuse that.
+ */
+export function pairProviderCalls(messages: readonly Message[], modelId: string): readonly Message[] {
+  const needsCheck = (part: AssistantPart): boolean =>
+    part.type === 'toolCall' ? !!part.providerData?.anthropic?.caller : part.type !== 'text' && !!linkOf(part)
+  const isAffected = (message: Message): message is AssistantMessage =>
+    message.role === 'assistant' && message.content.some(needsCheck)
+  if (!messages.some(isAffected)) return messages
+  const valid = validCalls(messages, modelId)
+  return messages.map((message) => (isAffected(message) ? without(message, valid) : message))
+}

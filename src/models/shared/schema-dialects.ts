@@ -1,0 +1,129 @@
+import type { JsonSchema } from '../../protocol/json.js'
+import { isRecord } from '../../support/objects.js'
+import { describeKeywords, mapReference, mapSchema, mapValues, type Node, resolveReference } from './schema-walk.js'
+
+/** Rewrites the keywords of OpenAPI and of drafts 4 to 7 that draft 2020-12 refuses or reads differently. */
+function modernize({ $schema, ...node }: Node): Node {
+  if (Array.isArray(node.items)) {
+    node.prefixItems = node.items
+    node.items = node.additionalItems
+  }
+  delete node.additionalItems
+  for (const [exclusive, bound] of Object.entries({ exclusiveMinimum: 'minimum', exclusiveMaximum: 'maximum' })) {
+    if (node[exclusive] === true) Object.assign(node, { [exclusive]: node[bound], [bound]: undefined })
+    else if (node[exclusive] === false) delete node[exclusive]
+  }
+  if (isRecord(node.dependencies)) {
+    for (const [name, needs] of Object.entries(node.dependencies)) {
+      const keyword = Array.isArray(needs) ? 'dependentRequired' : 'dependentSchemas'
+      node[keyword] = { ...(node[keyword] as Node), [name]: needs }
+    }
+    delete node.dependencies
+  }
+  if ('required' in node) node.required = Array.isArray(node.required) ? [...new Set(node.required)] : undefined
+  if ('examples' in node && !Array.isArray(node.examples)) node.examples = [node.examples]
+  if (typeof node.$id === 'string' && node.$id.includes('#')) delete node.$id
+  if (typeof node.$ref === 'string') {
+    node.$ref = mapReference(node.$ref, (step, before, after = '') => {
+      if (before === 'properties') return undefined
+      return step === 'items' && /^\d+$/.test(after) ? 'prefixItems' : step === 'additionalItems' ? 'items' : undefined
+    })
+  }
+  return node
+}
+
+const draft2020 = (schema: JsonSchema): JsonSchema => mapSchema(schema, modernize)
+
+/** The type of every item of a list that `node` describes as a tuple. */
+function anyItem({ prefixItems, items }: Node): Node {
+  const all = [prefixItems ?? [], items ?? []].flat().filter(isRecord)
+  const distinct = [...new Map(all.map((item) => [JSON.stringify(item), item])).values()]
+  return distinct.length > 1 ? { anyOf: distinct } : (distinct[0] ?? {})
+}
+
+/** OpenAI also wants a schema in every list's `items`, and refuses patterns with Unicode properties. */
+function openAI(schema: JsonSchema): JsonSchema {
+  return mapSchema(draft2020(schema), (node) => {
+    if ([node.type].flat().includes('array') && !isRecord(node.items)) {
+      if (node.items === false) node.maxItems ??= (node.prefixItems as unknown[] | undefined)?.length ?? 0
+      node.items = anyItem(node)
+    }
+    return describeKeywords(node, /\\[pP]\{/.test(String(node.pattern)) ? ['pattern'] : [])
+  })
+}
+
+/** Keywords that mean nothing to a model once references are written out. */
+const UNREAD = /^(\$schema|\$id|\$comment|\$defs|definitions)$/
+/** How often a recursive reference is unrolled, and how many are unrolled in all. */
+const UNROLL = { depth: 3, total: 500 }
+
+/** Gemini's subset of OpenAPI, which has no references. What is not among the `kept` keywords goes in the description. */
+function openApi(root: JsonSchema, kept: RegExp): JsonSchema {
+  let unrolled = 0
+  const convert = (source: unknown, path: string[]): Node => {
+    if (!isRecord(source)) return {}
+    const { $ref, allOf, ...node } = source
+    if (typeof $ref === 'string') {
+      const target = resolveReference(root, $ref) as Node | undefined
+      const tooDeep = path.filter((step) => step === $ref).length >= UNROLL.depth || unrolled++ >= UNROLL.total
+      return tooDeep ? { type: target?.type ?? 'object' } : convert({ ...target, ...node }, [...path, $ref])
+    }
+    const inner = (value: unknown): Node => convert(value, path)
+    const copy: Node = {}
+    for (const [keyword, value] of Object.entries(node)) {
+      if (value === undefined || UNREAD.test(keyword)) continue
+      if (keyword === 'properties') copy.properties = mapValues(value, inner)
+      else if (keyword === 'anyOf' || keyword === 'oneOf') copy.anyOf = (value as unknown[]).map(inner)
+      else if (keyword === 'prefixItems') copy.prefixItems = (value as unknown[]).map(inner)
+      else if (keyword === 'const') copy.enum = [value]
+      else if (keyword !== 'items' && keyword !== 'additionalProperties') copy[keyword] = value
+      else if (isRecord(value) && Object.keys(value).length > 0) copy[keyword] = inner(value)
+    }
+    if (copy.type === 'array') copy.items = anyItem(copy)
+    const isKept = (keyword: string): boolean => {
+      if (keyword === 'enum') return [copy.enum].flat().every((value) => typeof value === 'string')
+      return keyword === 'format' ? copy.format === 'date-time' : kept.test(keyword)
+    }
+    const described = describeKeywords(
+      copy,
+      Object.keys(copy).filter((keyword) => !isKept(keyword)),
+    )
+    return ((allOf ?? []) as unknown[]).map(inner).reduce(intersect, described)
+  }
+  return convert(root, [])
+}
+
+function intersect(first: Node, second: Node): Node {
+  if (!first.properties || !second.properties) return { ...second, ...first }
+  const required = [...new Set([first.required ?? [], second.required ?? []].flat())]
+  return { ...second, ...first, properties: { ...second.properties, ...first.properties }, required }
+}
+
+const GEMINI_KEYWORDS =
+  /^(type|properties|items|anyOf|required|description|title|default|nullable|pattern|(min|max)(imum|Length|Items))$/
+/** What Google's provider for AI SDK 5 and 6 passes on. */
+const GOOGLE_PROVIDER_KEYWORDS = /^(type|properties|items|anyOf|required|description|title|minLength)$/
+const GEMINI_NAME = /^[A-Za-z_][\w.-]{0,63}$/
+
+/** How a provider wants the schemas of tools. */
+export interface SchemaDialect {
+  convert(schema: JsonSchema): JsonSchema
+  /** The property names that it takes. Default: all. */
+  legalName?: RegExp
+}
+
+/** The dialects. The loop validates arguments against the original schema, whatever a dialect cannot express. */
+export const SCHEMA_DIALECTS = {
+  openAI: { convert: openAI },
+  claude: { convert: draft2020, legalName: /^[\w.-]{1,64}$/ },
+  bedrock: { convert: draft2020, legalName: /^[\w-]{1,64}$/ },
+  gemini: { convert: (schema) => openApi(draft2020(schema), GEMINI_KEYWORDS), legalName: GEMINI_NAME },
+  geminiJsonSchema: { convert: draft2020, legalName: GEMINI_NAME },
+  googleProvider: { convert: (schema) => openApi(draft2020(schema), GOOGLE_PROVIDER_KEYWORDS), legalName: GEMINI_NAME },
+} satisfies Record<string, SchemaDialect>
+
+/** The dialect of a model's maker, which gateways pass on. */
+export function schemaDialectFor(modelId: string): SchemaDialect {
+  if (modelId.includes('claude')) return SCHEMA_DIALECTS.claude
+  return modelId.includes('gemini') ? SCHEMA_DIALECTS.gemini : SCHEMA_DIALECTS.openAI
+}
