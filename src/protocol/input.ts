@@ -20,7 +20,8 @@ const INPUT_LIMITS: ContentLimits = { parts: 1000, characters: 10_000_000, media
 /** For a tool's result, which must be recorded whatever its size. */
 export const NO_LIMITS: ContentLimits = { parts: Infinity, characters: Infinity, mediaBytes: Infinity }
 
-const MEDIA_KINDS: readonly unknown[] = ['image', 'document', 'audio', 'video']
+/** The `type` of each kind of media part. */
+export const MEDIA_KINDS: readonly unknown[] = ['image', 'document', 'audio', 'video']
 const MAX_LABEL_CHARACTERS = 1000
 const MAX_URL_CHARACTERS = 16_384
 const NOT_BASE64 = /[^A-Za-z0-9+/=]/

@@ -1,5 +1,5 @@
 import type { ToolFinished } from '../protocol/entries.js'
-import { toContent } from '../protocol/input.js'
+import { MEDIA_KINDS, NO_LIMITS, toContent } from '../protocol/input.js'
 import type { JsonValue } from '../protocol/json.js'
 import { type ContentPart, textOf } from '../protocol/messages.js'
 import { isRecord } from '../support/objects.js'
@@ -45,19 +45,19 @@ const ownLine = (part: ContentPart): ContentPart => (part.type === 'text' ? { ..
 
 /**
  * The value as content parts, if that is what it is. Data from an API can look like a text part or an image URL, so
- * outside `toModel` only an image or document with its own bytes counts.
+ * outside `toModel` only media with their own bytes count.
  */
 function partsOf(value: unknown, fromToModel: boolean): ContentPart[] | undefined {
   const items: unknown[] = Array.isArray(value) ? value : [value]
   const isText = (item: unknown): boolean => isRecord(item) && item.type === 'text' && typeof item.text === 'string'
   const isMedia = (item: unknown): boolean =>
     isRecord(item) &&
-    (item.type === 'image' || item.type === 'document') &&
+    MEDIA_KINDS.includes(item.type) &&
     Boolean((item.data && item.mediaType) || (fromToModel && (item.url || item.data)))
   if (!items.length || !items.every((item) => isText(item) || isMedia(item))) return undefined
-  if (fromToModel) return toContent(items)
+  if (fromToModel) return toContent(items, NO_LIMITS)
   try {
-    return items.some(isMedia) ? toContent(items) : undefined
+    return items.some(isMedia) ? toContent(items, NO_LIMITS) : undefined
   } catch {
     return undefined
   }

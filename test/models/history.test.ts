@@ -110,7 +110,9 @@ describe.each(EVERY_TARGET)('%s accepts', (name) => {
     await agent([text('Read'), { type: 'document', mediaType: 'text/csv', data, name: 'orders.csv' }])
     expect(mock.requests[0].raw).toMatch(new RegExp(`id,total|${data}`))
     await agent([...Array(21).fill(image), ...Array(6).fill(pdf)])
-    expect(itemsOf(mock.requests[1], 'image').length).toBeGreaterThanOrEqual(name === 'mistral' ? 8 : readsMedia ? 20 : 0)
+    expect(itemsOf(mock.requests[1], 'image').length).toBeGreaterThanOrEqual(
+      name === 'mistral' ? 8 : readsMedia ? 20 : 0,
+    )
   })
 
   test('media that another provider took and this one cannot', async () => {

@@ -29,8 +29,11 @@ describe.skipIf(!existsSync(folder))('recorded streams', () => {
             expect(error.message).toContain(expected.error.message)
           } else {
             const { rounds, toolCalls } = await session('Go')
-            const { text, reasoning, finishReason, usage } = rounds[0]
-            const calls = toolCalls.map(({ id, name, input }) => ({ id, name, input }))
+            const { text, reasoning, finishReason } = rounds[0]
+            const { webSearches, cacheWrite1hTokens, ...usage } = rounds[0].usage
+            const calls = toolCalls
+              .filter((call) => !call.byProvider)
+              .map(({ id, name, input }) => ({ id, name, input }))
             expect({ text, reasoning, finishReason, usage, toolCalls: calls }).toEqual(expected)
           }
           expect((await session('And now?')).text).toBe('ok')

@@ -19,7 +19,7 @@ import { ENFORCES_SCHEMA, sharedDialect, toolsAndParams } from './fields.js'
 /** Models that want a `reasoning_content` field beside every call, even an empty one. */
 const WANTS_REASONING = /^(deepseek|kimi|mimo)-/i
 /** Models that think between calls, and do worse without their earlier reasoning. */
-const INTERLEAVES = /kimi|minimax|glm|deepseek|qwen-?[3-9]|gpt-oss|mimo|nemotron|step-?\d|gemma-?[4-9]|seed|ernie/i
+const INTERLEAVES = /kimi|minimax|glm|deepseek|qwen-?[3-9]|mimo|nemotron|step-?\d|gemma-?[4-9]|seed|ernie/i
 const AUDIO_FORMATS = new Map([
   ['audio/wav', 'wav'],
   ['audio/mpeg', 'mp3'],

@@ -65,6 +65,8 @@ export function chatParser(reply: Reply): (chunk: ChatChunk) => void {
   let text: TextPart | ReasoningPart | undefined
   let reasoning: TextPart | ReasoningPart | undefined
   let streamed = false
+  /** Groq has refused to take back its own `reasoning` field. */
+  let isGroq = false
   const cited = new Set<unknown>()
 
   /** Reasoning can go back only in the field that it came in. With no provider data, that is `reasoning_content`. */
@@ -96,7 +98,8 @@ export function chatParser(reply: Reply): (chunk: ChatChunk) => void {
     }
     const thought = delta.reasoning || delta.reasoning_text || delta.thinking
     if (delta.reasoning_content) think(delta.reasoning_content, 'reasoning_content')
-    else if (thought && typeof thought === 'string') think(thought, delta.reasoning ? 'reasoning' : undefined)
+    else if (thought && typeof thought === 'string')
+      think(thought, delta.reasoning && !isGroq ? 'reasoning' : undefined)
     say(delta.content)
     if (delta.annotations) citeAll(reply, delta.annotations)
     if (delta.refusal) {
@@ -115,6 +118,7 @@ export function chatParser(reply: Reply): (chunk: ChatChunk) => void {
   }
 
   return (chunk) => {
+    if (chunk.x_groq) isGroq = true
     if (chunk.search_results || chunk.citations) cite(chunk)
     const first = chunk.choices?.[0]
     const choice = first?.index ? chunk.choices?.find(({ index }) => !index) : first

@@ -36,7 +36,11 @@ export const CLAUDE_MEDIA: MediaLimits = {
 export function mediaLimitsFor(modelId: string): MediaLimits {
   if (modelId.includes('claude')) return CLAUDE_MEDIA
   if (modelId.includes('gemini')) return { count: { image: 3000, video: 10 }, requestSize: 19.5e6 }
-  return { count: { image: isMistral(modelId) && !/[/:]/.test(modelId) ? 8 : 500 }, size: { image: 26e6 }, requestSize: 49e6 }
+  return {
+    count: { image: isMistral(modelId) && !/[/:]/.test(modelId) ? 8 : 500 },
+    size: { image: 26e6 },
+    requestSize: 49e6,
+  }
 }
 
 /** A part with the kind and the media type that its bytes show. */

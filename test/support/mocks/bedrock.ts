@@ -148,6 +148,7 @@ function checkMessages({ messages, toolConfig }: Wire, model: string): void {
   demand(messages?.[0]?.role === 'user', 'A conversation must start with a user message')
   demand(messages.at(-1).role === 'user' || /claude|nova/.test(model), 'The last turn must be a user message')
   const documents: Wire[] = []
+  let images = 0
   for (let index = 0; index <= messages.length; index++) {
     const { role, content } = messages[index] ?? {}
     const calls = pick(messages[index - 1]?.content, 'toolUse').map((call) => call.toolUseId)
@@ -170,9 +171,13 @@ function checkMessages({ messages, toolConfig }: Wire, model: string): void {
       'The content field in the Message object is empty',
     )
     for (const block of content) checkBlock(block, role, model)
+    for (const [at, { cachePoint }] of content.entries()) {
+      demand(!cachePoint || (content[at - 1].document?.format ?? 'pdf') === 'pdf', 'A cachePoint follows a document')
+    }
     const all = [...content, ...pick(results, 'content')]
     documents.push(...pick(all, 'document'))
-    demand(pick(all, 'image').length <= 20 && pick(all, 'document').length <= 5, 'Too many images or documents')
+    images += pick(all, 'image').length
+    demand(images <= 20 && documents.length <= 5, 'Too many images or documents')
     demand(
       !pick(content, 'document').length || pick(content, 'text').length,
       'A text block must be included with a document',

@@ -61,6 +61,8 @@ function checkOptions(body: Wire): void {
 function checkUserPart(part: Wire): void {
   if (part.type === 'text') demand(typeof part.text === 'string', 'text must be a string')
   else if (part.type === 'image_url') checkImageUrl(part.image_url?.url)
+  else if (part.type === 'input_audio') demand(matches(/^(wav|mp3)$/, part.input_audio.format), 'Invalid audio format')
+  else if (part.type === 'video_url') demand(matches(/^(data:video|http)/, part.video_url.url), 'Invalid video URL')
   else {
     demand(part.type === 'file', `Invalid content type: '${part.type}'`)
     demand(

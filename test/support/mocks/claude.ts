@@ -134,7 +134,13 @@ function checkTools(body: Wire): void {
   demand(isUnique(tools.map((tool) => tool.name)), 'tools: Tool names must be unique')
   for (const tool of tools) {
     demand(matches(/^[a-zA-Z0-9_-]{1,128}$/, tool.name), 'tools.name: String should match pattern')
-    if ((tool.type ?? 'custom') === 'custom') checkSchemaRoot(tool.input_schema, ['oneOf', 'anyOf', 'allOf'], tool.name)
+    if ((tool.type ?? 'custom') !== 'custom') continue
+    checkSchemaRoot(tool.input_schema, ['oneOf', 'anyOf', 'allOf'], tool.name)
+    for (const [node] of subschemas(tool.input_schema)) {
+      const older = Array.isArray(node.items) || typeof node.exclusiveMinimum === 'boolean' || node.required === true
+      demand(!older, 'input_schema: JSON schema is invalid. It must match JSON Schema draft 2020-12')
+      for (const name in node.properties) demand(matches(/^[\w.-]{1,64}$/, name), 'Property keys should match pattern')
+    }
   }
   const strict = tools.filter((tool) => tool.strict).map((tool) => tool.input_schema)
   demand(strict.length <= 20, 'Too many strict tools')
@@ -153,6 +159,7 @@ function checkBlock(block: Wire, role: string): void {
     else if (source.type !== 'bedrock') {
       demand(source.type === 'base64' && isBase64(source.data), `${type}.source: invalid base64 data`)
       demand(matches(type === 'image' ? IMAGE_TYPE : /^application\/pdf$/, source.media_type), 'media_type: invalid')
+      demand(!source.data.startsWith('iVBOR') || source.media_type === 'image/png', 'The image appears to be image/png')
     }
   } else if (type === 'tool_use') {
     onlyFields(block, 'type id name input cache_control caller', 'tool_use')
@@ -165,6 +172,18 @@ function checkBlock(block: Wire, role: string): void {
     if (Array.isArray(block.content)) for (const inner of block.content) checkBlock(inner, role)
   } else if (isThinking(block)) onlyFields(block, 'type thinking signature data', type)
   else demand(matches(/^(compaction|server_tool_use)$|_tool_result$/, type), `Input tag '${type}' is not expected`)
+}
+
+/** A call to a server tool needs its result in the same turn, unless the request lets the server go on with it. */
+function checkServerTools(turns: { role: string; blocks: Wire[] }[]): void {
+  const open = new Set<string>()
+  for (const block of turns.flatMap(({ role, blocks }) => blocks.map((block) => ({ ...block, role })))) {
+    if (block.type === 'server_tool_use') open.add(block.id)
+    else if (block.type.endsWith('_tool_result'))
+      demand(open.delete(block.tool_use_id), 'A result has no server_tool_use')
+    else if (block.role === 'user' && block.type !== 'tool_result')
+      demand(!open.size, 'A server_tool_use has no result')
+  }
 }
 
 export function checkClaude(body: Wire, betas: string, ledger: Ledger): void {
@@ -189,6 +208,7 @@ export function checkClaude(body: Wire, betas: string, ledger: Ledger): void {
   }
   const ids = turns.flatMap(({ blocks }) => ofType(blocks, 'tool_use')).map((block) => block.id)
   demand(isUnique(ids), '`tool_use` ids must be unique')
+  checkServerTools(turns)
   const last = turns.at(-1)!
   const paused = ofType(last.blocks, 'server_tool_use').length > 0
   demand(last.role !== 'assistant' || paused || !NO_PREFILL.test(body.model), 'This model does not support prefill')

@@ -43,6 +43,7 @@ function checkOptions(body: Wire): void {
   for (const tool of body.tools ?? []) {
     if (tool.type !== 'function') continue
     demand(matches(NAME, tool.name), "Invalid 'tools[].name'")
+    demand(!/"pattern":"[^"]*\\p\{/.test(JSON.stringify(tool.parameters)), "The pattern is not a 'regex'")
     checkOpenAISchema(tool.parameters, tool.strict, `function '${tool.name}'`)
   }
   const format = body.text?.format

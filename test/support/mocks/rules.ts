@@ -73,6 +73,12 @@ export function checkSchemaRoot(schema: Wire, forbidden: string[], where: string
 /** The schema rules that Chat Completions and Responses share. */
 export function checkOpenAISchema(schema: Wire, strict: unknown, where: string): void {
   checkSchemaRoot(schema, ['oneOf', 'anyOf', 'allOf', 'enum', 'not'], where)
+  for (const [node] of subschemas(schema)) {
+    demand(
+      node.type !== 'array' || isObject(node.items),
+      `${where}: array schema is missing items, or they are no object`,
+    )
+  }
   if (!strict) return
   let count = 0
   for (const [node, depth] of subschemas(schema)) {

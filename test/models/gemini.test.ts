@@ -1,0 +1,121 @@
+// Gemini through AiSdkModel and Google's own provider, against a loopback server that speaks its native API.
+import { once } from 'node:events'
+import { createServer } from 'node:http'
+import { json } from 'node:stream/consumers'
+import { createGoogleGenerativeAI } from '@ai-sdk/google'
+import { Agent, tool } from 'loopwright'
+import { AiSdkModel } from 'loopwright/ai-sdk'
+import { expect, onTestFinished, test } from 'vitest'
+import { z } from 'zod'
+import { subschemas } from '../support/mocks/rules.js'
+
+/** The first rule of Gemini's that a request breaks. */
+function refusalOf({ contents, tools = [] }) {
+  for (const { parameters } of tools.flatMap((one) => one.functionDeclarations ?? [])) {
+    for (const [node] of subschemas(parameters)) {
+      if (node.type === 'array' && (!node.items || Array.isArray(node.items))) return 'items: missing field'
+      if (node.format && node.format !== 'date-time') return 'format: only date-time is supported'
+    }
+  }
+  const firstCalls = contents.flatMap(({ parts }) => parts.find((part) => part.functionCall) ?? [])
+  return firstCalls.every((part) => part.thoughtSignature) ? undefined : 'A function call has no thought_signature'
+}
+
+/** An agent on Gemini. Each reply is a candidate, or the text of a whole event. */
+async function gemini(replies, options = {}, agentOptions = {}) {
+  const bodies = []
+  const server = createServer(async (request, response) => {
+    const body = await json(request)
+    const reply = replies[bodies.push(body) - 1] ?? say({ text: 'ok' })
+    const message = refusalOf(body)
+    if (message)
+      return response.writeHead(400).end(JSON.stringify({ error: { code: 400, message, status: 'INVALID_ARGUMENT' } }))
+    const usageMetadata = { promptTokenCount: 9, candidatesTokenCount: 2, thoughtsTokenCount: 3 }
+    const data = typeof reply === 'string' ? reply : JSON.stringify({ candidates: [reply], usageMetadata })
+    response.writeHead(200, { 'content-type': 'text/event-stream' }).end(`data: ${data}\n\n`)
+  }).listen(0, '127.0.0.1')
+  await once(server, 'listening')
+  onTestFinished(() => void server.close().closeAllConnections())
+  const google = createGoogleGenerativeAI({ baseURL: `http://127.0.0.1:${server.address().port}`, apiKey: 'dummy' })
+  const model = new AiSdkModel({ model: google('gemini-3.1-pro-preview'), ...options })
+  return { bodies, agent: new Agent({ model, retry: { baseDelayMs: 1 }, ...agentOptions }) }
+}
+
+const say = (...parts) => ({ content: { role: 'model', parts }, finishReason: 'STOP' })
+const call = (args) =>
+  say({ text: 'Hm', thought: true }, { functionCall: { name: 'order', args }, thoughtSignature: 'SIG' })
+const ordering = (input) => ({
+  tools: [tool({ name: 'order', description: 'Order.', input, execute: (given) => given })],
+})
+
+test('a tool round keeps the whole schema, the reasoning and its signature', async () => {
+  const input = z.object({
+    items: z.record(z.string(), z.object({ qty: z.number() })),
+    at: z.tuple([z.number(), z.number()]),
+    email: z.email(),
+    count: z.number().positive(),
+  })
+  const args = { items: { tea: { qty: 2 } }, at: [1, 2], email: 'a@b.example', count: 1 }
+  const { agent, bodies } = await gemini([call(args)], { reasoning: 'high' }, ordering(input))
+  const result = await agent('Order tea', { toolChoice: 'required' })
+  expect(result.toolCalls[0].output).toEqual(args)
+  expect(result.rounds[0]).toMatchObject({ text: '', reasoning: 'Hm', usage: { outputTokens: 5, reasoningTokens: 3 } })
+  expect(JSON.stringify(bodies[0].tools)).toMatch(/qty.*prefixItems.*email.*exclusiveMinimum/)
+  expect(bodies[0].generationConfig.thinkingConfig).toEqual({ thinkingLevel: 'high', includeThoughts: true })
+  expect(bodies.map((body) => body.toolConfig?.functionCallingConfig.mode)).toEqual(['ANY', undefined])
+  expect(bodies[1].contents[1].parts.at(-1).thoughtSignature).toBe('SIG')
+})
+
+test('a large integer that the provider has rounded never reaches the tool', async () => {
+  const event = JSON.stringify({ candidates: [call({ id: 0 })] }).replace('"id":0', '"id":7301122334455667789')
+  const { agent } = await gemini([event], {}, ordering(z.object({ id: z.union([z.string(), z.number()]) })))
+  expect((await agent('Go')).toolCalls).toMatchObject([{ status: 'error', attempts: 0 }])
+})
+
+test('audio and video are sent as bytes or by URL', async () => {
+  const { agent, bodies } = await gemini([])
+  const [data, url] = [btoa('RIFF\0\0\0\0WAVEfmt '), 'https://youtu.be/abc']
+  await agent([
+    { type: 'audio', data },
+    { type: 'video', url },
+  ])
+  expect(bodies[0].contents[0].parts).toEqual([
+    { inlineData: { mimeType: 'audio/wav', data } },
+    { fileData: { mimeType: 'video/mp4', fileUri: url } },
+  ])
+})
+
+test('search is cited and billed, and code execution is recorded', async () => {
+  const web = { uri: 'https://harbour.example', title: 'Times' }
+  const reply = {
+    ...say(
+      { executableCode: { language: 'PYTHON', code: 'print(9)' } },
+      { codeExecutionResult: { outcome: 'OUTCOME_OK', output: '9' } },
+      { text: 'At nine.' },
+    ),
+    groundingMetadata: { webSearchQueries: ['ferry', 'times'], groundingChunks: [{ web }] },
+  }
+  const tools = ['google_search', 'code_execution'].map((name) => ({
+    type: 'provider',
+    id: `google.${name}`,
+    name,
+    args: {},
+  }))
+  const { agent } = await gemini([reply], { params: { tools }, pricing: { input: 0, output: 0, webSearch: 0.01 } })
+  expect(await agent('When?')).toMatchObject({
+    costUsd: 0.02,
+    sources: [{ url: web.uri, title: 'Times' }],
+    toolCalls: [{ name: 'code_execution', byProvider: true, status: 'ok' }],
+  })
+  expect((await agent('Sure?')).text).toBe('ok')
+})
+
+test.each([
+  ['MALFORMED_FUNCTION_CALL', 'completed', 2],
+  ['UNEXPECTED_TOOL_CALL', 'completed', 2],
+  ['BLOCKLIST', 'refused', 1],
+  ['MAX_TOKENS', 'truncated', 1],
+])('%s ends as %s after %i requests', async (finishReason, stopReason, requests) => {
+  const { agent, bodies } = await gemini([{ ...say({ text: 'So' }), finishReason }])
+  expect([(await agent('Go')).stopReason, bodies.length]).toEqual([stopReason, requests])
+})
