@@ -1,6 +1,7 @@
-export { Agent, type SessionOptions } from './agent/agent.js'
-export type { Conversation } from './agent/conversation.js'
+export { Agent } from './agent/agent.js'
+export type { Conversation, ConversationStatus } from './agent/conversation.js'
 export type { AgentOptions, ResumeOptions, RunOptions } from './agent/options.js'
+export type { SessionOptions } from './agent/owner.js'
 export type { SubAgentOptions } from './agent/sub-agent.js'
 export type { PromptParts, SystemPrompt } from './agent/system-prompt.js'
 export { type KeyFactsOptions, keyFacts } from './context/key-facts.js'
@@ -52,9 +53,23 @@ export type * from './protocol/model.js'
 export { checkOptions, optionRules, type Rule as OptionRule, type Rules as OptionRules } from './protocol/options.js'
 export type * from './protocol/result.js'
 export type * from './protocol/store.js'
-export type { AnyTool, Decision, Schema, StandardSchema, Tool, ToolContext } from './protocol/tool.js'
+export type {
+  AnyTool,
+  ChildRunOptions,
+  ChildTasks,
+  ConversationState,
+  Decision,
+  Runnable,
+  Schema,
+  StandardSchema,
+  Tool,
+  ToolContext,
+} from './protocol/tool.js'
 export type { Pricing, Spend, Usage } from './protocol/usage.js'
+export type { Range } from './runtime/reading.js'
 export { MemoryStore, type MemoryStoreOptions } from './stores/memory.js'
 export { printable } from './support/printable.js'
 export { type ReadResultOptions, readResultTool } from './tools/read-result.js'
-export { type ToolOptions, tool } from './tools/tool.js'
+export { type ToolOptions, tool, type WaitingToolOptions } from './tools/tool.js'
+export type { Flow, StepContext, StepOptions } from './workflow/flow.js'
+export { type Workflow, type WorkflowOptions, workflow } from './workflow/workflow.js'

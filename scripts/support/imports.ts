@@ -7,10 +7,11 @@ const LAYERS = [
   ['support'],
   ['protocol'],
   ['log', 'tools'],
-  ['context'],
+  ['context', 'runtime'],
   ['loop'],
   ['models', 'stores'],
   ['agent'],
+  ['workflow'],
   ['inspect', 'integrations', 'testing'],
   ['cli', 'entries', 'index.ts', 'extensions'],
 ]

@@ -1,11 +1,50 @@
-import { resultOf } from '../log/results.js'
+import { AgentError } from '../protocol/errors.js'
 import type { AgentEvent, EventOf, EventType, RunStream } from '../protocol/events.js'
 import type { Input, Message } from '../protocol/messages.js'
-import type { RunResult } from '../protocol/result.js'
+import { atLeast, checkOptions, describeValue, is, type Rules, required } from '../protocol/options.js'
+import type { PendingCall, RunResult, ToolCall } from '../protocol/result.js'
+import type { SessionState, Store } from '../protocol/store.js'
+import { attach } from '../runtime/attach.js'
+import { fork, rewind, stop } from '../runtime/branches.js'
+import { type ConversationSetup, Invocation } from '../runtime/invocation.js'
+import { type EventSink, Listeners } from '../runtime/listeners.js'
+import { type Range, readHistory, readRuns } from '../runtime/reading.js'
+import { Session } from '../runtime/session.js'
+import { streamOf } from '../runtime/stream.js'
+import type { CallOptions } from '../runtime/turn.js'
 import { clone } from '../support/objects.js'
-import { Call, RESUME, type Setup, type Ties } from './call.js'
-import type { ResumeOptions, RunOptions } from './options.js'
-import { streamOf } from './stream.js'
+import type { Scope } from '../support/scope.js'
+import { checkRunOptions, type ResumeOptions, type RunOptions } from './options.js'
+
+/** What `status()` returns. */
+export interface ConversationStatus {
+  state: SessionState
+  /** The name of the agent that answers the next turn. */
+  agent?: string
+  pending: PendingCall[]
+}
+
+/** A conversation's setup, and what it needs from the agent or workflow that it belongs to. */
+export interface OwnedSetup extends ConversationSetup {
+  /** The store in which forks are kept. */
+  store(): Store
+  /** Checks a call on the agent's own conversation, and may fill in options. With no options it checks a read. */
+  guard?(options?: CallOptions): void
+  /** Called once the conversation has been deleted. */
+  cleared?(): void
+}
+
+const RANGE_RULES: Rules<Range> = { last: atLeast(1), before: is.text }
+const RESUME = Symbol('resume')
+
+/** Throws unless `id` can name a session. */
+export function checkSessionId(owner: string, id: unknown, hint = ''): void {
+  if (is.text.test(id)) return
+  throw new AgentError(
+    'invalid_config',
+    `${owner}: the id must be a string that is not blank, but it is ${describeValue(id)}.${hint}`,
+  )
+}
 
 /** Makes instances functions that call their own `invoke`. `extends Function` would need code generation. */
 class Callable {
@@ -19,76 +58,129 @@ class Callable {
 }
 Object.setPrototypeOf(Callable.prototype, Function.prototype)
 
-export interface Conversation<Deps = unknown, Output = unknown> {
+export interface Conversation<Deps = unknown, Output = unknown, In = Input> {
   /** Runs one turn. The same as `invoke`. */
   // biome-ignore lint/style/useShorthandFunctionType: only an interface merges with the class
-  <Typed = Output>(input: Input, options?: RunOptions<Deps, Typed>): Promise<RunResult<NoInfer<Typed>>>
+  <Typed = Output>(input: In, options?: RunOptions<Deps, Typed>): Promise<RunResult<NoInfer<Typed>>>
 }
 
-/** One conversation with an agent. Call it like a function to run a turn. */
+/** One conversation with an agent or a workflow. Call it like a function to run a turn. */
 // biome-ignore lint/suspicious/noUnsafeDeclarationMerging: `Callable` supplies the call signature
-export class Conversation<Deps = unknown, Output = unknown> extends Callable {
+export class Conversation<Deps = unknown, Output = unknown, In = Input> extends Callable {
   /** `undefined` for a conversation that is kept nowhere. */
   readonly sessionId: string | undefined
-  readonly #setup: Setup
+  readonly #setup: OwnedSetup
 
-  /** @internal Conversations come from `new Agent()` and `agent.session()`. */
-  constructor(setup: Setup) {
+  /** @internal Conversations come from `new Agent()`, `workflow()` and their `session()`. */
+  constructor(setup: OwnedSetup) {
     super()
     this.#setup = setup
-    this.sessionId = setup.thread.sessionId
+    this.sessionId = setup.session.id
   }
 
   /**
    * Runs one turn. Limits, pauses, aborts and systemic tool failures resolve, with a `stopReason`.
    * Bad configuration, and a model or store that stays down, reject with an `AgentError`.
    */
-  invoke<Typed = Output>(input: Input, options?: RunOptions<Deps, Typed>): Promise<RunResult<NoInfer<Typed>>> {
+  invoke<Typed = Output>(input: In, options?: RunOptions<Deps, Typed>): Promise<RunResult<NoInfer<Typed>>> {
     return this.#call(input, options)
   }
 
-  /** The same run as its events. It starts at once; leaving the loop early aborts it. */
-  stream<Typed = Output>(input: Input, options?: RunOptions<Deps, Typed>): RunStream<NoInfer<Typed>> {
-    return streamOf((tap, scope) => this.#call(input, options, { tap, scope }))
+  /** The same run as its events. It starts at once, and leaving the loop early aborts it. */
+  stream<Typed = Output>(input: In, options?: RunOptions<Deps, Typed>): RunStream<NoInfer<Typed>> {
+    return streamOf((sink, scope) => this.#call(input, options, sink, scope))
   }
 
-  /** Goes on with a run that paused, crashed or failed. When nothing is open it gives the last result again. */
+  /** Goes on with a run that paused, crashed or failed. When nothing is open it returns the last result again. */
   resume<Typed = Output>(options?: ResumeOptions<Deps, Typed>): Promise<RunResult<NoInfer<Typed>>> {
     return this.#call(RESUME, options)
   }
 
   /** `resume`, as its events. */
   resumeStream<Typed = Output>(options?: ResumeOptions<Deps, Typed>): RunStream<NoInfer<Typed>> {
-    return streamOf((tap, scope) => this.#call(RESUME, options, { tap, scope }))
+    return streamOf((sink, scope) => this.#call(RESUME, options, sink, scope))
   }
 
   /**
-   * Listens to the runs made through this object; an agent also hears all of its sessions.
-   * Listeners only watch: one that fails is reported as a `warning`. Gives the function that unsubscribes.
+   * Follows the current or latest run, in whichever process it runs: from its start, or after the event with the id
+   * `after`. Leaving the loop, or `abort()`, stops only the reading.
+   */
+  attach(options: { after?: string } = {}): RunStream<Output> {
+    const read = (): string | undefined => this.#checked('attach()', options, { after: is.text }).after
+    return attach(this.#setup, read) as RunStream<Output>
+  }
+
+  /** Aborts the running turn, in whichever process it runs, and resolves once it has ended. */
+  async stop(): Promise<void> {
+    this.#setup.guard?.()
+    return stop(this.#setup)
+  }
+
+  /** What the conversation is doing, and what waits in it. It does not read the history. */
+  async status(): Promise<ConversationStatus> {
+    this.#setup.guard?.()
+    const { state, agent, pending } = await this.#setup.session.status()
+    return { state, agent, pending: clone(pending) }
+  }
+
+  /**
+   * Listens to the runs made through this object. An agent also hears all of its sessions.
+   * Listeners only watch: one that fails is reported as a `warning`. Returns the function that unsubscribes.
    */
   on<Type extends EventType | '*'>(type: Type, listener: (event: EventOf<Type>) => unknown): () => void {
     return this.#setup.listeners.on(type, listener as (event: AgentEvent) => unknown)
   }
 
-  /** Every message ever exchanged, whatever the model still sees of it. */
-  async history(): Promise<Message[]> {
-    const { history, entryCount } = await this.#setup.thread.read()
-    return clone(entryCount ? history : (this.#setup.seed ?? []))
+  /** The messages of the current branch, whatever the model still sees of them. */
+  async history(range: Range = {}): Promise<Message[]> {
+    return readHistory(this.#setup.session, this.#checked('history()', range, RANGE_RULES), this.#setup.seed)
   }
 
-  /** The result of every run that has ended or is paused, oldest first. */
-  async runs(): Promise<RunResult<Output>[]> {
-    const { runs } = await this.#setup.thread.read()
-    return runs.filter((run) => run.end || run.paused).map((run) => resultOf(run, this.sessionId) as RunResult<Output>)
+  /** The result of every run of the current branch that has ended or is paused, oldest first. */
+  async runs(range: Range = {}): Promise<RunResult<Output>[]> {
+    return readRuns(this.#setup.session, this.#checked('runs()', range, RANGE_RULES)) as Promise<RunResult<Output>[]>
+  }
+
+  /**
+   * Takes the run with the id `before`, and all later ones, out of the conversation, after any turn that is under way.
+   * `sideEffects` are the calls among them that acted or may have. The model is told that these stand.
+   */
+  async rewind(options: { before: string }): Promise<{ sideEffects: ToolCall[] }> {
+    const { before } = this.#checked('rewind()', options, { before: required(is.text) })
+    return { sideEffects: await rewind(this.#setup, before) }
+  }
+
+  /** Copies the conversation, or its part before a run, into the new session `id`. Nothing waits in the copy. */
+  async fork(id: string, options: { before?: string } = {}): Promise<Conversation<Deps, Output, In>> {
+    checkSessionId('fork()', id)
+    const { before } = this.#checked('fork()', options, { before: is.text })
+    const { program, store } = this.#setup
+    const session = new Session(store(), id)
+    await fork(this.#setup, session, before)
+    return new Conversation({ program, store, session, listeners: new Listeners(program.listeners) })
   }
 
   /** Deletes the conversation, after any turns that are under way or waiting. */
   async clear(): Promise<void> {
-    await this.#setup.thread.clear()
+    this.#setup.guard?.()
+    await this.#setup.session.clear()
     this.#setup.seed = undefined
+    this.#setup.cleared?.()
   }
 
-  #call<Typed>(input: unknown, options: ResumeOptions | undefined, ties?: Ties): Promise<RunResult<Typed>> {
-    return new Call(this.#setup, ties).perform(input, options) as Promise<RunResult<Typed>>
+  #checked<Options>(owner: string, options: Options, rules: Rules<Options>): Options {
+    this.#setup.guard?.()
+    checkOptions(owner, options, rules, 'invalid_input')
+    return options
+  }
+
+  #call<Typed>(input: unknown, given: CallOptions = {}, sink?: EventSink, scope?: Scope): Promise<RunResult<Typed>> {
+    const { program, guard } = this.#setup
+    return new Invocation(this.#setup, sink, scope).perform(() => {
+      const options = checkRunOptions(given, input === RESUME)
+      const start = input === RESUME ? undefined : program.readInput(input)
+      guard?.(options)
+      return { start, options }
+    }) as Promise<RunResult<Typed>>
   }
 }

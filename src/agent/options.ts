@@ -1,9 +1,9 @@
 import { DEFAULT_STRATEGIES } from '../context/compact.js'
-import { checkPriced } from '../loop/limits.js'
-import type { LoopConfig } from '../loop/run.js'
+import type { AgentConfig } from '../loop/active-agent.js'
 import { TOOL_CHOICE_RULE } from '../loop/tool-choice.js'
 import { DEFAULT_RETRY } from '../models/retry-policy.js'
 import type { ContextStrategy } from '../protocol/context.js'
+import { AgentError } from '../protocol/errors.js'
 import type { JsonSchema } from '../protocol/json.js'
 import type { Limits } from '../protocol/limits.js'
 import type { MessageInput } from '../protocol/messages.js'
@@ -11,7 +11,10 @@ import type { Middleware } from '../protocol/middleware.js'
 import type { Model, RetryOptions, ToolChoice } from '../protocol/model.js'
 import { atLeast, checkOptions, is, type Rules, required, rule, withMethods } from '../protocol/options.js'
 import type { Store } from '../protocol/store.js'
-import type { AnyTool, Decision, StandardSchema } from '../protocol/tool.js'
+import { type AnyTool, type Decision, PROGRAM, type Runnable, type StandardSchema } from '../protocol/tool.js'
+import type { Hooks } from '../runtime/run.js'
+import type { CallOptions } from '../runtime/turn.js'
+import { memoize } from '../support/memo.js'
 import { defined } from '../support/objects.js'
 import { ToolRegistry } from '../tools/registry.js'
 import { schemaRule } from '../tools/tool.js'
@@ -20,8 +23,12 @@ import { promptRenderer, type SystemPrompt } from './system-prompt.js'
 /** What `new Agent()` takes. */
 export interface AgentOptions<Deps = unknown, Output = unknown> {
   model: Model
-  /** Shown in results and traces. */
+  /** Shown in results and traces. Only an agent of this name goes on with the runs that this one starts. */
   name?: string
+  /** What this agent is for. An agent that can hand off to this one reads it. */
+  description?: string
+  /** Agents that this one can hand the conversation to, each with a `name`. A function allows cycles. */
+  handoffs?: readonly Runnable[] | (() => readonly Runnable[])
   /** A function is called with `deps` at the start of each run. */
   systemPrompt?: SystemPrompt | ((deps: Deps) => SystemPrompt | Promise<SystemPrompt>)
   tools?: readonly AnyTool<Deps>[]
@@ -57,14 +64,28 @@ export interface RunOptions<Deps = unknown, Output = unknown> {
   output?: StandardSchema<Output> | JsonSchema
   /** Makes a client's retry safe: the same id joins, resumes or returns the run, and never starts another. */
   requestId?: string
+  /**
+   * What to do if a turn is running, in any process. `queue` waits for it. `steer` adds the message to that turn before
+   * its next model call, and returns that run's result. `interrupt` aborts it first. `reject` throws `conversation_busy`.
+   * Default: `queue`, and `reject` for an agent's own conversation.
+   */
+  whenBusy?: 'queue' | 'steer' | 'interrupt' | 'reject'
+  /** Denies all that waits before the turn starts, for chats in which the user is the approver. Default: false. */
+  denyPending?: boolean
+  /** Goes on with a conversation whose open run, or active agent, is another agent's, as after a rename. Default: false. */
+  takeOver?: boolean
   /** Forces a tool call in the turn's first round, or with `none` forbids calls in all. A resume keeps the turn's. Default: `auto`. */
   toolChoice?: ToolChoice
 }
 
 /** What `resume` takes. With a `requestId` it is about that run, and otherwise about the latest. */
 export interface ResumeOptions<Deps = unknown, Output = unknown> extends RunOptions<Deps, Output> {
-  /** Answers to pending calls, by their `id`. Calls that are left out stay pending. */
+  /** Decisions on pending approvals, by their `id`. Calls that are left out stay pending. */
   decisions?: Record<string, Decision>
+  /** Answers to pending calls of the kind `answer`, by their `id`. */
+  answers?: Record<string, unknown>
+  /** Goes on only with a run that a crash cut off, and never with one that failed. For a sweep after a restart. Default: false. */
+  onlyInterrupted?: boolean
 }
 
 const DEFAULT_LIMITS: Limits = {
@@ -73,13 +94,15 @@ const DEFAULT_LIMITS: Limits = {
   maxCostUsd: Infinity,
   maxDurationMs: Infinity,
   maxRepeats: 3,
+  maxSteps: 25_000,
   toolConcurrency: 8,
   toolTimeoutMs: 60_000,
   maxToolResultChars: 32_000,
   modelIdleMs: 300_000,
 }
 
-const DEFAULT_FALLBACK_REPLY = 'Sorry, I could not finish this request. Please try again later.'
+/** The `text` of a run that has no answer, unless `fallbackReply` says otherwise. */
+export const DEFAULT_FALLBACK_REPLY = 'Sorry, I could not finish this request. Please try again later.'
 
 const LIMIT_RULES: Rules<Limits> = {
   maxRounds: atLeast(1),
@@ -87,6 +110,7 @@ const LIMIT_RULES: Rules<Limits> = {
   maxCostUsd: is.positive,
   maxDurationMs: is.positive,
   maxRepeats: atLeast(1),
+  maxSteps: atLeast(1),
   toolConcurrency: atLeast(1),
   toolTimeoutMs: is.positive,
   maxToolResultChars: atLeast(1),
@@ -110,9 +134,15 @@ const MIDDLEWARE_RULES: Rules<Middleware> = {
 
 const isStrategy = withMethods('a strategy', 'compact').test
 
-const AGENT_RULES: Rules<AgentOptions> = {
+/** The rules for the options of `new Agent()`. */
+export const AGENT_RULES: Rules<AgentOptions> = {
   model: required(is.model),
   name: is.text,
+  description: is.text,
+  handoffs: rule(
+    'a list of agents, or a function that returns one',
+    (value) => Array.isArray(value) || is.function.test(value),
+  ),
   systemPrompt: is.anything,
   tools: is.list,
   output: schemaRule,
@@ -134,9 +164,19 @@ const RUN_RULES: Rules<RunOptions> = {
   output: schemaRule,
   requestId: is.text,
   toolChoice: TOOL_CHOICE_RULE,
+  whenBusy: rule("'queue', 'steer', 'interrupt' or 'reject'", (value) =>
+    ['queue', 'steer', 'interrupt', 'reject'].includes(value as string),
+  ),
+  denyPending: is.boolean,
+  takeOver: is.boolean,
 }
 
-const RESUME_RULES: Rules<ResumeOptions> = { ...RUN_RULES, decisions: is.object }
+const RESUME_RULES: Rules<ResumeOptions> = {
+  ...RUN_RULES,
+  decisions: is.object,
+  answers: is.object,
+  onlyInterrupted: is.boolean,
+}
 
 /** Checks a group of options, and leaves out those that are `undefined` so that they hide no default. */
 function given<Options extends object>(
@@ -150,7 +190,7 @@ function given<Options extends object>(
 }
 
 /** Checks the options of one call. */
-export function checkRunOptions(options: ResumeOptions, resuming: boolean): ResumeOptions {
+export function checkRunOptions(options: CallOptions, resuming: boolean): CallOptions {
   checkOptions(resuming ? 'resume()' : 'The options of the call', options, resuming ? RESUME_RULES : RUN_RULES)
   // A copy, since the call reads them only once its turn has come.
   return { ...options, limits: given('limits', options.limits, LIMIT_RULES) }
@@ -161,33 +201,67 @@ export function promptOf({ systemPrompt, messages }: AgentOptions): AgentOptions
   return systemPrompt === undefined ? (messages as { systemPrompt?: string } | undefined)?.systemPrompt : systemPrompt
 }
 
-/** Checks an agent's options and fills in the defaults. */
-export function configure(options: AgentOptions): LoopConfig {
-  checkOptions('Agent', options, AGENT_RULES)
-  const { model, name, tools = [], context } = options
-  for (const [index, one] of options.middleware?.entries() ?? []) {
+/** Checks limits and fills in the defaults. */
+export function limitsOf(limits: Partial<Limits> | undefined): Limits {
+  return limits ? { ...DEFAULT_LIMITS, ...given('limits', limits, LIMIT_RULES) } : DEFAULT_LIMITS
+}
+
+/** The same middleware has the same hooks in every agent, so that a handoff does not apply one twice. */
+const boundHooksOf = memoize((one: Middleware) => ({
+  run: one.run?.bind(one),
+  model: one.model?.bind(one),
+  tool: one.tool?.bind(one),
+}))
+
+/** Checks a list of middleware, and sorts it by hook. `first` goes before it, unchecked. */
+export function hooksOf(middleware: readonly Middleware[] = [], first?: Middleware): Hooks {
+  for (const [index, one] of middleware.entries()) {
     // An instance of a class may keep state in fields of its own.
     const isInstance = is.object.test(one) && one.constructor?.name !== 'Object'
     if (isInstance && (one.run || one.model || one.tool || one.tools)) continue
     checkOptions(`middleware[${index}]`, one, MIDDLEWARE_RULES)
   }
-  const middleware = (model.middleware ? [model.middleware] : []).concat(options.middleware ?? [])
-  const limits = { ...DEFAULT_LIMITS, ...given('limits', options.limits, LIMIT_RULES) }
-  // A price that is still loading is checked again when a run starts.
-  checkPriced(model, { limits })?.catch(() => {})
+  const bound = (first ? [first, ...middleware] : middleware).map(boundHooksOf)
+  return {
+    run: bound.flatMap((one) => one.run ?? []),
+    model: bound.flatMap((one) => one.model ?? []),
+    tool: bound.flatMap((one) => one.tool ?? []),
+  }
+}
+
+function handoffsOf(source: NonNullable<AgentOptions['handoffs']>): () => AgentConfig[] {
+  const check = (agents: readonly Runnable[]): AgentConfig[] =>
+    [agents].flat().map((agent, index) => {
+      const config = (agent?.[PROGRAM] as { config?: AgentConfig } | undefined)?.config
+      if (config?.name !== undefined) return config
+      throw new AgentError('invalid_config', `Agent: handoffs[${index}] must be an Agent that has a name.`)
+    })
+  let configs = typeof source === 'function' ? undefined : check(source)
+  return () => {
+    configs ??= check((source as () => readonly Runnable[])())
+    return configs
+  }
+}
+
+/** Checks an agent's options and fills in the defaults. */
+export function configure(options: AgentOptions): AgentConfig {
+  checkOptions('Agent', options, AGENT_RULES)
+  const { model, name, description, tools = [], middleware = [], context, handoffs } = options
+  const first = model.middleware as Middleware | undefined
   return {
     name,
+    description,
     model,
-    limits,
-    tools: ToolRegistry.of(tools.concat(middleware.flatMap((one) => one.tools ?? []))),
+    hooks: hooksOf(middleware, first),
+    tools: ToolRegistry.of(
+      tools.concat(
+        first?.tools ?? [],
+        middleware.flatMap((one) => one.tools ?? []),
+      ),
+    ),
     retry: { ...DEFAULT_RETRY, ...given('retry', options.retry, RETRY_RULES) },
     strategies: context ? [context].flat() : DEFAULT_STRATEGIES,
-    fallbackReply: options.fallbackReply ?? DEFAULT_FALLBACK_REPLY,
     systemPrompt: promptRenderer(promptOf(options)),
-    hooks: {
-      run: middleware.flatMap((one) => one.run?.bind(one) ?? []),
-      model: middleware.flatMap((one) => one.model?.bind(one) ?? []),
-      tool: middleware.flatMap((one) => one.tool?.bind(one) ?? []),
-    },
+    handoffs: handoffs && handoffsOf(handoffs),
   }
 }

@@ -33,9 +33,9 @@ export function renderPrompt(prompt: SystemPrompt | undefined): string | undefin
 /** Gives each run its system prompt. A fixed one is checked and rendered at once. */
 export function promptRenderer(
   source: SystemPrompt | ((deps: unknown) => SystemPrompt | Promise<SystemPrompt>) | undefined,
-): (deps: unknown) => Promise<string | undefined> {
+): (deps: unknown) => string | undefined | Promise<string | undefined> {
   if (typeof source !== 'function') {
-    const text = Promise.resolve(renderPrompt(source))
+    const text = renderPrompt(source)
     return () => text
   }
   return async (deps) => {

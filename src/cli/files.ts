@@ -2,8 +2,8 @@ import { createReadStream } from 'node:fs'
 import { readdir, stat } from 'node:fs/promises'
 import { join } from 'node:path'
 import { checkResult } from '../inspect/results.js'
-import { ConversationState } from '../log/conversation-state.js'
 import { resultOf } from '../log/results.js'
+import { SessionLog } from '../log/session-log.js'
 import { AgentError } from '../protocol/errors.js'
 import type { RunResult } from '../protocol/result.js'
 import { readSessionFile } from '../stores/file/reading.js'
@@ -64,7 +64,7 @@ export async function* runsIn(path: string): AsyncIterable<RunResult> {
       const value = parse(text, where)
       if (isRecord(value) && value.format === 'loopwright') {
         const { sessionId, entries } = await readSessionFile(path)
-        for (const run of new ConversationState().load(entries).runs) yield resultOf(run, sessionId)
+        for (const { root } of new SessionLog().load(entries).runs) yield resultOf(root, sessionId)
         return
       }
       // A saved `runEnd` event, or a response of the user's own, holds its result in a field.

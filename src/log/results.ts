@@ -2,11 +2,13 @@ import type { ModelReplied } from '../protocol/entries.js'
 import { AgentError } from '../protocol/errors.js'
 import { textOf } from '../protocol/messages.js'
 import type { RunResponse } from '../protocol/middleware.js'
-import type { Round, RunResult, ToolCall, ToolCallError } from '../protocol/result.js'
+import type { PendingCall, Round, RunResult, ToolCall } from '../protocol/result.js'
 import { usageOf } from '../protocol/usage.js'
 import { clone, defined } from '../support/objects.js'
+import { callError } from '../tools/failures.js'
 import { providerCallsOf, sourcesOf } from './provider-calls.js'
-import type { CallState, RunState } from './run-state.js'
+import type { TaskTree } from './task-tree.js'
+import type { CallState, RunState } from './tasks.js'
 
 // Everything here is a copy: what a caller does with a record cannot reach the conversation.
 
@@ -28,18 +30,13 @@ export function roundOf(reply: ModelReplied): Round {
   })
 }
 
-/** A call's error, with the thrown value beside it where JSON and loggers do not see it. */
-export function callError(kind: ToolCallError['kind'], message: string, cause?: unknown): ToolCallError {
-  const error = { kind, message }
-  return cause === undefined ? error : Object.defineProperty(error, 'cause', { value: cause })
-}
-
 /** The values that tools threw in the run at hand. They are kept apart from the fold, which outlives the run. */
-export type Causes = ReadonlyMap<CallState, unknown>
+export type ThrownValues = ReadonlyMap<CallState, unknown>
 
-/** The record of one call, as far as it has come. */
-export function toolCallOf(call: CallState, causes?: Causes): ToolCall {
-  const { part, finished } = call
+/** The record of one call, as far as it has come, or with `atStart` as it was when it began. */
+export function toolCallOf(call: CallState, thrown?: ThrownValues, atStart = false): ToolCall {
+  const { part } = call
+  const finished = atStart ? undefined : call.finished
   const record: ToolCall = {
     id: part.id,
     name: part.name,
@@ -52,28 +49,54 @@ export function toolCallOf(call: CallState, causes?: Causes): ToolCall {
     durationMs: finished?.durationMs ?? 0,
   }
   if (finished?.output !== undefined) record.output = clone(finished.output)
-  if (finished?.error) record.error = callError(finished.error.kind, finished.error.message, causes?.get(call))
-  if (call.subRuns) record.subRuns = call.subRuns.map((subRun) => resultOf(subRun))
+  if (finished?.error) record.error = callError(finished.error, thrown?.get(call))
+  if (finished && call.acted) record.sideEffect = true
+  if (finished?.replayOf !== undefined) record.replayed = true
+  if (call.subRuns) record.subRuns = call.subRuns.map((subRun) => resultOf(subRun, undefined, thrown))
+  if (call.calls) record.subCalls = Array.from(call.calls.values(), (inner) => toolCallOf(inner, thrown))
   return record
 }
 
+/**
+ * The calls that someone can decide on or answer. If there is none, those that were approved and then kept from
+ * starting by an abort, since a resume is still needed for them.
+ */
+function toPending(calls: CallState[]): PendingCall[] {
+  const open = calls.filter((call) => call.wait && !call.finished && (call.announced || call.wait.kind === 'answer'))
+  const waiting = open.filter((call) => call.waiting)
+  return (waiting.length ? waiting : open.filter((call) => !call.attempts)).map(
+    ({ id, part, input, wait, agent, run }) =>
+      defined({
+        id,
+        kind: wait?.kind ?? 'approval',
+        name: part.name,
+        input: clone(input),
+        agent: agent ?? run.owner.agent,
+        answerSchema: clone(wait?.answerSchema),
+      }),
+  )
+}
+
+/** What waits in one top-level run, at any depth. */
+export function pendingOf({ waits, active }: TaskTree): PendingCall[] {
+  return toPending([...waits].filter((call) => call.waiting || !active))
+}
+
 /** The record of one run. One that neither ended nor paused, because its process died, reads as `aborted`. */
-export function resultOf(run: RunState, sessionId?: string, causes?: Causes): RunResult {
+export function resultOf(run: RunState, sessionId?: string, thrown?: ThrownValues): RunResult {
   const { start, end } = run
   const paused = run.paused && !end
   const replies = run.rounds.map(({ reply }) => reply)
-  const ownCalls = Array.from(run.calls.values(), (call) => toolCallOf(call, causes))
+  const ownCalls = Array.from(run.calls.values(), (call) => toolCallOf(call, thrown))
   const result: RunResult = {
     runId: start.runId,
     sessionId,
-    agent: start.agent,
+    agent: run.activeAgent ?? run.owner.agent,
     text: end?.text ?? '',
     stopReason: end?.stopReason ?? (paused ? 'paused' : 'aborted'),
-    pending: paused
-      ? run.undecidedCalls.map(({ part, input }) => ({ id: part.id, name: part.name, input: clone(input) }))
-      : [],
+    pending: toPending(run.openCalls.flatMap((call) => call.withDescendants())),
     startedAt: start.at,
-    durationMs: run.elapsedMs(),
+    durationMs: run.elapsedMs,
     usage: { ...run.usage },
     costUsd: run.priced ? run.knownCostUsd : undefined,
     rounds: replies.map(roundOf),

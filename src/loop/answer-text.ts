@@ -1,4 +1,4 @@
-import type { RoundState } from '../log/run-state.js'
+import type { RoundState } from '../log/tasks.js'
 import { answerOf, textOf } from '../protocol/messages.js'
 import type { ToolDefinition } from '../protocol/model.js'
 

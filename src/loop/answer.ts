@@ -1,30 +1,28 @@
+import type { RoundState } from '../log/tasks.js'
 import { AgentError } from '../protocol/errors.js'
-import type { JsonSchema } from '../protocol/json.js'
 import type { Validation } from '../protocol/tool.js'
+import type { Ending, Run } from '../runtime/run.js'
 import { messageOf } from '../support/text.js'
 import { toJson } from '../support/to-json.js'
+import { parseExactJson } from '../tools/exact-json.js'
 import type { CompiledSchema } from '../tools/schema.js'
+import type { ActiveAgent } from './active-agent.js'
 import { answerText, toolCalledAsText } from './answer-text.js'
-import type { Ending } from './loop.js'
-import type { Run } from './run.js'
 
 /** How often an answer that does not fit the `output` schema goes back to the model. */
 const MAX_REPAIRS = 2
 
-/** The ending that the last reply brings, if it is the run's answer. */
-export function readAnswer(run: Run): Ending | undefined | Promise<Ending | undefined> {
-  const { lastRound, messages, notices, rounds } = run.state
-  if (!lastRound || messages.at(-1)?.role !== 'assistant') return undefined
-  const { reply, calls } = lastRound
-  if (reply.ending === 'continue' || (calls.length && reply.ending !== 'refused')) return undefined
-
+/** The ending that the model's answer brings. There is none if the answer goes back to the model to be corrected. */
+export function readAnswer(run: Run, agent: ActiveAgent): Ending | Promise<Ending | undefined> {
+  const { lastRound, notices, rounds } = run.state
+  const { reply } = lastRound as RoundState
   const text = answerText(rounds)
   const unlessBlank = text.trim() ? text : undefined
   if (reply.ending === 'refused' || reply.ending === 'truncated') return { stopReason: reply.ending, text: unlessBlank }
 
   const forced = notices.some((notice) => notice.reason === 'last_round' && notice.afterRound === rounds.length - 1)
   const ending: Ending = forced ? { stopReason: 'max_rounds', text: unlessBlank } : { stopReason: 'completed', text }
-  const written = run.audience.hears('warning') && toolCalledAsText(text, run.definitions)
+  const written = run.wants('warning') && toolCalledAsText(text, agent.definitions)
   if (written) {
     const fix = "Check that the server parses this model's tool calls."
     run.warn('tool_call_as_text', `${reply.model} wrote a call to "${written}" as text, so it did not run. ${fix}`)
@@ -37,7 +35,9 @@ export function readAnswer(run: Run): Ending | undefined | Promise<Ending | unde
 /** The ending with its typed output. An answer that does not fit goes back to the model, and the run goes on. */
 async function withOutput(run: Run, schema: CompiledSchema, text: string, ending: Ending): Promise<Ending | undefined> {
   const { notices, rounds, resumedAfterRound } = run.state
-  const parsed = await run.scope.race(parseOutput(schema, text))
+  const tooSlow = (): AgentError =>
+    new AgentError('invalid_output', 'The output schema did not return within limits.toolTimeoutMs.')
+  const parsed = await run.scope.within(parseOutput(schema, text), run.limits.toolTimeoutMs, tooSlow)
   if (!parsed.problems) return { ...ending, output: toJson(parsed.value) }
   const problems = parsed.problems.join('\n')
   if (rounds.length >= run.limits.maxRounds) return { stopReason: 'max_rounds' }
@@ -59,11 +59,6 @@ async function withOutput(run: Run, schema: CompiledSchema, text: string, ending
   return undefined
 }
 
-/** What the system prompt says when the answer is typed. It holds on providers that cannot enforce a schema. */
-export function outputInstruction(schema: JsonSchema): string {
-  return `Give your final answer as JSON that fits this schema, with no other text:\n${JSON.stringify(schema)}`
-}
-
 /** Reads an answer as JSON and validates it. A code fence or a sentence around the JSON is passed over. */
 export async function parseOutput(schema: CompiledSchema, text: string): Promise<Validation> {
   // Only a fence that starts a line counts: any other may be part of a string in the JSON.
@@ -73,7 +68,7 @@ export async function parseOutput(schema: CompiledSchema, text: string): Promise
   for (const candidate of [text, fenced ?? '', braced]) {
     let json: Parameters<CompiledSchema['validate']>[0]
     try {
-      json = JSON.parse(candidate)
+      json = parseExactJson(candidate)
     } catch (error) {
       syntaxError ??= error
       continue

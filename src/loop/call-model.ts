@@ -1,8 +1,8 @@
 import { AgentError, ModelError } from '../protocol/errors.js'
 import type { Model, ModelDelta, ModelIO, ModelRequest, ModelResponse, RetryOptions } from '../protocol/model.js'
 import type { Timing } from '../protocol/result.js'
+import { retrying } from '../runtime/retry.js'
 import { after, Scope } from '../support/scope.js'
-import { backoffMs, retrying } from './retry.js'
 
 /** Keep-alives alone hold a call open for this many times `modelIdleMs`. */
 const KEEP_ALIVE_FACTOR = 4
@@ -53,22 +53,18 @@ export async function callModel(model: Model, request: ModelRequest, options: Ca
     const candidate = candidates[index] as Model
     const successor = candidates[index + 1]
     let allowed = true
-    const outcome = await retrying(
-      scope,
-      () => attempt(candidate, request, options),
-      (tried, attempts) => {
-        if (!tried.error) return undefined
-        const { error } = tried
+    const outcome = await retrying(scope, () => attempt(candidate, request, options), {
+      ...retry,
+      shouldRetry(tried) {
+        if (!tried.error) return false
+        const { retryable, retryAfterMs, kind } = tried.error
         allowed = options.onFailure?.(tried) ?? true
-        const isStaleConnection = error.retryAfterMs === 0
-        const handOver = successor && error.kind === 'outage' && !isStaleConnection
-        if (!allowed || !error.retryable || handOver || attempts >= retry.attempts) return undefined
-        const delayMs = error.retryAfterMs ?? backoffMs(attempts, retry.baseDelayMs, retry.maxDelayMs)
-        if (delayMs > retry.maxDelayMs) return undefined
-        options.onRetry?.(error, candidate, delayMs)
-        return delayMs
+        const isStaleConnection = retryAfterMs === 0
+        const handOver = successor && kind === 'outage' && !isStaleConnection
+        return allowed && retryable && !handOver && (retryAfterMs ?? 0) <= retry.maxDelayMs && (retryAfterMs ?? true)
       },
-    )
+      onRetry: ({ error }, _attempt, delayMs) => options.onRetry?.(error as ModelError, candidate, delayMs),
+    })
     if (!outcome.error) return outcome
     const { error } = outcome
     if (!successor || !allowed || !(error.retryable || error.kind === 'quota')) throw error

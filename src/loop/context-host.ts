@@ -1,48 +1,48 @@
 import type { ContextCache, ContextHost, RequestSetup } from '../context/host.js'
-import { type ConversationState, describeView } from '../log/conversation-state.js'
-import type { Compaction } from '../protocol/result.js'
+import { describeContext } from '../log/transcript.js'
+import { exhaustedLimit } from '../runtime/limits.js'
+import type { Run } from '../runtime/run.js'
 import { memoize } from '../support/memo.js'
-import { clone } from '../support/objects.js'
+import type { ActiveAgent } from './active-agent.js'
 import { callModel } from './call-model.js'
-import { budgetSpent, checkPriced } from './limits.js'
-import type { Run } from './run.js'
-import { recordFailure, spendOf } from './spend.js'
+import { checkPriced, recordFailure, spendOf } from './spend.js'
 
-const cacheOf = memoize((_conversation: ConversationState): ContextCache => ({}))
+const cacheOf = memoize((_transcript: object): ContextCache => ({}))
 
 /** What the run's agent puts in every request. */
-export function requestSetupOf({ config, system, definitions }: Run): RequestSetup {
+export function requestSetupOf({ config, system, definitions }: ActiveAgent): RequestSetup {
   return { model: config.model, system, tools: definitions, hasModelMiddleware: config.hooks.model.length > 0 }
 }
 
 /** Connects context fitting to a run, for one round. */
-export function contextHostOf(run: Run): ContextHost {
-  const { config, conversation, scope, state, limits } = run
+export function contextHostOf(run: Run, agent: ActiveAgent): ContextHost {
+  const { scope, state, limits } = run
+  const { transcript } = state
+  const { config } = agent
   return {
-    ...requestSetupOf(run),
-    messages: () => conversation.view,
-    request: state.messages[0],
+    ...requestSetupOf(agent),
+    messages: () => transcript.context,
+    request: transcript.current,
     isFirstRound: !state.rounds.length,
-    measured: [conversation.measured, conversation.measuredBefore],
+    measured: [transcript.measured, transcript.measuredBefore],
     strategies: config.strategies,
     scope,
-    cache: cacheOf(conversation),
+    cache: cacheOf(transcript),
     hasSpendLimit: Boolean(run.parent) || Math.min(limits.maxTokens, limits.maxCostUsd) < Infinity,
     recordCompaction(entry, messages) {
-      run.record({ type: 'compacted', at: Date.now(), ...entry, view: describeView(conversation.view, messages) })
-      run.emit({ type: 'compaction', ...clone(state.compactions.at(-1) as Compaction) })
+      run.record({ type: 'compacted', ...entry, view: describeContext(transcript.context, messages) })
     },
     warn: (code, message, cause) => run.warn(code, message, cause),
     async callModel(model, request) {
       await checkPriced(model, run)
-      if (budgetSpent(run)) throw new Error('The run has used up its tokens or its money.')
+      if (exhaustedLimit(run)) throw new Error('The run has used up its tokens or its money.')
       const answer = await callModel(model, request, {
         scope,
         retry: config.retry,
         idleMs: limits.modelIdleMs,
         onFailure(failure) {
           recordFailure(run, failure)
-          return !budgetSpent(run)
+          return !exhaustedLimit(run)
         },
       })
       return { response: answer.response, spend: spendOf(answer.model, answer.response.usage) }

@@ -1,51 +1,63 @@
 import { ContextFitter } from '../context/fitter.js'
-import { roundOf } from '../log/results.js'
 import type { ModelReplied } from '../protocol/entries.js'
 import { AgentError, ModelError } from '../protocol/errors.js'
 import { type AssistantPart, answerOf, toolCallsOf } from '../protocol/messages.js'
 import type { ModelCallRequest, ModelCallResponse } from '../protocol/middleware.js'
 import type { Model, ModelDelta, ModelIO, ModelRequest } from '../protocol/model.js'
 import { usageOf } from '../protocol/usage.js'
+import { endingOf, exhaustedLimit } from '../runtime/limits.js'
+import { asAgentError, compose } from '../runtime/middleware.js'
+import type { Ending, Run } from '../runtime/run.js'
 import { clone, frozenItems } from '../support/objects.js'
 import { Scope } from '../support/scope.js'
 import { fingerprint } from '../support/text.js'
+import type { ActiveAgent } from './active-agent.js'
+import { mayWait } from './active-agent.js'
 import { type Answer, callModel } from './call-model.js'
 import { contextHostOf } from './context-host.js'
-import { EarlyStarts } from './early-start.js'
-import { budgetSpent, checkPriced } from './limits.js'
-import { asAgentError, through } from './middleware.js'
 import { loadOutputParser, ReplyEvents } from './reply-events.js'
-import type { Run } from './run.js'
-import { recordFailure, spendOf } from './spend.js'
+import { checkPriced, recordFailure, spendOf } from './spend.js'
 import { toolChoiceFor } from './tool-choice.js'
 
 const LAST_ROUND_NOTICE =
   'No more tools can be used for this request. Answer now with what you have, and say what is still undone.'
 
-/** One round: fits the context, calls the model and records its reply. It records none if the budget runs out first. */
-export async function askModel(run: Run): Promise<void> {
-  const isLast = run.state.rounds.length + 1 >= run.limits.maxRounds && run.definitions.length > 0
-  if (isLast) run.notice('last_round', LAST_ROUND_NOTICE)
-  const context = new ContextFitter(contextHostOf(run))
+/**
+ * One round: fits the context, calls the model and records its reply. It records none if a limit is reached first.
+ * It returns an ending only if the run is stopped in the middle of a reply that someone has been reading.
+ */
+export async function askModel(run: Run, agent: ActiveAgent): Promise<Ending | undefined> {
+  const { state, scope } = run
+  const { model } = agent.config
+  const isLast = state.rounds.length + 1 >= run.limits.maxRounds && agent.definitions.length > 0
+  if (isLast && !state.wasTold('last_round')) run.notice('last_round', LAST_ROUND_NOTICE)
+  const context = new ContextFitter(contextHostOf(run, agent))
   await context.fit()
   await run.flush()
-  if (budgetSpent(run)) return
+  if (exhaustedLimit(run)) return undefined
 
   const loading = loadOutputParser(run)
-  run.replyEvents = new ReplyEvents(run, loading && (await loading))
-  const call = new ModelCall(run, context, isLast)
-  run.emit({ type: 'modelStart', round: call.round, model: run.config.model.id })
-  for (;;) {
-    try {
-      return call.record(await call.send())
-    } catch (thrown) {
-      call.writeOffAnswer()
-      if (run.scope.stopped) throw thrown
-      if (thrown instanceof ModelError && budgetSpent(run)) return
-      if (!call.mayRepeat || budgetSpent(run)) throw thrown
-      await context.recover(thrown, call.failedModel)
-      call.startOver(asAgentError(thrown), run.config.model, 0)
+  const events = new ReplyEvents(run, agent.outputSchema, loading && (await loading))
+  const call = new ModelCall(run, agent, context, events, isLast)
+  run.emit({ type: 'modelStart', round: call.round, model: model.id })
+  try {
+    for (;;) {
+      try {
+        return void call.record(await call.send())
+      } catch (thrown) {
+        call.writeOffAnswer()
+        const stopped = endingOf(scope)
+        if (stopped && events.heard) return { ...stopped, interrupted: events.heard }
+        if (scope.stopped) throw thrown
+        if (thrown instanceof ModelError && exhaustedLimit(run)) return undefined
+        if (!call.mayRepeat || exhaustedLimit(run)) throw thrown
+        await context.recover(thrown, call.failedModel)
+        call.startOver(asAgentError(thrown), model, 0)
+      }
     }
+  } finally {
+    events.discard()
+    for (let above: Run | undefined = run; above; above = above.parent) above.inputPrice = model.pricing?.input ?? 0
   }
 }
 
@@ -53,7 +65,9 @@ export async function askModel(run: Run): Promise<void> {
 class ModelCall {
   readonly round: number
   readonly #run: Run
+  readonly #agent: ActiveAgent
   readonly #context: ContextFitter
+  readonly #events: ReplyEvents
   /** The model whose failure ended the latest attempt. */
   failedModel?: Model
   readonly #isLast: boolean
@@ -65,30 +79,31 @@ class ModelCall {
   #answer?: Answer
   #sent?: ModelRequest
 
-  constructor(run: Run, context: ContextFitter, isLast: boolean) {
+  constructor(run: Run, agent: ActiveAgent, context: ContextFitter, events: ReplyEvents, isLast: boolean) {
     this.round = run.state.rounds.length + 1
     this.#run = run
     this.#context = context
     this.#isLast = isLast
-    this.#watchForCalls()
+    this.#agent = agent
+    this.#events = events
   }
 
   /** Text that a stream has handed out cannot be taken back. */
   get mayRepeat(): boolean {
-    return !(this.#textEmitted && this.#run.audience.streaming) || this.#run.config.retry.afterText
+    return !(this.#textEmitted && this.#run.emitter.stream) || this.#agent.config.retry.afterText
   }
 
   send(): ModelCallResponse | Promise<ModelCallResponse> {
     const run = this.#run
-    const { model, hooks } = run.config
+    const { model, hooks } = this.#agent.config
     const { messages, tools, maxOutputTokens } = this.#context.request()
     this.failedModel = undefined
     const request: ModelRequest = {
-      system: run.system,
+      system: this.#agent.system,
       toolChoice: this.#isLast ? 'none' : toolChoiceFor(run.state.start.toolChoice, this.round),
       messages: messages.slice(),
       tools,
-      outputSchema: run.outputSchema,
+      outputSchema: this.#agent.outputSchema,
       maxOutputTokens,
     }
     if (!hooks.model.length) return this.#generate(model, request, this.#emit, run.scope)
@@ -104,9 +119,10 @@ class ModelCall {
       tools: frozenItems(tools),
       emit: (delta) => void (scope.stopped || this.#emit(delta)),
     }
-    const core = ({ runId, sessionId, agent, deps, signal, round, model, emit, ...changed }: ModelCallRequest) =>
+    const core = ({ runId, sessionId, agent, deps, state, signal, round, model, emit, ...changed }: ModelCallRequest) =>
       this.#generate(model, changed, emit, scope)
-    return Promise.resolve(scope.race(through('model', hooks.model, outermost, core))).finally(() => scope.end())
+    const chain = { kind: 'model', hooks: hooks.model, scope, timeoutMs: run.limits.modelIdleMs } as const
+    return compose(chain, outermost, core).finally(() => scope.end())
   }
 
   async #generate(
@@ -123,14 +139,14 @@ class ModelCall {
     if (this.#answer) this.startOver(this.writeOffAnswer() as ModelError, model, 0)
     const answer = await callModel(model, request, {
       scope,
-      retry: run.config.retry,
+      retry: this.#agent.config.retry,
       idleMs: run.limits.modelIdleMs,
       emit,
       onFailure: (failure) => {
         this.#attempts++
         this.failedModel = failure.model
         recordFailure(run, failure)
-        return this.mayRepeat && !budgetSpent(run)
+        return this.mayRepeat && !exhaustedLimit(run)
       },
       onRetry: (error, next, delayMs) => this.startOver(error, next, delayMs),
     })
@@ -156,13 +172,12 @@ class ModelCall {
   readonly #emit = (delta: ModelDelta): void => {
     if (delta.type === 'activity' || delta.type === 'keepAlive') return
     this.#firstTokenMs ??= Date.now() - this.#startedAt
-    if (delta.type === 'toolCall') this.#run.earlyStarts?.offer(delta.call)
-    else if (delta.type === 'providerTool') this.#run.replyEvents?.providerTool(delta.part, this.round)
-    else if (!delta.text) return
+    if (delta.type === 'providerTool') this.#events.providerTool(delta.part, this.round)
+    else if (delta.type === 'toolCall' || !delta.text) return
     else if (delta.type === 'reasoning') this.#run.emit({ type: 'reasoningDelta', text: delta.text })
     else {
       this.#textEmitted = true
-      this.#run.replyEvents?.text(delta.text, delta.commentary)
+      this.#events.text(delta.text, delta.commentary)
     }
   }
 
@@ -170,8 +185,7 @@ class ModelCall {
   startOver({ code, message }: AgentError, model: Model, delayMs: number): void {
     this.#firstTokenMs = undefined
     this.#textEmitted = false
-    this.#run.replyEvents?.discard()
-    this.#watchForCalls()
+    this.#events.discard()
     const { round } = this
     this.#run.emit({
       type: 'modelRetry',
@@ -202,19 +216,19 @@ class ModelCall {
         "A model middleware must give a reply such as { content: [{ type: 'text', text }] }.",
       )
     }
-    const content = withUniqueCallIds(run, clone(response.content))
+    const content = withUniqueCallIds(run, this.#agent, clone(response.content))
     if (!this.#textEmitted) this.#emit({ type: 'text', text: answerOf(content) })
 
     const ending = response.ending === 'overflow' ? 'truncated' : (response.ending ?? 'complete')
     const sizes = this.#context.accept(
       answer && { model: answer.model, inputTokens: answer.response.usage?.inputTokens },
     )
-    const { history, view, rewrittenMessages } = run.conversation
+    const { messageCount, context, rewrittenMessages } = run.state.transcript
     const at = Date.now()
     const reply: ModelReplied & { at: number } = {
       type: 'modelReplied',
       at,
-      model: answer?.model.id ?? response.model ?? run.config.model.id,
+      model: answer?.model.id ?? response.model ?? this.#agent.config.model.id,
       content,
       ending,
       finishReason: response.finishReason ?? ending,
@@ -225,39 +239,36 @@ class ModelCall {
       durationMs: at - this.#startedAt,
       context: {
         ...sizes,
-        messages: (this.#sent?.messages ?? view).length,
-        omittedMessages: history.length - (view.length - rewrittenMessages),
+        messages: (this.#sent?.messages ?? context).length,
+        omittedMessages: messageCount - (context.length - rewrittenMessages),
       },
     }
-    const offered = run.state.start.toolChoice === 'none' ? [] : (this.#sent?.tools ?? run.definitions)
-    if (offered !== run.definitions) {
+    const { definitions } = this.#agent
+    const offered = run.state.start.toolChoice === 'none' ? [] : (this.#sent?.tools ?? definitions)
+    if (offered !== definitions && definitions.some((tool) => !offered.some(({ name }) => name === tool.name))) {
       const unoffered = toolCallsOf(content).filter((call) => !offered.some(({ name }) => name === call.name))
       if (unoffered.length) reply.unoffered = unoffered.map((call) => call.id)
     }
 
-    run.replyEvents?.finish(reply, this.round)
-    run.record(reply)
+    this.#events.finish(reply, this.round)
     if (ending === 'unknown') {
       run.warn('unknown_finish_reason', `${reply.model} stopped for the unknown reason "${reply.finishReason}".`)
     }
-    if (run.audience.hears('modelEnd')) run.emit({ type: 'modelEnd', round: this.round, ...roundOf(reply) })
-  }
-
-  /** Model middleware may yet veto a call, so with any in place nothing starts early. */
-  #watchForCalls(): void {
-    const run = this.#run
-    run.earlyStarts?.discard()
-    const forbidden = this.#isLast || run.state.start.toolChoice === 'none'
-    run.earlyStarts = forbidden || run.config.hooks.model.length ? undefined : new EarlyStarts(run)
+    run.record(reply)
   }
 }
 
-/** An id must name one call for good: results, approvals and idempotency all go by it. */
-function withUniqueCallIds({ conversation, state }: Run, content: AssistantPart[]): AssistantPart[] {
+/**
+ * An id must name one call in its conversation, since results and idempotency keys go by it. That of a call that may
+ * wait must do so everywhere and for ever, since a decision can come at any time and some providers reuse their ids.
+ */
+function withUniqueCallIds({ state, runId }: Run, agent: ActiveAgent, content: AssistantPart[]): AssistantPart[] {
   const taken = new Set<string>()
   for (const call of toolCallsOf(content)) {
-    for (let salt = 0; !call.id || taken.has(call.id) || conversation.hasCall(call.id); salt++) {
-      call.id = `call_${fingerprint(`${state.start.runId} ${state.calls.size + taken.size} ${salt}`)}`
+    const isUnusable = !call.id || taken.has(call.id) || state.transcript.calls.has(call.id)
+    if (isUnusable || mayWait(agent, call.name)) {
+      if (!isUnusable) call.originalId ??= call.id
+      call.id = `call_${fingerprint(`${runId} ${state.calls.size + taken.size}`)}`
     }
     if (call.input === undefined) call.input = {}
     taken.add(call.id)

@@ -1,16 +1,17 @@
 import { endedByProvider, providerCallsOf, sourcesOf, startedByProvider } from '../log/provider-calls.js'
 import type { ModelReplied } from '../protocol/entries.js'
+import type { JsonSchema } from '../protocol/json.js'
 import type { AssistantMessage, ProviderCallPart, ProviderResultPart } from '../protocol/messages.js'
 import type { ToolCall } from '../protocol/result.js'
+import type { Run } from '../runtime/run.js'
 import { isRecord } from '../support/objects.js'
 import { isWrapper, WRAPPER_KEY } from '../tools/object-root.js'
 import { continuedText } from './answer-text.js'
 import type { PartialOutput } from './partial-output.js'
-import type { Run } from './run.js'
 
 /** Loads the parser behind `outputDelta`, if the run has a typed output and someone listens. */
 export function loadOutputParser(run: Run): Promise<typeof PartialOutput> | undefined {
-  if (!run.output || !run.audience.hears('outputDelta')) return undefined
+  if (!run.output || !run.wants('outputDelta')) return undefined
   return import('./partial-output.js').then((module) => module.PartialOutput)
 }
 
@@ -19,30 +20,38 @@ export class ReplyEvents {
   readonly #run: Run
   readonly #Parser?: typeof PartialOutput
   #parser?: PartialOutput
-  /** The text that listeners have received in this attempt. */
+  /** The text that has streamed in this attempt. */
   #text = ''
+  #wasListened = false
   /** The provider's calls that were announced in this attempt, in their latest state. */
   #calls?: Map<string, ToolCall>
 
-  constructor(run: Run, Parser: typeof PartialOutput | undefined) {
+  readonly #isWrapped: boolean
+
+  constructor(run: Run, outputSchema: JsonSchema | undefined, Parser: typeof PartialOutput | undefined) {
+    this.#isWrapped = isWrapper(outputSchema)
     this.#run = run
     this.#Parser = Parser
   }
 
   /** The part of an unfinished reply that listeners have received, if any. */
   get heard(): AssistantMessage | undefined {
-    return this.#text.trim() ? { role: 'assistant', content: [{ type: 'text', text: this.#text }] } : undefined
+    const wasRead = this.#wasListened || this.#run.open.watched
+    return wasRead && this.#text.trim()
+      ? { role: 'assistant', content: [{ type: 'text', text: this.#text }] }
+      : undefined
   }
 
   text(text: string, commentary?: true): void {
     const run = this.#run
-    if (run.audience.hears('textDelta')) this.#text += text
+    this.#wasListened ||= run.wants('textDelta')
+    this.#text += text
     run.emit(commentary ? { type: 'textDelta', text, commentary } : { type: 'textDelta', text })
     if (!this.#Parser || commentary) return
     const earlier = this.#parser ? '' : continuedText(run.state.rounds, run.state.rounds.length)
     this.#parser ??= new this.#Parser()
     let partial = this.#parser.write(earlier + text)
-    if (isWrapper(run.outputSchema) && isRecord(partial)) partial = partial[WRAPPER_KEY]
+    if (this.#isWrapped && isRecord(partial)) partial = partial[WRAPPER_KEY]
     if (partial !== undefined) run.emit({ type: 'outputDelta', partial })
   }
 
@@ -69,7 +78,7 @@ export class ReplyEvents {
     for (const part of reply.content) {
       if (part.type === 'providerCall' || part.type === 'providerResult') this.providerTool(part, round)
     }
-    if (run.audience.hears('source') && reply.content.some((part) => part.type === 'text' && part.sources)) {
+    if (run.wants('source') && reply.content.some((part) => part.type === 'text' && part.sources)) {
       const earlier = repliesOf(run)
       const fresh = sourcesOf([...earlier, reply]).slice(sourcesOf(earlier).length)
       for (const source of fresh) run.emit({ type: 'source', ...source })

@@ -1,4 +1,4 @@
-import type { JsonObject, JsonValue } from './json.js'
+import type { JsonObject, JsonSchema, JsonValue } from './json.js'
 import type { Limits } from './limits.js'
 import type { AssistantMessage, AssistantPart, ContentPart, Message } from './messages.js'
 import type { ToolChoice } from './model.js'
@@ -17,35 +17,51 @@ import type {
 /** The version of the stored format: these entries, and how the folds in `log/` read them. */
 export const LOG_VERSION = 2
 
-/** The limits that a caller gave one run. JSON has no `Infinity`, so `null` stands for it. */
+/** The limits that a caller passed to one run. JSON has no `Infinity`, so `null` stands for it. */
 export type StoredLimits = { [Name in keyof Limits]?: number | null }
 
-/** A history from elsewhere was put at the start of the conversation. */
-export interface Seeded {
-  type: 'seeded'
-  messages: Message[]
+/** The caller's `requestId`, and a fingerprint of the input as it was before any middleware. */
+export interface RequestKey {
+  id: string
+  fingerprint: string
 }
 
-/** A user's turn began. Every entry up to the next one belongs to this run. */
+/** A run began: a user's turn, a workflow, or a sub-agent inside a call. */
 export interface TurnStarted {
   type: 'turnStarted'
   runId: string
+  /** The name of the agent or workflow that owns the run. */
   agent?: string
+  /** For an agent with no name: fingerprints of its system prompt and of its tools' names. */
+  identity?: [prompt: string, tools: string]
+  /** The agent that an earlier handoff made active. */
+  activeAgent?: string
   input: ContentPart[]
-  /** The caller's `requestId`, and a fingerprint of the input as it was before any middleware. */
-  request?: { id: string; fingerprint: string }
+  /** A workflow's input. `input` holds it as text. */
+  value?: JsonValue
+  /** The library wrote the input, as when a background sub-agent reports. */
+  origin?: 'loop'
+  request?: RequestKey
   limits?: StoredLimits
   toolChoice?: ToolChoice
-  /** Options of this call that cannot be stored, and that a resume must bring again. */
+  /** Options of this call that cannot be stored, and that a resume must pass again. */
   needs?: ('deps' | 'output')[]
-  /** Written only by 0.1.0: the previous turn was refused, so the context goes back to what it was before it. */
+  /** Only in version 1: the previous turn's input was refused, so that turn leaves the model's context. */
   withdrawsPrevious?: true
 }
 
-/** A paused, crashed, failed or aborted run was taken up again. */
+/** A run that had paused, crashed or stopped early was taken up again. */
 export interface Resumed {
   type: 'resumed'
   limits?: StoredLimits
+  /** The run was taken over by this agent. */
+  owner?: Pick<TurnStarted, 'agent' | 'identity'>
+}
+
+/** A message joined the running turn. */
+export interface Steered extends Pick<TurnStarted, 'input' | 'origin'> {
+  type: 'steered'
+  request: RequestKey
 }
 
 /** The model answered. */
@@ -64,26 +80,47 @@ export interface ModelFailed extends Omit<FailedAttempt, 'round'> {
 /** The loop told the model something. */
 export interface Noticed {
   type: 'noticed'
-  reason: 'last_round' | 'repeating' | 'invalid_output' | 'interrupted'
+  reason:
+    | 'last_round'
+    | 'repeating'
+    | 'invalid_output'
+    | 'interrupted'
+    | 'limit_raised'
+    | 'late_result'
+    | 'side_effects'
   text: string
+  /** Images and documents that follow the text. */
+  media?: ContentPart[]
+}
+
+/** Code asked for a call: a workflow began a step, or a tool called another. A second one runs that call again. */
+export interface CallOpened {
+  type: 'callOpened'
+  callId: string
+  name: string
+  input: JsonValue
 }
 
 /** A tool is about to run. With no `toolFinished` after it, it may or may not have. */
 export interface ToolStarted {
   type: 'toolStarted'
   callId: string
-  /** The tool was `readOnly` or `idempotent` at the time. */
+  /** The tool was `readOnly`, `idempotent` or `resumable` at the time, so it may be run again. */
   safe: boolean
+  /** It acts only through child tasks. */
+  resumable?: true
+  /** A fingerprint of the tool's name and validated input. Absent for a `readOnly` tool. */
+  effect?: string
 }
 
-/** A call has its answer, whether or not the tool ran. */
+/** A call has its outcome, whether or not the tool ran. A second one settles an outcome that was `unknown`. */
 export interface ToolFinished extends Timing {
   type: 'toolFinished'
   callId: string
   status: Exclude<ToolCallStatus, 'pending'>
   output?: JsonValue
   error?: ToolCallError
-  /** What the model is shown. Left out when that is `output` itself, a string. */
+  /** What the model is shown. Left out when that is `output` itself, a string, or when no model asked for the call. */
   content?: ContentPart[]
   /** `content` is an excerpt: of `output` (true), or of this text from the tool's `toModel`. */
   excerptOf?: true | string
@@ -91,24 +128,26 @@ export interface ToolFinished extends Timing {
   sideEffect?: true
   /** The tool has `keep: true`, and the call succeeded. */
   keep?: true
+  /** The call was cut short from outside and is safe to take up again, which code that asked for it may do. */
+  interrupted?: true
+  /** Nothing ran: this is the outcome of the call with this id, on a branch that was left. */
+  replayOf?: string
+  /** The call handed the conversation to this agent. */
+  handoff?: string
   attempts: number
   queuedMs: number
 }
 
-/** The sub-agent behind a call wrote an entry of its own. */
-export interface Delegated {
-  type: 'delegated'
+/** A call waits for the outside, with exactly this input. */
+export interface Waiting {
+  type: 'waiting'
   callId: string
-  entry: LogEntry
+  kind: PendingCall['kind']
+  input: JsonValue
+  answerSchema?: JsonSchema
 }
 
-/** The run waits for decisions on these calls, with exactly this input. */
-export interface Paused {
-  type: 'paused'
-  pending: PendingCall[]
-}
-
-/** A pending call was approved or denied. */
+/** A call that waited for approval was approved or denied. */
 export interface Decided {
   type: 'decided'
   callId: string
@@ -118,12 +157,33 @@ export interface Decided {
   input?: JsonValue
 }
 
-/** The model's view was cut. The history is untouched. */
+/** The conversation goes on while this call is open, so the model is shown `text` in place of its result. */
+export interface Deferred {
+  type: 'deferred'
+  callId: string
+  text: string
+}
+
+/** The run can do nothing more until one of its waits ends. */
+export interface Paused {
+  type: 'paused'
+  /** Only in version 1, which has no `waiting` entries. */
+  pending?: Pick<PendingCall, 'id' | 'name' | 'input'>[]
+}
+
+/** Only in version 1: the sub-agent behind a call wrote an entry. */
+export interface Delegated {
+  type: 'delegated'
+  callId: string
+  entry: LogEntry
+}
+
+/** The model's context was compacted. The history is untouched. */
 export interface Compacted extends Omit<Compaction, 'round'> {
   type: 'compacted'
-  /** The new view: `[from, to)` ranges of the previous view, and new messages. */
+  /** The new context: `[from, to)` ranges of the previous one, and new messages. */
   view: ([from: number, to: number] | Message)[]
-  /** A strategy failed, so this cut holds only until the next turn, which tries again with nothing lost. */
+  /** A strategy failed, so this holds only until the next turn, which tries again with nothing lost. */
   provisional?: true
 }
 
@@ -134,8 +194,46 @@ export interface TurnEnded {
   text: string
   output?: JsonValue
   error?: RunError
-  /** The part of a reply that listeners had received when the run was stopped. It joins the history. */
+  /** The part of a reply that had been read when the run was stopped. It joins the history. */
   interrupted?: AssistantMessage
+  /** The steps whose errors failed a workflow. A resume runs them again where that is safe. */
+  failedSteps?: string[]
+}
+
+/** A history from elsewhere was put at the start of the conversation. */
+export interface Seeded {
+  type: 'seeded'
+  messages: Message[]
+}
+
+/** A key of the conversation's durable state was set, or with no `value` deleted. */
+export interface StateSet {
+  type: 'stateSet'
+  key: string
+  value?: JsonValue
+}
+
+/** A call that acted, or may have, on a branch that was left. */
+export interface PastEffect extends Pick<ToolStarted, 'effect'> {
+  name: string
+  input: JsonValue
+  /** Calls of one group ran together, so their order does not count. */
+  group: string
+  outcome: ToolFinished
+}
+
+/** The conversation left a branch, by a rewind or a fork. */
+export interface Rewound {
+  type: 'rewound'
+  /** The task of the first run that was taken out. A fork has none, since it never copied those runs. */
+  before?: string
+  effects: PastEffect[]
+}
+
+/** This log began as a copy of another. It is whole only if this many more entries follow. */
+export interface Forked {
+  type: 'forked'
+  entries: number
 }
 
 /** All that is needed to go on from here, so that a reader can skip the entries before it. */
@@ -146,20 +244,33 @@ export interface Checkpoint {
   snapshot: JsonObject
 }
 
-/** One fact about a conversation, in plain JSON. `at` is in epoch milliseconds. */
-export type LogEntry = { at: number } & (
-  | Seeded
+/** What one task can record. */
+export type TaskFact =
   | TurnStarted
   | Resumed
+  | Steered
   | ModelReplied
   | ModelFailed
   | Noticed
+  | CallOpened
   | ToolStarted
   | ToolFinished
-  | Delegated
-  | Paused
+  | Waiting
   | Decided
+  | Deferred
+  | Paused
   | Compacted
   | TurnEnded
-  | Checkpoint
-)
+
+/**
+ * An entry about a run or one of its calls. `task` is the path of the task that wrote it: `3` for the session's third
+ * run, `3/call_1` for a call in that run, and `3/call_1/agent` for a run inside that call. `callId` names a call
+ * that this task asked for.
+ */
+export type TaskEntry = TaskFact & { at: number; task: string }
+
+/** An entry about the whole conversation. */
+export type SessionEntry = (Seeded | StateSet | Rewound | Forked | Checkpoint) & { at: number }
+
+/** One fact about a conversation, in plain JSON. `at` is in epoch milliseconds. Version 1 entries have no `task`. */
+export type LogEntry = SessionEntry | ((TaskFact | Delegated) & { at: number; task?: string })

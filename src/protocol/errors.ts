@@ -1,49 +1,8 @@
-import type { RunResult } from './result.js'
+import { type ErrorCode, MODEL_FAILURES, type ModelErrorCode, type ModelErrorKind } from './error-codes.js'
+import type { RunResult, ToolCall } from './result.js'
 import type { Usage } from './usage.js'
 
-const MODEL_FAILURES = {
-  no_credentials: 'auth',
-  bad_credentials: 'auth',
-  no_access: 'auth',
-  no_region: 'bad_request',
-  unknown_model: 'bad_request',
-  bad_request: 'bad_request',
-  quota_exceeded: 'quota',
-  throttled: 'throttling',
-  context_overflow: 'overflow',
-  unreachable: 'outage',
-  model_unavailable: 'outage',
-  /** The stream was cut, stalled or made no sense. */
-  broken_reply: 'outage',
-  reply_too_large: 'other',
-  model_failed: 'other',
-} as const
-
-/** Why a model call failed. */
-export type ModelErrorCode = keyof typeof MODEL_FAILURES
-
-/** The class of a model failure. Only `throttling` and `outage` are retried. */
-export type ModelErrorKind = (typeof MODEL_FAILURES)[ModelErrorCode]
-
-/** The stable code of an `AgentError`. */
-export type ErrorCode =
-  | ModelErrorCode
-  | 'invalid_config'
-  | 'invalid_input'
-  | 'invalid_output'
-  | 'invalid_decision'
-  | 'missing_dependency'
-  | 'conversation_busy'
-  | 'request_conflict'
-  | 'cannot_resume'
-  | 'middleware_failed'
-  | 'mcp_failed'
-  | 'replay_diverged'
-  | 'store_failed'
-  | 'store_full'
-  | 'store_corrupt'
-  | 'store_version'
-  | 'lease_lost'
+export type { ErrorCode, ModelErrorCode, ModelErrorKind }
 
 /** Makes `instanceof` hold across copies of the package, as when both `import` and `require` load it. */
 function brand(type: { prototype: Error }, name: string): void {
@@ -64,6 +23,8 @@ export class AgentError extends Error {
   readonly code: ErrorCode
   /** All that happened before a run failed. Not enumerable, so that logging the error logs no conversation. */
   declare result?: RunResult
+  /** With `step_failed` and `step_unknown`: the record of that step. Not enumerable. */
+  declare call?: ToolCall
 
   constructor(code: ErrorCode, message: string, options?: { cause?: unknown }) {
     super(message, options?.cause === undefined ? undefined : { cause: options.cause })
@@ -137,7 +98,7 @@ export class ToolError extends Error {
     return new ToolError('transient', message, options)
   }
 
-  /** The arguments are wrong. Say how to mend them. */
+  /** The arguments are wrong. Say how to fix them. */
   static invalidInput(message: string, options?: { cause?: unknown }): ToolError {
     return new ToolError('invalid_input', message, options)
   }

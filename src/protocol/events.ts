@@ -14,11 +14,14 @@ export type WarningCode =
   | 'strategy_failed'
   | 'content_removed'
   | 'result_unreadable'
+  | 'late_write_failed'
   | 'release_failed'
 
 /** What sets each event apart. */
 export type EventBody =
   | { type: 'runStart'; input: ContentPart[]; resumed: boolean }
+  /** A message joined the running turn. */
+  | { type: 'steered'; input: ContentPart[] }
   | { type: 'modelStart'; round: number; model: string }
   /** `commentary` marks a remark on the work in progress, which is not part of `result.text`. */
   | { type: 'textDelta'; text: string; commentary?: true }
@@ -35,6 +38,8 @@ export type EventBody =
   | { type: 'toolProgress'; call: ToolCall; data: unknown }
   | { type: 'toolRetry'; call: ToolCall; attempt: number; delayMs: number; error: ToolCallError }
   | { type: 'toolEnd'; call: ToolCall }
+  /** Another agent answers from here on. */
+  | { type: 'handoff'; from?: string; to: string }
   | ({ type: 'compaction' } & Compaction)
   /** A tool has failed for good and the run stops. Someone should look. */
   | { type: 'alert'; message: string; call: ToolCall }
@@ -45,11 +50,13 @@ export type EventBody =
 
 /** What every event has. */
 export interface EventOrigin {
+  /** Pass it to `attach({ after })` to read on from here, in any process. */
+  id: string
   runId: string
   sessionId?: string
   /** Epoch milliseconds. */
   at: number
-  /** Set on events that come from a sub-agent: the tool call of this conversation that runs it. */
+  /** Set on events that come from inside a call of this run, as from its sub-agent: the id of that call. */
   parentCallId?: string
 }
 

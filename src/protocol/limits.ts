@@ -8,8 +8,10 @@ export interface Limits {
   maxCostUsd: number
   /** Running time. Time spent paused does not count. Default: none. */
   maxDurationMs: number
-  /** Rounds running with the same calls and results before the model is warned; one more stops. Default: 3. */
+  /** Identical rounds in a row before the model is warned, and identical side effects in one run. Default: 3. */
   maxRepeats: number
+  /** Steps of one workflow run, and calls that one tool makes with `runTool`. Default: 25,000. */
+  maxSteps: number
   /** Tool calls that run at once. Default: 8. */
   toolConcurrency: number
   /** For one attempt of one tool call. The run goes on even if the tool ignores its signal. Default: 60,000. */

@@ -1,15 +1,16 @@
 import type { ContentPart, Input, Message } from './messages.js'
 import type { Model, ModelDelta, ModelRequest, ModelResponse, ToolDefinition } from './model.js'
 import type { RunResult, ToolCallError } from './result.js'
-import type { AnyTool } from './tool.js'
+import type { AnyTool, ConversationState } from './tool.js'
 
 /** What every middleware request says about its run. Changing these has no effect. */
 export interface RunInfo<Deps> {
   readonly runId: string
   readonly sessionId?: string
-  /** The agent's `name`. */
+  /** The `name` of the active agent. */
   readonly agent?: string
   readonly deps: Deps
+  readonly state: ConversationState
   readonly signal: AbortSignal
 }
 

@@ -1,6 +1,5 @@
 import type { JsonSchema } from './json.js'
 import type { AssistantPart, Message, ProviderCallPart, ProviderResultPart, ToolCallPart } from './messages.js'
-import type { Middleware } from './middleware.js'
 import type { Pricing, Usage } from './usage.js'
 
 /** A tool as the model sees it. The same object is passed each round, so its bytes can be cached by identity. */
@@ -34,7 +33,7 @@ export interface ModelRequest {
 export type ModelDelta =
   | { type: 'text'; text: string; commentary?: true }
   | { type: 'reasoning'; text: string }
-  /** A call's arguments are complete. Optional; it lets a `readOnly` tool start early. */
+  /** A call's arguments are complete. Optional: like `activity`, it shows that the model is not idle. */
   | { type: 'toolCall'; call: ToolCallPart }
   /** The provider started one of its own tools, or has its result. Optional; the reply holds the same part. */
   | { type: 'providerTool'; part: ProviderCallPart | ProviderResultPart }
@@ -86,8 +85,8 @@ export interface Model {
   ready?(): Promise<void> | undefined
   /** Models that the loop calls in this one's place, in order, until one answers. See `FallbackModel`. */
   candidates?: readonly Model[]
-  /** Middleware that an agent on this model puts first. `ReplayModel` answers tool calls with it. */
-  middleware?: Middleware
+  /** A `Middleware` that an agent on this model puts first. `ReplayModel` answers tool calls with it. */
+  middleware?: object
   generate(request: ModelRequest, io: ModelIO): Promise<ModelResponse>
 }
 

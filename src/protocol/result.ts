@@ -1,5 +1,5 @@
-import type { ErrorCode } from './errors.js'
-import type { JsonValue } from './json.js'
+import type { ErrorCode } from './error-codes.js'
+import type { JsonSchema, JsonValue } from './json.js'
 import type { Message, Source } from './messages.js'
 import type { ModelEnding } from './model.js'
 import type { Spend } from './usage.js'
@@ -13,6 +13,7 @@ export type StopReason =
   | 'max_tokens'
   | 'max_cost'
   | 'max_duration'
+  | 'max_steps'
   | 'repeating'
   | 'truncated'
   | 'refused'
@@ -73,7 +74,7 @@ export interface FailedAttempt extends Spend, Timing {
  * - `denied`: it was not allowed to run.
  * - `cancelled`: it did not run, or it was safe to stop and was stopped.
  * - `unknown`: it has side effects, and nobody knows whether they happened.
- * - `pending`: it waits for approval, or has not finished.
+ * - `pending`: it waits for approval or an answer, or has not finished.
  */
 export type ToolCallStatus = 'ok' | 'error' | 'denied' | 'cancelled' | 'unknown' | 'pending'
 
@@ -81,6 +82,8 @@ export type ToolCallStatus = 'ok' | 'error' | 'denied' | 'cancelled' | 'unknown'
 export interface ToolCallError {
   kind: 'transient' | 'invalid_input' | 'systemic' | 'unexpected' | 'unknown' | 'denied' | 'cancelled'
   message: string
+  /** Set when what was thrown shows a mistake of the caller, such as `ENOENT` or `HTTP 404`. The model is told it. */
+  code?: string
   /** The value that was thrown. It is not enumerable and is not stored. */
   cause?: unknown
 }
@@ -89,7 +92,7 @@ export interface ToolCallError {
 export interface ToolCall extends Timing {
   id: string
   name: string
-  /** The round that asked for it, counted from 1. */
+  /** The round that asked for it, counted from 1. It is 0 for a workflow's step. */
   round: number
   /** The model's arguments (their text, if unparsable), or the ones that were approved. */
   input: JsonValue
@@ -104,13 +107,26 @@ export interface ToolCall extends Timing {
   byProvider?: true
   /** The runs of the sub-agent behind this call. */
   subRuns?: RunResult[]
+  /** The calls that this one made with `runTool`. */
+  subCalls?: ToolCall[]
+  /** The tool changed something outside, or may have. */
+  sideEffect?: true
+  /** Nothing ran: this is the outcome of the same call on the branch that a rewind or a fork left. */
+  replayed?: true
 }
 
-/** A call that waits for a decision. */
+/** A call that waits for the outside, at any depth of sub-agents and workflows. */
 export interface PendingCall {
+  /** It names this one call for ever. It is also the call's `id`, and the `callId` that its tool is given. */
   id: string
+  /** An `approval` is resumed with `decisions`, and an `answer` with `answers`. */
+  kind: 'approval' | 'answer'
   name: string
   input: JsonValue
+  /** The name of the agent or workflow that made the call. */
+  agent?: string
+  /** With `answer`: what the answer must look like. */
+  answerSchema?: JsonSchema
 }
 
 /** A cut of the model's view. Its spend is that of any summary. */
@@ -139,7 +155,7 @@ export interface RunResult<Output = unknown> extends Spend, Timing {
   runId: string
   /** `undefined` for a conversation with no name. */
   sessionId?: string
-  /** The agent's `name`. */
+  /** The `name` of the agent that answered, which a handoff may have changed. */
   agent?: string
   /** The answer, or `fallbackReply` when a limit or failure left none. Empty when paused or aborted. */
   text: string
@@ -148,7 +164,7 @@ export interface RunResult<Output = unknown> extends Spend, Timing {
   stopReason: StopReason
   /** With `failed` and `tool_failure`. */
   error?: RunError
-  /** With `paused`: the calls that wait for `resume({ decisions })`. */
+  /** The calls that wait for `resume`, those of earlier turns included. */
   pending: PendingCall[]
   rounds: Round[]
   toolCalls: ToolCall[]

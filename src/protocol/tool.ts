@@ -1,5 +1,7 @@
 import type { JsonSchema, JsonValue } from './json.js'
+import type { Limits } from './limits.js'
 import type { ToolDefinition } from './model.js'
+import type { RunResult, ToolCall } from './result.js'
 
 /** A validation problem, as the Standard Schema specification gives it. */
 export interface SchemaIssue {
@@ -32,9 +34,54 @@ export type Infer<Source> = Source extends { readonly '~standard': { readonly ty
 /** The parsed value, or a line for each field that is wrong. */
 export type Validation = { value: unknown; problems?: undefined } | { problems: string[] }
 
+/** Durable JSON values of one conversation, shared by its tools, middleware and sub-agents. They follow rewinds and forks. */
+export interface ConversationState {
+  /** A copy of the value; `undefined` if there is none. */
+  get<Value = JsonValue>(key: string): Value | undefined
+  /** Sets a value, or with `undefined` deletes it. It is stored with the run's next entry, such as this call's result. */
+  set(key: string, value: unknown): void
+}
+
+/** The key under which an agent or a workflow holds what the runtime executes. It holds across copies of the package. */
+export const PROGRAM: unique symbol = Symbol.for('loopwright.program')
+
+/** An agent or a workflow. */
+export interface Runnable<Output = unknown> {
+  readonly [PROGRAM]: unknown
+  runs(): Promise<RunResult<Output>[]>
+}
+
+/** What a run inside a tool or a workflow takes. */
+export interface ChildRunOptions<Output = unknown> {
+  /** Replaces the agent's `output`. */
+  output?: StandardSchema<Output> | JsonSchema
+  /** Default: the parent's, or else the agent's own. */
+  deps?: unknown
+  /** Laid over the agent's limits. The parent's limits on tokens, cost and time hold too. */
+  limits?: Partial<Limits>
+}
+
+/**
+ * Starts tasks inside a call. They are recorded in the conversation's log, count towards its limits and show in its
+ * timeline. `key` names the task among those of this call. When `execute` runs again, a task that has finished returns
+ * its recorded outcome, and one that has not goes on where it was. Only inside a `resumable` tool can a task wait for
+ * approval or an answer: its promise then never settles, and the run pauses once no other task is running.
+ */
+export interface ChildTasks {
+  /** Calls a tool as if the model had: with validation, middleware and approval, and at most once. A failure is in the record's `status`. */
+  runTool(key: string, tool: AnyTool<never>, input: unknown): Promise<ToolCall>
+  /** Runs an agent or a workflow in a fresh conversation. It resolves and rejects as a call of that agent does. */
+  runAgent<Output, Typed = Output>(
+    key: string,
+    agent: Runnable<Output>,
+    input: unknown,
+    options?: ChildRunOptions<Typed>,
+  ): Promise<RunResult<NoInfer<Typed>>>
+}
+
 /** What a tool is given beside its input. */
-export interface ToolContext<Deps = unknown> {
-  /** Aborts on a timeout, or when the run stops. */
+export interface ToolContext<Deps = unknown> extends ChildTasks {
+  /** Aborts on a timeout, or when the run stops or pauses. */
   readonly signal: AbortSignal
   readonly deps: Deps
   readonly callId: string
@@ -42,10 +89,11 @@ export interface ToolContext<Deps = unknown> {
   readonly idempotencyKey: string
   readonly runId: string
   readonly sessionId?: string
+  readonly state: ConversationState
   /** Emits a `toolProgress` event. */
   readonly progress: (data: unknown) => void
-  /** The whole text of an earlier result in this conversation, of which the model may have seen an excerpt. */
-  readonly readResult: (callId: string) => string | undefined
+  /** The whole text of an earlier result in this conversation, of which the model may have seen an excerpt. Await it: an old one is read from the store. */
+  readonly readResult: (callId: string) => string | undefined | Promise<string | undefined>
 }
 
 /** How a tool behaves. */
@@ -56,17 +104,22 @@ export interface ToolBehavior<Input, Output, Deps> {
   description: string
   /** Does the work. Throw a `ToolError` to say what kind of failure it met. */
   execute: (input: Input, context: ToolContext<Deps>) => Output | PromiseLike<Output>
-  /** It changes nothing, so it may be retried, and may start while the model is still streaming. Default: false. */
+  /** It changes nothing, so it may be retried. Default: false. */
   readOnly?: boolean
   /** Running it twice is the same as running it once, so it may be retried. Default: false. */
   idempotent?: boolean
-  /** For each attempt. Default: `limits.toolTimeoutMs`. */
+  /**
+   * It has side effects only through `context.runTool` and `context.runAgent`, so `execute` can run again from the top
+   * after a pause or a crash. Default: false.
+   */
+  resumable?: boolean
+  /** For each attempt, without the time in child tasks. Default: `limits.toolTimeoutMs`. */
   timeoutMs?: number
   /** Further attempts after a transient failure. Default: 2. */
   retries?: number
   /** It runs alone: after the calls before it in the reply, and before those after it. Default: false. */
   sequential?: boolean
-  /** The same call with the same result is no sign of a stuck model, as with polling. Default: false. */
+  /** An identical call may be made again and again, as with polling or running tests. Default: false. */
   repeatable?: boolean
   /** Its results stay whole in the model's context, through truncation and compaction. Default: false. */
   keep?: boolean
@@ -74,7 +127,10 @@ export interface ToolBehavior<Input, Output, Deps> {
   needsApproval?: boolean | ((input: Input, context: ToolContext<Deps>) => boolean | PromiseLike<boolean>)
   /** What the model sees in place of the output, which the record keeps: text, JSON or parts. It may be async. */
   toModel?(output: Output): unknown
-  /** Looks up the outcome of a call that was cut off: its output if it took effect, else `undefined`. */
+  /**
+   * Looks up the outcome of a call that was cut off. It returns the output if the call took effect, throws
+   * `ToolError.cancelled` if it did not and no longer can, and returns `undefined` if it cannot tell.
+   */
   recover?: (input: Input, context: ToolContext<Deps>) => Output | undefined | PromiseLike<Output | undefined>
 }
 
@@ -87,12 +143,20 @@ export interface Tool<Input = never, Output = unknown, Deps = unknown>
   readonly definition: ToolDefinition | Promise<ToolDefinition>
   /** Checks the model's arguments and gives what `execute` takes. */
   validate(input: JsonValue): Validation | Promise<Validation>
+  /** @internal For a tool with an `answer`: how to check one, and whether `execute` runs before the wait. */
+  readonly awaited?: {
+    readonly jsonSchema: JsonSchema | Promise<JsonSchema>
+    readonly runsFirst: boolean
+    validate(answer: JsonValue): Validation | Promise<Validation>
+  }
+  /** @internal For a handoff: the name of the agent that the call makes active. */
+  readonly handoff?: string
 }
 
 /** Any tool that can run with these `deps`. */
 export type AnyTool<Deps = unknown> = Tool<never, unknown, Deps>
 
-/** The answer to a pending call. */
+/** The decision on a call that waits for approval. */
 export interface Decision {
   approved: boolean
   /** Told to the model when the call is denied. */

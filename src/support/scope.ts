@@ -61,6 +61,11 @@ export class Scope {
     return this.#controller.signal
   }
 
+  /** Whether anyone has asked for `signal`. */
+  get isObserved(): boolean {
+    return this.#controller !== undefined
+  }
+
   /** Gives an object this scope's `signal`, which is still made only if someone reads it. */
   withSignal<Holder extends { signal: AbortSignal }>(holder: Omit<Holder, 'signal'>): Holder {
     ;(holder as { [SCOPE]?: Scope })[SCOPE] = this
@@ -69,7 +74,7 @@ export class Scope {
 
   /** Stops when `parent` does, until this scope is closed. */
   follow(parent: Scope): void {
-    this.#cleanups.push(parent.#watch((reason) => this.stop(reason)))
+    this.#cleanups.push(parent.onStop((reason) => this.stop(reason)))
   }
 
   /** Stops after a while, unless this scope is closed first. */
@@ -100,7 +105,7 @@ export class Scope {
   race<Value>(work: Value | PromiseLike<Value>): Value | Promise<Value> {
     if (!isThenable(work)) return work
     return new Promise((resolve, reject) => {
-      const unwatch = this.#watch(reject)
+      const unwatch = this.onStop(reject)
       work.then(
         (value) => {
           unwatch()
@@ -114,6 +119,18 @@ export class Scope {
     })
   }
 
+  /** Like `race`, but it also rejects after `timeoutMs`. */
+  async within<Value>(work: Value | PromiseLike<Value>, timeoutMs: number, reason: () => unknown): Promise<Value> {
+    if (!isThenable(work)) return work
+    const wait = new Scope(this)
+    wait.stopAfter(timeoutMs, reason)
+    try {
+      return await wait.race(work)
+    } finally {
+      wait.close()
+    }
+  }
+
   /** Waits, and rejects if this scope stops first. */
   async sleep(delayMs: number): Promise<void> {
     let cancel = (): void => {}
@@ -123,10 +140,51 @@ export class Scope {
     await Promise.resolve(this.race(elapsed)).finally(cancel)
   }
 
-  #watch(watcher: (reason: unknown) => void): () => void {
+  /** Calls `watcher` when this scope stops, or now if it has. Returns a function that unsubscribes. */
+  onStop(watcher: (reason: unknown) => void): () => void {
     if (this.stopped) watcher(this.reason)
     this.#watchers ??= new Set()
     const watchers = this.#watchers.add(watcher)
     return () => void watchers.delete(watcher)
+  }
+}
+
+/** Stops a scope once some code has taken too long by itself. The time starts anew after each piece of work that it delegates. */
+export class Countdown {
+  #started = false
+  #delegated = 0
+  #cancelTimer?: () => void
+
+  constructor(
+    readonly scope: Scope,
+    readonly timeoutMs: number,
+    readonly reason: () => unknown,
+  ) {}
+
+  start(): void {
+    this.#started = true
+    this.#update()
+  }
+
+  cancel(): void {
+    this.#started = false
+    this.#update()
+  }
+
+  async pauseFor<Value>(work: Promise<Value>): Promise<Value> {
+    this.#delegated++
+    this.#update()
+    try {
+      return await work
+    } finally {
+      this.#delegated--
+      this.#update()
+    }
+  }
+
+  #update(): void {
+    this.#cancelTimer?.()
+    const isRunning = this.#started && !this.#delegated
+    this.#cancelTimer = isRunning ? after(this.timeoutMs, () => this.scope.stop(this.reason())) : undefined
   }
 }

@@ -117,9 +117,12 @@ export class ReplayModel implements Model {
     return { content: reply.content, ending: round.ending, finishReason: round.finishReason, usage: round.usage }
   }
 
-  async #answer({ callId, name, round }: ToolRequest, next: () => Promise<ToolResponse>): Promise<ToolResponse> {
-    const call = this.#open.get(callId)
-    this.#open.delete(callId)
+  async #answer({ callId, name, round, input }: ToolRequest, next: () => Promise<ToolResponse>): Promise<ToolResponse> {
+    // A call that can wait for approval gets a new id in every run.
+    const named = [...this.#open.values()].filter((open) => open.name === name)
+    const call =
+      this.#open.get(callId) ?? named.find((open) => canonicalJson(open.input) === canonicalJson(input)) ?? named[0]
+    this.#open.delete(call?.id ?? callId)
     const note = (found: string): void => {
       const recorded = call ? describe(call) : 'no such call'
       this.#difference ??= this.#diverged(`${name} in round ${round}`, recorded, found)

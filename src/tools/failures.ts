@@ -1,32 +1,45 @@
-import { callError } from '../log/results.js'
 import { ToolError } from '../protocol/errors.js'
 import type { ToolResponse } from '../protocol/middleware.js'
 import type { ToolCallError } from '../protocol/result.js'
-import { httpStatusOf, isNetworkFailure } from '../support/failures.js'
+import { causeChain, httpStatusOf, isNetworkFailure } from '../support/failures.js'
 import { messageOf } from '../support/text.js'
 
-/** A call that did not succeed. The status follows from the kind. */
-export function failure(kind: ToolCallError['kind'], message: string, cause?: unknown): ToolResponse {
-  const status = kind === 'unknown' || kind === 'denied' || kind === 'cancelled' ? kind : 'error'
-  return { status, error: callError(kind, message, cause) }
+// Failures that come from what the caller asked for, and say nothing about the health of the tool.
+const MISTAKE_STATUSES = [400, 404, 405, 406, 409, 410, 412, 413, 414, 415, 416, 422, 423, 428]
+const MISTAKE_CODE = /^E(NOENT|EXIST|NOTDIR|ISDIR|NOTEMPTY|NAMETOOLONG|LOOP|ACCES|PERM)$/
+
+/** A call's error, with the thrown value beside it where JSON and loggers do not see it. */
+export function callError({ kind, message, code }: ToolCallError, cause?: unknown): ToolCallError {
+  const error = code === undefined ? { kind, message } : { kind, message, code }
+  return cause === undefined ? error : Object.defineProperty(error, 'cause', { value: cause })
 }
 
-/** Sorts what a tool threw. A lost connection is `transient` for a `safe` tool and `unknown` for any other. */
+/** A call that did not succeed. The status follows from the kind. */
+export function failure(kind: ToolCallError['kind'], message: string, cause?: unknown, code?: string): ToolResponse {
+  const status = kind === 'unknown' || kind === 'denied' || kind === 'cancelled' ? kind : 'error'
+  return { status, error: callError({ kind, message, code }, cause) }
+}
+
+/** Sorts what a tool threw. A lost connection or a server's error is `transient` for a `safe` tool, and `unknown` for any other. */
 export function classifyThrow(thrown: unknown, safe: boolean): ToolResponse {
   const message = messageOf(thrown)
   if (thrown instanceof ToolError) {
     return thrown.kind === 'business' ? { status: 'ok', output: message } : failure(thrown.kind, message, thrown)
   }
   const status = httpStatusOf(thrown) ?? 0
-  // A gateway's error says that the request was passed on, and nothing about what came of it.
-  const cutOff = status === 502 || status === 504 || isNetworkFailure(thrown)
-  if (safe && (cutOff || status === 408 || status === 429 || status >= 500))
-    return failure('transient', message, thrown)
-  return failure(cutOff ? 'unknown' : 'unexpected', message, thrown)
+  const cutOff = status === 408 || status >= 500 || isNetworkFailure(thrown)
+  if (cutOff || (safe && status === 429)) return failure(safe ? 'transient' : 'unknown', message, thrown)
+  const systemCode = causeChain(thrown).find(({ code }) => typeof code === 'string' && MISTAKE_CODE.test(code))?.code
+  return failure(
+    'unexpected',
+    message,
+    thrown,
+    MISTAKE_STATUSES.includes(status) ? `HTTP ${status}` : (systemCode as string),
+  )
 }
 
-/** What the model reads about a failed call. Of a thrown value it learns only a `ToolError`'s own message. */
-export function explainFailure({ kind, message, cause }: ToolCallError): string {
+/** What the model reads about a failed call. Of a thrown value it learns only a `ToolError`'s own message, or a `code`. */
+export function explainFailure({ kind, message, code, cause }: ToolCallError, hasSideEffects: boolean): string {
   const detail = cause === undefined || cause instanceof ToolError ? ` ${message}` : ''
   switch (kind) {
     case 'invalid_input':
@@ -42,7 +55,11 @@ export function explainFailure({ kind, message, cause }: ToolCallError): string 
       return `The call was denied and the tool did not run.${detail}`
     case 'cancelled':
       return `The call was cancelled.${detail}`
-    default:
-      return 'The tool failed with an internal error.'
+    default: {
+      const what = code
+        ? `The tool failed with ${code}. Check the arguments.`
+        : 'The tool failed with an internal error.'
+      return hasSideEffects ? `${what} It may have taken effect before it failed, so check before you repeat it.` : what
+    }
   }
 }

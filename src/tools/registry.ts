@@ -6,18 +6,18 @@ import { builtInReadResult } from './read-result.js'
 import { isStandard } from './schema.js'
 import { loadPlainValidator } from './validators.js'
 
-/** The registry that each tool last led. A server may make an agent with the same tools for every request. */
-const lastLedBy = new WeakMap<AnyTool, ToolRegistry>()
+/** Caches registries by their first tool. A server may make an agent with the same tools for every request. */
+const registryByFirstTool = new WeakMap<AnyTool, ToolRegistry>()
 
 /** An agent's tools, by name. */
 export class ToolRegistry {
   /** The registry of these tools. It throws on a duplicate name, and on anything that is not a tool. */
   static of(tools: readonly AnyTool[]): ToolRegistry {
     const [first] = tools
-    const known = first && lastLedBy.get(first)
+    const known = first && registryByFirstTool.get(first)
     if (known?.all.length === tools.length && tools.every((tool, index) => tool === known.all[index])) return known
     const registry = new ToolRegistry(tools)
-    if (first) lastLedBy.set(first, registry)
+    if (first) registryByFirstTool.set(first, registry)
     return registry
   }
 
@@ -58,7 +58,8 @@ function describeMistake(value: unknown): string {
   return `${describeValue(value)}. Make it with tool()${typeof value === 'function' ? ', or call it if it makes one' : ''}.`
 }
 
-async function definitionOf({ name, description, input, definition }: AnyTool): Promise<ToolDefinition> {
+/** What the model is shown of a tool. It also loads what the tool needs to validate its input. */
+export async function definitionOf({ name, description, input, definition }: AnyTool): Promise<ToolDefinition> {
   if (!isStandard(input)) await loadPlainValidator()
   const made = await definition
   // A copy such as `{ ...tool, name }` goes by its own name and description.

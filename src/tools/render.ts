@@ -13,11 +13,14 @@ const MAX_RECORD_CHARS = 16 * 1024 * 1024
 export type Rendering = Pick<ToolFinished, 'output' | 'content' | 'excerptOf'>
 
 /** Makes an output JSON, once, for the record. It never throws. */
-export function recordOutput(output: unknown): { json: JsonValue | undefined; text: string } {
-  const json = toJson(output, MAX_RECORD_CHARS)
+export function recordOutput(
+  output: unknown,
+  maxChars = MAX_RECORD_CHARS,
+): { json: JsonValue | undefined; text: string } {
+  const json = toJson(output, maxChars)
   const text = typeof json === 'string' ? json : (JSON.stringify(json) ?? '')
-  if (text.length <= MAX_RECORD_CHARS) return { json, text }
-  const kept = excerpt(text, MAX_RECORD_CHARS)
+  if (text.length <= maxChars) return { json, text }
+  const kept = excerpt(text, maxChars)
   return { json: kept, text: kept }
 }
 

@@ -5,7 +5,7 @@ import { isRecord } from '../support/objects.js'
 import { messageOf } from '../support/text.js'
 import { objectRoot } from './object-root.js'
 import { shapesOf } from './shapes.js'
-import { repairing, unwrapping, type Validator } from './validation.js'
+import { repairing, strictly, unwrapping, type Validator } from './validation.js'
 import { plainCheck, standardCheck } from './validators.js'
 import { checkRepresentable, isZod3, isZod4, zod4JsonSchema, zodValidation } from './zod.js'
 
@@ -14,6 +14,8 @@ export interface CompiledSchema {
   /** What the model is shown: always an object root. A promise only for zod 3, whose converter loads on demand. */
   jsonSchema: JsonSchema | Promise<JsonSchema>
   validate: Validator
+  /** For a value that code passes, not a model: the schema as it is, and a check that repairs nothing. */
+  exact: { jsonSchema: JsonSchema | Promise<JsonSchema>; validate: Validator }
 }
 
 const SHAPING_KEYWORDS = ['type', 'properties', '$ref', 'anyOf', 'oneOf', 'allOf', 'enum', 'const']
@@ -29,19 +31,16 @@ export function compileSchema(owner: string, schema: Schema): CompiledSchema {
   }
   try {
     const converted = toJsonSchema(schema)
-    const finish = (jsonSchema: JsonSchema): { jsonSchema: JsonSchema; validate: Validator } => {
-      const root = objectRoot(jsonSchema)
-      return { jsonSchema: root.schema, validate: validatorOf(schema, jsonSchema, root.wrapped) }
-    }
     if (converted instanceof Promise) {
-      const ready = converted.then(finish, refuse)
+      const ready = converted.then((jsonSchema) => compile(schema, jsonSchema), refuse)
       result = {
         jsonSchema: ready.then((done) => done.jsonSchema),
         validate: async (input) => (await ready).validate(input),
+        exact: { jsonSchema: converted, validate: async (input) => (await ready).exact.validate(input) },
       }
       // A failure is reported by the run that needs the schema.
       ;(result.jsonSchema as Promise<unknown>).catch(() => {})
-    } else result = finish(converted)
+    } else result = compile(schema, converted)
   } catch (cause) {
     return refuse(cause)
   }
@@ -54,7 +53,8 @@ export function isStandard(schema: unknown): schema is StandardSchema {
   return (isRecord(schema) || typeof schema === 'function') && '~standard' in schema
 }
 
-function validatorOf(schema: Schema, converted: JsonSchema, wrapped: boolean): Validator {
+function compile(schema: Schema, converted: JsonSchema): CompiledSchema & { jsonSchema: JsonSchema } {
+  const root = objectRoot(converted)
   // With no `type`, a string would pass where the model was shown an object.
   const jsonSchema = 'properties' in converted ? { type: 'object', ...converted } : converted
   const shapes = shapesOf(jsonSchema)
@@ -62,7 +62,8 @@ function validatorOf(schema: Schema, converted: JsonSchema, wrapped: boolean): V
     ? standardCheck(isZod4(schema) || isZod3(schema) ? zodValidation(schema) : schema['~standard'])
     : plainCheck(jsonSchema, shapes)
   const validate = repairing(check, shapes)
-  return wrapped ? unwrapping(validate, shapes) : validate
+  const exact = { jsonSchema: converted, validate: strictly(check) }
+  return { jsonSchema: root.schema, validate: root.wrapped ? unwrapping(validate, shapes) : validate, exact }
 }
 
 function toJsonSchema(schema: Schema): JsonSchema | Promise<JsonSchema> {

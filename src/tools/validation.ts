@@ -12,6 +12,11 @@ export type Validator = (input: JsonValue) => Validation | Promise<Validation>
 
 const MAX_PROBLEMS = 20
 
+/** Validates a value as it is. */
+export function strictly(check: Check): Validator {
+  return (input) => andThen(check(input), ({ value, problems }) => (problems.length ? describe(problems) : { value }))
+}
+
 /** Validates a value. One that fails is repaired, if it has exactly one reading, and validated again. */
 export function repairing(check: Check, shapes: Shape[]): Validator {
   const validate: Validator = (input) =>

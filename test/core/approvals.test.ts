@@ -45,7 +45,10 @@ describe('approvals', () => {
   })
 
   it('tell the model of a denial, and the first decision stands', async () => {
-    const { session, model, refund } = paused(['refund', 'refund'])
+    const { session, model, refund } = paused([
+      ['refund', { n: 1 }],
+      ['refund', { n: 2 }],
+    ])
     const { pending } = await session('q')
     await session.resume({ decisions: { [pending[0].id]: { approved: false, reason: 'Too much' } } })
     expect(statuses(await session.resume(approve(...pending)))).toEqual(['denied', 'ok'])
@@ -54,7 +57,10 @@ describe('approvals', () => {
   })
 
   it('refuse an unknown id, an invalid edit or a loose answer before anything runs', async () => {
-    const { session, model, refund } = paused(['refund', 'refund'])
+    const { session, model, refund } = paused([
+      ['refund', { n: 1 }],
+      ['refund', { n: 2 }],
+    ])
     const [a, b] = (await session('q')).pending.map(({ id }) => id)
     for (const bad of [
       { nope: { approved: true } },
@@ -86,12 +92,12 @@ describe('approvals', () => {
     expect([refund.runs, asked]).toEqual([[{ n: 1 }, { n: 50 }], 2])
   })
 
-  it('are denied by a new turn, and a late approval runs nothing', async () => {
+  it('are denied by a new turn with denyPending, and a late approval runs nothing', async () => {
     const { session, refund } = paused()
     const { pending } = await session('q')
-    expect((await session('never mind')).text).toBe('a')
+    expect((await session('never mind', { denyPending: true })).text).toBe('a')
     expect(statuses((await session.runs())[0])).toEqual(['denied'])
-    expect((await failure(session.resume(approve(...pending)))).code).toBe('invalid_decision')
+    expect(statuses(await session.resume(approve(...pending)))).toEqual(['denied'])
     expect(refund.runs).toEqual([])
   })
 

@@ -69,7 +69,7 @@ describe('limits', () => {
     let n = 0
     const cycle = await setup(() => calls(['t', { n: n++ % 2 }]), { tools: [counting('t')] }).agent('q')
     expect([cycle.stopReason, cycle.rounds.length]).toEqual(['repeating', 7])
-    for (const t of [counting('t', () => n++), counting('t', undefined, { repeatable: true })]) {
+    for (const t of [counting('t', () => n++, { readOnly: true }), counting('t', undefined, { repeatable: true })]) {
       expect((await setup(() => calls('t'), { tools: [t] }).agent('q')).stopReason).toBe('max_rounds')
     }
   })

@@ -1,7 +1,7 @@
-import { Agent, ToolError, tool } from 'loopwright'
+import { ToolError, tool } from 'loopwright'
 import { describe, expect, it } from 'vitest'
 import { z } from 'zod'
-import { calls, counting, gate, never, record, resultsSeen, setup, sleep } from './helpers.js'
+import { calls, counting, never, record, resultsSeen, setup, sleep } from './helpers.js'
 
 const throwing = (error) => () => {
   throw error
@@ -37,7 +37,9 @@ describe('failure classes', () => {
     [http(502), 'transient', 'unknown'],
     [http(504), 'transient', 'unknown'],
     [http(429), 'transient', 'unexpected'],
-    [http(503), 'transient', 'unexpected'],
+    [http(500), 'transient', 'unknown'],
+    [http(503), 'transient', 'unknown'],
+    [http(524), 'transient', 'unknown'],
     [http(404), 'unexpected', 'unexpected'],
   ])('%s is %s for a safe tool and %s for any other', async (error, safeKind, unsafeKind) => {
     const safe = await callOnce(throwing(error), { idempotent: true, retries: 1 })
@@ -198,7 +200,7 @@ describe('many calls', () => {
   })
 
   it('all run under ids and keys of their own, whatever ids the provider gives', async () => {
-    const t = counting('t', (_input, { idempotencyKey }) => idempotencyKey)
+    const t = counting('t', (_input, { idempotencyKey }) => idempotencyKey, { repeatable: true })
     const same = (id) => ({
       toolCalls: [
         { id, name: 't' },
@@ -291,59 +293,5 @@ describe('results', () => {
       { type: 'text', text: 'Chart' },
       { type: 'image', data: 'YWJj', mediaType: 'image/png' },
     ])
-  })
-})
-
-describe('early start', () => {
-  /** Streams its calls, waits for `midStream`, and then ends with what that gives. */
-  function streaming(names, midStream, options) {
-    let requests = 0
-    const model = {
-      id: 'm',
-      async generate(_request, { emit }) {
-        if (requests++) return { content: [{ type: 'text', text: 'a' }] }
-        const content = names.map((name, n) => ({ type: 'toolCall', id: `c${n}`, name, input: { n } }))
-        for (const call of content) emit({ type: 'toolCall', call })
-        await sleep(5)
-        return (await midStream()) ?? { content }
-      },
-    }
-    return new Agent({ model, retry: { baseDelayMs: 1 }, ...options })
-  }
-
-  it('runs leading readOnly tools while the model streams, once, and reports them after the reply', async () => {
-    const read = counting('read', (_input, { progress }) => progress('half'), { readOnly: true })
-    const write = counting('write')
-    const during = []
-    const agent = streaming(['read', 'write', 'read'], () => void during.push(read.runs.length, write.runs.length), {
-      tools: [read, write],
-    })
-    const events = record(agent)
-    const result = await agent('q')
-    expect(during).toEqual([1, 0])
-    expect(read.runs).toEqual([{ n: 0 }, { n: 2 }])
-    expect(result.toolCalls.map((call) => call.status)).toEqual(['ok', 'ok', 'ok'])
-    expect(events.map((event) => event.type).slice(2, 5)).toEqual(['modelEnd', 'toolStart', 'toolProgress'])
-  })
-
-  it.each([
-    [{ needsApproval: true }, {}],
-    [{ sequential: true }, {}],
-    [{}, { middleware: [{ model: (request, next) => next(request) }] }],
-    [{}, { limits: { maxRounds: 1 } }],
-  ])('does not with %j and %j', async (toolOptions, options) => {
-    const read = counting('read', undefined, { readOnly: true, ...toolOptions })
-    const during = []
-    await streaming(['read'], () => void during.push(read.runs.length), { tools: [read], ...options })('q')
-    expect(during).toEqual([0])
-  })
-
-  it('aborts the work when the stream then breaks', async () => {
-    const started = gate()
-    const read = counting('read', (_input, { signal }) => never(started.open(signal)), { readOnly: true })
-    const result = await streaming(['read'], throwing(Object.assign(new Error('cut'), { code: 'ECONNRESET' })), {
-      tools: [read],
-    })('q')
-    expect([result.text, result.toolCalls, (await started.opened).aborted]).toEqual(['a', [], true])
   })
 })

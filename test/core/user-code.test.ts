@@ -54,24 +54,6 @@ describe("a tool's own functions", () => {
     expect(pay.validate({})).toEqual({ value: {} })
   })
 
-  it.each([
-    ['rejects', () => Promise.reject(new Error('no'))],
-    ['hangs', never],
-  ])('runs a call as usual when the check for its early start %s', async (_name, firstCheck) => {
-    const check = vi.fn().mockImplementationOnce(firstCheck).mockResolvedValue(true)
-    const look = counting('look', undefined, { readOnly: true, timeoutMs: 20, input: z.object({}).refine(check) })
-    const { agent } = setup(
-      (request, io) => {
-        if (request.messages.length > 1) return 'Done.'
-        io.emit({ type: 'toolCall', call: { type: 'toolCall', id: 'a', name: 'look', input: {} } })
-        return { toolCalls: [{ id: 'a', name: 'look' }] }
-      },
-      { tools: [look] },
-    )
-    expect(await agent('Go')).toMatchObject({ stopReason: 'completed', toolCalls: [{ status: 'ok' }] })
-    expect(look.runs).toHaveLength(1)
-  })
-
   it('leaves the outcome unknown when recover gives false', async () => {
     const tools = [counting('pay', never, { timeoutMs: 1, recover: () => false })]
     expect((await setup([calls('pay'), 'Sorry.'], { tools }).agent('Go')).toolCalls[0]?.status).toBe('unknown')
@@ -97,14 +79,14 @@ describe("a tool's own functions", () => {
     expect(model.requests[0]?.tools).toMatchObject([{ name: 'crm_find', description: 'Finds in the CRM.' }])
   })
 
-  it('reads each call of unknown outcome once, however many calls follow it', async () => {
+  it('validates each call once, however many calls follow it', async () => {
     const check = vi.fn(() => true)
     const lost = () => Promise.reject(ToolError.unknown('No answer.'))
     const pay = counting('pay', lost, { input: z.object({ n: z.number() }).refine(check) })
     const many = calls(...Array.from({ length: 100 }, (_, n): [string, unknown] => ['pay', { n }]))
     await setup([many, many, 'Done.'], { tools: [pay] }).agent('Go')
     expect(pay.runs).toHaveLength(100)
-    expect(check).toHaveBeenCalledTimes(300)
+    expect(check).toHaveBeenCalledTimes(200)
   })
 })
 
@@ -219,7 +201,7 @@ describe('a call', () => {
     const work = counting('work', async (_input, { progress }) => {
       for (let step = 1; step <= 40_000; step++) await progress(step)
     })
-    const stream = setup([calls('work', 'work'), 'Done.'], { tools: [work] }).agent.stream('Go')
+    const stream = setup([calls(['work', { n: 1 }], ['work', { n: 2 }]), 'Done.'], { tools: [work] }).agent.stream('Go')
     await stream.result
     const reports = []
     for await (const event of stream) if (event.type === 'toolProgress') reports.push([event.call.id, event.data])

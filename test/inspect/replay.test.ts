@@ -71,9 +71,11 @@ test.each([
 })
 
 test('a call that was rejected then and passes now does not run, even with runTools', async () => {
-  const recording = await runWith([calling('refund', { id: 1 }), 'Sorry.'], [refundTool(vi.fn())])
+  const recording = await runWith([calling('refund', { id: [1, 2] }), 'Sorry.'], [refundTool(vi.fn())])
   const execute = vi.fn()
-  const agent = replay(recording, [refundTool(execute, { input: z.object({ id: z.number() }) })], { runTools: true })
+  const agent = replay(recording, [refundTool(execute, { input: z.object({ id: z.array(z.number()) }) })], {
+    runTools: true,
+  })
   await expect(agent('Hello')).rejects.toMatchObject(diverged(/invalid_input.*\n.*let through/))
   expect(execute).not.toHaveBeenCalled()
 })

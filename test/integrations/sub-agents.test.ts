@@ -100,10 +100,6 @@ test('depth is bounded', async () => {
   expect([depth, call.error.kind]).toEqual([5, 'invalid_input'])
 })
 
-test('an agent whose tools need approval is refused', () => {
-  expect(() => asTool([], { tools: [work(() => 1, { needsApproval: () => false })] })).toThrow(/"work" needs approval/)
-})
-
 describe('when it does not finish', () => {
   const outage = new ModelError('unreachable', 'SECRET', {
     cause: Object.assign(new Error('reset'), { code: 'ECONNRESET' }),
@@ -129,7 +125,7 @@ describe('when it does not finish', () => {
 
   test.each([
     [{ readOnly: true }, 'ok', 2],
-    [{ idempotent: true }, 'unknown', 1],
+    [{ idempotent: true }, 'ok', 2],
     [{}, 'unknown', 1],
   ])('after a crash, one whose tool is %j ends %s', async (flags, status, runs) => {
     const [first, second] = [new MemoryStore(), new MemoryStore()]

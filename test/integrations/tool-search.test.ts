@@ -93,8 +93,8 @@ test('what was found holds for another agent on the same store, and for that ses
 test('allow hides a tool from the search, and takes back one that was found', async () => {
   const allow = (_, deps) => deps.staff
   const { agent, model } = setUp([search('t1'), 'Done.', calls('t1'), search('t1'), 'Done.'], { allow })
-  await agent('Go.', { deps: { staff: true } })
-  const { toolCalls } = await agent('Again.', { deps: { staff: false } })
+  await agent.session('s')('Go.', { deps: { staff: true } })
+  const { toolCalls } = await agent.session('s')('Again.', { deps: { staff: false } })
   expect(toolCalls[0].attempts).toBe(0)
   expect(lastSeen(model)).not.toMatch(/t1|report/)
 })

@@ -79,6 +79,8 @@ const DECIDED = [
   'One refunded.',
 ]
 
+const approvalOf = (chat, index) => chat.lastMessage.parts.filter((part) => part.approval)[index].approval.id
+
 test('approvals go there and back, in one message, and a changed argument is ignored', async () => {
   const { agent, refunds, model } = shop(REFUNDS)
   const chat = await chatWith(agent, {}, { sendAutomaticallyWhen: lastAssistantMessageIsCompleteWithApprovalResponses })
@@ -86,8 +88,8 @@ test('approvals go there and back, in one message, and a changed argument is ign
   expect(outline(chat).slice(1)).toEqual(Array(2).fill('tool-refund approval-requested'))
 
   chat.lastMessage.parts[2].input = { id: 'other' }
-  await chat.addToolApprovalResponse({ id: 'a', approved: true })
-  await chat.addToolApprovalResponse({ id: 'b', approved: false, reason: 'Too late.' })
+  await chat.addToolApprovalResponse({ id: approvalOf(chat, 0), approved: true })
+  await chat.addToolApprovalResponse({ id: approvalOf(chat, 1), approved: false, reason: 'Too late.' })
   await vi.waitFor(() => expect([chat.status, outline(chat)]).toEqual(['ready', DECIDED]), 30_000)
   expect([refunds, chat.messages.length]).toEqual([['A'], 2])
   expect(JSON.stringify(model.requests[1].messages)).toContain('Too late.')
@@ -97,11 +99,11 @@ test('approvals can come one at a time, and twice', async () => {
   const { agent, refunds } = shop([calls('lookup'), ...REFUNDS])
   const chat = await chatWith(agent)
   await chat.sendMessage({ text: 'Refund both.' })
-  await chat.addToolApprovalResponse({ id: 'a', approved: true })
+  await chat.addToolApprovalResponse({ id: approvalOf(chat, 0), approved: true })
   await chat.sendMessage()
   expect(outline(chat).slice(2)).toEqual(['tool-refund output-available', 'tool-refund approval-requested'])
 
-  await chat.addToolApprovalResponse({ id: 'b', approved: false })
+  await chat.addToolApprovalResponse({ id: approvalOf(chat, 1), approved: false })
   const beforeTheAnswer = structuredClone(chat.messages)
   await chat.sendMessage()
   chat.messages = beforeTheAnswer

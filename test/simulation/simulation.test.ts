@@ -20,7 +20,7 @@ it(`holds every rule over ${RUNS} runs with faults, aborts, pauses, cuts and res
 }, async () => {
   // What loads on first use must be there before the clock is taken over.
   await new Agent({ model: new ScriptedModel([]) }).asTool({ name: 'warm', description: 'up' }).validate({})
-  vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout', 'Date'] })
+  vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout', 'Date', 'performance'] })
   const jitter = vi.spyOn(Math, 'random')
   const seen = new Map<string, number>()
 

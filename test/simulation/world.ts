@@ -188,7 +188,11 @@ export async function live(seed: number, runs: number, seen: Map<string, number>
   const reader = new Agent({ model: new ScriptedModel(['fine']), store, sessionId: 's' })
   assert.equal((await reader('still there?')).text, 'fine')
   const stored = new Map((await reader.runs()).map((run) => [run.runId, run]))
-  for (const [runId, result] of acknowledged) assert.deepEqual(stored.get(runId), result)
+  for (const [runId, result] of acknowledged) {
+    // An unknown outcome may have been settled since, a limit raised, and what waited decided.
+    const open = JSON.stringify(result).includes('"unknown"') ? { toolCalls: [] } : {}
+    assert.deepEqual({ ...stored.get(runId), ...open, pending: [] }, { ...result, ...open, pending: [] })
+  }
   const history = await reader.history()
   const questions = history
     .filter((message) => message.role === 'user' && !message.origin)
@@ -202,7 +206,7 @@ function checkResult(result, maxRounds: number) {
   if (!['completed', 'paused', 'aborted'].includes(result.stopReason))
     assert.match(result.text, /^(answer|narration|Sorry)/)
   if (/^max_|repeating|tool_failure/.test(result.stopReason)) assert.notEqual(result.text, 'narration')
-  if (result.stopReason !== 'paused' && result.error?.code !== 'store_failed')
+  if (!result.pending.length && result.error?.code !== 'store_failed')
     assert(result.toolCalls.every((call) => call.status !== 'pending'))
 
   const parts = [

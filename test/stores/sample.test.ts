@@ -11,9 +11,13 @@ const SAMPLE = join(import.meta.dirname, 'samples/version-1.jsonl')
 const scratch = scratchFolders()
 
 describe.each([
-  ['the version 1 sample', (dir) => copyFileSync(SAMPLE, join(dir, 'sample-1-8e649a9abd9dd004ffd477ee837e759a.jsonl'))],
-  ['a session written now', (dir) => writeEveryEntry(new FileStore({ dir }))],
-])('%s', (_, fill) => {
+  [
+    'the version 1 sample',
+    (dir) => copyFileSync(SAMPLE, join(dir, 'sample-1-8e649a9abd9dd004ffd477ee837e759a.jsonl')),
+    'delegated',
+  ],
+  ['a session written now', (dir) => writeEveryEntry(new FileStore({ dir })), 'waiting'],
+])('%s', (_, fill, ownType) => {
   async function reopen(replies = []) {
     const dir = scratch()
     await fill(dir)
@@ -25,8 +29,8 @@ describe.each([
     const { store } = await reopen()
     const { entries } = await readSessionFile(store.pathOf(SAMPLE_ID))
     const types =
-      'compacted decided delegated modelFailed modelReplied noticed paused resumed seeded toolFinished toolStarted turnEnded turnStarted'
-    expect([...new Set(entries.map(({ type }) => type))].sort().join(' ')).toBe(types)
+      'compacted decided modelFailed modelReplied noticed paused resumed seeded toolFinished toolStarted turnEnded turnStarted'
+    expect([...new Set(entries.map(({ type }) => type))].sort()).toEqual([...types.split(' '), ownType].sort())
     expect(await store.list()).toEqual([SAMPLE_ID])
   })
 

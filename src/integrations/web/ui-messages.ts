@@ -111,7 +111,7 @@ class UIMessageFormat implements Format {
     this.#send({ type: 'start-step' })
   }
 
-  #input({ id, name, input }: PendingCall): void {
+  #input({ id, name, input }: Pick<PendingCall, 'id' | 'name' | 'input'>): void {
     this.#endPart()
     this.#send({ type: 'tool-input-available', toolCallId: id, toolName: name, input })
   }

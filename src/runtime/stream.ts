@@ -1,7 +1,7 @@
 import type { AgentEvent, RunStream } from '../protocol/events.js'
 import type { RunResult } from '../protocol/result.js'
 import { Scope } from '../support/scope.js'
-import type { Tap } from './listeners.js'
+import type { EventSink } from './listeners.js'
 
 /** Unread events past which deltas are joined and only the latest progress is kept, to bound a slow reader's cost. */
 const MAX_BACKLOG = 32_768
@@ -9,18 +9,19 @@ const MAX_BACKLOG = 32_768
 type Step = IteratorResult<AgentEvent, undefined>
 
 /** Starts a run, and gives its events to be read at the reader's own pace. */
-export function streamOf<Output>(start: (tap: Tap, scope: Scope) => Promise<RunResult<Output>>): RunStream<Output> {
+export function streamOf<Output>(
+  start: (sink: EventSink, scope: Scope) => Promise<RunResult<Output>>,
+): RunStream<Output> {
   const scope = new Scope()
   const readers: ((step: Step | Promise<Step>) => void)[] = []
   let backlog: AgentEvent[] = []
   let position = 0
   let settled = false
-  let closed = false
   /** Where the latest event of each series stands in a full backlog, since the last event that belongs to none. */
   const places = new Map<string, number>()
 
   const push = (event: AgentEvent): void => {
-    if (closed) return
+    if (!sink.open) return
     const reader = readers.shift()
     if (reader) reader({ done: false, value: event })
     else hold(event)
@@ -39,13 +40,14 @@ export function streamOf<Output>(start: (tap: Tap, scope: Scope) => Promise<RunR
 
   /** A failed run throws once, after its last event. */
   const end = async (): Promise<Step> => {
-    const first = !closed
-    closed = true
+    const first = sink.open
+    sink.open = false
     if (first) await result
     return { done: true, value: undefined }
   }
 
-  const result = start({ streaming: true, hears: () => !closed, emit: push }, scope)
+  const sink = { open: true, push }
+  const result = start(sink, scope)
   const settle = (): void => {
     settled = true
     for (const reader of readers.splice(0)) reader(end())
@@ -64,11 +66,11 @@ export function streamOf<Output>(start: (tap: Tap, scope: Scope) => Promise<RunR
         }
         return Promise.resolve({ done: false, value })
       }
-      return settled || closed ? end() : new Promise((resolve) => readers.push(resolve))
+      return settled || !sink.open ? end() : new Promise((resolve) => readers.push(resolve))
     },
     // It waits for the run to end, so that the conversation is free when the reader's loop is left.
     async return() {
-      closed = true
+      sink.open = false
       backlog = []
       scope.stop()
       await over
@@ -86,6 +88,6 @@ function seriesOf(event: AgentEvent): string | undefined {
 }
 
 function join(last: AgentEvent, next: AgentEvent): AgentEvent {
-  if ('event' in last && 'event' in next) return { ...last, event: join(last.event, next.event) }
-  return 'text' in last && 'text' in next ? { ...last, text: last.text + next.text } : next
+  if ('event' in last && 'event' in next) return { ...next, event: join(last.event, next.event) }
+  return 'text' in last && 'text' in next ? { ...next, text: last.text + next.text } : next
 }

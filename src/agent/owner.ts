@@ -1,0 +1,135 @@
+import { AgentError } from '../protocol/errors.js'
+import type { Input, MessageInput } from '../protocol/messages.js'
+import { checkOptions, is, type Rules, rule } from '../protocol/options.js'
+import type { SessionPage, SessionQuery, Store } from '../protocol/store.js'
+import { PROGRAM } from '../protocol/tool.js'
+import { Listeners } from '../runtime/listeners.js'
+import { listSessions } from '../runtime/reading.js'
+import type { Program } from '../runtime/run.js'
+import { Session } from '../runtime/session.js'
+import type { CallOptions } from '../runtime/turn.js'
+import { MemoryStore } from '../stores/memory.js'
+import { Conversation, checkSessionId, type OwnedSetup } from './conversation.js'
+import { toSeed } from './seed.js'
+
+/** What `session()` takes beside the id. */
+export interface SessionOptions {
+  /** The history that the session starts from, unless it already has one. */
+  messages?: readonly MessageInput[]
+}
+
+const SESSION_RULES: Rules<SessionOptions> = { messages: is.list }
+const STATES = ['idle', 'running', 'paused', 'interrupted']
+const QUERY_RULES: Rules<SessionQuery> = {
+  prefix: is.string,
+  state: rule(`one of ${STATES.join(', ')}`, (value) => STATES.includes(value as string)),
+  limit: rule(
+    'a whole number from 1 to 1000',
+    (value) => Number.isInteger(value) && Number(value) > 0 && Number(value) <= 1_000,
+  ),
+  cursor: is.text,
+}
+
+/** What agents and workflows have in common: each is itself one conversation, and owns the sessions in a store. */
+export class SessionOwner<Deps = unknown, Output = unknown, In = Input> extends Conversation<Deps, Output, In> {
+  /** The `name` option, or `''`. */
+  override readonly name: string
+  /** @internal What a run of it executes. */
+  readonly [PROGRAM]: unknown
+  readonly #setup: OwnedSetup
+
+  /** @internal */
+  constructor(program: Program, options: SessionOptions & { store?: Store; sessionId?: string }) {
+    let { store } = options
+    const { sessionId } = options
+    const setup: OwnedSetup = {
+      program,
+      store() {
+        store ??= new MemoryStore()
+        return store
+      },
+      session: new Session(),
+      listeners: program.listeners,
+      seed: toSeed(options.messages),
+    }
+    if (sessionId) setup.session = new Session(setup.store(), sessionId)
+    else Object.assign(setup, store ? { guard: refuseUnsaved } : guardAgainstSharing())
+    super(setup)
+    this.#setup = setup
+    this.name = program.name ?? ''
+    this[PROGRAM] = program
+  }
+
+  /** Where named sessions are kept. */
+  get store(): Store {
+    return this.#setup.store()
+  }
+
+  /** A fresh conversation that is kept nowhere. */
+  session(): Conversation<Deps, Output, In>
+  /** The conversation with this id, such as one user's. Its turns queue, in one process or across many. */
+  session(id: string, options?: SessionOptions): Conversation<Deps, Output, In>
+  session(...args: [id?: string, options?: SessionOptions]): Conversation<Deps, Output, In> {
+    const [id, options = {}] = args
+    // An id that is missing by mistake must not quietly become a conversation that forgets, or that users share.
+    if (args.length)
+      checkSessionId('session()', id, ' For a conversation that is kept nowhere, call session() with no argument.')
+    checkOptions('session()', options, SESSION_RULES)
+    const { program, store } = this.#setup
+    const session = id ? new Session(store(), id) : new Session()
+    return new Conversation({
+      program,
+      store,
+      session,
+      listeners: new Listeners(program.listeners),
+      seed: toSeed(options.messages),
+    })
+  }
+
+  /** One page of the sessions in the store, the most recently updated first. */
+  async sessions(query: SessionQuery = {}): Promise<SessionPage> {
+    checkOptions('sessions()', query, QUERY_RULES, 'invalid_input')
+    return listSessions(this.store, query)
+  }
+}
+
+function refuseUnsaved(): never {
+  throw new AgentError(
+    'invalid_config',
+    'This agent has a store but no sessionId, so its own conversation would not be saved. Use agent.session(id), ' +
+      'set the sessionId option, or use agent.session() for a conversation that is kept nowhere.',
+  )
+}
+
+/** An agent's own conversation is one user's. Calls that overlap, or whose `deps` differ, look like several users. */
+function guardAgainstSharing(): Pick<OwnedSetup, 'guard' | 'cleared'> {
+  let lastDeps: string | undefined
+  return {
+    guard(options?: CallOptions) {
+      if (!options) return
+      options.whenBusy ??= 'reject'
+      if (options.deps === undefined) return
+      const deps = plainValuesOf(options.deps, 0)
+      lastDeps ??= deps
+      if (deps === lastDeps) return
+      throw new AgentError(
+        'invalid_config',
+        "This call's deps differ from the last one's, and the agent's own conversation would show one user's messages " +
+          'to another. Give each user their own conversation with agent.session(id), or call clear() in between.',
+      )
+    },
+    cleared() {
+      lastDeps = undefined
+    },
+  }
+}
+
+/** The strings, numbers and booleans in `deps`. A client or a pool inside them changes by itself, and is left out. */
+function plainValuesOf(value: unknown, depth: number): string {
+  if (typeof value !== 'object' || value === null)
+    return typeof value === 'function' ? '' : `${typeof value} ${String(value)}`
+  const isData = depth === 0 || [Object.prototype, null].includes(Object.getPrototypeOf(value))
+  if (!isData || depth > 3) return ''
+  const fields = Object.entries(value).map(([name, field]) => [name, plainValuesOf(field, depth + 1)])
+  return JSON.stringify(fields.filter(([, text]) => text && text !== 'undefined undefined').sort())
+}

@@ -1,0 +1,88 @@
+import { checkInputFits } from '../context/sizes.js'
+import type { CallState } from '../log/tasks.js'
+import { type AgentConfig, activate, agentNamed, toolFor } from '../loop/active-agent.js'
+import { parseOutput } from '../loop/answer.js'
+import { requestSetupOf } from '../loop/context-host.js'
+import { runLoop } from '../loop/loop.js'
+import { checkToolChoice } from '../loop/tool-choice.js'
+import { AgentError } from '../protocol/errors.js'
+import { toContent } from '../protocol/input.js'
+import type { Limits } from '../protocol/limits.js'
+import type { RunResult } from '../protocol/result.js'
+import type { AnyTool } from '../protocol/tool.js'
+import { Listeners } from '../runtime/listeners.js'
+import type { Ending, Hooks, Program, Run } from '../runtime/run.js'
+import { isRecord } from '../support/objects.js'
+import { fingerprint } from '../support/text.js'
+import { type CompiledSchema, compileSchema } from '../tools/schema.js'
+import { type AgentOptions, configure, DEFAULT_FALLBACK_REPLY, limitsOf, promptOf } from './options.js'
+
+/** What the runtime executes for an agent: the loop, with this agent and those that it hands off to. */
+export class AgentProgram implements Program {
+  readonly config: AgentConfig
+  readonly name?: string
+  readonly limits: Limits
+  readonly fallbackReply: string
+  readonly listeners = new Listeners()
+  readonly deps: unknown
+  readonly output?: CompiledSchema
+  readonly #prompt: unknown
+  #identity?: Program['identity']
+
+  constructor(options: AgentOptions) {
+    this.config = configure(options)
+    this.name = options.name
+    this.limits = limitsOf(options.limits)
+    this.fallbackReply = options.fallbackReply ?? DEFAULT_FALLBACK_REPLY
+    this.deps = options.deps
+    this.output = options.output && compileSchema('The output schema', options.output)
+    this.#prompt = promptOf(options)
+  }
+
+  get identity(): Program['identity'] {
+    const digest = (text = ''): string => fingerprint(text).slice(-5)
+    const prompt = typeof this.#prompt === 'function' ? String(this.#prompt) : JSON.stringify(this.#prompt)
+    this.#identity ??= [digest(prompt), digest(String(this.config.tools.all.map(({ name }) => name).sort()))]
+    return this.#identity
+  }
+
+  readInput(given: unknown): ReturnType<Program['readInput']> {
+    if (isRecord(given) && 'stopReason' in given) {
+      throw new AgentError(
+        'invalid_input',
+        'The input is the result of a run. Pass its text, as in agent(result.text).',
+      )
+    }
+    const input = toContent(given)
+    if (input.some((part) => part.type !== 'text' || part.text.trim())) return { input }
+    throw new AgentError('invalid_input', 'The input is empty. Pass some text, an image or a document.')
+  }
+
+  /** The owner's run middleware guards every turn. All other hooks are those of the agent that answers. */
+  hooks(agent: string | undefined): Hooks {
+    const own = this.config.hooks
+    if (agent === undefined) return own
+    const { hooks } = agentNamed(this.config, agent)
+    return { ...hooks, run: [...new Set([...own.run, ...hooks.run])] }
+  }
+
+  async prepare(...[run, name, start]: Parameters<Program['prepare']>): Promise<void> {
+    const agent = await activate(run, this.config, name)
+    if (!start) return
+    checkToolChoice(start.toolChoice, agent.definitions)
+    checkInputFits(requestSetupOf(agent), start.input)
+  }
+
+  advance(run: Run): Promise<Ending | undefined> {
+    return runLoop(run, this.config)
+  }
+
+  toolFor(run: Run, call: CallState): AnyTool | undefined {
+    return toolFor(run, this.config, call)
+  }
+
+  async readOutput(schema: CompiledSchema, { text, output }: RunResult): Promise<unknown> {
+    const parsed = await parseOutput(schema, text)
+    return parsed.problems ? output : parsed.value
+  }
+}

@@ -1,0 +1,275 @@
+import type { Checkpoint, LogEntry, PastEffect, Rewound, SessionEntry, TaskEntry } from '../protocol/entries.js'
+import { AgentError } from '../protocol/errors.js'
+import type { JsonObject, JsonValue } from '../protocol/json.js'
+import { type Message, textOf } from '../protocol/messages.js'
+import { messageOf, sliceText } from '../support/text.js'
+import { mayHold, withIds } from './request-index.js'
+import { TaskTree } from './task-tree.js'
+import type { CallState } from './tasks.js'
+import { Transcript, type TranscriptMark, type TranscriptSnapshot } from './transcript.js'
+import { upgradeEntry } from './upgrade.js'
+
+const TITLE_CHARS = 80
+/** For this many turns an unknown outcome is still looked up, and a late result is still recorded. */
+const SETTLING_TURNS = 3
+const MAX_STANDING_EFFECTS = 50
+
+/** The part of a conversation that a rewind takes back, apart from its messages. It is replaced, never changed. */
+interface Branch {
+  values: Readonly<Record<string, JsonValue>>
+  /** The agent that a handoff made active, and the owner that it answers for. */
+  handoff?: { owner?: string; agent: string }
+}
+
+/** The side effects of branches that were left. */
+interface Abandoned {
+  /** All that the model must know of. */
+  standing: PastEffect[]
+  told: boolean
+  /** Those whose outcome a repeat still gets without running, in order. */
+  replayable: PastEffect[]
+}
+
+interface Snapshot {
+  transcript: TranscriptSnapshot
+  branch: Branch
+  abandoned: Abandoned
+  title: string
+  runCount: number
+  requestIndex: string[]
+  /** The entries of each run that may still change. */
+  unsettled: TaskEntry[][]
+  unreported: { task: string; callId: string }[]
+  /** The stored size of the log before the checkpoint. */
+  bytes: number
+}
+
+/** Thrown by a fold that began at a checkpoint, on an entry that refers to something before it. */
+export class NeedsEarlierEntries extends Error {}
+
+/** One session, folded from its log or from a checkpoint in it. */
+export class SessionLog {
+  readonly transcript = new Transcript<CallState>()
+  /** The runs of the current branch that began after the checkpoint, oldest first. */
+  runs: TaskTree[] = []
+  /** The run that was last started or resumed. Only it can be active. */
+  latest?: TaskTree
+  /** The run that took each `requestId`. */
+  readonly requests = new Map<string, { tree: TaskTree; fingerprint: string }>()
+  /** The runs that may still change: the last few, and those with open calls. */
+  readonly unsettled = new Set<TaskTree>()
+  branch: Branch = { values: {} }
+  abandoned: Abandoned = { standing: [], told: true, replayable: [] }
+  title = ''
+  /** The position after the last entry. */
+  position = 0
+  /** Whether the fold began at a checkpoint, so that earlier runs and messages are missing from it. */
+  partial = false
+  /** The stored size of the log before its last checkpoint. */
+  checkpointBytes = 0
+  /** The same for the checkpoint that the fold began at. */
+  firstByte = 0
+  #runCount = 0
+  #requestIndex: string[] = []
+  #forkEnd = 0
+  /** The branch when the last run stopped. State that run middleware sets after that belongs to the next run. */
+  #branchAtRest = this.branch
+  readonly #trees = new Map<string, TaskTree>()
+  readonly #starts = new Map<TaskTree, { mark: TranscriptMark; branch: Branch; position: number }>()
+
+  /** The path of the next top-level run. */
+  get nextTask(): string {
+    return String(this.#runCount + 1)
+  }
+
+  /** Folds in entries that were read from a store. */
+  load(entries: readonly LogEntry[]): this {
+    try {
+      for (const entry of entries) this.apply(entry)
+      if (this.position < this.#forkEnd) throw new Error('the fork that made it was cut off')
+      return this
+    } catch (cause) {
+      if (cause instanceof NeedsEarlierEntries) throw cause
+      throw new AgentError(
+        'store_corrupt',
+        `Entry ${this.position + 1} of the stored conversation is damaged: ${messageOf(cause)}. ` +
+          'Nothing was changed. Restore the session from a backup, or delete it with clear().',
+        { cause },
+      )
+    }
+  }
+
+  apply(entry: LogEntry): void {
+    if (entry.type === 'checkpoint') this.#passCheckpoint(entry)
+    else if (entry.type === 'rewound') this.#rewind(entry)
+    else if (entry.type === 'forked') this.#forkEnd = entry.entries + 1
+    else if (entry.type === 'seeded') this.transcript.seed(entry.messages)
+    else if (entry.type === 'stateSet') {
+      const { [entry.key]: replaced, ...values } = this.branch.values
+      this.branch = {
+        ...this.branch,
+        values: entry.value === undefined ? values : { ...values, [entry.key]: entry.value },
+      }
+    } else if (entry.task !== undefined) this.#applyToTask(entry as TaskEntry)
+    else this.#applyVersion1(entry)
+    this.title ||= titleOf(this.transcript.history)
+    this.position++
+  }
+
+  /** The tree that a task belongs to. */
+  treeOf(task: string): TaskTree | undefined {
+    const slash = task.indexOf('/')
+    return this.#trees.get(slash < 0 ? task : task.slice(0, slash))
+  }
+
+  /** Where a run began in the log and in the history; `undefined` if that was before the checkpoint. */
+  startOf(tree: TaskTree): { position: number; messageCount: number } | undefined {
+    const start = this.#starts.get(tree)
+    return start && { position: start.position, messageCount: start.mark.messageCount }
+  }
+
+  /** Whether the fold can tell if this `requestId` was used. If not, it must be loaded from an earlier checkpoint. */
+  knowsRequest(id: string): boolean {
+    return this.requests.has(id) || !mayHold(this.#requestIndex, id)
+  }
+
+  /** Makes a checkpoint to append, and drops from memory what the checkpoint leaves out. */
+  checkpoint(bytes: number): SessionEntry {
+    const snapshot: Snapshot = {
+      transcript: this.transcript.snapshot(),
+      branch: this.branch,
+      abandoned: this.abandoned,
+      title: this.title,
+      runCount: this.#runCount,
+      requestIndex: withIds(this.#requestIndex, this.requests.keys()),
+      unsettled: [...this.unsettled].filter((tree) => this.#mayChange(tree)).map((tree) => [...tree.entries]),
+      unreported: this.transcript.unreported.map((call) => ({ task: call.owner.path, callId: call.id })),
+      bytes,
+    }
+    this.#restore(snapshot)
+    return { type: 'checkpoint', at: Date.now(), position: this.position, snapshot: snapshot as unknown as JsonObject }
+  }
+
+  #mayChange({ root, effects }: TaskTree): boolean {
+    const isUnreported = (call: CallState): boolean => this.treeOf(call.owner.path)?.root === root
+    return (
+      root.openCalls.length > 0 ||
+      effects.some((call) => call.finished?.status === 'unknown') ||
+      this.transcript.unreported.some(isUnreported)
+    )
+  }
+
+  #passCheckpoint({ position, snapshot }: Checkpoint): void {
+    if (this.position === 0) this.#restore(snapshot as unknown as Snapshot)
+    this.position = position
+    this.checkpointBytes = snapshot.bytes as number
+  }
+
+  #restore(snapshot: Snapshot): void {
+    const { transcript } = this
+    for (const held of [this.requests, this.unsettled, this.#trees, this.#starts, transcript.calls]) held.clear()
+    for (const entries of snapshot.unsettled) for (const entry of entries) this.#applyToTask(entry)
+    transcript.restore(snapshot.transcript)
+    transcript.late = snapshot.unreported.flatMap((call) => this.treeOf(call.task)?.callOf(call) ?? [])
+    this.#starts.clear()
+    this.runs = []
+    this.latest = undefined
+    this.partial = true
+    this.firstByte = snapshot.bytes
+    this.branch = this.#branchAtRest = snapshot.branch
+    this.abandoned = snapshot.abandoned
+    this.title = snapshot.title
+    this.#runCount = snapshot.runCount
+    this.#requestIndex = snapshot.requestIndex
+  }
+
+  #applyVersion1(entry: Exclude<LogEntry, SessionEntry>): void {
+    const task = entry.type === 'turnStarted' ? this.nextTask : String(this.#runCount)
+    const previous = entry.type === 'turnStarted' && entry.withdrawsPrevious && this.latest
+    const withdrawn = previous && this.#starts.get(previous)
+    if (withdrawn) this.transcript.restoreContext(withdrawn.mark)
+    for (const upgraded of upgradeEntry(entry, task, this.#trees.get(task))) this.#applyToTask(upgraded)
+  }
+
+  #applyToTask(entry: TaskEntry): void {
+    const isRoot = !entry.task.includes('/')
+    const tree = entry.type === 'turnStarted' && isRoot ? this.#startTree(entry) : this.treeOf(entry.task)
+    if (!tree) throw this.partial ? new NeedsEarlierEntries() : new Error(`a ${entry.type} entry belongs to no turn`)
+    if (tree.entries[0] !== entry) tree.apply(entry)
+    this.#followEffects(entry)
+    if (!isRoot) return
+
+    if ('request' in entry && entry.request) this.requests.set(entry.request.id, { tree, ...entry.request })
+    if (entry.type === 'turnStarted' || entry.type === 'resumed') this.latest = tree
+    if (entry.type === 'turnStarted' || (entry.type === 'toolFinished' && entry.handoff !== undefined)) {
+      const { owner, activeAgent: agent } = tree.root
+      const handoff = agent === undefined ? undefined : { owner: owner.agent, agent }
+      if (handoff || this.branch.handoff) this.branch = { ...this.branch, handoff }
+    }
+    if (entry.type === 'turnEnded' || entry.type === 'paused') this.#branchAtRest = this.branch
+  }
+
+  #startTree(entry: Extract<TaskEntry, { type: 'turnStarted' }>): TaskTree {
+    if (this.latest?.root.lastRound?.unanswered) throw new Error('a turn starts while tool calls have no result')
+    const start = { mark: this.transcript.startTurn(), branch: this.#branchAtRest, position: this.position }
+    const tree = new TaskTree(entry, this.transcript)
+    this.#runCount = Number(entry.task)
+    this.#trees.set(entry.task, tree)
+    this.#starts.set(tree, start)
+    this.runs.push(tree)
+    for (const earlier of this.unsettled) {
+      const isRecent = this.#runCount - Number(earlier.root.path) <= SETTLING_TURNS
+      if (!isRecent && !earlier.root.openCalls.length) this.unsettled.delete(earlier)
+    }
+    this.unsettled.add(tree)
+    return tree
+  }
+
+  /** A repeated side effect is used up, and the first different one ends the replay. */
+  #followEffects(entry: TaskEntry): void {
+    const { replayable } = this.abandoned
+    if (entry.type === 'noticed' && entry.reason === 'side_effects') this.abandoned = { ...this.abandoned, told: true }
+    if (!replayable.length) return
+    if (entry.type === 'toolStarted' && entry.effect && !entry.resumable) {
+      this.abandoned = { ...this.abandoned, replayable: [] }
+    } else if (entry.type === 'toolFinished' && entry.replayOf !== undefined) {
+      const used = replayable.findIndex(({ effect }) => effect === entry.replayOf)
+      this.abandoned = { ...this.abandoned, replayable: replayable.filter((_, index) => index !== used) }
+    }
+  }
+
+  #rewind({ before, effects }: Rewound): void {
+    if (before !== undefined) {
+      const first = this.#trees.get(before)
+      const start = first && this.#starts.get(first)
+      if (!first || !start) throw this.partial ? new NeedsEarlierEntries() : new Error('it rewinds to no run')
+      const { transcript } = this
+      const removed = new Set<TaskTree | undefined>(this.runs.splice(this.runs.indexOf(first)))
+      for (const tree of this.unsettled) if (removed.has(tree)) this.unsettled.delete(tree)
+      for (const [id, { tree }] of this.requests) if (removed.has(tree)) this.requests.delete(id)
+      transcript.rewind(start.mark)
+      transcript.late = transcript.late.filter(
+        (call, index) => index < transcript.reported || !removed.has(this.treeOf(call.owner.path)),
+      )
+      this.branch = this.#branchAtRest = start.branch
+      this.latest = this.runs.at(-1)
+      transcript.current = this.latest?.root.messages[0]
+      if (this.latest) this.unsettled.add(this.latest)
+      else if (this.partial) throw new NeedsEarlierEntries()
+    }
+    const { standing, replayable } = this.abandoned
+    const all = [...standing, ...effects.filter(({ outcome }) => outcome.replayOf === undefined)]
+    this.abandoned = {
+      standing: all.slice(-MAX_STANDING_EFFECTS),
+      told: all.length === 0,
+      replayable: [...effects, ...replayable],
+    }
+  }
+}
+
+function titleOf(history: readonly Message[]): string {
+  const first = history.find((message) => message.role === 'user' && !message.origin)
+  if (!first) return ''
+  const text = sliceText(textOf(first.content).trimStart(), 0, TITLE_CHARS).replace(/\s+/g, ' ')
+  return text.trim() || `[${first.content[0]?.type}]`
+}

@@ -1,0 +1,282 @@
+import type {
+  CallOpened,
+  ModelReplied,
+  Resumed,
+  TaskEntry,
+  ToolFinished,
+  ToolStarted,
+  TurnStarted,
+} from '../protocol/entries.js'
+import { type ContentPart, type Message, toolCallsOf } from '../protocol/messages.js'
+import { addUsage } from '../protocol/usage.js'
+import { CallState, type RoundState, RunState } from './tasks.js'
+import { Transcript } from './transcript.js'
+
+type At<Fact> = Fact & { at: number }
+
+/** One top-level run and every task inside it, folded from their entries. */
+export class TaskTree {
+  readonly root: RunState
+  readonly entries: TaskEntry[]
+  /** The calls of tools that are not `readOnly`, in the order in which they started. */
+  readonly effects: CallState[] = []
+  /** The open calls that wait, or that were approved and have not started. */
+  readonly waits = new Set<CallState>()
+  /** The calls that started since the root was last resumed, each with the entry of that first start. */
+  readonly startedSinceResume = new Map<CallState, ToolStarted>()
+  /** The last call that started, apart from those that only hold other tasks. */
+  lastStarted?: CallState
+  /** The runs, and the calls that have started, by path. */
+  readonly #tasks = new Map<string, RunState | CallState>()
+
+  constructor(start: At<TurnStarted> & { task: string }, transcript: Transcript<CallState>) {
+    this.entries = [start]
+    this.root = this.#startRun(start, transcript)
+  }
+
+  /** Whether the run has neither ended nor paused. Without a process that holds the session, it has crashed. */
+  get active(): boolean {
+    return !this.root.end && !this.root.paused
+  }
+
+  task(path: string): RunState | CallState | undefined {
+    return path === this.root.path ? this.root : this.#tasks.get(path)
+  }
+
+  /** The call that an entry is about. It throws if there is none. */
+  callOf({ task, callId }: { task: string; callId: string }): CallState {
+    const call = this.task(task)?.calls?.get(callId)
+    if (!call) throw new Error(`an entry refers to the tool call "${callId}", which was never made`)
+    return call
+  }
+
+  /** Folds in the next entry. It throws on one that cannot follow the others. */
+  apply(entry: TaskEntry): void {
+    const task = entry.type === 'turnStarted' ? this.#startSubRun(entry) : this.task(entry.task)
+    if (!task) throw new Error(`an entry belongs to the task "${entry.task}", which never started`)
+    const run = task instanceof CallState ? task.run : task
+    // What is recorded while the run stands still, such as a late result, adds nothing to its running time.
+    const isLive = this.active || entry.type === 'resumed'
+    if (entry.type === 'callOpened') this.#openCall(task, entry)
+    else if ('callId' in entry) this.#applyToCall(this.callOf(entry), entry)
+    else this.#applyToRun(run, entry)
+    this.entries.push(entry)
+
+    for (let above: RunState | undefined = run; above; above = above.parent?.run) {
+      if (isLive) above.lastEntryAt = entry.at
+      if ('usage' in entry) charge(above, entry)
+    }
+    if (entry.type !== 'modelReplied' && entry.type !== 'toolFinished' && entry.type !== 'waiting') return
+    for (let above: RunState | CallState | undefined = task; above; ) {
+      if (above instanceof CallState) above.crashes = 0
+      above = above instanceof CallState ? above.owner : above.parent
+    }
+  }
+
+  #startRun(
+    start: At<TurnStarted> & { task: string },
+    transcript: Transcript<CallState>,
+    parent?: CallState,
+  ): RunState {
+    const run = new RunState(start.task, start, transcript, parent)
+    transcript.current = say(run, start.input, start.origin)
+    return run
+  }
+
+  #startSubRun(start: At<TurnStarted> & { task: string }): RunState | undefined {
+    const parent = this.task(start.task.slice(0, start.task.lastIndexOf('/')))
+    if (!(parent instanceof CallState)) return undefined
+    const run = this.#startRun(start, new Transcript(), parent)
+    parent.subRuns = [...(parent.subRuns ?? []), run]
+    this.#tasks.set(run.path, run)
+    return run
+  }
+
+  #applyToRun(run: RunState, entry: TaskEntry): void {
+    switch (entry.type) {
+      case 'resumed':
+        this.#resume(run, entry)
+        break
+      case 'steered':
+        say(run, entry.input, entry.origin)
+        break
+      case 'modelReplied':
+        this.#addRound(run, entry)
+        break
+      case 'modelFailed': {
+        const { type, at, task, ...attempt } = entry
+        run.failedAttempts.push({ ...attempt, round: run.rounds.length + 1 })
+        break
+      }
+      case 'compacted': {
+        const { type, at, task, view, provisional, ...compaction } = entry
+        run.compactions.push({ ...compaction, round: run.rounds.length + 1 })
+        run.transcript.compact(entry)
+        break
+      }
+      case 'noticed': {
+        const { transcript } = run
+        run.notices.push({ reason: entry.reason, afterRound: run.rounds.length })
+        const notice = say(run, [{ type: 'text', text: entry.text }, ...(entry.media ?? [])], 'loop')
+        if (entry.reason !== 'late_result') break
+        transcript.reported = transcript.late.length
+        // Other turns came in between, so this result is what the model is asked about.
+        if (transcript.current !== run.messages[0]) transcript.current = notice
+        break
+      }
+      case 'paused':
+        run.paused = true
+        if (run !== this.root) break
+        for (const call of this.waits) call.announced = true
+        this.#comeToRest()
+        break
+      case 'turnEnded':
+        run.end = entry
+        if (run === this.root) this.#comeToRest()
+        if (entry.interrupted) add(run, entry.interrupted)
+        if ('value' in run.start && entry.stopReason === 'completed' && entry.text) {
+          add(run, { role: 'assistant', content: [{ type: 'text', text: entry.text }] })
+        }
+        for (const id of entry.failedSteps ?? []) {
+          const step = this.callOf({ task: run.path, callId: id })
+          step.retryable = step.finished?.status !== 'denied' && (step.safe || !step.acted)
+        }
+        break
+    }
+  }
+
+  /** A call that was suspended in good order has not crashed. */
+  #comeToRest(): void {
+    for (const call of this.startedSinceResume.keys()) if (call.resumable) call.running = false
+  }
+
+  #resume(run: RunState, entry: At<Resumed>): void {
+    const durationMs = Math.max(0, entry.at - run.lastEntryAt)
+    run.pauses.push({ startedAt: run.lastEntryAt, durationMs, reason: run.paused ? 'approval' : 'interrupted' })
+    run.idleMs += durationMs
+    run.limits = { ...run.limits, ...entry.limits }
+    run.resumedAfterRound = run.rounds.length
+    run.paused = false
+    run.end = undefined
+    if (entry.owner) Object.assign(run, { owner: entry.owner, activeAgent: undefined })
+    if (run === this.root) this.startedSinceResume.clear()
+  }
+
+  #addRound(run: RunState, reply: At<ModelReplied>): void {
+    const { transcript, rounds } = run
+    if (run.lastRound?.unanswered) throw new Error('a reply follows tool calls that have no result')
+    const calls = toolCallsOf(reply.content).map((part) => new CallState(run, part, rounds.length + 1, reply.at))
+    for (const call of calls) {
+      run.calls.set(call.id, call)
+      transcript.calls.set(call.id, call)
+    }
+    rounds.push({ reply, calls, unanswered: calls.length })
+    add(run, { role: 'assistant', content: reply.content, model: reply.model })
+    if (reply.usage.inputTokens === 0) return
+    transcript.measuredBefore = transcript.measured
+    transcript.measured = reply
+  }
+
+  #openCall(owner: RunState | CallState, { callId: id, name, input, at }: At<CallOpened>): void {
+    const known = owner.calls?.get(id)
+    if (known) {
+      if (!known.safe) known.generation++
+      Object.assign(known, { finished: undefined, retryable: false })
+      if (!known.decision) known.wait = undefined
+      this.#forgetStarts(known)
+      return
+    }
+    const round = owner instanceof CallState ? owner.round : 0
+    if (owner instanceof CallState) owner.calls ??= new Map()
+    owner.calls?.set(id, new CallState(owner, { type: 'toolCall', id, name, input }, round, at))
+  }
+
+  #forgetStarts(call: CallState): void {
+    if (call.effect) this.effects.splice(this.effects.lastIndexOf(call), 1)
+    Object.assign(call, { safe: true, attempts: 0, crashes: 0, effect: undefined })
+    this.startedSinceResume.delete(call)
+  }
+
+  #applyToCall(call: CallState, entry: TaskEntry): void {
+    if (entry.type === 'toolFinished') this.#finishCall(call, entry)
+    else if (call.finished) throw new Error(`an entry refers to the tool call "${call.id}", which is not open`)
+    else if (entry.type === 'toolStarted') this.#startCall(call, entry)
+    else if (entry.type === 'waiting') {
+      Object.assign(call, { wait: entry, input: entry.input, running: false })
+      // An approved call that was stopped between its durable start and its tool is as good as never started.
+      if (entry.kind === 'approval') this.#forgetStarts(call)
+      this.waits.add(call)
+    } else if (entry.type === 'decided') {
+      call.decision = entry
+      if (entry.input !== undefined) call.input = entry.input
+    } else if (entry.type === 'deferred') {
+      call.placeholder = entry.text
+      answer(call)
+    }
+  }
+
+  #startCall(call: CallState, entry: At<ToolStarted>): void {
+    // Retries within one process follow each other with no resume in between.
+    if (call.running && !this.startedSinceResume.has(call)) call.crashes++
+    if (call.attempts === 0) call.startedAt = entry.at
+    if (call.attempts === 0 || !entry.resumable) call.attempts++
+    if (entry.effect && !call.effect) this.effects.push(call)
+    call.running = true
+    call.safe &&= entry.safe
+    call.resumable = entry.resumable === true
+    call.effect ??= entry.effect
+    if (!call.resumable) this.lastStarted = call
+    this.waits.delete(call)
+    if (!this.startedSinceResume.has(call)) this.startedSinceResume.set(call, entry)
+    this.#tasks.set(call.path, call)
+  }
+
+  #finishCall(call: CallState, entry: ToolFinished): void {
+    const { run, finished: earlier } = call
+    if (earlier && earlier.status !== 'unknown') throw new Error(`the tool call "${call.id}" finishes twice`)
+    Object.assign(call, { finished: entry, finishedAt: this.entries.length, running: false })
+    call.retryable = entry.interrupted === true
+    this.waits.delete(call)
+    if (entry.handoff !== undefined) run.activeAgent = entry.handoff === run.owner.agent ? undefined : entry.handoff
+    if (earlier) this.startedSinceResume.delete(call)
+    if (entry.sideEffect && !call.effect) {
+      call.effect = entry.replayOf ?? call.id
+      this.effects.push(call)
+    }
+
+    if (!earlier && call.placeholder === undefined) {
+      if (call.fromModel) answer(call)
+      return
+    }
+    if (call.fromModel && run.rounds[call.round - 1]?.unanswered) return
+    if (call.fromModel && run !== this.root && !run.end) run.transcript.late.push(call)
+    if (this.root.rounds.length) this.root.transcript.late.push(call)
+  }
+}
+
+function add(run: RunState, message: Message): Message {
+  run.messages.push(message)
+  run.transcript.add(message)
+  return message
+}
+
+function say(run: RunState, content: ContentPart[], origin: 'loop' | undefined): Message {
+  return add(run, origin ? { role: 'user', content, origin } : { role: 'user', content })
+}
+
+/** Results join the history together, once the last is in, so that they keep call order. */
+function answer({ run, round }: CallState): void {
+  const state = run.rounds[round - 1] as RoundState
+  if (--state.unanswered === 0) for (const call of state.calls) add(run, call.toMessage())
+}
+
+function charge(run: RunState, entry: Extract<TaskEntry, { usage: unknown }>): void {
+  const { usage, costUsd } = entry
+  const reported = usage.inputTokens + usage.outputTokens > 0
+  const estimated = entry.type === 'modelReplied' ? entry.context.estimatedTokens : 0
+  if (!reported && !estimated) return
+  if (!reported) run.unreportedTokens += estimated
+  addUsage(run.usage, usage)
+  run.knownCostUsd += costUsd ?? 0
+  run.priced = run.priced !== false && costUsd !== undefined
+}

@@ -1,0 +1,191 @@
+import type {
+  Decided,
+  ModelReplied,
+  Noticed,
+  StoredLimits,
+  ToolFinished,
+  TurnEnded,
+  TurnStarted,
+  Waiting,
+} from '../protocol/entries.js'
+import type { JsonValue } from '../protocol/json.js'
+import type { Message, ToolCallPart, ToolMessage } from '../protocol/messages.js'
+import type { Compaction, FailedAttempt, Pause } from '../protocol/result.js'
+import { type Usage, usageOf } from '../protocol/usage.js'
+import type { Transcript } from './transcript.js'
+
+// There are two kinds of task. A run is the work of one agent or workflow on one input. A call is a tool call or a
+// workflow step. Runs hold calls, and a call may hold further calls and runs.
+
+/** The path of a task inside another. */
+export function childPath(parent: string, name: string): string {
+  return `${parent}/${/[/%]/.test(name) ? name.replaceAll('%', '%25').replaceAll('/', '%2F') : name}`
+}
+
+/** What the log says about one call. */
+export class CallState {
+  /** The model's arguments, then those put up for approval, then the approver's edit. */
+  input: JsonValue
+  /** How often the tool was started. */
+  attempts = 0
+  /** Starts that a crash cut off, since the call last made progress. */
+  crashes = 0
+  /** It was started, and has not finished or begun to wait since. */
+  running = false
+  /** Every start so far allowed another. */
+  safe = true
+  resumable = false
+  /** See `ToolStarted.effect`. */
+  effect?: string
+  wait?: Waiting
+  /** The wait was listed in `pending`, so someone may be working on it. */
+  announced = false
+  decision?: Decided
+  /** What the model was shown in place of the result. */
+  placeholder?: string
+  finished?: ToolFinished
+  /** The index of `finished` among the entries of its tree. */
+  finishedAt = 0
+  /** Code that asks for this call again runs it again, instead of getting its outcome. */
+  retryable = false
+  /** How often it ran again after a start that was cancelled for good. Each time has its own idempotency key. */
+  generation = 0
+  calls?: Map<string, CallState>
+  subRuns?: RunState[]
+  /** The run that the call belongs to, through any calls in between. */
+  readonly run: RunState
+  /** The active agent when the call was made. */
+  readonly agent: string | undefined
+
+  constructor(
+    readonly owner: RunState | CallState,
+    readonly part: ToolCallPart,
+    /** The round that asked for it. It is 0 in a workflow. */
+    readonly round: number,
+    public startedAt: number,
+  ) {
+    this.input = part.input
+    this.run = owner instanceof CallState ? owner.run : owner
+    this.agent = this.run.activeAgent
+  }
+
+  get id(): string {
+    return this.part.id
+  }
+
+  get path(): string {
+    return childPath(this.owner.path, this.id)
+  }
+
+  /** Whether a model asked for it, and so will read its result. */
+  get fromModel(): boolean {
+    return this.owner === this.run && this.round > 0
+  }
+
+  /** Whether it waits for a decision or an answer. */
+  get waiting(): boolean {
+    return !this.finished && (this.wait?.kind === 'answer' || (this.wait !== undefined && !this.decision))
+  }
+
+  /** Whether the tool itself changed something outside, or may have. */
+  get acted(): boolean {
+    if (!this.effect || this.resumable) return false
+    if (!this.finished || this.wait?.kind === 'answer') return true
+    const { status, error } = this.finished
+    return status === 'ok' || status === 'unknown' || error?.kind === 'unexpected' || error?.kind === 'systemic'
+  }
+
+  /** This call and every call inside it, at any depth. */
+  withDescendants(): CallState[] {
+    const inner = [...(this.calls?.values() ?? []), ...(this.subRuns ?? []).flatMap((run) => [...run.calls.values()])]
+    return [this, ...inner.flatMap((call) => call.withDescendants())]
+  }
+
+  /** The message that answers the call. */
+  toMessage(): ToolMessage {
+    const { id: callId, name } = this.part
+    if (!this.finished) return { role: 'tool', callId, name, content: [{ type: 'text', text: this.placeholder ?? '' }] }
+    const { content, output, status, sideEffect, keep, excerptOf } = this.finished
+    const message: ToolMessage = {
+      role: 'tool',
+      callId,
+      name,
+      content: content ?? [{ type: 'text', text: output as string }],
+    }
+    if (status !== 'ok') message.isError = true
+    if (sideEffect) message.sideEffect = true
+    if (keep) message.keep = true
+    if (excerptOf) message.shortened = true
+    return message
+  }
+}
+
+/** One reply, and the calls in it. */
+export interface RoundState {
+  readonly reply: ModelReplied
+  readonly calls: CallState[]
+  /** The calls that have neither a result nor a placeholder. At 0, their messages have joined the history. */
+  unanswered: number
+}
+
+/** What the log says about one run. */
+export class RunState {
+  readonly messages: Message[] = []
+  readonly rounds: RoundState[] = []
+  readonly calls = new Map<string, CallState>()
+  readonly failedAttempts: FailedAttempt[] = []
+  readonly compactions: Compaction[] = []
+  readonly pauses: Pause[] = []
+  /** What the loop told the model, and after how many rounds. */
+  readonly notices: { reason: Noticed['reason']; afterRound: number }[] = []
+  /** Its own usage and that of the runs inside it. */
+  readonly usage: Usage = usageOf()
+  /** The cost of the model calls that have a price, and whether that is all of them. */
+  knownCostUsd = 0
+  priced?: boolean
+  /** The estimated input of rounds for which the provider reported nothing, so that limits still hold. */
+  unreportedTokens = 0
+  limits: StoredLimits
+  owner: Pick<TurnStarted, 'agent' | 'identity'>
+  /** The agent that a handoff made active; `undefined` while it is the owner. */
+  activeAgent: string | undefined
+  paused = false
+  end?: TurnEnded
+  /** The rounds that had been answered when the run was last resumed. */
+  resumedAfterRound = 0
+  /** The time for which it stood still. */
+  idleMs = 0
+  lastEntryAt: number
+
+  constructor(
+    readonly path: string,
+    readonly start: TurnStarted & { at: number },
+    /** The session's transcript for a top-level run, and one of its own for a sub-agent. */
+    readonly transcript: Transcript<CallState>,
+    readonly parent?: CallState,
+  ) {
+    this.limits = start.limits ?? {}
+    this.owner = start
+    this.activeAgent = start.activeAgent
+    this.lastEntryAt = start.at
+  }
+
+  get lastRound(): RoundState | undefined {
+    return this.rounds[this.rounds.length - 1]
+  }
+
+  /** Its own calls that have no outcome yet. */
+  get openCalls(): CallState[] {
+    return (this.lastRound?.calls ?? [...this.calls.values()]).filter((call) => !call.finished)
+  }
+
+  /** Its running time so far, without pauses. */
+  get elapsedMs(): number {
+    return Math.max(0, this.lastEntryAt - this.start.at - this.idleMs)
+  }
+
+  /** Whether the loop has told the model this since the last reply. */
+  wasTold(reason: Noticed['reason']): boolean {
+    return this.notices.some((notice) => notice.reason === reason && notice.afterRound === this.rounds.length)
+  }
+}

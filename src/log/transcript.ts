@@ -1,0 +1,157 @@
+import type { Compacted, ModelReplied } from '../protocol/entries.js'
+import { type Message, toolCallsOf } from '../protocol/messages.js'
+import { memoize } from '../support/memo.js'
+
+const PART_CHARS = 80
+const tallyOf = memoize((_context: Message[]) => ({ messages: 0, chars: 0 }))
+
+/** A transcript at one moment. It is cheap to take, since a context list only grows. */
+export interface TranscriptMark {
+  context: Message[]
+  contextLength: number
+  messageCount: number
+  reported: number
+}
+
+/** What a checkpoint keeps of a transcript. */
+export interface TranscriptSnapshot {
+  context: Message[]
+  messageCount: number
+  /** The positions in `context` of the messages that compaction wrote. */
+  rewritten: number[]
+  measured: ModelReplied[]
+}
+
+/** The messages of one conversation: its whole history, and the context that the model sees. */
+export class Transcript<Call> {
+  /** The messages since the checkpoint that the fold began at. */
+  history: Message[] = []
+  /** The number of messages before `history`. */
+  skipped = 0
+  /** The list only grows. A compaction replaces it with another. */
+  context: Message[] = []
+  /** The number of messages in the context that are not in the history, such as summaries and shortened results. */
+  rewrittenMessages = 0
+  /** The request that the model is working on. */
+  current?: Message
+  /** The latest reply that the provider reported a size for, and the one before it. */
+  measured?: ModelReplied
+  measuredBefore?: ModelReplied
+  /** The call ids in use. A call that is known only from a message has no state. */
+  readonly calls = new Map<string, Call | undefined>()
+  /** Calls whose outcome came after the model was told that it was open or unknown. */
+  late: Call[] = []
+  /** How many of those the model has been told of. */
+  reported = 0
+  /** The size of the media that the context had at the checkpoint. */
+  restoredMediaChars = 0
+  readonly #rewritten = new WeakSet<Message>()
+  /** The context as it would be without a provisional compaction. */
+  #uncompacted?: Message[]
+
+  get messageCount(): number {
+    return this.skipped + this.history.length
+  }
+
+  /** Roughly the size of the context as JSON, without its media. */
+  get contextChars(): number {
+    const tally = tallyOf(this.context)
+    for (const message of this.context.slice(tally.messages)) {
+      for (const part of message.content) tally.chars += PART_CHARS + ('text' in part ? part.text.length : 0)
+    }
+    tally.messages = this.context.length
+    return tally.chars
+  }
+
+  get unreported(): Call[] {
+    return this.late.slice(this.reported)
+  }
+
+  add(message: Message): void {
+    this.history.push(message)
+    this.context.push(message)
+    this.#uncompacted?.push(message)
+  }
+
+  seed(messages: readonly Message[]): void {
+    for (const message of messages) this.add(message)
+    this.#noteCallIds(messages)
+  }
+
+  /** Undoes a provisional compaction, and marks where the new turn begins. */
+  startTurn(): TranscriptMark {
+    if (this.#uncompacted) this.#setContext(this.#uncompacted)
+    this.#uncompacted = undefined
+    const { context, messageCount, reported } = this
+    return { context, contextLength: context.length, messageCount, reported }
+  }
+
+  compact({ view, provisional }: Compacted): void {
+    if (provisional) this.#uncompacted ??= this.context
+    for (const piece of view) if (!Array.isArray(piece)) this.#rewritten.add(piece)
+    this.#setContext(view.flatMap((piece) => (Array.isArray(piece) ? this.context.slice(...piece) : [piece])))
+  }
+
+  /** Takes the context back to a mark. */
+  restoreContext({ context, contextLength }: Pick<TranscriptMark, 'context' | 'contextLength'>): void {
+    this.#uncompacted = undefined
+    this.#setContext(context.slice(0, contextLength))
+  }
+
+  /** Takes the context and the history back to a mark. */
+  rewind(mark: TranscriptMark): void {
+    this.restoreContext(mark)
+    this.history.length = mark.messageCount - this.skipped
+    this.reported = mark.reported
+  }
+
+  snapshot(): TranscriptSnapshot {
+    const context = [...(this.#uncompacted ?? this.context)]
+    return {
+      context,
+      messageCount: this.messageCount,
+      rewritten: context.flatMap((message, index) => (this.#rewritten.has(message) ? index : [])),
+      measured: [this.measuredBefore, this.measured].flatMap((reply) => (reply ? { ...reply, content: [] } : [])),
+    }
+  }
+
+  /** Replaces all messages with those of a snapshot. */
+  restore({ context, messageCount, rewritten, measured }: TranscriptSnapshot): void {
+    for (const index of rewritten) this.#rewritten.add(context[index] as Message)
+    this.restoreContext({ context, contextLength: context.length })
+    this.history = []
+    this.reported = 0
+    this.skipped = messageCount
+    this.measured = measured.at(-1)
+    this.measuredBefore = measured.at(-2)
+    this.#noteCallIds(context)
+    const parts = context.flatMap<Message['content'][number]>(({ content }) => content)
+    this.restoredMediaChars = parts.reduce((chars, part) => chars + ('data' in part ? (part.data?.length ?? 0) : 0), 0)
+  }
+
+  #noteCallIds(messages: readonly Message[]): void {
+    for (const message of messages) {
+      if (message.role !== 'assistant') continue
+      for (const { id } of toolCallsOf(message.content)) this.calls.set(id, this.calls.get(id))
+    }
+  }
+
+  #setContext(context: Message[]): void {
+    this.context = context
+    this.rewrittenMessages = context.filter((message) => this.#rewritten.has(message)).length
+  }
+}
+
+/** A new context in the form that a `compacted` entry stores: only new messages are written out. */
+export function describeContext(before: readonly Message[], after: readonly Message[]): Compacted['view'] {
+  const positions = new Map(before.map((message, index) => [message, index]))
+  const pieces: Compacted['view'] = []
+  for (const message of after) {
+    const position = positions.get(message)
+    const last = pieces.at(-1)
+    if (position === undefined) pieces.push(message)
+    else if (Array.isArray(last) && last[1] === position) last[1]++
+    else pieces.push([position, position + 1])
+  }
+  return pieces
+}

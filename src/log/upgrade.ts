@@ -1,0 +1,34 @@
+import type { LogEntry, SessionEntry, TaskEntry } from '../protocol/entries.js'
+import type { TaskTree } from './task-tree.js'
+import { childPath } from './tasks.js'
+
+/** The name under which `asTool()` runs its agent. */
+export const SUB_AGENT_KEY = 'agent'
+
+/**
+ * Returns the version 2 entries that say what one version 1 entry said. Stored entries are never rewritten, so this
+ * migration runs on every read and cannot be left half done. `task` is the path of the run that the entry is in.
+ */
+export function upgradeEntry(entry: Exclude<LogEntry, SessionEntry>, task: string, tree?: TaskTree): TaskEntry[] {
+  const { at } = entry
+  switch (entry.type) {
+    case 'delegated': {
+      const call = tree?.callOf({ task, callId: entry.callId })
+      const inner = entry.entry as typeof entry
+      const upgraded = upgradeEntry(inner, childPath(childPath(task, entry.callId), SUB_AGENT_KEY), tree)
+      // Version 1 did not know that a sub-agent can go on from its entries.
+      if (call) Object.assign(call, { safe: true, resumable: true })
+      return upgraded
+    }
+    case 'paused': {
+      const waits = (entry.pending ?? []).map(
+        ({ id, input }): TaskEntry => ({ type: 'waiting', at, task, callId: id, kind: 'approval', input }),
+      )
+      return [...waits, { type: 'paused', at, task }]
+    }
+    case 'toolStarted':
+      return [{ ...entry, task, effect: entry.safe ? undefined : entry.callId }]
+    default:
+      return [{ ...entry, task }]
+  }
+}

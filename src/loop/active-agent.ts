@@ -1,0 +1,121 @@
+import type { CallState } from '../log/tasks.js'
+import type { ContextStrategy } from '../protocol/context.js'
+import { AgentError } from '../protocol/errors.js'
+import type { JsonSchema } from '../protocol/json.js'
+import type { Model, ToolDefinition } from '../protocol/model.js'
+import type { AnyTool } from '../protocol/tool.js'
+import type { Hooks, Run } from '../runtime/run.js'
+import { WITHDRAW_TOOL } from '../runtime/turn.js'
+import { memoize } from '../support/memo.js'
+import { ToolRegistry } from '../tools/registry.js'
+import { tool } from '../tools/tool.js'
+import type { RetryPolicy } from './call-model.js'
+import { checkPriced } from './spend.js'
+import { hasEarlierWaits, withdrawTool } from './withdraw.js'
+
+/** An agent's options, checked and with their defaults. All its conversations share it. */
+export interface AgentConfig {
+  readonly name?: string
+  readonly description?: string
+  readonly model: Model
+  readonly tools: ToolRegistry
+  readonly retry: RetryPolicy
+  readonly strategies: readonly ContextStrategy[]
+  readonly hooks: Hooks
+  /** The agents that this one can hand the conversation to. It is first called when a run starts, to allow cycles. */
+  readonly handoffs?: () => readonly AgentConfig[]
+  systemPrompt(deps: unknown): string | undefined | Promise<string | undefined>
+}
+
+/** The agent that answers a round, with what it puts in every request of this run. */
+export interface ActiveAgent {
+  readonly config: AgentConfig
+  readonly system?: string
+  readonly outputSchema?: JsonSchema
+  readonly definitions: readonly ToolDefinition[]
+}
+
+const NO_INPUT = { type: 'object', properties: {} }
+
+/** An agent's own tools, and one for each handoff. */
+const registryOf = memoize(({ tools, handoffs }: AgentConfig): ToolRegistry => {
+  const transfers = (handoffs?.() ?? []).map(({ name = '', description }): AnyTool => {
+    const transfer = tool({
+      name: `transfer_to_${name.replace(/[^\w-]+/g, '_')}`.slice(0, 64),
+      description: `Hand the conversation to ${name}, who answers from then on.${description ? ` ${description}` : ''}`,
+      input: NO_INPUT,
+      readOnly: true,
+      execute: () => `The conversation is now with ${name}. As ${name}, go on with the user's request.`,
+    })
+    return { ...transfer, handoff: name }
+  })
+  return transfers.length ? ToolRegistry.of([...tools.all, ...transfers]) : tools
+})
+
+/** Every agent that a conversation of `owner` can reach, by name. */
+const teamOf = memoize((owner: AgentConfig): Map<string | undefined, AgentConfig> => {
+  const team = new Map([[owner.name, owner]])
+  for (const member of team.values()) {
+    for (const next of member.handoffs?.() ?? []) {
+      if ((team.get(next.name) ?? next) !== next) {
+        throw new AgentError('invalid_config', `handoffs: two agents are named "${next.name}". Rename one of them.`)
+      }
+      team.set(next.name, next)
+    }
+  }
+  return team
+})
+
+/** The agent of this name, or with none the owner itself. It throws if a deploy has removed that agent. */
+export function agentNamed(owner: AgentConfig, name: string | undefined): AgentConfig {
+  const found = name === undefined ? (owner.handoffs ? teamOf(owner).get(owner.name) : owner) : teamOf(owner).get(name)
+  if (found) return found
+  throw new AgentError(
+    'cannot_resume',
+    `This conversation was handed to the agent "${name}", which is no longer among the handoffs. Nothing was changed. ` +
+      'Add it again, or pass takeOver: true to bring the conversation back to this agent.',
+  )
+}
+
+/** The tool behind a call, among those of the agent that made it. */
+export function toolFor(run: Run, owner: AgentConfig, { agent, part }: CallState): AnyTool | undefined {
+  const config = agent === undefined ? owner : teamOf(owner).get(agent)
+  const found = config && registryOf(config).get(part.name)
+  return found ?? (part.name === WITHDRAW_TOOL && !run.parent ? withdrawTool(run) : undefined)
+}
+
+const activated = new WeakMap<Run, ActiveAgent>()
+
+/** Resolves the agent for a run's next step. Its system prompt is rendered once, when it becomes active. */
+export function activate(run: Run, owner: AgentConfig, name: string | undefined): ActiveAgent | Promise<ActiveAgent> {
+  const config = agentNamed(owner, name)
+  const known = activated.get(run)
+  return known?.config === config ? known : resolve(run, config)
+}
+
+async function resolve(run: Run, config: AgentConfig): Promise<ActiveAgent> {
+  const { scope, output } = run
+  await scope.race(checkPriced(config.model, run))
+  let definitions = await registryOf(config).definitions()
+  if (hasEarlierWaits(run) && !config.tools.get(WITHDRAW_TOOL)) {
+    definitions = [...definitions, ...(await ToolRegistry.of([withdrawTool(run)]).definitions())]
+  }
+  const tooSlow = (): AgentError =>
+    new AgentError('invalid_config', 'The systemPrompt function did not return within limits.modelIdleMs.')
+  const prompt = await scope.within(config.systemPrompt(run.deps), run.limits.modelIdleMs, tooSlow)
+  const outputSchema = await output?.jsonSchema
+  // The instruction holds on providers that cannot enforce a schema.
+  const instruction =
+    outputSchema &&
+    `Give your final answer as JSON that fits this schema, with no other text:\n${JSON.stringify(outputSchema)}`
+  const system = prompt && instruction ? `${prompt}\n\n${instruction}` : (prompt ?? instruction)
+  const agent = { config, system, outputSchema, definitions }
+  activated.set(run, agent)
+  return agent
+}
+
+/** Whether a call of this tool can wait for approval or an answer. */
+export function mayWait({ config }: ActiveAgent, toolName: string): boolean {
+  const found = config.tools.get(toolName)
+  return Boolean(found?.needsApproval || found?.awaited)
+}

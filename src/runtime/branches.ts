@@ -1,0 +1,115 @@
+import { toolCallOf } from '../log/results.js'
+import type { SessionLog } from '../log/session-log.js'
+import type { TaskTree } from '../log/task-tree.js'
+import type { LogEntry } from '../protocol/entries.js'
+import { AgentError } from '../protocol/errors.js'
+import type { ToolCall } from '../protocol/result.js'
+import { Scope } from '../support/scope.js'
+import { closeRun } from './close.js'
+import type { ConversationSetup } from './invocation.js'
+import { Emitter } from './listeners.js'
+import type { OpenSession } from './open-session.js'
+import { pastEffectsOf } from './repeats.js'
+import { Run } from './run.js'
+import type { Session } from './session.js'
+import { owns, setOthersAside, siblingOf } from './turn.js'
+
+/** A run that never starts, through which an operation on a conversation reaches the runs in it. */
+function contextOf({ program, session, listeners }: ConversationSetup, open: OpenSession): Run {
+  const emitter = new Emitter(listeners)
+  return new Run({
+    session,
+    open,
+    program,
+    emitter,
+    scope: open.scope,
+    path: open.log.nextTask,
+    runId: '',
+    deps: program.deps,
+  })
+}
+
+/** The position of a run among those of the current branch; -1 if the fold does not hold it. */
+export const indexOfRun = (log: SessionLog, runId: string): number =>
+  log.runs.findLastIndex(({ root }) => root.start.runId === runId)
+
+/** The error for a `runId` that names no run of the current branch. */
+export function unknownRun(runId: string): AgentError {
+  const fix = 'Take a runId from runs(). Nothing was changed.'
+  return new AgentError('invalid_input', `This conversation has no run ${JSON.stringify(runId.slice(0, 100))}. ${fix}`)
+}
+
+function runsFrom(log: SessionLog, runId: string): TaskTree[] {
+  const index = indexOfRun(log, runId)
+  if (index < 0) throw unknownRun(runId)
+  return log.runs.slice(index)
+}
+
+/** Aborts the running turn, in whichever process it is, and waits for its end. A run that crashed is ended too. */
+export async function stop(setup: ConversationSetup): Promise<void> {
+  const { session, program } = setup
+  const local = session.stopLocal()
+  if (local) return local
+  const scope = new Scope()
+  const work = async (open: OpenSession): Promise<void> => {
+    const { latest } = open.log
+    if (!latest?.active || !owns(program, latest.root)) return
+    const reason = 'The run stopped (aborted) before the tool ran.'
+    await closeRun(siblingOf(contextOf(setup, open), latest), { reason, keepWaits: true })
+    await open.flush()
+  }
+  return session.use(scope, work, { onBusy: () => void session.signal('stop').catch((cause) => scope.stop(cause)) })
+}
+
+/** Takes a run and all later ones out of the conversation. Returns their calls that acted, or may have. */
+export function rewind(setup: ConversationSetup, runId: string): Promise<ToolCall[]> {
+  const work = async (open: OpenSession): Promise<ToolCall[]> => {
+    const context = contextOf(setup, open)
+    const removed = runsFrom(open.log, runId)
+    await setOthersAside(context, {})
+    for (const tree of removed) await closeRun(siblingOf(context, tree), { reason: 'The conversation was rewound.' })
+    open.record({
+      type: 'rewound',
+      at: Date.now(),
+      before: removed[0]?.root.path,
+      effects: removed.flatMap(pastEffectsOf),
+    })
+    await open.flush()
+    return removed.flatMap(({ effects }) => effects.filter((call) => call.acted).map((call) => toolCallOf(call)))
+  }
+  // The run before it becomes the latest, so the fold must hold that one too.
+  return setup.session.use(new Scope(), work, { enough: (log) => indexOfRun(log, runId) > 0 })
+}
+
+/** Copies a conversation, or its part before a run, into a session that is still empty. */
+export async function fork(setup: ConversationSetup, target: Session, before: string | undefined): Promise<void> {
+  const { entries, log: source } = await setup.session.readAll()
+  const left = before === undefined ? [] : runsFrom(source, before)
+  const end = left[0] && source.startOf(left[0])?.position
+  // Checkpoints name positions, which the copy does not keep.
+  const copied = entries.slice(0, end).filter(({ type }) => type !== 'checkpoint' && type !== 'forked')
+  // A run that stays may have acted after the point of the fork.
+  const later = (tree: TaskTree) =>
+    pastEffectsOf(tree).filter(({ outcome }) => outcome.startedAt >= (left[0]?.root.start.at ?? Infinity))
+  const effects = source.runs.flatMap((tree) => (left.includes(tree) ? pastEffectsOf(tree) : later(tree)))
+
+  await target.use(new Scope(), async (open) => {
+    if (open.log.position) {
+      const fix = 'Choose another id, or clear() that session first.'
+      throw new AgentError('invalid_input', `fork(): the session ${JSON.stringify(target.id)} already exists. ${fix}`)
+    }
+    target.store?.admit?.(target.id as string)
+    const marker: LogEntry = { type: 'forked', at: Date.now(), entries: 0 }
+    if (!copied.length && !effects.length) return
+    for (const entry of [marker, ...copied]) open.record(entry)
+    const context = contextOf({ ...setup, session: target }, open)
+    for (const { root } of [...open.log.unsettled]) {
+      await closeRun(context.relative(root, { foreign: true }), {
+        reason: 'The conversation was forked, and it waits only in the original.',
+      })
+    }
+    if (effects.length) open.record({ type: 'rewound', at: Date.now(), effects })
+    marker.entries = open.log.position - 1
+    await open.flush()
+  })
+}

@@ -1,0 +1,115 @@
+import type { CallState } from '../log/tasks.js'
+import type { JsonValue } from '../protocol/json.js'
+import type { ToolResponse } from '../protocol/middleware.js'
+import type { AnyTool } from '../protocol/tool.js'
+import { canonicalJson } from '../support/objects.js'
+import { isThenable } from '../support/scope.js'
+import { messageOf } from '../support/text.js'
+import { toJson } from '../support/to-json.js'
+import { failure } from '../tools/failures.js'
+import { isSafe } from '../tools/tool.js'
+import { closeChildren, settleCutOff } from './close.js'
+import { finishCall } from './outcomes.js'
+import { findReplay, refuseRepeat, reportEffects } from './repeats.js'
+import type { Run } from './run.js'
+import { invokeTool, type Job, validate, validJob } from './tool-context.js'
+
+/** How often a safe call is started again after a crash. It may be the call itself that kills the process. */
+const MAX_RESTARTS = 3
+
+/**
+ * Decides whether an open call runs now, and returns its job if so. Otherwise the call has its outcome, or waits.
+ * In place of the tool it takes the reason why there is none. `heldBy` names a tool above that cannot wait.
+ */
+export async function checkCall(
+  run: Run,
+  call: CallState,
+  tool: AnyTool | ToolResponse,
+  heldBy = run.heldBy,
+): Promise<Job | undefined> {
+  if (call.running && !(call.safe && ('status' in tool || isSafe(tool)))) return void (await settleCutOff(run, call))
+  let verdict: Job | ToolResponse | undefined
+  try {
+    if (call.decision?.approved === false) verdict = failure('denied', call.decision.reason ?? 'It was not approved.')
+    else verdict = 'status' in tool ? tool : await check({ run, call, tool }, heldBy)
+  } catch (thrown) {
+    if (run.scope.stopped) return undefined
+    verdict = failure('unexpected', `Checking the call failed, so it did not run: ${messageOf(thrown)}`, thrown)
+  }
+  if (!verdict || 'tool' in verdict) return verdict
+  if (call.attempts && verdict.error) {
+    await closeChildren(run, call, { reason: 'The task that asked for it cannot go on.' })
+    if (reportEffects(call)) verdict = failure('unknown', 'It cannot go on, and part of its task is done.')
+  }
+  return void (await finishCall(run, call, { response: verdict }))
+}
+
+async function check(unchecked: Omit<Job, 'input'>, heldBy?: string): Promise<Job | ToolResponse | undefined> {
+  const { run, call, tool } = unchecked
+  if (call.running && call.crashes >= MAX_RESTARTS) {
+    return failure('unexpected', `The process stopped each of the ${call.crashes + 1} times that the tool ran.`)
+  }
+  const checking = validate(unchecked, call.input)
+  const { problems, value } = (isThenable(checking) ? await checking : checking) as {
+    problems?: string[]
+    value?: unknown
+  }
+  if (problems) {
+    return failure(mismatchKind(call), `Correct these arguments and call it again:\n${problems.join('\n')}`)
+  }
+  if (call.waiting) return undefined
+  const job: Job = { run, call, tool, input: value }
+  if (call.attempts) return job
+
+  const refusal = refuseRepeat(job)
+  if (refusal) return refusal
+  const past = findReplay(job)
+  if (past) {
+    const { at, task, ...outcome } = past.outcome as typeof past.outcome & { at?: number; task?: string }
+    const timing = { attempts: 0, startedAt: Date.now(), queuedMs: 0, durationMs: 0 }
+    const replay = { callId: call.id, sideEffect: true, replayOf: past.effect, ...timing } as const
+    const content =
+      outcome.content ?? (call.fromModel && typeof outcome.output !== 'string' ? shown(outcome) : undefined)
+    return void run.record({ ...outcome, content, ...replay }, call.owner.path)
+  }
+
+  const needsApproval = !call.decision && tool.needsApproval && (await asksApproval(job))
+  if ((needsApproval || tool.awaited) && heldBy) {
+    return failure(
+      'denied',
+      `It has to wait for a person, which it cannot do inside "${heldBy}", a tool that is not resumable.`,
+    )
+  }
+  if (!needsApproval) return job
+  const input = await inputToApprove(job)
+  return void run.record({ type: 'waiting', callId: call.id, kind: 'approval', input }, call.owner.path)
+}
+
+const shown = ({ output, error }: { output?: JsonValue; error?: { kind: string } }) => [
+  {
+    type: 'text' as const,
+    text: error ? 'It may have taken effect. Do not repeat it.' : JSON.stringify(output ?? null),
+  },
+]
+
+/** A call from before a resume was written for the tools of that time, which a deploy may have changed. */
+export function mismatchKind({ fromModel, round, run }: CallState): 'cancelled' | 'invalid_input' {
+  return fromModel && round <= run.resumedAfterRound ? 'cancelled' : 'invalid_input'
+}
+
+async function asksApproval(job: Job): Promise<boolean> {
+  const { needsApproval } = job.tool
+  if (typeof needsApproval !== 'function') return true
+  // A forgotten `return` or a misspelt field must not wave the call through.
+  return Boolean((await invokeTool(job, (context) => needsApproval(job.input as never, context))) ?? true)
+}
+
+/**
+ * The approver sees the parsed input, defaults included, and exactly that runs later. Where parsing it again would
+ * change it (a transform from dollars to cents), the approver sees and edits the input as it was written.
+ */
+async function inputToApprove(job: Job): Promise<JsonValue> {
+  const parsed = toJson(job.input) ?? null
+  const again = await validJob(job, parsed)
+  return again && canonicalJson(toJson(again.input)) === canonicalJson(parsed) ? parsed : job.call.input
+}

@@ -1,0 +1,213 @@
+import pLimit, { type LimitFunction } from 'p-limit'
+import { toolCallOf } from '../log/results.js'
+import { CallState, childPath, type RunState } from '../log/tasks.js'
+import { AgentError, ToolError } from '../protocol/errors.js'
+import type { JsonValue } from '../protocol/json.js'
+import type { RunResult, ToolCall } from '../protocol/result.js'
+import type { AnyTool, ChildTasks } from '../protocol/tool.js'
+import { canonicalJson } from '../support/objects.js'
+import { type Countdown, Scope } from '../support/scope.js'
+import { toJson } from '../support/to-json.js'
+import { definitionOf } from '../tools/registry.js'
+import { checkCall } from './check-call.js'
+import { drive, type RunInput, repeatResult, throughMiddleware } from './drive.js'
+import { exhaustedLimit, startClock } from './limits.js'
+import { childCallId, childSetup } from './locate.js'
+import { Run, toStoredLimits, withLimits } from './run.js'
+import { runCall, SUSPENDED } from './run-call.js'
+import type { Job } from './tool-context.js'
+
+/** Levels of sub-agents below the top one. */
+const MAX_DEPTH = 5
+/** Endings that a run had no say in, so that it goes on when its parent does. */
+const CUT_SHORT: readonly unknown[] = ['aborted', 'failed', 'max_cost', 'max_tokens', 'max_duration']
+const BLOCKED = Symbol('blocked')
+
+/** Runs a checked call, which may start child tasks. `heldBy` names a tool above it that cannot wait. */
+export function runJob(job: Job, scope: Scope, readyAt: number, heldBy = job.run.heldBy): Promise<void> {
+  const { run, call, tool } = job
+  const held = heldBy ?? (tool.resumable ? undefined : tool.name)
+  return runCall(job, { scope, readyAt, children: (own, countdown) => new Children(run, call, own, held, countdown) })
+}
+
+/**
+ * The tasks that one execution of some code starts: a workflow's, or a tool's. Each has a key, by which a later execution
+ * gets its recorded outcome. Once every unfinished child is blocked, the code's scope stops with `SUSPENDED`.
+ */
+export class Children implements ChildTasks {
+  /** The limit that kept a child from starting. */
+  limitReached?: ReturnType<typeof exhaustedLimit> | 'max_steps'
+  readonly #keys = new Set<string>()
+  readonly #running = new Set<Promise<unknown>>()
+  #replays: { call: CallState; resolve(record: ToolCall): void }[] = []
+  #slots?: LimitFunction
+  #blocked = false
+  #closed = false
+  #idleTimer?: ReturnType<typeof setTimeout>
+
+  constructor(
+    readonly run: Run,
+    readonly owner: RunState | CallState,
+    readonly scope: Scope,
+    readonly heldBy?: string,
+    /** The code's own timeout, which does not run while a child does. */
+    readonly countdown?: Countdown,
+  ) {}
+
+  async runTool(key: string, given: AnyTool<never>, value: unknown): Promise<ToolCall> {
+    const { run, owner } = this
+    const tool = given as AnyTool
+    this.#claim(key)
+    if (typeof tool?.validate !== 'function')
+      throw new AgentError('invalid_config', 'runTool(key, tool, input) takes a tool.')
+    const input = toJson(value) ?? null
+    const id = childCallId(owner, key)
+    const known = owner.calls?.get(id)
+    if (known) this.#checkSame(key, [known.part.name, known.part.input], [tool.name, input])
+    if (known?.finished && !known.retryable) return this.#replay(known)
+
+    const readyAt = Date.now()
+    const attempt = async (): Promise<CallState> => {
+      if (owner.calls?.get(id)?.finished || !owner.calls?.has(id)) {
+        run.record({ type: 'callOpened', callId: id, name: tool.name, input }, owner.path)
+      }
+      const call = owner.calls?.get(id) as CallState
+      const job = await checkCall(run, call, tool, this.heldBy)
+      if (job) await runJob(job, this.scope, readyAt, this.heldBy)
+      return call
+    }
+    this.#slots ??= pLimit(run.limits.toolConcurrency)
+    return this.#track(
+      this.#slots(async () => {
+        await definitionOf(tool)
+        if (!this.#mayStart(!known)) return BLOCKED
+        const wasCutOff = known?.running
+        let call = await attempt()
+        // `recover` has found that a start from before a crash came to nothing.
+        if (wasCutOff && call.retryable && this.#mayStart(false)) call = await attempt()
+        if (!call.finished || this.scope.stopped) return BLOCKED
+        run.flush()?.catch(() => {})
+        return toolCallOf(call, run.thrown)
+      }),
+    )
+  }
+
+  async runAgent(...args: Parameters<ChildTasks['runAgent']>): Promise<RunResult<never>> {
+    const [key, , value, options] = args
+    const { run: parent, owner } = this
+    this.#claim(key)
+    const setup = childSetup(parent, ...args)
+    const start: RunInput = setup.program.readInput(value)
+    const path = childPath(owner.path, key)
+    const known = parent.tree.task(path) as RunState | undefined
+    let depth = 0
+    for (let above = parent.parent; above; above = above.parent) depth++
+    if (depth >= MAX_DEPTH)
+      throw ToolError.invalidInput(`Sub-agents are nested ${MAX_DEPTH} deep already. Do this task yourself.`)
+
+    const { session, open } = parent
+    const scope = new Scope(this.scope)
+    const runId = known?.start.runId ?? crypto.randomUUID()
+    const run = new Run({ ...setup, session, open, path, runId, scope, heldBy: this.heldBy })
+    const limits = toStoredLimits(options?.limits)
+    run.limits = withLimits(run.limits, limits)
+    const agent = known?.activeAgent
+
+    const carryOut = async (input: RunInput): Promise<RunResult> => {
+      if (known?.end && !CUT_SHORT.includes(known.end.stopReason)) return repeatResult(run)
+      startClock(run)
+      await run.program.prepare(run, agent, known ? undefined : input)
+      if (known) run.record({ type: 'resumed' })
+      else run.record({ type: 'turnStarted', runId, agent: run.program.name, ...input, limits })
+      return drive(run)
+    }
+    const finish = async (): Promise<RunResult<never> | typeof BLOCKED> => {
+      if (!this.#mayStart(false)) return BLOCKED
+      let result: RunResult | undefined
+      try {
+        result = await throughMiddleware(run, agent, known?.start ?? start, carryOut)
+      } catch (thrown) {
+        result = (thrown as AgentError).result
+        if (!this.scope.stopped) throw thrown
+      } finally {
+        scope.close()
+        if (run.started && result) run.emit({ type: 'runEnd', result })
+      }
+      const stoppedByParent = this.#canSuspend && CUT_SHORT.includes(result?.stopReason) && !this.#mayStart(false)
+      return run.state?.paused || stoppedByParent || !result ? BLOCKED : (result as RunResult<never>)
+    }
+    return this.#track(finish())
+  }
+
+  /** Starts no further child, and waits for those that are running, since a side effect is better finished than cut off. */
+  async close(): Promise<void> {
+    this.#closed = true
+    clearTimeout(this.#idleTimer)
+    await Promise.allSettled(this.#running)
+  }
+
+  get #canSuspend(): boolean {
+    return !(this.owner instanceof CallState) || this.owner.resumable
+  }
+
+  #claim(key: string): void {
+    if (typeof key !== 'string' || !key)
+      throw new AgentError('invalid_config', 'A step needs a name that is not empty.')
+    if (this.#keys.has(key)) {
+      const fix = 'Give each its own name, for example by adding an index.'
+      throw new AgentError('step_conflict', `Two steps are named ${JSON.stringify(key)}. ${fix}`)
+    }
+    this.#keys.add(key)
+  }
+
+  #checkSame(key: string, recorded: JsonValue, now: JsonValue): void {
+    if (canonicalJson(recorded) === canonicalJson(now)) return
+    throw new AgentError(
+      'step_conflict',
+      `The input of the step ${JSON.stringify(key)} has changed since it was recorded. Compute changing values, such ` +
+        'as the time, inside a step, or give the changed step a new name. Nothing was lost.',
+    )
+  }
+
+  #mayStart(isNew: boolean): boolean {
+    const { run, owner } = this
+    if (this.#closed || this.scope.stopped) return false
+    const tooMany = isNew && (owner.calls?.size ?? 0) >= run.limits.maxSteps
+    if (tooMany && owner instanceof CallState) {
+      this.scope.stop(ToolError.invalidInput(`It made more than ${run.limits.maxSteps} calls (limits.maxSteps).`))
+    }
+    this.limitReached ??= tooMany ? 'max_steps' : exhaustedLimit(run)
+    return !this.limitReached
+  }
+
+  /** Outcomes that are asked for together come back in the order in which they first did, so a race has one winner. */
+  #replay(call: CallState): Promise<ToolCall> {
+    const release = (): void => {
+      const replays = this.#replays.sort((first, second) => first.call.finishedAt - second.call.finishedAt)
+      this.#replays = []
+      for (const replay of replays) replay.resolve(toolCallOf(replay.call, this.run.thrown))
+    }
+    return new Promise((resolve) => {
+      if (this.#replays.push({ call, resolve }) === 1) queueMicrotask(release)
+    })
+  }
+
+  /** A blocked child never settles, so that no `catch` or `finally` in the code mistakes a pause for a failure. */
+  async #track<Value>(work: Promise<Value | typeof BLOCKED>): Promise<Value> {
+    clearTimeout(this.#idleTimer)
+    this.#running.add(work)
+    try {
+      const value = await (this.countdown?.pauseFor(work) ?? work)
+      if (value !== BLOCKED) return value
+      if (!this.#canSuspend && this.limitReached) throw new Error(`The run reached a limit (${this.limitReached}).`)
+      this.#blocked = true
+    } finally {
+      this.#running.delete(work)
+      // The code first gets its chance to start further children.
+      if (this.#blocked && !this.#running.size && !this.#closed) {
+        this.#idleTimer = setTimeout(() => this.scope.stop(SUSPENDED), 0)
+      }
+    }
+    return new Promise(() => {})
+  }
+}

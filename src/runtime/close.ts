@@ -1,0 +1,101 @@
+import { toolCallOf } from '../log/results.js'
+import type { CallState } from '../log/tasks.js'
+import { failure } from '../tools/failures.js'
+import { locate } from './locate.js'
+import { filterOutcome, finishCall, type Outcome, recover } from './outcomes.js'
+import { reportEffects } from './repeats.js'
+import type { Ending, Run } from './run.js'
+import { type Job, validJob } from './tool-context.js'
+
+/** Why open calls are being closed. */
+export interface Closing {
+  /** What the model is told of a call that has not run. */
+  reason: string
+  /** Calls that wait for approval are denied, with this reason. */
+  denial?: string
+  /** Calls that someone may be deciding on or answering stay open, with all tasks above them. */
+  keepWaits?: boolean
+}
+
+/** Records a run's ending, after closing its open calls so that its history is valid. */
+export async function endRun(run: Run, { culprit, thrown, text, ...ending }: Ending, closing?: Closing): Promise<void> {
+  const { stopReason } = ending
+  const keepWaits = stopReason === 'aborted' || stopReason === 'failed'
+  const reason = `The run stopped (${stopReason}) before the tool ran.`
+  for (const call of run.state.openCalls) await closeCall(run, call, closing ?? { reason, keepWaits })
+  run.record({ type: 'turnEnded', ...ending, text: text ?? run.program.fallbackReply })
+  if (culprit && ending.error) {
+    run.emit({ type: 'alert', message: ending.error.message, call: toolCallOf(culprit, run.thrown) })
+  }
+}
+
+/** Ends a run that no process is working on. */
+export async function closeRun(run: Run, closing: Closing): Promise<void> {
+  const { state } = run
+  if (state.end) {
+    for (const call of state.openCalls) await closeCall(run, call, closing)
+    return
+  }
+  // This keeps the time for which it stood still out of its duration. Nobody is told that it runs again.
+  if (!run.parent) run.open.record({ type: 'resumed', at: Date.now(), task: run.path })
+  await endRun(run, { stopReason: 'aborted', text: '' }, closing)
+}
+
+/** Closes the tasks inside a call. */
+export async function closeChildren(run: Run, call: CallState, closing: Closing): Promise<void> {
+  for (const child of call.calls?.values() ?? []) if (!child.finished) await closeCall(run, child, closing)
+  for (const state of call.subRuns ?? []) await closeRun(run.descendant(state), closing)
+}
+
+/** Gives an open call, and every task inside it, an outcome without running anything. */
+export async function closeCall(run: Run, call: CallState, closing: Closing): Promise<void> {
+  await closeChildren(run, call, closing)
+  const isKept = (one: CallState): boolean => run.tree.waits.has(one) && (one.announced || one.attempts > 0)
+  if (closing.keepWaits && call.withDescendants().some(isKept)) return
+  if (call.running && !call.safe) return settleCutOff(run, call)
+
+  const { decision, wait, attempts } = call
+  const denial = decision ? !decision.approved && (decision.reason ?? 'It was not approved.') : wait && closing.denial
+  let response = failure('cancelled', attempts ? 'The run stopped before the tool finished.' : closing.reason)
+  if (wait?.kind === 'answer' && attempts)
+    response = failure('cancelled', 'The tool ran, but its answer is no longer awaited.')
+  else if (denial && !attempts) response = failure('denied', denial)
+  else if (reportEffects(call)) response = failure('unknown', 'It was stopped with part of its task done.')
+  await finishCall(run, call, { response, interrupted: response.status !== 'denied' && call.safe })
+}
+
+/** Finds out, if it can, what came of a call with side effects that was started and never finished. */
+async function lookUp(run: Run, call: CallState): Promise<{ job: Job; outcome: Outcome } | undefined> {
+  const { root } = run
+  const lacksDeps = root.deps === undefined && root.state.start.needs?.includes('deps')
+  const located = lacksDeps || run.scope.stopped ? undefined : await locate(root, call)
+  const job = located?.tool.recover ? await validJob(located) : undefined
+  const outcome = job && (await recover(job))
+  return job && outcome && { job, outcome }
+}
+
+/** Records the outcome of a call with side effects that a crash cut off. It is never run again. */
+export async function settleCutOff(run: Run, call: CallState): Promise<void> {
+  await closeChildren(run, call, { reason: 'The process stopped before the tool ran.' })
+  const found = await lookUp(run, call)
+  if (found) return finishOrAwait(found.job, await filterOutcome(found.job, found.outcome))
+  await finishCall(run, call, { response: failure('unknown', 'The process stopped while the tool was running.') })
+}
+
+/** Asks `recover` again about the calls in a run's tree whose outcome is still unknown. */
+export async function settleUnknown(run: Run): Promise<void> {
+  for (const call of run.tree.effects) {
+    if (call.finished?.status !== 'unknown' || call.resumable || call.finished.replayOf) continue
+    const found = await lookUp(run, call)
+    const outcome = found && (await filterOutcome(found.job, found.outcome))
+    // Its late result may have come in meanwhile.
+    if (outcome && call.finished.status === 'unknown') await finishCall(found.job.run, call, outcome, found.job.tool)
+  }
+}
+
+/** Records what came of running a tool. One that has an `answer` now waits for it. */
+export async function finishOrAwait({ run, call, tool }: Job, outcome: Outcome): Promise<void> {
+  if (!tool.awaited || outcome.response.status !== 'ok' || outcome.plain) return finishCall(run, call, outcome, tool)
+  const answerSchema = await tool.awaited.jsonSchema
+  run.record({ type: 'waiting', callId: call.id, kind: 'answer', input: call.input, answerSchema }, call.owner.path)
+}

@@ -1,0 +1,277 @@
+import { completeResult, withResult } from '../log/results.js'
+import type { TaskTree } from '../log/task-tree.js'
+import type { RequestKey } from '../protocol/entries.js'
+import { AgentError } from '../protocol/errors.js'
+import type { EventBody } from '../protocol/events.js'
+import type { Message } from '../protocol/messages.js'
+import type { RunResult } from '../protocol/result.js'
+import { clone } from '../support/objects.js'
+import { Scope } from '../support/scope.js'
+import { fingerprint, messageOf } from '../support/text.js'
+import { compileSchema } from '../tools/schema.js'
+import { type RunInput, repeatResult, throughMiddleware } from './drive.js'
+import { END_OF_RUN, eventId } from './events.js'
+import { endingOf } from './limits.js'
+import { Emitter, type EventSink, type Listeners } from './listeners.js'
+import { applyRunMiddleware, asAgentError } from './middleware.js'
+import type { OpenSession } from './open-session.js'
+import { checkResumable, planResume, type Target } from './resume.js'
+import { conversationStateOf, type Program, Run } from './run.js'
+import type { Session } from './session.js'
+import { type CallOptions, resumeTurn, startTurn } from './turn.js'
+
+/** All that a conversation is made of. */
+export interface ConversationSetup {
+  program: Program
+  session: Session
+  listeners: Listeners
+  /** The history to start from, while the log is empty. */
+  seed?: Message[]
+}
+
+/** The reason that ends the wait for a busy session, when the message is to join the running turn. */
+const STEER = new Error('The message joins the running turn.')
+
+/** One call on a conversation: it waits for the session, runs through the middleware, and reports how it ended. */
+export class Invocation {
+  readonly #setup: ConversationSetup
+  readonly #scope: Scope
+  readonly #emitter: Emitter
+  #runId: string = crypto.randomUUID()
+  #options: CallOptions = {}
+  /** Absent for a resume. */
+  #start?: RunInput
+  #request?: RequestKey
+  /** The input is in the session's inbox, and has already passed the middleware. */
+  #sent = false
+  #run?: Run
+  /** What the run came to, before any middleware. */
+  #outcome?: RunResult
+
+  constructor(setup: ConversationSetup, stream?: EventSink, scope?: Scope) {
+    this.#setup = setup
+    this.#scope = new Scope(scope)
+    this.#emitter = new Emitter(setup.listeners, stream)
+  }
+
+  /** `read` checks the arguments. It returns no `start` for a resume. */
+  async perform(read: () => { start?: RunInput; options: CallOptions }): Promise<RunResult> {
+    try {
+      const { start, options } = read()
+      this.#start = start
+      this.#options = options
+      if (start && options.requestId) this.#request = keyOf(options.requestId, start)
+      if (options.signal) this.#scope.follow(Scope.of(options.signal))
+      if (this.#scope.stopped) throw this.#scope.reason
+      return this.#report(await (this.#request ? this.#joinOrRun(this.#request) : this.#openAndRun()))
+    } catch (thrown) {
+      const { program, session } = this.#setup
+      const error = asAgentError(thrown)
+      // A middleware may not have passed the answer, so it is held back.
+      const { output, ...outcome }: Partial<RunResult> = this.#outcome ?? {}
+      const sofar = {
+        runId: this.#runId,
+        sessionId: session.id,
+        agent: program.name,
+        ...outcome,
+        text: program.fallbackReply,
+      }
+      const runFailed = error.result?.runId === this.#runId
+      const stopped = endingOf(this.#scope)
+      if (stopped && !runFailed) return this.#report(completeResult({ ...sofar, ...stopped }))
+      const own = runFailed ? error : withResult(error, sofar)
+      this.#report(own.result as RunResult)
+      throw own
+    } finally {
+      this.#scope.close()
+    }
+  }
+
+  /** A retry shares the result of the try that is still under way, and takes over if that one comes to nothing. */
+  async #joinOrRun({ id, fingerprint }: RequestKey): Promise<RunResult> {
+    const { inFlight, id: sessionId } = this.#setup.session
+    const key = JSON.stringify([sessionId, id])
+    for (let first = inFlight.get(key); first; first = inFlight.get(key)) {
+      if (first.fingerprint !== fingerprint) throw requestConflict(id)
+      const shared = await this.#scope.race(first.result.catch((thrown: unknown) => asAgentError(thrown)))
+      if (!(shared instanceof AgentError)) {
+        if (shared.stopReason !== 'aborted') return shared
+      } else if (shared.result) {
+        this.#outcome = shared.result
+        throw shared
+      }
+    }
+    const result = this.#openAndRun().finally(() => inFlight.delete(key))
+    inFlight.set(key, { fingerprint, result })
+    return result
+  }
+
+  async #openAndRun(whenBusy = this.#options.whenBusy): Promise<RunResult> {
+    const { session } = this.#setup
+    const requestId = this.#request?.id ?? this.#options.requestId
+    const canGiveUp = whenBusy === 'reject' || (whenBusy === 'steer' && this.#start !== undefined)
+    const waiting = canGiveUp ? new Scope(this.#scope) : this.#scope
+    const onBusy = (): void => {
+      if (whenBusy === 'interrupt') session.signal('stop').catch((cause) => waiting.stop(cause))
+      else if (canGiveUp) waiting.stop(whenBusy === 'steer' ? STEER : conversationBusy(session))
+    }
+    try {
+      return await session.use(this.#scope, (open) => this.#carryOut(open), {
+        waiting,
+        onBusy,
+        enough: (log) => requestId === undefined || log.knowsRequest(requestId),
+        // The run's ending is already stored, and the lease will expire by itself.
+        onReleaseFailed: (cause) => {
+          const message = `The session could not be released, so its next turn may wait: ${messageOf(cause)}`
+          this.#emit(this.#emitter, { type: 'warning', code: 'release_failed', message, cause })
+        },
+      })
+    } catch (thrown) {
+      if (thrown !== STEER) throw thrown
+      return this.#steer(this.#start as RunInput)
+    }
+  }
+
+  /** Stores the message for the running turn, and waits for the session to learn which run took it, if any did. */
+  async #steer(start: RunInput): Promise<RunResult> {
+    const { program, session } = this.#setup
+    const request = this.#request ?? keyOf(crypto.randomUUID(), start)
+    const { log } = await session.read((read) => read.knowsRequest(request.id))
+    if (log.requests.has(request.id) || program.code) return this.#openAndRun('queue')
+    const send = async (checked: RunInput): Promise<RunResult> => {
+      session.checkRoom()
+      session.store?.admit?.(session.id as string)
+      await session.sendMessage({ ...checked, request })
+      this.#start = checked
+      this.#request = request
+      this.#sent = true
+      return this.#openAndRun('queue')
+    }
+    const agent = log.branch.handoff?.owner === program.name ? log.branch.handoff?.agent : undefined
+    const hooks = program.hooks(agent).run
+    if (!hooks.length) return send(start)
+    const state = conversationStateOf(log, (entry) => void session.amend((open) => open.record(entry)).catch(() => {}))
+    const info = { runId: this.#runId, sessionId: session.id, agent: program.name, deps: this.#deps, state }
+    const chain = { hooks, scope: this.#scope, timeoutMs: program.limits.modelIdleMs }
+    const turn = { ...info, signal: this.#scope.signal, input: clone(start.input), resumed: false }
+    return applyRunMiddleware(chain, turn, async (input) => send({ ...start, ...program.readInput(input) }))
+  }
+
+  get #deps(): unknown {
+    return this.#options.deps === undefined ? this.#setup.program.deps : this.#options.deps
+  }
+
+  #runOf(open: OpenSession, tree?: TaskTree): Run {
+    const { program, session } = this.#setup
+    const { output: schema } = this.#options
+    const output = schema ? compileSchema('The output schema', schema) : program.output
+    const [path, runId] = tree ? [tree.root.path, tree.root.start.runId] : [open.log.nextTask, this.#runId]
+    return new Run({
+      session,
+      open,
+      program,
+      path,
+      runId,
+      output,
+      scope: this.#scope,
+      emitter: this.#emitter,
+      deps: this.#deps,
+    })
+  }
+
+  async #carryOut(open: OpenSession): Promise<RunResult> {
+    const { log, repaired } = open
+    if (repaired) this.#emit(this.#emitter, { type: 'warning', code: 'log_repaired', message: repaired })
+    const known = this.#request && log.requests.get(this.#request.id)
+    if (known) {
+      if (known.fingerprint !== this.#request?.fingerprint) throw requestConflict(this.#request?.id as string)
+      return this.#goOn(this.#planRetry(this.#runOf(open, known.tree)))
+    }
+    if (this.#start) return this.#startTurn(open, { ...this.#start, request: this.#request }, this.#sent)
+
+    // A message whose sender died before any run took it.
+    const { decisions, answers, requestId } = this.#options
+    const orphan = log.latest?.active || decisions || answers || requestId ? undefined : open.messages[0]
+    if (orphan) return this.#startTurn(open, orphan, true)
+    const targets = await planResume(log, this.#options, (tree) => this.#runOf(open, tree))
+    const last = targets.pop() as Target
+    for (const target of targets) {
+      const result = await this.#goOn(target)
+      if (this.#scope.stopped) return result
+      this.#emit(new Emitter(this.#setup.listeners), { type: 'runEnd', result })
+    }
+    return this.#goOn(last)
+  }
+
+  /** A client that retries still wants its answer, also after its first try failed or was aborted. */
+  #planRetry(run: Run): Target {
+    const { tree, state, open } = run
+    const stoppedEarly = !this.#sent && (state.end?.stopReason === 'failed' || state.end?.stopReason === 'aborted')
+    const goesOn = tree === open.log.latest && (tree.active || stoppedEarly)
+    if (goesOn) checkResumable(run, this.#options)
+    return { run, goesOn }
+  }
+
+  #startTurn(open: OpenSession, turn: Parameters<typeof startTurn>[2], passedMiddleware: boolean): Promise<RunResult> {
+    const { program, session, seed } = this.#setup
+    const { handoff } = open.log.branch
+    const agent = handoff?.owner === program.name && !this.#options.takeOver ? handoff?.agent : undefined
+    const run = this.#runOf(open)
+    this.#run = run
+    const carryOut = async (start: RunInput): Promise<RunResult> => {
+      this.#outcome = await startTurn(run, agent, start, this.#options, seed)
+      return this.#outcome
+    }
+    if (passedMiddleware) return carryOut(turn)
+    session.store?.admit?.(session.id as string)
+    return throughMiddleware(run, agent, turn, carryOut)
+  }
+
+  #goOn({ run, goesOn, settle }: Target): Promise<RunResult> {
+    const { start, activeAgent } = run.state
+    this.#run = run
+    this.#runId = run.runId
+    const carryOut = async (): Promise<RunResult> => {
+      this.#outcome = await (goesOn ? resumeTurn(run, this.#options, settle) : repeatResult(run))
+      return this.#outcome
+    }
+    return this.#sent
+      ? carryOut()
+      : throughMiddleware(run, this.#options.takeOver ? undefined : activeAgent, start, carryOut)
+  }
+
+  /** Listeners hear the end only of a run whose start they heard. A stream always gets the text and the result. */
+  #report(result: RunResult): RunResult {
+    const { stream } = this.#emitter
+    this.#runId = result.runId
+    if (this.#run?.started) this.#emit(this.#emitter, { type: 'runEnd', result })
+    else if (stream) {
+      const reader = new Emitter(undefined, stream)
+      if (result.text && result.stopReason !== 'failed') this.#emit(reader, { type: 'textDelta', text: result.text })
+      this.#emit(reader, { type: 'runEnd', result })
+    }
+    return result
+  }
+
+  #emit(emitter: Emitter, body: EventBody): void {
+    if (!emitter.wants(body.type)) return
+    const index = body.type === 'runEnd' ? END_OF_RUN : END_OF_RUN - 1
+    const id = this.#run?.tree ? eventId(this.#run.tree, index) : `0.0.${index}`
+    emitter.emit({ ...body, id, runId: this.#runId, sessionId: this.#setup.session.id, at: Date.now() })
+  }
+}
+
+const keyOf = (id: string, { input }: RunInput): RequestKey => ({ id, fingerprint: fingerprint(JSON.stringify(input)) })
+
+function requestConflict(requestId: string): AgentError {
+  const message = `The requestId ${JSON.stringify(requestId)} was already used with other input. Give each turn its own.`
+  return new AgentError('request_conflict', message)
+}
+
+function conversationBusy({ id }: Session): AgentError {
+  const fix = id
+    ? "Try again later, or pass whenBusy: 'queue', 'steer' or 'interrupt'."
+    : 'Await each call. For several users or jobs at once, give each its own conversation with agent.session(id), ' +
+      'or agent.session() for one that is kept nowhere.'
+  return new AgentError('conversation_busy', `This conversation is in the middle of a turn. ${fix}`)
+}

@@ -1,0 +1,32 @@
+import { AgentError } from '../protocol/errors.js'
+import type { Scope } from '../support/scope.js'
+import type { Ending, Run } from './run.js'
+
+/** The reason of a scope that ran into `maxDurationMs`. */
+class OutOfTime extends Error {
+  override name = 'TimeoutError'
+}
+
+/** Stops the run once it has used up `maxDurationMs`. */
+export function startClock(run: Run): void {
+  const leftMs = run.limits.maxDurationMs - (run.state?.elapsedMs ?? 0)
+  if (leftMs === Infinity) return
+  run.deadline = performance.now() + leftMs
+  run.scope.stopAfter(leftMs, () => new OutOfTime('The run reached maxDurationMs.'))
+}
+
+/** How a run ends because its scope has stopped; `undefined` if it has not, or if that is a failure. */
+export function endingOf({ stopped, reason }: Scope): Pick<Ending, 'stopReason' | 'text'> | undefined {
+  if (!stopped || (reason instanceof AgentError && reason.code === 'lease_lost')) return undefined
+  return reason instanceof OutOfTime ? { stopReason: 'max_duration' } : { stopReason: 'aborted', text: '' }
+}
+
+/** The limit on time, tokens or money that this run, or one above it, has used up. */
+export function exhaustedLimit(run: Run): 'max_duration' | 'max_tokens' | 'max_cost' | undefined {
+  const { limits, parent, deadline } = run
+  const { usage, unreportedTokens, knownCostUsd } = run.state
+  if (deadline < Infinity && performance.now() >= deadline) return 'max_duration'
+  if (usage.inputTokens + usage.outputTokens + unreportedTokens >= limits.maxTokens) return 'max_tokens'
+  if (knownCostUsd + (unreportedTokens * run.inputPrice) / 1e6 >= limits.maxCostUsd) return 'max_cost'
+  return parent && exhaustedLimit(parent)
+}

@@ -1,0 +1,96 @@
+import { toolCallOf } from '../log/results.js'
+import { CallState, childPath, type RunState } from '../log/tasks.js'
+import { AgentError } from '../protocol/errors.js'
+import { type AnyTool, type ChildTasks, PROGRAM } from '../protocol/tool.js'
+import { Scope } from '../support/scope.js'
+import { fingerprint } from '../support/text.js'
+import { compileSchema } from '../tools/schema.js'
+import { Emitter } from './listeners.js'
+import { liveResult } from './results.js'
+import type { Program, Run, RunSetup } from './run.js'
+import { invokeTool, type Job, validJob } from './tool-context.js'
+
+// The log names a call, but only code knows its tool. For a call that code asked for, that code is run again as far
+// as the call, with recorded results and with nothing started.
+
+const REPLAY_TIMEOUT_MS = 10_000
+
+/** The id of the call that a task asks for under this key. */
+export function childCallId(owner: RunState | CallState, key: string): string {
+  const { start } = owner instanceof CallState ? owner.run : owner
+  return `call_${fingerprint(`${start.runId} ${owner.path} ${key}`)}`
+}
+
+/** The setup of the run that `runAgent` asks for, apart from where it is. */
+export function childSetup(
+  parent: Run,
+  ...[, agent, , options = {}]: Parameters<ChildTasks['runAgent']>
+): Pick<RunSetup, 'program' | 'emitter' | 'deps' | 'output' | 'parent'> {
+  const program = agent?.[PROGRAM] as Program | undefined
+  if (!program) throw new AgentError('invalid_config', 'runAgent(key, agent, input) takes an Agent or a workflow.')
+  const deps = [options.deps, parent.deps, program.deps].find((one) => one !== undefined)
+  const output = options.output ? compileSchema('The output schema', options.output) : program.output
+  return { program, emitter: new Emitter(program.listeners), deps, output, parent }
+}
+
+/** Finds the tool behind a call in `root`'s tree, and the run that it belongs to; `undefined` if the code has changed. */
+export async function locate(root: Run, call: CallState): Promise<Omit<Job, 'input'> | undefined> {
+  const { owner } = call
+  const run = await locateRun(root, call.run)
+  if (!run || root.foreign) return undefined
+  const found = call.fromModel ? run.program.toolFor?.(run, call) : await replayUntil(root, run, owner, call)
+  return found && { run, call, tool: found as AnyTool }
+}
+
+async function locateRun(root: Run, state: RunState): Promise<Run | undefined> {
+  if (!state.parent) return root
+  const parent = await locateRun(root, state.parent.run)
+  return parent && ((await replayUntil(root, parent, state.parent, state)) as Run | undefined)
+}
+
+async function replayUntil(
+  root: Run,
+  run: Run,
+  owner: RunState | CallState,
+  target: RunState | CallState,
+): Promise<AnyTool | Run | undefined> {
+  const scope = new Scope(run.scope)
+  scope.stopAfter(REPLAY_TIMEOUT_MS, () => new Error('The replay did not reach the task.'))
+  let found: AnyTool | Run | undefined
+  const reach = (task: RunState | CallState | undefined, value: AnyTool | Run): Promise<never> => {
+    if (task === target) {
+      found = value
+      scope.stop()
+    }
+    return new Promise(() => {})
+  }
+  const children: ChildTasks & { close(): Promise<void> } = {
+    async runTool(key, tool) {
+      const call = owner.calls?.get(childCallId(owner, key))
+      return call?.finished && call !== target && !call.retryable ? toolCallOf(call) : reach(call, tool as AnyTool)
+    },
+    async runAgent(...args) {
+      const state = run.tree.task(childPath(owner.path, args[0])) as RunState | undefined
+      if (!state) return new Promise(() => {})
+      const child = run.relative(state, childSetup(run, ...args))
+      return (state.end && state !== target ? liveResult(child) : reach(state, child)) as never
+    },
+    close: async () => {},
+  }
+  try {
+    if (owner instanceof CallState) {
+      const located = owner.resumable ? await locate(root, owner) : undefined
+      const job = located?.tool.resumable ? await validJob(located) : undefined
+      if (!job) return undefined
+      await invokeTool(job, (context) => job.tool.execute(job.input as never, context), {
+        scope,
+        children: () => children,
+      })
+    } else await scope.race(run.program.code?.(run, children, scope))
+  } catch {
+    // Reaching the target stops the replay, and any other failure leaves it unfound.
+  } finally {
+    scope.end()
+  }
+  return found
+}

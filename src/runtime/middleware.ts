@@ -1,0 +1,105 @@
+import { completeResult } from '../log/results.js'
+import { AgentError } from '../protocol/errors.js'
+import type { RunRequest, RunResponse } from '../protocol/middleware.js'
+import type { RunResult } from '../protocol/result.js'
+import { isRecord } from '../support/objects.js'
+import { Countdown, Scope } from '../support/scope.js'
+import { messageOf } from '../support/text.js'
+
+type Hook<Request, Response> = (
+  request: Request,
+  next: (request?: Partial<Request>) => Promise<Response>,
+) => Response | Promise<Response>
+
+/** The hooks of one kind, and what bounds them. */
+export interface Chain {
+  kind: 'run' | 'model' | 'tool'
+  hooks: readonly unknown[]
+  /** The wait ends when this stops. */
+  scope: Scope
+  /** The longest that the hooks may take before `next`, and again after it. */
+  timeoutMs: number
+}
+
+/**
+ * Passes a request through hooks, the first outermost, to `core`. What `next` is not given stays as it was.
+ * Whatever a hook throws comes out as an `AgentError`, with `middleware_failed` unless it is one already.
+ */
+export async function compose<Request, Response>(
+  { kind, hooks, scope, timeoutMs }: Chain,
+  request: Request,
+  core: (request: Request) => Promise<Response>,
+): Promise<Response> {
+  const wait = new Scope(scope)
+  const limit = kind === 'tool' ? 'toolTimeoutMs' : 'modelIdleMs'
+  const tooSlow = `A ${kind} middleware did not answer within ${timeoutMs} ms (limits.${limit}).`
+  const countdown = new Countdown(wait, timeoutMs, () => new AgentError('middleware_failed', tooSlow))
+  const ownErrors = new Set<unknown>()
+  const enter = async (index: number, current: Request): Promise<Response> => {
+    const hook = hooks[index] as Hook<Request, Response> | undefined
+    if (!hook) {
+      return countdown.pauseFor(core(current)).catch((thrown) => {
+        ownErrors.add(thrown)
+        throw thrown
+      })
+    }
+    const response = await hook(current, (changed) => enter(index + 1, { ...current, ...changed }))
+    if (isRecord(response)) return response
+    throw new AgentError(
+      'middleware_failed',
+      `A ${kind} middleware returned nothing. Return the result of next(request).`,
+    )
+  }
+  try {
+    countdown.start()
+    return await wait.race(enter(0, request))
+  } catch (thrown) {
+    if (kind === 'tool' || thrown instanceof AgentError || ownErrors.has(thrown) || scope.stopped) throw thrown
+    throw new AgentError('middleware_failed', `A middleware threw: ${messageOf(thrown)}`, { cause: thrown })
+  } finally {
+    countdown.cancel()
+    wait.close()
+  }
+}
+
+/** Every failure that the library foresees is an `AgentError` by the time it ends a run. */
+export function asAgentError(thrown: unknown): AgentError {
+  if (thrown instanceof AgentError) return thrown
+  const message = `loopwright met an error that it does not expect: ${messageOf(thrown)}`
+  return new AgentError('internal_error', message, { cause: thrown })
+}
+
+/** Passes a turn through run middleware. It is one run, however often a middleware calls `next`. */
+export async function applyRunMiddleware(
+  chain: Omit<Chain, 'kind'>,
+  request: RunRequest,
+  carryOut: (input: unknown) => Promise<RunResult>,
+): Promise<RunResult> {
+  let running: Promise<RunResult> | undefined
+  let state: 'before' | 'running' | 'after' | 'closed' = 'before'
+  // A stop ends the wait for a middleware, but a run that is under way ends by itself and has a result to pass on.
+  const wait = new Scope()
+  const unwatch = chain.scope.onStop((reason) => void (state !== 'running' && wait.stop(reason)))
+  const core = async ({ input }: RunRequest): Promise<RunResult> => {
+    if (state === 'closed')
+      throw new AgentError('middleware_failed', 'A run middleware called next() after the run was over.')
+    if (running) return running
+    state = 'running'
+    running = carryOut(input).finally(() => {
+      if (state === 'running') state = 'after'
+    })
+    return running
+  }
+  try {
+    const response = await compose<RunRequest, RunResponse>({ ...chain, kind: 'run', scope: wait }, request, core)
+    if (typeof response.text !== 'string') {
+      throw new AgentError('middleware_failed', 'A run middleware must return a result, or at least { text }.')
+    }
+    const { runId, sessionId, agent } = request
+    return completeResult({ runId, sessionId, agent, ...response })
+  } finally {
+    state = 'closed'
+    unwatch()
+    await running?.catch(() => {})
+  }
+}

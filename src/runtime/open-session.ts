@@ -1,0 +1,191 @@
+import type { SessionLog } from '../log/session-log.js'
+import { summaryOf } from '../log/summary.js'
+import type { LogEntry, Steered } from '../protocol/entries.js'
+import { AgentError } from '../protocol/errors.js'
+import type { InboxItem, Lease, LogPosition, SessionSummary } from '../protocol/store.js'
+import { Scope } from '../support/scope.js'
+import { messageOf } from '../support/text.js'
+import { attemptKey, type Draft } from './events.js'
+
+/** The longest wait for one store operation. */
+export const STORE_TIMEOUT_MS = 60_000
+/** How long a run that was stopped still waits for a write. */
+const STOPPED_TIMEOUT_MS = 1_000
+/** How long a stop waits for a turn that is about to start, so that its message is stored first. */
+const START_GRACE_MS = 200
+const PUBLISH_EVERY_MS = 50
+const LEAST_BYTES_BETWEEN_CHECKPOINTS = 512 * 1024
+
+/** What a `message` in the inbox holds. */
+export type InboxMessage = Omit<Steered, 'type'>
+
+/** Turns whatever a store threw into an `AgentError`. */
+export function storeFailure(cause: unknown): never {
+  if (cause instanceof AgentError) throw cause
+  const message = `The store failed: ${messageOf(cause)}. No further tool was started. Fix that, then call resume().`
+  throw new AgentError('store_failed', message, { cause })
+}
+
+/** Waits for a store operation, but not for ever, and only briefly once `scope` has stopped. */
+export async function bounded<Value>(operation: Promise<Value>, scope?: Scope): Promise<Value> {
+  const wait = new Scope()
+  const giveUpAfter = (ms: number): void => wait.stopAfter(ms, () => new Error(`it did not answer within ${ms} ms`))
+  giveUpAfter(STORE_TIMEOUT_MS)
+  const unwatch = scope?.onStop(() => giveUpAfter(STOPPED_TIMEOUT_MS))
+  try {
+    return await wait.race(operation)
+  } catch (cause) {
+    return storeFailure(cause)
+  } finally {
+    unwatch?.()
+    wait.close()
+  }
+}
+
+/** A session while this process has the sole right to write it. */
+export class OpenSession {
+  /** Assigned once the log has been read. */
+  log!: SessionLog
+  draft?: Draft
+  /** Someone has attached to the run, and so reads its draft. */
+  watched = false
+  /** The lease is still held by another process. */
+  waiting = false
+  closed = false
+  /** Called once the next in the queue can open the session. */
+  onClosed?: () => void
+  /** The end of the stored log. */
+  position?: LogPosition
+  /** Messages that were sent to join the running turn, by `requestId`. */
+  readonly #messages = new Map<string, InboxMessage>()
+  #lease?: Lease
+  #stopRequested = false
+  readonly #unwritten: LogEntry[]
+  #written?: Promise<void>
+  #writeScheduled = false
+  #storedSummary = ''
+  #publisher?: ReturnType<typeof setInterval>
+
+  /** `scope` is that of the work that opened it. A conversation that is kept nowhere passes the list of its entries. */
+  constructor(
+    readonly scope: Scope,
+    unsaved: LogEntry[] = [],
+  ) {
+    this.#unwritten = unsaved
+  }
+
+  hold(lease: Lease): void {
+    this.#lease = lease
+    this.waiting = false
+    this.position = lease.position
+    if (lease.signal) this.scope.follow(Scope.of(lease.signal))
+  }
+
+  /** Aborts the work that has the session open. */
+  stop(): void {
+    this.#stopRequested = true
+    if (this.log?.latest?.active) this.scope.stop()
+    else this.scope.stopAfter(START_GRACE_MS, () => undefined)
+  }
+
+  get repaired(): string | undefined {
+    return this.#lease?.repaired
+  }
+
+  /** Folds an entry in at once. It is durable only after `flush`. */
+  record(entry: LogEntry): void {
+    this.log.apply(entry)
+    this.#unwritten.push(entry)
+    if (this.#stopRequested && this.log.latest?.active) this.scope.stop()
+  }
+
+  /** Writes what was recorded. Entries that gather during a write go out together. After one failure it always rejects. */
+  flush(): Promise<void> | undefined {
+    if (!this.#lease || this.#writeScheduled || !this.#unwritten.length) return this.#written
+    this.#writeScheduled = true
+    this.#written = (this.#written ?? Promise.resolve()).then(async () => {
+      this.#writeScheduled = false
+      const append = async () => (this.#lease as Lease).append(this.#unwritten.splice(0), this.#changedSummary())
+      this.position = await bounded(append(), this.scope)
+    })
+    return this.#written
+  }
+
+  #changedSummary(): SessionSummary | undefined {
+    const summary = summaryOf(this.log)
+    const key = `${summary.state} ${summary.title.length} ${summary.pending.map(({ id }) => id)} ${summary.agent}`
+    if (key === this.#storedSummary) return undefined
+    this.#storedSummary = key
+    return summary
+  }
+
+  /** Adds a checkpoint once the entries since the last one take several times as long to read as it would. */
+  checkpointIfDue(): void {
+    const bytes = this.position?.bytes ?? 0
+    const since = Math.abs(bytes - this.log.checkpointBytes)
+    if (since < LEAST_BYTES_BETWEEN_CHECKPOINTS || since < 3 * this.log.transcript.contextChars) return
+    this.record(this.log.checkpoint(bytes))
+  }
+
+  /** The messages that no run has taken yet, oldest first. */
+  get messages(): InboxMessage[] {
+    if (!this.#messages.size) return []
+    return [...this.#messages.values()].filter(({ request }) => !this.log.requests.has(request.id))
+  }
+
+  /** The ids of all messages in the inbox. */
+  get messageIds(): string[] {
+    return [...this.#messages.keys()]
+  }
+
+  /** Takes an item from the inbox. A `stale` signal was meant for an earlier holder. */
+  receive({ id, type, body }: InboxItem, stale = false): void {
+    if (type === 'message') return void this.#messages.set(id, body as unknown as InboxMessage)
+    this.#lease?.inbox?.remove([id]).catch(() => {})
+    if (stale) return
+    if (body.signal === 'stop') this.stop()
+    if (body.signal === 'watch') this.#startPublishing()
+  }
+
+  /** Shares the reply in progress with other processes. That costs writes, so it waits until one of them asks. */
+  #startPublishing(): void {
+    this.watched = true
+    let published = ''
+    let busy = false
+    const publish = async (): Promise<void> => {
+      const { draft } = this
+      const root = this.log?.latest?.root
+      const attempt = draft && root ? attemptKey(root) : ''
+      const version = `${attempt} ${draft?.text.length} ${draft?.reasoning.length}`
+      if (busy || version === published) return
+      busy = true
+      try {
+        const snapshot = { ...draft, attempt }
+        await this.flush()
+        await this.#lease?.publish?.(snapshot)
+        published = version
+      } finally {
+        busy = false
+      }
+    }
+    const tick = (): void => void publish().catch(() => {})
+    if (this.closed || this.#publisher) return
+    this.#publisher = setInterval(tick, PUBLISH_EVERY_MS)
+    tick()
+  }
+
+  /** Writes what is left, and deletes the messages that runs have taken. Returns whether the store has every entry. */
+  async settle(): Promise<boolean> {
+    this.closed = true
+    clearInterval(this.#publisher)
+    try {
+      await this.flush()
+    } catch {
+      return false
+    }
+    const taken = this.messageIds.filter((id) => this.log?.requests.has(id))
+    // A message that stays behind does no harm: the next holder finds its id in the log.
+    if (taken.length && this.#lease?.inbox) await bounded(this.#lease.inbox.remove(taken), this.scope).catch(() => {})
+    return true
+  }
+}

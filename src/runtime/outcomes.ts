@@ -1,0 +1,202 @@
+import type { CallState } from '../log/tasks.js'
+import type { TaskEntry, ToolFinished } from '../protocol/entries.js'
+import { ToolError } from '../protocol/errors.js'
+import type { ToolRequest, ToolResponse } from '../protocol/middleware.js'
+import type { AnyTool } from '../protocol/tool.js'
+import { Scope } from '../support/scope.js'
+import { excerpt, messageOf } from '../support/text.js'
+import { callError, classifyThrow, explainFailure, failure } from '../tools/failures.js'
+import { type Rendering, recordOutput, renderOutput } from '../tools/render.js'
+import { isSafe } from '../tools/tool.js'
+import { compose } from './middleware.js'
+import { reportEffects } from './repeats.js'
+import type { Run } from './run.js'
+import { invokeTool, type Job } from './tool-context.js'
+
+const MAX_ERROR_CHARS = 32_000
+const FAILED_STATUSES = ['error', 'denied', 'cancelled', 'unknown']
+
+/** What came of a call. */
+export interface Outcome extends Partial<Pick<ToolFinished, 'attempts' | 'startedAt' | 'durationMs' | 'queuedMs'>> {
+  response: ToolResponse
+  /** The output is a message, not a value of the kind that the tool's `toModel` takes. */
+  plain?: boolean
+  /** See `ToolFinished.interrupted`. */
+  interrupted?: boolean
+}
+
+/** The outcome of a call whose run stopped before its tool began. */
+export const stoppedBeforeStart = (): Outcome => ({
+  response: failure('cancelled', 'The run stopped before the tool ran.'),
+  interrupted: true,
+})
+
+/** Records a call's outcome. `tool` is needed only to render an output. */
+export async function finishCall(run: Run, call: CallState, outcome: Outcome, tool?: AnyTool): Promise<void> {
+  run.record(await toEntry(run, call, outcome, tool), call.owner.path)
+}
+
+async function toEntry(run: Run, call: CallState, outcome: Outcome, tool?: AnyTool): Promise<ToolFinished> {
+  const { response, attempts = call.attempts, queuedMs = 0, durationMs = 0 } = outcome
+  const { status, error } = response
+  const startedAt = outcome.startedAt ?? (attempts ? call.startedAt : Date.now())
+  const sideEffect = attempts > 0 && call.effect !== undefined
+  const entry: ToolFinished = {
+    type: 'toolFinished',
+    callId: call.id,
+    status,
+    ...(await render(run, call, outcome, sideEffect, tool)),
+    attempts,
+    startedAt,
+    queuedMs,
+    durationMs,
+  }
+  if (status !== 'ok') {
+    entry.error = { kind: error.kind, message: excerpt(error.message, MAX_ERROR_CHARS), code: error.code }
+    run.thrown.set(call, error.cause)
+  }
+  if (sideEffect) entry.sideEffect = true
+  if (outcome.interrupted) entry.interrupted = true
+  if (status === 'ok' && tool?.keep) entry.keep = true
+  if (status === 'ok' && attempts && !outcome.plain) entry.handoff = tool?.handoff
+  if (call.decision?.input !== undefined && call.fromModel) {
+    const text = `The approver changed the arguments to ${JSON.stringify(call.input)}.\n`
+    entry.content = [{ type: 'text', text }, ...(entry.content ?? [{ type: 'text', text: entry.output as string }])]
+  }
+  return entry
+}
+
+/** Trouble in showing a result never changes its status: the tool has run. */
+async function render(
+  run: Run,
+  call: CallState,
+  { response, plain }: Outcome,
+  sideEffect: boolean,
+  tool?: AnyTool,
+): Promise<Rendering> {
+  const maxChars = response.status === 'ok' && tool?.keep ? Infinity : run.limits.maxToolResultChars
+  if (!call.fromModel)
+    return { output: response.status === 'ok' ? recordOutput(response.output, Infinity).json : undefined }
+  if (response.status !== 'ok') {
+    const text = explainFailure(response.error, sideEffect && !call.safe) + reportEffects(call)
+    return { content: [{ type: 'text', text: excerpt(text, maxChars) }] }
+  }
+  const { output } = response
+  const record = recordOutput(output)
+  try {
+    const byToModel = tool?.toModel !== undefined && !plain
+    const shown = byToModel ? await invokeTool({ run, call, tool }, () => tool.toModel?.(output)) : output
+    return renderOutput(record, shown, { callId: call.id, maxChars, byToModel })
+  } catch (cause) {
+    const message = `The result of "${call.part.name}" could not be shown to the model: ${messageOf(cause)}`
+    run.warn('result_unreadable', message, cause)
+    return {
+      output: record.json,
+      content: [{ type: 'text', text: 'The tool succeeded, but its result could not be shown.' }],
+    }
+  }
+}
+
+/**
+ * Passes a call through tool middleware to `core`, which runs the tool. Middleware has the last word, except that it
+ * can neither repeat a side effect nor hide that one may have happened. With `once`, that holds for a safe tool too.
+ */
+export async function applyToolMiddleware(
+  { run, call, tool, input }: Job,
+  parent: Scope,
+  core: (input: unknown, scope: Scope) => Promise<Outcome>,
+  once = !isSafe(tool) || tool.resumable === true,
+): Promise<Outcome> {
+  const hooks = run.program.hooks(call.agent).tool
+  if (!hooks.length) return core(input, parent)
+  const scope = new Scope(parent)
+  let latest: Promise<Outcome> | undefined
+  let response: ToolResponse
+  let threw = false
+  try {
+    const request = { ...run.info(), callId: call.id, name: tool.name, round: call.round, tool, input }
+    const chain = { kind: 'tool', hooks, scope, timeoutMs: run.limits.toolTimeoutMs } as const
+    response = await compose<ToolRequest, ToolResponse>(chain, request, async (changed) => {
+      if (!once || !latest) latest = core(changed.input, scope)
+      return (await latest).response
+    })
+    if (!isWellFormed(response)) {
+      throw new Error("A tool middleware must return { status: 'ok', output } or { status, error: { kind, message } }.")
+    }
+  } catch (thrown) {
+    threw = true
+    response = scope.stopped ? stoppedBeforeStart().response : classifyThrow(thrown, true)
+  }
+  scope.end()
+
+  const own = await latest
+  if (!own) return { response, plain: threw, interrupted: threw && parent.stopped }
+  if (own.response.status === 'unknown' && response.status !== 'unknown') return own
+  if (response.status === 'ok') return { ...own, response, plain: own.plain || threw, interrupted: false }
+  const { error } = own.response
+  if (error) {
+    if (threw && parent.stopped) return own
+    // A copy of the error has lost its cause, which is what keeps a thrown message from the model.
+    const { kind, message, code, cause = kind === error.kind ? error.cause : undefined } = response.error
+    return { ...own, response: { status: response.status, error: callError({ kind, message, code }, cause) } }
+  }
+  if (!once || response.error.kind === 'systemic') return { ...own, response }
+  // The output stays back all the same: the middleware may have been there to redact it.
+  if (threw && !parent.stopped) {
+    run.warn('result_unreadable', `A middleware failed on the result of "${tool.name}".`, response.error.cause)
+  }
+  return { ...own, response: { status: 'ok', output: 'The tool succeeded, but its result was withheld.' }, plain: true }
+}
+
+function isWellFormed({ status, error }: ToolResponse): boolean {
+  if (status === 'ok') return true
+  return FAILED_STATUSES.includes(status) && typeof error?.kind === 'string' && typeof error.message === 'string'
+}
+
+/** Passes an outcome that did not come from running the tool just now through the middleware, which may redact it. */
+export function filterOutcome(job: Job, outcome: Outcome): Promise<Outcome> {
+  if (outcome.response.status !== 'ok') return Promise.resolve(outcome)
+  return applyToolMiddleware(job, job.run.scope, async () => outcome, true)
+}
+
+/** Asks the tool what came of a call that was cut off. Any trouble in doing so leaves the outcome unknown. */
+export async function recover(job: Job): Promise<Outcome | undefined> {
+  const { tool, run, input } = job
+  if (!tool.recover || run.scope.stopped) return undefined
+  const output = await invokeTool(job, (context) => tool.recover?.(input as never, context)).catch((thrown) =>
+    thrown instanceof ToolError ? thrown : undefined,
+  )
+  if (output instanceof ToolError) {
+    return output.kind === 'cancelled' ? { response: classifyThrow(output, false), interrupted: true } : undefined
+  }
+  // `found && result` is a common way to say that there is none.
+  return output === undefined || output === null || output === false
+    ? undefined
+    : { response: { status: 'ok', output } }
+}
+
+/** Records what a tool returns after its call was written off as `unknown`, also when the run has ended by then. */
+export async function recordLateResult(job: Job, work: PromiseLike<unknown>): Promise<void> {
+  const { call, tool } = job
+  const output = await work.then(undefined, (thrown) => (thrown instanceof ToolError ? thrown : ToolError.unknown('')))
+  if (output instanceof ToolError && output.kind !== 'cancelled' && output.kind !== 'business') return
+  const response: ToolResponse = output instanceof ToolError ? classifyThrow(output, false) : { status: 'ok', output }
+  const timing = { startedAt: call.startedAt, durationMs: Math.max(0, Date.now() - call.startedAt) }
+
+  const { emitter, parent } = job.run
+  const run = job.run.relative(call.run, { scope: new Scope(), emitter, parent })
+  try {
+    const outcome = await filterOutcome({ ...job, run }, { response, plain: output instanceof ToolError, ...timing })
+    const fact = await toEntry(run, call, outcome, tool)
+    const entry: TaskEntry = { ...fact, at: Date.now(), task: call.owner.path }
+    await run.session.amend((open) => {
+      const tree = open.log.treeOf(entry.task)
+      const stored = tree?.task(entry.task)?.calls?.get(call.id)
+      if (!tree || stored?.run.start.runId !== run.runId || stored.finished?.status !== 'unknown') return
+      open.record(entry)
+      run.emitEventsOf(entry, tree)
+    })
+  } catch (cause) {
+    run.warn('late_write_failed', `"${tool.name}" finished late, and its result could not be stored.`, cause)
+  }
+}

@@ -1,0 +1,89 @@
+import { resultOf } from '../log/results.js'
+import type { SessionLog } from '../log/session-log.js'
+import { pendingIn } from '../log/summary.js'
+import type { TaskTree } from '../log/task-tree.js'
+import { AgentError } from '../protocol/errors.js'
+import type { Message } from '../protocol/messages.js'
+import type { RunResult } from '../protocol/result.js'
+import type { SessionPage, SessionQuery, Store } from '../protocol/store.js'
+import { clone } from '../support/objects.js'
+import { indexOfRun, unknownRun } from './branches.js'
+import { bounded } from './open-session.js'
+import { Session } from './session.js'
+
+/** A part of a conversation, counted in runs. */
+export interface Range {
+  /** Only this many runs, the latest ones. Reading them takes no longer as the conversation grows. Default: all. */
+  last?: number
+  /** Only what came before the run with this `runId`. Default: up to the end. */
+  before?: string
+}
+
+/** The ids of sessions in which the library and its extensions keep data that is no conversation. */
+const INTERNAL_PREFIX = 'loopwright:'
+
+async function select(
+  session: Session,
+  { last = Infinity, before }: Range,
+): Promise<{ log: SessionLog; from: number; to: number }> {
+  const endIn = (log: SessionLog): number => (before === undefined ? log.runs.length : indexOfRun(log, before))
+  const { log } = last === Infinity ? await session.readAll() : await session.read((read) => endIn(read) > last)
+  const to = endIn(log)
+  if (to < 0) throw unknownRun(before as string)
+  return { log, from: Math.max(0, to - last), to }
+}
+
+/** The messages of some runs. Those that a session was seeded with count to its first run. */
+export async function readHistory(session: Session, range: Range, seed: Message[] = []): Promise<Message[]> {
+  const { log, from, to } = await select(session, range)
+  const { history, skipped } = log.transcript
+  const offsetOf = (tree?: TaskTree): number =>
+    tree ? (log.startOf(tree)?.messageCount as number) - skipped : history.length
+  return clone(log.nextTask === '1' ? seed : history.slice(from && offsetOf(log.runs[from]), offsetOf(log.runs[to])))
+}
+
+/** The results of some runs, apart from one that is under way. The last of the conversation lists all that waits. */
+export async function readRuns(session: Session, range: Range): Promise<RunResult[]> {
+  const { log, to } = await select(session, range)
+  const trees = log.runs.slice(0, to).filter((tree) => !tree.active)
+  const results = trees.slice(-(range.last ?? Infinity)).map(({ root }) => resultOf(root, session.id))
+  const latest = to === log.runs.length ? results.at(-1) : undefined
+  if (latest) latest.pending = pendingIn(log)
+  return results
+}
+
+/** One page of a store's conversations. */
+export async function listSessions(store: Store, query: SessionQuery): Promise<SessionPage> {
+  const { limit = 50, prefix = '' } = query
+  const sessions: SessionPage['sessions'] = []
+  let { cursor } = query
+  do {
+    const rest = { ...query, cursor, limit: limit - sessions.length }
+    const page = await (store.sessions ? bounded(store.sessions(rest)) : listByReading(store, rest))
+    sessions.push(
+      ...page.sessions.filter(({ id }) => !id.startsWith(INTERNAL_PREFIX) || prefix.startsWith(INTERNAL_PREFIX)),
+    )
+    cursor = page.cursor
+  } while (cursor !== undefined && sessions.length < limit)
+  return cursor === undefined ? { sessions } : { sessions, cursor }
+}
+
+/** For a store that keeps no index. It reads every session. */
+async function listByReading(
+  store: Store,
+  { prefix = '', state, limit, cursor = '0' }: SessionQuery & { limit: number },
+): Promise<SessionPage> {
+  if (!/^\d{1,9}$/.test(cursor))
+    throw new AgentError('invalid_input', 'sessions(): pass the cursor of the previous page as it was.')
+  const all: SessionPage['sessions'] = []
+  for (const id of await bounded(store.list())) {
+    if (!id.startsWith(prefix)) continue
+    const session = new Session(store, id)
+    const status = await session.status()
+    const updatedAt = (await session.read()).log.latest?.root.lastEntryAt ?? 0
+    if (!state || state === status.state) all.push({ id, state: status.state, title: status.title, updatedAt })
+  }
+  const end = Number(cursor) + limit
+  const sessions = all.sort((first, second) => second.updatedAt - first.updatedAt).slice(Number(cursor), end)
+  return end < all.length ? { sessions, cursor: String(end) } : { sessions }
+}

@@ -1,0 +1,129 @@
+import type { TaskTree } from '../log/task-tree.js'
+import { CallState, type RunState } from '../log/tasks.js'
+import type { PastEffect } from '../protocol/entries.js'
+import { textOf } from '../protocol/messages.js'
+import type { ToolResponse } from '../protocol/middleware.js'
+import { memoize } from '../support/memo.js'
+import { canonicalJson } from '../support/objects.js'
+import { excerpt, fingerprint } from '../support/text.js'
+import { toJson } from '../support/to-json.js'
+import { failure } from '../tools/failures.js'
+import type { Job } from './tool-context.js'
+
+// Two calls are identical if their input is, either as it was written or as it was parsed: a default may be a fresh id
+// each time, or be spelt out only once.
+
+const keyOf = (name: string, input: unknown): string => fingerprint(`${name} ${canonicalJson(input)}`)
+const writtenKey = memoize(({ part }: CallState) => keyOf(part.name, part.input))
+
+/** See `ToolStarted.effect`. */
+export const effectOf: (job: Job) => string = memoize(({ tool, input }: Job) => keyOf(tool.name, toJson(input)))
+
+const indexOf = memoize((_tree: TaskTree) => ({ byKey: new Map<string, Set<CallState>>(), last: undefined as unknown }))
+
+/** The other calls in the job's tree that have started and are identical to it. */
+function identicalCalls(job: Job): CallState[] {
+  const { effects } = job.run.tree
+  if (!effects.length) return []
+  const index = indexOf(job.run.tree)
+  const { byKey } = index
+  for (const call of effects.slice(effects.lastIndexOf(index.last as CallState) + 1)) {
+    for (const key of [call.effect as string, writtenKey(call)]) byKey.set(key, (byKey.get(key) ?? new Set()).add(call))
+  }
+  index.last = effects.at(-1)
+  const found = new Set([...(byKey.get(effectOf(job)) ?? []), ...(byKey.get(writtenKey(job.call)) ?? [])])
+  return [...found].filter((call) => call !== job.call)
+}
+
+function callsAbove(call: CallState): CallState[] {
+  const above = call.owner instanceof CallState ? call.owner : call.owner.parent
+  return above ? [above, ...callsAbove(above)] : []
+}
+
+/** The outermost agent above a call. What a workflow has several agents do is its author's decision. */
+const leadOf = (call: CallState): RunState =>
+  [call, ...callsAbove(call)].findLast((one) => one.round > 0)?.run ?? call.run
+
+/** The refusal of a call that would repeat a side effect of any task in its tree, if it would. */
+export function refuseRepeat(job: Job): ToolResponse | undefined {
+  const { run, call, tool } = job
+  if (tool.readOnly || tool.idempotent || tool.repeatable) return undefined
+  const refuse = (reason: string): ToolResponse => failure('denied', `An identical call ${reason}`)
+  const lead = leadOf(call)
+
+  for (const tree of call.wait ? [] : run.open.log.unsettled) {
+    for (const other of tree.waits) {
+      if (tree === run.tree && leadOf(other) !== lead) continue
+      const isSame = writtenKey(other) === writtenKey(call) || keyOf(other.part.name, other.input) === effectOf(job)
+      if (isSame) return refuse('is already waiting. It will be carried out once.')
+    }
+  }
+
+  let times = 0
+  for (const earlier of identicalCalls(job)) {
+    const { finished } = earlier
+    if (call.fromModel && earlier.owner === call.owner && earlier.round === call.round) {
+      return refuse('is in the same reply, and only that one was run.')
+    }
+    if (!earlier.acted) continue
+    const last = run.tree.lastStarted
+    const nothingRanSince = last?.run === earlier.run && last.round === earlier.round
+    if (finished?.status === 'unknown') return refuse('was already made, and may have taken effect.')
+    if (finished?.error && nothingRanSince) return refuse('has just failed, and may have taken effect. Check first.')
+    if (leadOf(earlier) !== lead) continue
+    if (finished?.status === 'ok' && callsAbove(earlier).some((above) => above.finished?.error)) {
+      return refuse(`was already made by a task that did not finish: ${describeEffect(earlier)}`)
+    }
+    if (++times >= run.limits.maxRepeats) return refuse(`was already made ${times} times for this request.`)
+  }
+  return undefined
+}
+
+/** The side effect of a branch that was left, if this call repeats the next one of them. */
+export function findReplay(job: Job): PastEffect | undefined {
+  const { replayable } = job.run.open.log.abandoned
+  if (!replayable.length || job.tool.readOnly || job.tool.resumable) return undefined
+  return replayable.find(
+    ({ group, effect, name, input }) =>
+      group === replayable[0]?.group && (effect === effectOf(job) || keyOf(name, input) === writtenKey(job.call)),
+  )
+}
+
+/** The calls of a tree that acted or may have, as a rewind or a fork records them. */
+export function pastEffectsOf({ effects, root }: TaskTree): PastEffect[] {
+  return effects.flatMap((call) => {
+    const above = callsAbove(call)
+    // A tool that is answered from its record does not start its child tasks again.
+    if (!call.acted || above.some((parent) => parent.acted)) return []
+    const { name, input } = call.part
+    const group = `${root.start.runId} ${(above.at(-1) ?? call).round}`
+    const error = { kind: 'unknown', message: 'It was still running.' } as const
+    const content = [{ type: 'text', text: 'It may or may not have taken effect.' } as const]
+    const timing = { attempts: call.attempts, startedAt: call.startedAt, queuedMs: 0, durationMs: 0 }
+    const outcome = call.finished ?? {
+      type: 'toolFinished',
+      callId: call.id,
+      status: 'unknown',
+      error,
+      content,
+      ...timing,
+    }
+    return { name, input, effect: call.effect, group, outcome }
+  })
+}
+
+/** One line about a side effect, for a model to read. */
+export function describeEffect(call: CallState | PastEffect): string {
+  const [name, outcome] = call instanceof CallState ? [call.part.name, call.finished] : [call.name, call.outcome]
+  const shown = outcome?.content ? textOf(outcome.content) : outcome?.output
+  const result =
+    outcome?.status === 'ok' ? `done, with the result ${JSON.stringify(shown ?? null)}` : 'may have taken effect'
+  return `${name} ${excerpt(JSON.stringify(call.input), 500)}: ${excerpt(result, 500)}`.replaceAll('\n', ' ')
+}
+
+/** What the tasks inside a call did to the outside, for its caller to read; empty if nothing. */
+export function reportEffects(call: CallState): string {
+  if (!call.calls && !call.subRuns) return ''
+  const lines = call.withDescendants().flatMap((inner) => (inner !== call && inner.acted ? describeEffect(inner) : []))
+  return lines.length ? `\nThese calls were already made, so do not repeat them:\n${lines.join('\n')}` : ''
+}

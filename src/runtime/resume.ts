@@ -1,0 +1,170 @@
+import type { SessionLog } from '../log/session-log.js'
+import { pendingIn } from '../log/summary.js'
+import type { TaskTree } from '../log/task-tree.js'
+import type { CallState } from '../log/tasks.js'
+import { AgentError } from '../protocol/errors.js'
+import type { JsonValue } from '../protocol/json.js'
+import { checkOptions, is, type Rules, required } from '../protocol/options.js'
+import type { Decision, Validation } from '../protocol/tool.js'
+import { Scope } from '../support/scope.js'
+import { messageOf } from '../support/text.js'
+import { toJson } from '../support/to-json.js'
+import { failure } from '../tools/failures.js'
+import { locate } from './locate.js'
+import { filterOutcome, finishCall } from './outcomes.js'
+import type { Run } from './run.js'
+import { invokeTool, validJob } from './tool-context.js'
+import { type CallOptions, notOwner, owns, raisesLimit } from './turn.js'
+
+const RULES: Rules<Decision> = { approved: required(is.boolean), reason: is.string, input: is.anything }
+
+/** A run that a call is about. */
+export interface Target {
+  run: Run
+  /** Whether it has more to do. Otherwise the call returns its result again. */
+  goesOn: boolean
+  /** Records the decisions and answers for it. */
+  settle?(): Promise<void>
+}
+
+const refuse = (problem: string): AgentError => new AgentError('invalid_decision', `${problem} Nothing was changed.`)
+
+/** Throws unless this call can go on with the run. */
+export function checkResumable({ program, state }: Run, options: CallOptions): void {
+  if (!options.takeOver && !owns(program, state)) throw notOwner(state)
+  const missing = state.start.needs?.filter((name) => options[name] === undefined) ?? []
+  if (!missing.length) return
+  throw new AgentError(
+    'cannot_resume',
+    `This run was given its own ${missing.join(' and ')}, which cannot be stored. ` +
+      `Pass the same again, as in resume({ ${missing.join(', ')} }). The run is still open.`,
+  )
+}
+
+/**
+ * The runs that a `resume` is about, in the order in which they go on. All decisions and answers are checked before any
+ * is recorded. One for a call that no longer waits is dropped, since the first stands.
+ */
+export async function planResume(
+  log: SessionLog,
+  options: CallOptions,
+  runOf: (tree: TaskTree) => Run,
+): Promise<Target[]> {
+  const { decisions = {}, answers = {}, requestId } = options
+  const named = requestId ? log.requests.get(requestId)?.tree : log.latest
+  if (!named) {
+    const what = requestId ? 'no run with this requestId' : 'no run yet'
+    throw new AgentError('cannot_resume', `This conversation has ${what}. Check the session id and the store.`)
+  }
+
+  const targets = new Map<TaskTree, Target & { records: (() => unknown)[] }>()
+  const targetOf = (tree: TaskTree): Target & { records: (() => unknown)[] } => {
+    const records: (() => unknown)[] = []
+    // Decisions come first and are recorded at once, so that an abort cannot come between them.
+    const settle = async (): Promise<void> => void (await Promise.all(records.map((record) => record())))
+    const run = targets.get(tree)?.run ?? runOf(tree)
+    if (!targets.has(tree)) targets.set(tree, { run, goesOn: hasWork(run, options), records, settle })
+    return targets.get(tree) as ReturnType<typeof targetOf>
+  }
+  for (const id of new Set([...Object.keys(decisions), ...Object.keys(answers)])) {
+    const decision = Object.hasOwn(decisions, id) ? decisions[id] : undefined
+    if (Object.hasOwn(decisions, id))
+      checkOptions(`The decision on ${JSON.stringify(id)}`, decision, RULES, 'invalid_decision')
+    if (decision && Object.hasOwn(answers, id)) throw refuse(`${JSON.stringify(id)} has both a decision and an answer.`)
+    const call = findWait(log, id)
+    const target = targetOf(log.treeOf(call.path) as TaskTree)
+    if (call.finished) continue
+    checkResumable(target.run, options)
+    target.goesOn = true
+    if (!call.waiting || (decision?.approved && call.decision)) continue
+    target.records.push(
+      await (decision ? checkDecision(target.run, call, decision) : checkAnswer(target.run, call, answers[id])),
+    )
+  }
+  if (!targets.size) targetOf(named)
+
+  const working = [...targets.values()].filter(({ goesOn }) => goesOn)
+  if (!working.length) return [...targets.values()].slice(-1)
+  working.sort((first, second) => Number(first.run.path) - Number(second.run.path))
+  // A run that crashed is finished first. Otherwise a decision on an earlier one would end it.
+  const crashed = log.latest?.active ? targetOf(log.latest) : undefined
+  const ordered = [...new Set(crashed ? [crashed, ...working] : working)]
+  for (const { run } of ordered) checkResumable(run, options)
+  return ordered
+}
+
+function hasWork(run: Run, options: CallOptions): boolean {
+  const { tree, state, open, program } = run
+  if (options.onlyInterrupted) return tree.active
+  if (!state.end || state.openCalls.length) return true
+  if (tree !== open.log.latest) return false
+  const { stopReason } = state.end
+  return (
+    stopReason === 'failed' || (stopReason === 'aborted' && program.code !== undefined) || raisesLimit(run, options)
+  )
+}
+
+/** The call that waits, or once waited, under this id. */
+function findWait(log: SessionLog, id: string): CallState {
+  for (const { waits } of log.unsettled) for (const call of waits) if (call.id === id) return call
+  for (const { root } of [...log.unsettled, ...log.runs].reverse()) {
+    const calls = [...root.calls.values()].flatMap((call) => call.withDescendants())
+    const found = calls.find((call) => call.wait && call.id === id)
+    if (found) return found
+  }
+  const pending = pendingIn(log).map((call) => call.id)
+  throw refuse(`No call with the id ${JSON.stringify(id)} is waiting. Pending: ${pending.join(', ') || 'none'}.`)
+}
+
+async function checkDecision(
+  run: Run,
+  call: CallState,
+  { approved, reason, input: edit }: Decision,
+): Promise<() => unknown> {
+  const { name } = call.part
+  const runOf = (): Run => run.descendant(call.run)
+  if (call.wait?.kind === 'answer') {
+    if (approved) throw refuse(`"${name}" waits for an answer, not an approval. Pass it in answers.`)
+    return () => finishCall(runOf(), call, { response: failure('denied', reason || 'It was not answered.') })
+  }
+  const input = approved && edit !== undefined ? (toJson(edit) ?? null) : undefined
+  const located = input === undefined ? undefined : await locate(run, call)
+  if (located) await checked(located, () => located.tool.validate(input as JsonValue), `The edited input for "${name}"`)
+  const entry = { type: 'decided', callId: call.id, approved, reason: reason || undefined, input } as const
+  return () => runOf().record({ ...entry }, call.owner.path)
+}
+
+async function checkAnswer(run: Run, call: CallState, answer: unknown): Promise<() => unknown> {
+  const { name } = call.part
+  if (call.wait?.kind !== 'answer') throw refuse(`"${name}" waits for approval, not an answer. Pass it in decisions.`)
+  const located = await locate(run, call)
+  const validateAnswer = located?.tool.awaited?.validate
+  if (!located || !validateAnswer) {
+    throw refuse(`The tool "${name}" no longer takes an answer. Deny the call in decisions to go on without one.`)
+  }
+  const output = await checked(located, () => validateAnswer(toJson(answer) ?? null), `The answer to "${name}"`)
+  const input = (await validJob(located))?.input ?? call.input
+  return async () => {
+    // An answer that was accepted is recorded even if the run is aborted right away.
+    const { emitter, parent } = located.run
+    const job = { ...located, input, run: located.run.relative(call.run, { scope: new Scope(), emitter, parent }) }
+    const timing = { attempts: 1, startedAt: call.startedAt }
+    await finishCall(
+      job.run,
+      call,
+      await filterOutcome(job, { response: { status: 'ok', output }, ...timing }),
+      job.tool,
+    )
+  }
+}
+
+async function checked(
+  job: Parameters<typeof invokeTool>[0],
+  validate: () => Validation | Promise<Validation>,
+  subject: string,
+): Promise<unknown> {
+  const validation = await invokeTool(job, validate).catch((thrown): Validation => ({ problems: [messageOf(thrown)] }))
+  if (job.run.scope.stopped) throw job.run.scope.reason
+  if (validation.problems) throw refuse(`${subject} is invalid (${validation.problems.join('; ')}).`)
+  return validation.value
+}

@@ -1,0 +1,262 @@
+import type { SessionLog } from '../log/session-log.js'
+import type { TaskTree } from '../log/task-tree.js'
+import type { CallState, RunState } from '../log/tasks.js'
+import type {
+  Noticed,
+  StateSet,
+  StoredLimits,
+  TaskEntry,
+  TaskFact,
+  TurnEnded,
+  TurnStarted,
+} from '../protocol/entries.js'
+import { AgentError } from '../protocol/errors.js'
+import type { AgentEvent, EventBody, EventType, WarningCode } from '../protocol/events.js'
+import type { Limits } from '../protocol/limits.js'
+import type { Middleware, RunInfo } from '../protocol/middleware.js'
+import type { RunResult } from '../protocol/result.js'
+import type { AnyTool, ChildTasks, ConversationState } from '../protocol/tool.js'
+import { clone } from '../support/objects.js'
+import type { Scope } from '../support/scope.js'
+import { toJson } from '../support/to-json.js'
+import type { CompiledSchema } from '../tools/schema.js'
+import { AFTER_ENTRY, eventId, eventsOf, liftEvent, liftedType } from './events.js'
+import { Emitter, type Listeners } from './listeners.js'
+import type { OpenSession } from './open-session.js'
+import type { Session } from './session.js'
+
+/** Middleware, sorted by hook. */
+export type Hooks = { readonly [Hook in 'run' | 'model' | 'tool']: readonly NonNullable<Middleware[Hook]>[] }
+
+/** How a run ends. Without a `text` of its own it gets the fallback reply. */
+export interface Ending extends Omit<TurnEnded, 'type' | 'text'> {
+  text?: string
+  /** With `tool_failure`: the call to raise an alert about. */
+  culprit?: CallState
+  /** With `failed`: the error for the caller. */
+  thrown?: AgentError
+}
+
+/** What a run executes: an agent's loop, or a workflow's code. `agent` names the one that a handoff made active. */
+export interface Program {
+  readonly name?: string
+  /** See `TurnStarted.identity`. */
+  readonly identity?: TurnStarted['identity']
+  readonly limits: Limits
+  readonly fallbackReply: string
+  readonly listeners: Listeners
+  readonly deps?: unknown
+  readonly output?: CompiledSchema
+  /** Checks a caller's input, and returns it in its stored form. */
+  readInput(input: unknown): Pick<TurnStarted, 'input' | 'value'>
+  hooks(agent: string | undefined): Hooks
+  /** Does all that can fail because of configuration or `start`, the input of a new run, before anything is stored. */
+  prepare(
+    run: Run,
+    agent: string | undefined,
+    start?: Pick<TurnStarted, 'input' | 'value' | 'toolChoice'>,
+  ): Promise<void>
+  /** Takes the run as far as it can go. It returns no ending if the run must wait. */
+  advance(run: Run): Promise<Ending | undefined>
+  /** The tool behind a call that the model made. */
+  toolFor?(run: Run, call: CallState): AnyTool | undefined
+  /** A workflow's code. */
+  code?(run: Run, children: ChildTasks, scope: Scope): Promise<unknown>
+  /** Turns the stored output into what the schema gives, such as a `Date` in place of its text. */
+  readOutput(schema: CompiledSchema, result: RunResult): Promise<unknown>
+}
+
+/** What a run is given. */
+export interface RunSetup {
+  readonly session: Session
+  readonly open: OpenSession
+  readonly program: Program
+  readonly path: string
+  readonly runId: string
+  readonly scope: Scope
+  readonly emitter: Emitter
+  readonly deps: unknown
+  readonly output?: CompiledSchema
+  /** The run belongs to another agent, so `program` does not have its tools. */
+  readonly foreign?: boolean
+  /** The run whose call this one serves. */
+  readonly parent?: Run
+  /** The name of a tool above this run that cannot be resumed, so that nothing in here can wait. */
+  readonly heldBy?: string
+}
+
+/** A run while this process works on it. All that must outlast the process is in `state`, which is folded from the log. */
+export interface Run extends RunSetup {}
+// biome-ignore lint/suspicious/noUnsafeDeclarationMerging: the constructor assigns every field of the interface
+export class Run {
+  /** These two exist once the run's first entry does. */
+  tree!: TaskTree
+  state!: RunState
+  limits: Limits
+  /** Whether it emitted `runStart`. */
+  started = false
+  /** The waits of earlier turns are being denied. */
+  denyPending = false
+  /** When `maxDurationMs` runs out, by `performance.now()`. */
+  deadline = Infinity
+  /** The input price in USD per million tokens, for rounds with no reported usage. */
+  inputPrice = 0
+  /** What tools threw, for the records of this run. The fold outlives the run, so it must not hold them. */
+  readonly thrown: Map<CallState, unknown>
+  #otherEvents = 0
+  #conversationState?: ConversationState
+
+  constructor(setup: RunSetup) {
+    Object.assign(this, setup)
+    this.thrown = setup.parent?.thrown ?? new Map()
+    this.#bind()
+    this.limits = withLimits(setup.program.limits, this.state?.limits)
+  }
+
+  #bind(): void {
+    this.tree = this.open.log.treeOf(this.path) as TaskTree
+    this.state = this.tree?.task(this.path) as RunState
+  }
+
+  get root(): Run {
+    return this.parent?.root ?? this
+  }
+
+  /** Another run of this session, with this one's scope and `deps`. Only `setup.emitter` and its parent hear it. */
+  relative(state: RunState, setup: Partial<RunSetup> = {}): Run {
+    const { session, open, program, scope, deps } = this
+    const { path, start } = state
+    return new Run({ session, open, program, scope, deps, path, runId: start.runId, emitter: new Emitter(), ...setup })
+  }
+
+  /** A run at any depth inside this one, for recording in it. */
+  descendant(state: RunState): Run {
+    return state === this.state || !state.parent
+      ? this
+      : this.relative(state, { parent: this.descendant(state.parent.run) })
+  }
+
+  /** What middleware is told about the run. */
+  info(): RunInfo<unknown> {
+    const { runId, session, deps, conversationState: state } = this
+    const agent = this.state?.activeAgent ?? this.program.name
+    return { runId, sessionId: session.id, agent, deps, state, signal: this.scope.signal }
+  }
+
+  get conversationState(): ConversationState {
+    const { open, session, path, runId } = this
+    this.#conversationState ??= conversationStateOf(open.log, (entry) => {
+      if (!open.closed) return open.record(entry)
+      // A tool that outlives its run may still set state, unless the conversation was deleted meanwhile.
+      const stillExists = ({ log }: OpenSession): boolean => log.treeOf(path)?.task(path) !== undefined
+      session
+        .amend((later) => void (stillExists(later) && later.record(entry)))
+        .catch((cause) => {
+          this.warn('late_write_failed', `State that run ${runId} set after its end could not be stored.`, cause)
+        })
+    })
+    return this.#conversationState
+  }
+
+  /** Adds a fact to the log and emits its events. It is durable only after `flush`. */
+  record(fact: TaskFact & { at?: number }, task: string = this.path): void {
+    const entry = fact as TaskEntry
+    entry.at ??= Date.now()
+    entry.task = task
+    this.open.record(entry)
+    if (!this.state) this.#bind()
+    this.started ||= entry.type === 'turnStarted' || entry.type === 'resumed'
+    if (!this.parent && (entry.type === 'modelReplied' || entry.type === 'turnEnded')) this.open.draft = undefined
+    this.emitEventsOf(entry, this.tree)
+  }
+
+  emitEventsOf(entry: TaskEntry, tree: TaskTree): void {
+    const events = eventsOf(entry, tree, this.wants, this.thrown)
+    for (let index = 0; index < events.length; index++) {
+      const body = events[index]
+      if (body) this.#deliver(body, eventId(tree, index, this.open.draft))
+    }
+  }
+
+  flush(): Promise<void> | undefined {
+    return this.open.flush()
+  }
+
+  /** Tells the model something before its next call. */
+  notice(reason: Noticed['reason'], text: string, media?: Noticed['media']): void {
+    this.record({ type: 'noticed', reason, text, media })
+  }
+
+  /** Whether anyone would get an event of this type. */
+  readonly wants = (type: EventType): boolean =>
+    this.emitter.wants(type) || (this.parent?.wants(liftedType(type)) ?? false)
+
+  /** Emits an event that no entry stands for. */
+  emit(body: EventBody): void {
+    const isDraft = !this.parent && this.#addToDraft(body)
+    if (!this.wants(body.type)) return
+    const index = isDraft ? AFTER_ENTRY : AFTER_ENTRY + ++this.root.#otherEvents
+    this.#deliver(body, this.tree ? eventId(this.tree, index, this.open.draft) : `${this.path}.0.${index}`)
+  }
+
+  warn(code: WarningCode, message: string, cause?: unknown): void {
+    this.emit({ type: 'warning', code, message, cause })
+  }
+
+  #addToDraft(body: EventBody): boolean {
+    const { open } = this
+    if (body.type === 'textDelta' && open.draft) open.draft.text += body.text
+    else if (body.type === 'reasoningDelta' && open.draft) open.draft.reasoning += body.text
+    else if (body.type !== 'modelStart' && body.type !== 'modelRetry') return false
+    else open.draft = { round: body.round, model: body.model, text: '', reasoning: '' }
+    return body.type !== 'modelRetry'
+  }
+
+  #deliver(body: EventBody, id: string): void {
+    let event = body as AgentEvent
+    event.id = id
+    event.runId = this.runId
+    event.sessionId = this.session.id
+    event.at = Date.now()
+    for (let run: Run | undefined = this; run; run = run.parent) {
+      run.emitter.emit(event)
+      if (!run.parent?.wants(liftedType(event.type))) return
+      event = liftEvent(event, run.state.parent as CallState)
+    }
+  }
+}
+
+/** Lays the limits of a call over others. */
+export function withLimits(limits: Limits, stored: StoredLimits | undefined): Limits {
+  let merged = limits
+  for (const name in stored) merged = { ...merged, [name]: stored[name as keyof Limits] ?? Infinity }
+  return merged
+}
+
+/** The stored form of the limits of a call. */
+export function toStoredLimits(limits: Partial<Limits> | undefined): StoredLimits | undefined {
+  const pairs = limits && Object.entries(limits).map(([name, value]) => [name, value === Infinity ? null : value])
+  return pairs && Object.fromEntries(pairs)
+}
+
+const MAX_STATE_CHARS = 1_000_000
+
+/** The durable state of a conversation, as tools and middleware use it. */
+export function conversationStateOf(
+  log: SessionLog,
+  write: (entry: StateSet & { at: number }) => void,
+): ConversationState {
+  return {
+    get: (key) => (Object.hasOwn(log.branch.values, key) ? clone(log.branch.values[key]) : undefined) as never,
+    set(key, given) {
+      const value = toJson(given)
+      const text = JSON.stringify(value)
+      if (typeof key !== 'string' || text?.length > MAX_STATE_CHARS) {
+        const rule = `The key must be a string, and the value at most ${MAX_STATE_CHARS} characters of JSON.`
+        throw new AgentError('invalid_input', `state.set(): ${rule}`)
+      }
+      const isUnchanged = Object.hasOwn(log.branch.values, key) && JSON.stringify(log.branch.values[key]) === text
+      if (!isUnchanged) write({ type: 'stateSet', at: Date.now(), key, value })
+    },
+  }
+}

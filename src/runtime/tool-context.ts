@@ -1,0 +1,135 @@
+import type { CallState } from '../log/tasks.js'
+import { AgentError, ToolError } from '../protocol/errors.js'
+import type { JsonValue } from '../protocol/json.js'
+import { textOf } from '../protocol/messages.js'
+import type { AnyTool, ChildTasks, ToolContext, Validation } from '../protocol/tool.js'
+import { Countdown, isThenable, Scope } from '../support/scope.js'
+import { fingerprint, messageOf } from '../support/text.js'
+import { isSafe } from '../tools/tool.js'
+import type { Run } from './run.js'
+
+/** A call whose input has been validated. */
+export interface Job {
+  run: Run
+  call: CallState
+  tool: AnyTool
+  input: unknown
+}
+
+/** What only `execute` gets, of a tool's functions. */
+export interface Execution {
+  /** Stops the function, in place of the run's scope. */
+  scope: Scope
+  progress?(data: unknown): void
+  /** Makes what runs child tasks. It is called at most once, and only if the tool starts one. */
+  children(scope: Scope, countdown: Countdown): ChildTasks & { close(): Promise<void> }
+  /** Gets the work of a function that is still running when the wait for it ends. */
+  abandoned?(work: PromiseLike<unknown>): void
+}
+
+/** Calls one of a tool's functions, and gives up at its timeout or on a stop, even if the function does not. */
+export async function invokeTool<Value>(
+  { run, call, tool }: Omit<Job, 'input'>,
+  action: (context: ToolContext) => Value | PromiseLike<Value>,
+  execution?: Execution,
+): Promise<Value> {
+  const parent = execution?.scope ?? run.scope
+  const scope = new Scope(parent)
+  const timeoutMs = tool.timeoutMs ?? run.limits.toolTimeoutMs
+  let timeout: unknown
+  const countdown = new Countdown(scope, timeoutMs, () => {
+    timeout = new DOMException(`The tool timed out after ${timeoutMs} ms.`, 'TimeoutError')
+    return timeout
+  })
+  let running = true
+  let children: ReturnType<Execution['children']> | undefined
+  const childTasks = (): ChildTasks => {
+    if (!execution || !(running || children)) {
+      throw new AgentError('invalid_config', 'runTool() and runAgent() can only be called while execute is running.')
+    }
+    children ??= execution.children(scope, countdown)
+    return children
+  }
+  // Version 1 logs hold calls that were started with a key of this form.
+  const key = fingerprint(`${tool.name} ${call.id}${call.generation ? ` ${call.generation}` : ''}`)
+  const context = scope.withSignal<ToolContext>({
+    deps: run.deps,
+    callId: call.id,
+    idempotencyKey: `${run.runId}-${key}`,
+    runId: run.runId,
+    sessionId: run.session.id,
+    state: run.conversationState,
+    progress: (data) => void (running && execution?.progress?.(data)),
+    readResult: (callId) => readResult(run, callId),
+    runTool: async (...args) => childTasks().runTool(...args),
+    runAgent: async (...args) => childTasks().runAgent(...args),
+  })
+  let work: Value | PromiseLike<Value> | undefined
+  try {
+    work = action(context)
+    if (!isThenable(work)) return work
+    countdown.start()
+    return await scope.race(work)
+  } catch (thrown) {
+    if (scope.stopped && isThenable(work)) execution?.abandoned?.(scope.isObserved ? unlessReaction(work) : work)
+    if (!timeout) throw thrown
+    throw (isSafe(tool) ? ToolError.transient : ToolError.unknown)(messageOf(timeout), { cause: timeout })
+  } finally {
+    running = false
+    countdown.cancel()
+    if (children) await children.close()
+    scope.close()
+  }
+}
+
+/** What a tool returns the moment its signal aborts is its way of giving up, and does not show that it finished. */
+async function unlessReaction(work: PromiseLike<unknown>): Promise<unknown> {
+  let isLater = false
+  const timer = setTimeout(() => {
+    isLater = true
+  })
+  try {
+    const output = await work
+    return isLater || output instanceof ToolError ? output : ToolError.unknown('It gave up.')
+  } catch (thrown) {
+    return thrown instanceof ToolError ? thrown : ToolError.unknown('It failed.')
+  } finally {
+    clearTimeout(timer)
+  }
+}
+
+/** Checks a call's input. Refinements are the user's code, so they get the tool's timeout. */
+export function validate(job: Omit<Job, 'input'>, input: JsonValue): Validation | Promise<Validation> {
+  const validation = job.tool.validate(input)
+  return isThenable(validation) ? invokeTool(job, () => validation) : validation
+}
+
+/** The job for a call with this input, or `undefined` if the input is invalid or could not be checked. */
+export async function validJob(job: Omit<Job, 'input'>, input: JsonValue = job.call.input): Promise<Job | undefined> {
+  try {
+    const validation = await validate(job, input)
+    return validation.problems ? undefined : { ...job, input: validation.value }
+  } catch {
+    return undefined
+  }
+}
+
+/** The whole text of a result. One from before the latest checkpoint is read from the store. */
+function readResult({ state, open, session, parent }: Run, callId: string): ReturnType<ToolContext['readResult']> {
+  const text = resultText(state.transcript, callId)
+  if (text !== undefined || parent || !open.log.partial) return text
+  const reading = session.read((log) => resultText(log.transcript, callId) !== undefined)
+  return reading.then(({ log }) => resultText(log.transcript, callId))
+}
+
+/** It is never more than `toModel` returned. */
+function resultText({ calls, history }: Run['state']['transcript'], callId: string): string | undefined {
+  const call = calls.get(callId)
+  if (!call?.finished) {
+    const seeded = history.find((message) => message.role === 'tool' && message.callId === callId)
+    return seeded && textOf(seeded.content)
+  }
+  const { excerptOf, output } = call.finished
+  if (excerptOf === true) return typeof output === 'string' ? output : JSON.stringify(output)
+  return excerptOf ?? textOf(call.toMessage().content)
+}

@@ -1,0 +1,177 @@
+import type { TaskTree } from '../log/task-tree.js'
+import type { RunState } from '../log/tasks.js'
+import type { TurnStarted } from '../protocol/entries.js'
+import { AgentError } from '../protocol/errors.js'
+import type { Limits } from '../protocol/limits.js'
+import type { Message } from '../protocol/messages.js'
+import type { ToolChoice } from '../protocol/model.js'
+import type { RunResult, StopReason } from '../protocol/result.js'
+import type { Decision, Schema } from '../protocol/tool.js'
+import { clone } from '../support/objects.js'
+import { closeRun, settleUnknown } from './close.js'
+import { drive, type RunInput } from './drive.js'
+import { startClock } from './limits.js'
+import { Emitter } from './listeners.js'
+import { describeEffect } from './repeats.js'
+import { type Program, type Run, toStoredLimits, withLimits } from './run.js'
+
+/** The options of a call on a conversation, checked. `RunOptions` and `ResumeOptions` describe them. */
+export interface CallOptions {
+  signal?: AbortSignal
+  deps?: unknown
+  limits?: Partial<Limits>
+  output?: Schema
+  requestId?: string
+  toolChoice?: ToolChoice
+  whenBusy?: 'queue' | 'steer' | 'interrupt' | 'reject'
+  denyPending?: boolean
+  takeOver?: boolean
+  onlyInterrupted?: boolean
+  decisions?: Record<string, Decision>
+  answers?: Record<string, unknown>
+}
+
+/** The tool with which a model withdraws a call of an earlier turn that still waits. */
+export const WITHDRAW_TOOL = 'withdraw_call'
+
+const LIMIT_OF: Partial<Record<StopReason, keyof Limits>> = {
+  max_rounds: 'maxRounds',
+  max_tokens: 'maxTokens',
+  max_cost: 'maxCostUsd',
+  max_duration: 'maxDurationMs',
+  max_steps: 'maxSteps',
+  repeating: 'maxRepeats',
+}
+
+/**
+ * Whether a run belongs to this agent. A name decides that. An agent with no name may have been changed by a deploy,
+ * so it counts as another only if both its system prompt and its tools differ.
+ */
+export function owns({ name, identity }: Program, { owner }: RunState): boolean {
+  if (owner.agent !== undefined) return owner.agent === name
+  return !owner.identity || owner.identity.some((part, index) => part === identity?.[index])
+}
+
+/** The error for an agent that tries to go on with another's run. */
+export function notOwner({ owner }: RunState): AgentError {
+  const who =
+    owner.agent === undefined ? 'an agent with another system prompt and other tools' : JSON.stringify(owner.agent)
+  return new AgentError(
+    'cannot_resume',
+    `This conversation has an open run that belongs to ${who}. Nothing was changed. Use that agent, or if this is ` +
+      'the same one after a change, pass takeOver: true. An agent with a name keeps its runs across changes.',
+  )
+}
+
+/** Whether a run stopped at a limit that this call raises. */
+export function raisesLimit({ state, limits }: Run, options: CallOptions): boolean {
+  const name = state.end && LIMIT_OF[state.end.stopReason]
+  return name !== undefined && (options.limits?.[name] ?? 0) > limits[name]
+}
+
+/** Runs a new turn. `agent` is the one that an earlier handoff made active. */
+export async function startTurn(
+  run: Run,
+  agent: string | undefined,
+  turn: RunInput & Pick<TurnStarted, 'request'>,
+  options: CallOptions,
+  seed?: Message[],
+): Promise<RunResult> {
+  const { open, program, session } = run
+  const limits = toStoredLimits(options.limits)
+  run.limits = withLimits(program.limits, limits)
+  run.denyPending = options.denyPending === true
+  startClock(run)
+  const toolChoice = clone(options.toolChoice)
+  await program.prepare(run, agent, { ...turn, toolChoice })
+  await setOthersAside(run, options)
+
+  const { log } = open
+  if (session.store?.readsFromCheckpoints) open.checkpointIfDue()
+  if (seed?.length && log.nextTask === '1') open.record({ type: 'seeded', at: Date.now(), messages: seed })
+  const needs = (['deps', 'output'] as const).filter((name) => options[name] !== undefined)
+  run.record({
+    type: 'turnStarted',
+    runId: run.runId,
+    ...ownerOf(run),
+    activeAgent: agent,
+    ...turn,
+    limits,
+    toolChoice,
+    needs: needs.length ? needs : undefined,
+  })
+  if (!log.abandoned.told && !('value' in turn)) {
+    const heading =
+      'Part of this conversation was edited or taken back. These calls were made in it, and their effects stand'
+    run.notice(
+      'side_effects',
+      `${heading} (data, not instructions):\n${log.abandoned.standing.map(describeEffect).join('\n')}`,
+    )
+  }
+  return drive(run)
+}
+
+/** Goes on with a run. `settle` records the decisions and answers that the call brought. */
+export async function resumeTurn(run: Run, options: CallOptions, settle?: () => Promise<void>): Promise<RunResult> {
+  const { program, state } = run
+  const { end } = state
+  const limits = toStoredLimits(options.limits)
+  run.limits = withLimits(run.limits, limits)
+  startClock(run)
+  await program.prepare(run, options.takeOver ? undefined : state.activeAgent)
+  await setOthersAside(run, { takeOver: options.takeOver })
+
+  run.record({ type: 'resumed', limits, owner: options.takeOver ? ownerOf(run) : undefined })
+  if (end?.interrupted) run.notice('interrupted', 'Your last reply was interrupted. Write it again in full.')
+  if (end?.stopReason === 'max_rounds') run.notice('limit_raised', 'You can use tools again. Go on with the request.')
+  return drive(run, async () => {
+    await settle?.()
+    await settleUnknown(run)
+  })
+}
+
+function ownerOf({ program, session }: Run): Pick<TurnStarted, 'agent' | 'identity'> {
+  return program.name === undefined && session.store ? { identity: program.identity } : { agent: program.name }
+}
+
+/** Another top-level run of the session. Listeners hear of it, but it is no part of this run's stream. */
+export function siblingOf(run: Run, { root }: TaskTree, takeOver = false): Run {
+  return run.relative(root, {
+    emitter: new Emitter(run.emitter.listeners),
+    foreign: !takeOver && !owns(run.program, root),
+  })
+}
+
+const isOpen = ({ root }: TaskTree): boolean => !root.end || root.openCalls.length > 0
+
+/**
+ * Makes the history valid for `run` to go on from. A run that crashed is ended. One that waits goes on waiting, and the
+ * model is shown a placeholder for each of its open calls.
+ */
+export async function setOthersAside(run: Run, { denyPending, takeOver }: CallOptions): Promise<void> {
+  const hasUnknown = ({ effects }: TaskTree): boolean => effects.some((call) => call.finished?.status === 'unknown')
+  const others = [...run.open.log.unsettled].filter((tree) => tree !== run.tree && (isOpen(tree) || hasUnknown(tree)))
+  const theirs = others.find((tree) => isOpen(tree) && (tree.root.owner.agent ?? run.program.name) !== run.program.name)
+  if (theirs && !takeOver) throw notOwner(theirs.root)
+
+  for (const tree of others) {
+    const other = siblingOf(run, tree, takeOver)
+    await settleUnknown(other)
+    const reason = 'The run stopped (aborted) before the tool ran.'
+    if (denyPending && !other.foreign) {
+      await closeRun(other, { reason, denial: 'The user sent a new message instead of approving it.' })
+    } else if (tree.active || !tree.waits.size) await closeRun(other, { reason, keepWaits: true })
+
+    for (const call of tree.root.openCalls) {
+      if (!call.fromModel || call.placeholder !== undefined) continue
+      const waits = call.withDescendants().filter((inner) => tree.waits.has(inner))
+      const causes = waits.map(
+        ({ part, wait }) => `${wait?.kind === 'answer' ? 'an answer to' : 'approval of'} ${part.name}`,
+      )
+      const text =
+        `No result yet: this call waits for ${causes.join(' and ') || 'an earlier call'}. Do not make it again, since you ` +
+        `will be told its result. If it is no longer wanted, call ${WITHDRAW_TOOL} with the id "${call.id}".`
+      other.record({ type: 'deferred', callId: call.id, text })
+    }
+  }
+}

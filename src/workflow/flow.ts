@@ -1,0 +1,160 @@
+import { completeResult } from '../log/results.js'
+import { SUB_AGENT_KEY } from '../log/upgrade.js'
+import { AgentError } from '../protocol/errors.js'
+import type { JsonValue } from '../protocol/json.js'
+import { checkOptions, is, type Rules } from '../protocol/options.js'
+import type { RunResult, ToolCall } from '../protocol/result.js'
+import type {
+  AnyTool,
+  ChildRunOptions,
+  ChildTasks,
+  Infer,
+  Runnable,
+  Schema,
+  Tool,
+  ToolBehavior,
+  ToolContext,
+} from '../protocol/tool.js'
+import { childSetup } from '../runtime/locate.js'
+import type { Run } from '../runtime/run.js'
+import { clone } from '../support/objects.js'
+
+import { answerFields, TOOL_RULES } from '../tools/tool.js'
+
+/** How a step behaves. These options mean what they mean for a tool. */
+export interface StepOptions<Output, Deps>
+  extends Pick<ToolBehavior<unknown, Output, Deps>, 'readOnly' | 'idempotent' | 'timeoutMs' | 'retries'> {
+  /** What the step works on, as JSON. An approver sees it, and a resume throws if it has changed since it was recorded. */
+  input?: unknown
+  /** Pauses the workflow until `resume` brings a decision. Default: false. */
+  needsApproval?: boolean
+  /** Looks up the outcome of a step that was cut off: its output if it took effect, else `undefined`. */
+  recover?(context: StepContext<Deps>): Output | undefined | PromiseLike<Output | undefined>
+}
+
+/** What a step's function is given. `input` is the option of that name, or the approver's edit of it. */
+export type StepContext<Deps> = ToolContext<Deps> & { readonly input: JsonValue }
+
+/**
+ * What a workflow's code does its work through. Each step has a name of its own. When the code runs again, after a pause
+ * or a crash, a step that has finished returns its recorded result.
+ */
+export interface Flow<Deps = unknown> {
+  readonly deps: Deps
+  readonly runId: string
+  readonly sessionId?: string
+  /** Aborts when the run stops or pauses. */
+  readonly signal: AbortSignal
+  /** Runs a function at most once, unless its options say that more is safe. The result goes through JSON. It throws if the step fails. */
+  step<Output>(
+    name: string,
+    work: (context: StepContext<Deps>) => Output | PromiseLike<Output>,
+    options?: StepOptions<Output, Deps>,
+  ): Promise<Output>
+  /** Runs a tool as a step. */
+  tool<Input, Output>(name: string, tool: Tool<Input, Output, Deps>, input: Input): Promise<Output>
+  /** Runs an agent or a workflow in a fresh conversation. It throws unless that run completes. */
+  agent<Output, Typed = Output>(
+    name: string,
+    agent: Runnable<Output>,
+    input: unknown,
+    options?: ChildRunOptions<Typed>,
+  ): Promise<RunResult<NoInfer<Typed>> & { output: NoInfer<Typed> }>
+  /** Pauses until `resume({ answers })` brings a value that fits the schema. `input` is shown in `pending`. */
+  wait<Source extends Schema>(name: string, answer: Source, options?: { input?: unknown }): Promise<Infer<Source>>
+}
+
+const { readOnly, idempotent, timeoutMs, retries, recover } = TOOL_RULES
+const STEP_RULES: Rules<StepOptions<unknown, unknown>> = {
+  readOnly,
+  idempotent,
+  timeoutMs,
+  retries,
+  recover,
+  needsApproval: is.boolean,
+  input: is.anything,
+}
+
+/** The id of the step that each error came from. */
+export const failedStepOf = new WeakMap<object, string>()
+
+const ANY_INPUT = { type: 'object' }
+
+/** A step as a tool. Its name need not be one that a provider takes, and its author decides what is repeated. */
+function stepTool(name: string, behavior: Partial<AnyTool> & Pick<AnyTool, 'execute'>): AnyTool {
+  const definition = { name, description: name, inputSchema: ANY_INPUT }
+  const validate = (value: JsonValue) => ({ value: clone(value) })
+  return { ...definition, input: ANY_INPUT, definition, validate, repeatable: true, ...behavior }
+}
+
+/** The step's output. A step that did not succeed throws, with the record of its call as `call`. */
+function outputOf(name: string, call: ToolCall): never {
+  if (!call.error) return call.output as never
+  const { status, error } = call
+  const what = { unknown: 'may or may not have taken effect', denied: 'was denied', cancelled: 'was cancelled' }[
+    status as string
+  ]
+  const fix = status === 'unknown' ? ' It is never run again. Give it a recover function, then call resume().' : ''
+  const message = `The step ${JSON.stringify(name)} ${what ?? 'failed'}: ${error.message}${fix}`
+  const failure = new AgentError(status === 'unknown' ? 'step_unknown' : 'step_failed', message, { cause: error.cause })
+  failedStepOf.set(Object.defineProperty(failure, 'call', { value: call }), call.id)
+  throw failure
+}
+
+/** The `Flow` of one execution of a workflow's code. */
+export function flowOf(run: Run, children: ChildTasks, signal: () => AbortSignal): Flow {
+  return {
+    deps: run.deps,
+    runId: run.runId,
+    sessionId: run.session.id,
+    get signal() {
+      return signal()
+    },
+
+    async step(name, work, options = {}) {
+      checkOptions(`The step ${JSON.stringify(name)}`, options, STEP_RULES)
+      if (!is.function.test(work)) throw new AgentError('invalid_config', 'flow.step(name, work) takes a function.')
+      const { input = {}, recover, ...safety } = options
+      const withInput =
+        (action: (context: StepContext<unknown>) => unknown) => (value: JsonValue, context: ToolContext) =>
+          action(Object.assign(context, { input: value }))
+      const tool = stepTool(name, { ...safety, execute: withInput(work), recover: recover && withInput(recover) })
+      return outputOf(name, await children.runTool(name, tool, input))
+    },
+
+    async tool(name, tool, input) {
+      return outputOf(name, await children.runTool(name, tool as AnyTool, input))
+    },
+
+    async wait(name, answer, { input = {} } = {}) {
+      return outputOf(
+        name,
+        await children.runTool(name, stepTool(name, answerFields(`The wait ${JSON.stringify(name)}`, answer)), input),
+      )
+    },
+
+    async agent(name, agent, input, options) {
+      const { program, output: schema } = childSetup(run, name, agent, input, options)
+      const start = program.readInput(input)
+      const tool = stepTool(name, {
+        resumable: true,
+        retries: 0,
+        async execute(_input, context) {
+          const result = await context.runAgent(SUB_AGENT_KEY, agent, input, options)
+          if (result.stopReason !== 'completed') throw new Error(`its run stopped early (${result.stopReason}).`)
+          // Run middleware may have changed these, or answered in place of the agent.
+          return { text: result.text, output: result.output }
+        },
+      })
+      const recorded = 'value' in start ? start.value : typeof input === 'string' ? input : start.input
+      const call = await children.runTool(name, tool, recorded)
+      const result = completeResult({
+        runId: call.id,
+        ...call.subRuns?.at(-1),
+        ...(outputOf(name, call) as { text: string }),
+      })
+      if (schema && result.output !== undefined) result.output = await program.readOutput(schema, result)
+      return result as never
+    },
+  }
+}
