@@ -39,13 +39,14 @@ function auth() {
   })
 }
 
-const mcp = await connectMcp({ url: process.argv.at(-1), ...auth() })
+const mcp = await connectMcp({ url: process.argv.at(-1), elicitation: true, ...auth() })
 try {
   const calls = mcp.tools.map(({ name }) => ({
     toolCalls: [{ name, input: name === 'add_numbers' ? { a: 2, b: 3 } : {} }],
   }))
   const agent = new Agent({ model: new ScriptedModel([...calls, 'Done.']), tools: mcp.tools })
-  const result = await agent('Call each tool.')
+  let result = await agent('Call each tool.')
+  while (result.pending.length) result = await agent.resume({ answers: { [result.pending[0].id]: {} } })
   const failed = result.toolCalls.filter(({ status }) => status !== 'ok')
   if (failed.length) throw new Error(`Calls failed: ${JSON.stringify(failed)}`)
 } finally {

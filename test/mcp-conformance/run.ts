@@ -3,6 +3,8 @@ import { spawnSync } from 'node:child_process'
 
 const SUITE = '@modelcontextprotocol/conformance@0.1.16'
 const CLIENT = 'node --import tsx test/mcp-conformance/client.ts'
+/** Its authorization server names an issuer other than its own URL, which RFC 8414 tells clients to refuse. */
+const KNOWN_FAILURE = 'auth/2025-03-26-oauth-metadata-backcompat'
 
 if (Number.parseInt(process.versions.node, 10) < 22)
   throw new Error('The MCP conformance suite needs Node 22 or later.')
@@ -16,8 +18,11 @@ const scenarios = process.argv.length > 2 ? process.argv.slice(2) : all
 let passed = 0
 for (const scenario of scenarios) {
   const { status, stdout, stderr } = suite('client', '--command', CLIENT, '--scenario', scenario)
-  console.log(status === 0 ? `pass ${scenario}` : `FAIL ${scenario}\n${stdout}${stderr}`)
+  console.log(status === 0 ? 'pass' : 'FAIL', scenario)
   if (status === 0) passed++
+  else if (scenario !== KNOWN_FAILURE) {
+    console.log(stdout, stderr)
+    process.exitCode = 1
+  }
 }
 console.log(`${passed} of ${scenarios.length} scenarios passed.`)
-process.exitCode = passed === scenarios.length ? 0 : 1

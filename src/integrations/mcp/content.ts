@@ -23,16 +23,16 @@ export const CALL_RESULT = z.object({
   isError: z.boolean().nullish(),
 })
 
+/** The result of a finished call. */
+export type CallResult = z.infer<typeof CALL_RESULT>
+
 const TEXT_TYPE = /^text\/|[/+](json|xml)$/
 
 /** How the official server SDKs report arguments that failed their schema. */
 const REFUSED_INPUT = /^(MCP error -32602: )?Input validation error/
 
 /** The output of a call. An error result is for the model to read, and is never retried. */
-export function outputOf(
-  { content, structuredContent, isError }: z.infer<typeof CALL_RESULT>,
-  secrets: Secrets,
-): McpResult {
+export function outputOf({ content, structuredContent, isError }: CallResult, secrets: Secrets): McpResult {
   const output = { content: content ?? [], ...(structuredContent != null && { structuredContent }) } as McpResult
   if (!isError) return output
   const lines = partsOf(output).flatMap((part) => (part.type === 'text' ? part.text : []))

@@ -4,6 +4,7 @@ import { causeChain, httpStatusOf } from '../../support/failures.js'
 import type { Scope } from '../../support/scope.js'
 import { excerpt, messageOf } from '../../support/text.js'
 import { NO_SDK_TIMEOUT_MS, needsSignIn } from './failures.js'
+import type { HeldCalls } from './held-calls.js'
 import { httpTransport, sseTransport } from './http.js'
 import type { HttpServer, StdioServer } from './options.js'
 import type { Secrets } from './secrets.js'
@@ -23,6 +24,8 @@ export interface Link {
 /** What a connection needs from the session that owns it. */
 export interface Dialer {
   secrets: Secrets
+  /** Present if the server may ask questions. */
+  heldCalls?: HeldCalls
   onToolsChanged(): void
 }
 
@@ -37,7 +40,7 @@ export async function dial(server: StdioServer | HttpServer, scope: Scope, diale
     const message = 'connectMcp needs the MCP SDK. Install it: npm install @modelcontextprotocol/client'
     throw new AgentError('missing_dependency', message, { cause })
   })
-  const { secrets } = dialer
+  const { secrets, heldCalls } = dialer
   let log = (): string => ''
 
   const connect = async (mode: 'legacy' | 'auto', maySignIn = true): Promise<Link> => {
@@ -46,7 +49,10 @@ export async function dial(server: StdioServer | HttpServer, scope: Scope, diale
       stdio?.transport ?? (mode === 'auto' ? httpTransport : sseTransport)(sdk, server as HttpServer, secrets)
     log = stdio?.log ?? log
     const listChanged = { tools: { autoRefresh: false, debounceMs: 0, onChanged: () => dialer.onToolsChanged() } }
-    const client = new sdk.Client(CLIENT_INFO, { versionNegotiation: { mode }, listChanged })
+    const capabilities = heldCalls && { elicitation: { form: {} } }
+    const client = new sdk.Client(CLIENT_INFO, { versionNegotiation: { mode }, listChanged, capabilities })
+    if (heldCalls)
+      client.setRequestHandler('elicitation/create', ({ params }, { mcpReq }) => heldCalls.ask(params, mcpReq.signal))
     const signIn = signInWith(transport as StreamableHTTPClientTransport, server as HttpServer)
     const close = (): Promise<void> => transport.close().catch(() => {})
     try {

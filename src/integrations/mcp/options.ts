@@ -66,6 +66,8 @@ export interface ToolRules {
   trustHints?: boolean
   /** Adds the tools `list_resources` and `read_resource`, if the server has resources. Default: false. */
   resources?: boolean
+  /** Lets the server ask the user to fill in forms, each of which pauses the run. Default: false. */
+  elicitation?: boolean
   /** For each call. Default: the agent's `limits.toolTimeoutMs`. */
   timeoutMs?: number
   /** For connecting, and for each listing or resource that your code asks for. Default: 60,000. */
@@ -122,6 +124,7 @@ export const TOOL_RULES: Rules<ToolRules> = {
   ),
   trustHints: is.boolean,
   resources: is.boolean,
+  elicitation: is.boolean,
   timeoutMs: is.positive,
   connectTimeoutMs: is.positive,
 }
@@ -133,4 +136,8 @@ export function checkMcpOptions(options: unknown): void {
     throw new AgentError('invalid_config', 'connectMcp: give exactly one of { command }, { url } and { client }.')
   }
   checkOptions('connectMcp', options, { ...kind[1], ...TOOL_RULES })
+  if (kind[0] === 'client' && (options as ToolRules).elicitation) {
+    const fix = 'Set an elicitation handler on your own client, or connect with { command } or { url }.'
+    throw new AgentError('invalid_config', `connectMcp: "elicitation" cannot be used with "client". ${fix}`)
+  }
 }

@@ -6,7 +6,7 @@ import { connectMcp, type McpConnection } from './connect.js'
 import { type HttpServer, type McpOptions, type StdioServer, TOOL_RULES, type ToolRules } from './options.js'
 import type { ToolSet } from './tools.js'
 
-type SharedRules = Pick<ToolRules, 'trustHints' | 'resources' | 'timeoutMs' | 'connectTimeoutMs'>
+type SharedRules = Pick<ToolRules, 'trustHints' | 'resources' | 'elicitation' | 'timeoutMs' | 'connectTimeoutMs'>
 
 /** What `connectMcpServers` takes beside the config. The rules for tools apply to every server. */
 export interface McpServersOptions extends SharedRules {
@@ -26,10 +26,11 @@ export interface McpServers extends ToolSet, Pick<McpConnection, 'instructions' 
   readonly servers: Record<string, McpConnection>
 }
 
-const { trustHints, resources, timeoutMs, connectTimeoutMs } = TOOL_RULES
+const { trustHints, resources, elicitation, timeoutMs, connectTimeoutMs } = TOOL_RULES
 const RULES: Rules<McpServersOptions> = {
   trustHints,
   resources,
+  elicitation,
   timeoutMs,
   connectTimeoutMs,
   needsApproval: is.booleanOrFunction,

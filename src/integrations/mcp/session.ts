@@ -5,6 +5,7 @@ import { causeChain } from '../../support/failures.js'
 import { Scope } from '../../support/scope.js'
 import { type Dialer, dial, type Link } from './dial.js'
 import { isAnswer, METHOD_NOT_FOUND, NO_SDK_TIMEOUT_MS, needsSignIn, neverArrived } from './failures.js'
+import { HeldCalls } from './held-calls.js'
 import type { McpOptions } from './options.js'
 import { Secrets } from './secrets.js'
 
@@ -28,6 +29,7 @@ interface Line {
 /** Sends requests to one server. It connects on first use, and again once the server has died, hung or lost the session. */
 export class Session implements Dialer {
   readonly secrets: Secrets
+  readonly heldCalls?: HeldCalls
   /** Called when the server says that its tools have changed, and after reconnecting. */
   onToolsChanged = (): void => {}
   readonly #options: McpOptions
@@ -39,6 +41,7 @@ export class Session implements Dialer {
   constructor(options: McpOptions) {
     this.#options = options
     this.secrets = new Secrets(options)
+    if (options.elicitation) this.heldCalls = new HeldCalls(this.#scope)
   }
 
   /**

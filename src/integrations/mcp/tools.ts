@@ -1,13 +1,15 @@
-import type { Client, Tool as SdkTool } from '@modelcontextprotocol/client'
+import type { Client, ElicitResult, Tool as SdkTool } from '@modelcontextprotocol/client'
 import { z } from 'zod/v4'
 import { AgentError } from '../../protocol/errors.js'
 import type { JsonSchema } from '../../protocol/json.js'
-import type { Tool } from '../../protocol/tool.js'
+import type { Tool, ToolContext } from '../../protocol/tool.js'
 import { excerpt, fingerprint } from '../../support/text.js'
 import { compileSchema } from '../../tools/schema.js'
 import { isSafe, TOOL_NAME, tool } from '../../tools/tool.js'
-import { CALL_RESULT, type McpResult, outputOf, showResult } from './content.js'
+import { CALL_RESULT, type CallResult, type McpResult, outputOf, showResult } from './content.js'
+import { type CallParams, callWithQuestions } from './elicitation.js'
 import { NO_SDK_TIMEOUT_MS, toToolFailure } from './failures.js'
+import { HeldCalls } from './held-calls.js'
 import { checkedSchema, usableSchema } from './input-schema.js'
 import type { McpToolInfo, ToolRules } from './options.js'
 import type { Session } from './session.js'
@@ -93,13 +95,11 @@ function toTool(
 ): McpTool {
   const { name, description, readOnly, idempotent } = info
   const { input, note } = usableSchema(inputSchema)
-  const call = (client: Client, args: Record<string, unknown>, options: object) => {
-    const params = { name, arguments: args }
-    // From 2026 on, some arguments must be repeated in headers, which only `callTool` does.
-    return client.getProtocolEra?.() === 'modern'
-      ? client.callTool(params, { ...options, toolDefinition: { name, inputSchema } as SdkTool })
-      : client.request({ method: 'tools/call', params }, CALL_RESULT, options)
-  }
+  const send = (params: CallParams, context: ToolContext): Promise<unknown> =>
+    sendCall(session, { name, inputSchema } as SdkTool, params, context).catch((thrown) => {
+      throw toToolFailure(thrown, isSafe(info))
+    })
+  const mayAsk = session.heldCalls !== undefined
   const made = tool<JsonSchema, McpResult>({
     name: alias,
     // An alias may have lost the whole name, as it does for one in Chinese.
@@ -110,15 +110,45 @@ function toTool(
     timeoutMs,
     needsApproval:
       typeof asks === 'function' ? (args) => asks(info, args) : typeof asks === 'object' ? asks.includes(name) : asks,
-    async execute(args, { signal, progress }) {
-      const options = { signal, onprogress: progress, timeout: NO_SDK_TIMEOUT_MS }
-      try {
-        return outputOf(await session.use((client) => call(client, args, options), signal), session.secrets)
-      } catch (thrown) {
-        throw toToolFailure(thrown, isSafe(info))
-      }
+    // Its requests are retried one by one.
+    ...(mayAsk && { resumable: true, retries: 0 }),
+    async execute(args, context) {
+      const result = mayAsk
+        ? await callWithQuestions({ name: alias, readOnly, idempotent, timeoutMs }, send, args, context)
+        : await send({ arguments: args }, context)
+      return outputOf(result as CallResult, session.secrets)
     },
     toModel: showResult,
   })
   return { ...made, validate: compileSchema(`Tool "${alias}"`, checkedSchema(input)).validate }
+}
+
+/** Sends one request of a call. With elicitation, the result may be a question. */
+async function sendCall(
+  session: Session,
+  definition: SdkTool,
+  given: CallParams,
+  { signal, progress }: ToolContext,
+): Promise<unknown> {
+  const { heldCalls } = session
+  const isModern = (client: Client): boolean => client.getProtocolEra?.() === 'modern'
+  const send = (signal: AbortSignal): Promise<unknown> => {
+    const params = { name: definition.name, ...given }
+    const options = { signal, onprogress: progress, timeout: NO_SDK_TIMEOUT_MS }
+    // From 2026 on, some arguments must be repeated in headers, which only `callTool` does.
+    const request = (client: Client): Promise<unknown> =>
+      isModern(client)
+        ? client.callTool(params, {
+            ...options,
+            toolDefinition: definition,
+            allowInputRequired: heldCalls !== undefined,
+          })
+        : client.request({ method: 'tools/call', params }, CALL_RESULT, options)
+    return session.use(request, signal)
+  }
+  if (!heldCalls) return send(signal)
+  if (HeldCalls.owns(given.requestState)) {
+    return heldCalls.answer(given.requestState, given.inputResponses?.form as ElicitResult, signal)
+  }
+  return (await session.use(async (client) => isModern(client))) ? send(signal) : heldCalls.start(send, signal)
 }
