@@ -64,7 +64,8 @@ export class Children implements ChildTasks {
     const id = childCallId(owner, key)
     const known = owner.calls?.get(id)
     if (known) this.#checkSame(key, [known.part.name, known.part.input], [tool.name, input])
-    if (known?.finished && !known.retryable) return this.#replay(known)
+    // Without the await, the order of these outcomes would be that of the calls.
+    if (known?.finished && !known.retryable) return await this.#replay(known)
 
     const readyAt = Date.now()
     const attempt = async (): Promise<CallState> => {

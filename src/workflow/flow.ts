@@ -11,6 +11,7 @@ import type {
   Infer,
   Runnable,
   Schema,
+  StandardSchema,
   Tool,
   ToolBehavior,
   ToolContext,
@@ -78,11 +79,11 @@ const STEP_RULES: Rules<StepOptions<unknown, unknown>> = {
 /** The id of the step that each error came from. */
 export const failedStepOf = new WeakMap<object, string>()
 
-const ANY_INPUT = { type: 'object' }
+const ANY_INPUT: StandardSchema = { '~standard': { vendor: 'loopwright', validate: (value) => ({ value }) } }
 
 /** A step as a tool. Its name need not be one that a provider takes, and its author decides what is repeated. */
 function stepTool(name: string, behavior: Partial<AnyTool> & Pick<AnyTool, 'execute'>): AnyTool {
-  const definition = { name, description: name, inputSchema: ANY_INPUT }
+  const definition = { name, description: name, inputSchema: { type: 'object' } }
   const validate = (value: JsonValue) => ({ value: clone(value) })
   return { ...definition, input: ANY_INPUT, definition, validate, repeatable: true, ...behavior }
 }

@@ -1,10 +1,7 @@
 import { MemoryStore, tool } from 'loopwright'
 import { describe, expect, it } from 'vitest'
 import { z } from 'zod'
-import { calls, counting, failure, mortal, resultsSeen, setup, sleep } from './helpers.js'
-
-const approve = (...pending) => ({ decisions: Object.fromEntries(pending.map(({ id }) => [id, { approved: true }])) })
-const statuses = (result) => result.toolCalls.map((call) => call.status)
+import { approve, calls, counting, failure, mortal, resultsSeen, setup, sleep, statuses } from './helpers.js'
 
 function paused(list = [['refund', { n: 1 }]], options = {}) {
   const refund = counting('refund', undefined, { needsApproval: true, ...options })

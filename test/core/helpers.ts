@@ -79,3 +79,46 @@ export function mortal(store: Store = new MemoryStore(), dies: (entries) => bool
     },
   }
 }
+
+/** Decisions that approve these pending calls. */
+export const approve = (...pending) => ({
+  decisions: Object.fromEntries(pending.map(({ id }) => [id, { approved: true }])),
+})
+
+export const statuses = (result) => result.toolCalls.map((call) => call.status)
+
+/** All the text of the model's latest request. */
+export const promptOf = (model: ScriptedModel) =>
+  model.requests
+    .at(-1)!
+    .messages.map((message) => textOf(message.content))
+    .join('\n')
+
+/** A script that makes these calls when a person has just spoken, and otherwise answers. It holds no state, so any process can run it. */
+export const onRequest =
+  (...list: Parameters<typeof calls>) =>
+  ({ messages }) =>
+    messages.findLast((message) => !message.origin).role === 'user' ? calls(...list) : 'Done.'
+
+/** The same data as another process sees it: nothing that the library keeps for a store object is shared. */
+export const remote = (store: Store): Store =>
+  new Proxy({} as Store, {
+    get: (_, name) => (typeof store[name] === 'function' ? store[name].bind(store) : store[name]),
+  })
+
+/** A store that holds what a crash after the first `count` entries would have left of a session. */
+export async function crashedCopy(store: Store, id: string, count?: number): Promise<Store> {
+  const copy = new MemoryStore()
+  const lease = await copy.open(id)
+  await lease.append((await store.read(id)).entries.slice(0, count))
+  await lease.release()
+  return copy
+}
+
+export async function collect(stream) {
+  const events = []
+  for await (const event of stream) events.push(event)
+  return events
+}
+
+export const textIn = (events) => events.flatMap((event) => (event.type === 'textDelta' ? event.text : [])).join('')
