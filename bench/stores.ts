@@ -24,7 +24,8 @@ const QUERIES: Record<string, SessionQuery> = {
   'Paused, 1 in 10': { state: 'paused' },
   'Interrupted, the 20 oldest': { state: 'interrupted' },
   "One user's 20, by prefix": { prefix: 'user-7/' },
-  'A prefix that all share': { prefix: 'user-' },
+  'An owner of the older half': { prefix: 'team/' },
+  'A prefix that half share': { prefix: 'user-' },
 }
 
 async function turn(agent: ReturnType<typeof agentOn>): Promise<void> {
@@ -49,9 +50,9 @@ async function growSession(store: Store, turns: number): Promise<void> {
 }
 
 async function addSessions(store: Store, count: number): Promise<void> {
-  const users = count / SESSIONS_PER_USER
+  const users = count / 2 / SESSIONS_PER_USER
   await pLimit(64).map(Array.from({ length: count }).keys(), async (index) => {
-    const lease = await store.open(`user-${index % users}/${index}`)
+    const lease = await store.open(index < count / 2 ? `team/${index}` : `user-${index % users}/${index}`)
     const state = index < 20 ? 'running' : index % 10 === 0 ? 'paused' : 'idle'
     await lease.append([{ type: 'noticed', at: 1, reason: 'repeating', text: '' }], {
       state,

@@ -19,7 +19,11 @@ afterAll(async () => {
   bundle.remove()
 })
 
-const listed = async (store, state) => (await store.sessions({ state })).sessions.map((session) => session.id)
+async function listed(store, state) {
+  const [all, owned] = await Promise.all(['', 'Sample/'].map((prefix) => store.sessions({ state, prefix })))
+  expect(owned).toEqual(all)
+  return all.sessions.map((session) => session.id)
+}
 
 async function leaveTornFile(store, { inWrite }) {
   await write(store, id, note('first'))

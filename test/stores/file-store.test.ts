@@ -57,6 +57,11 @@ test.each([
   ['a byte order mark', (text) => `\ufeff${text}`],
   ['CRLF', (text) => text.replaceAll('\n', '\r\n')],
   ['blank lines', (text) => `\n${text.replaceAll('\n', '\n\n')}  \n `],
+  [
+    'other spacing and another order of fields',
+    (text) =>
+      text.replace(/^.+$/gm, (line) => JSON.stringify(Object.fromEntries(Object.entries(JSON.parse(line)).reverse()))),
+  ],
   ['no final line break', (text) => text.trimEnd()],
 ])('a file saved with %s reads the same, also from an earlier position', async (_, change) => {
   const { store, after } = await changed(change)
@@ -168,6 +173,10 @@ describe('checkpoints and large values', () => {
 
   test.each([
     ['its lines have moved', (text) => text.replaceAll('\n', '\r\n')],
+    [
+      'a value has its fields in another order',
+      (text) => text.replace(/("\$value":"\w+"),("previous":null)/, '$2, $1'),
+    ],
     ['a checkpoint was written behind a fence', (text) => `${text}\0fenced\0\n${text.split('\n')[4]}\n`],
   ])('the whole file is read if %s', async (_, change) => {
     const { store } = await stored(change)
@@ -223,17 +232,17 @@ describe('sessions()', () => {
   ])('an index that %s is rebuilt', async (_, harm) => {
     const store = create()
     const [index, backup] = [join(dirname(store.pathOf('s')), '.index'), scratch()]
-    await save(store, 'old', 'idle')
+    await save(store, 'ann/old', 'idle')
     fs.cpSync(index, backup, { recursive: true })
-    await save(store, 'old', 'running')
-    await save(store, 'new', 'paused')
+    await save(store, 'ann/old', 'running')
+    await save(store, 'ann/new', 'paused')
     harm(index, backup)
-    expect([await idsOf(store, { state: 'interrupted' }), await idsOf(store, { prefix: 'n' })]).toEqual([
-      ['old'],
-      ['new'],
+    expect([await idsOf(store, { state: 'interrupted' }), await idsOf(store, { prefix: 'ann/n' })]).toEqual([
+      ['ann/old'],
+      ['ann/new'],
     ])
-    await save(store, 'old', 'idle')
-    expect(await idsOf(store, {})).toEqual(['old', 'new'])
+    await save(store, 'ann/old', 'idle')
+    expect(await idsOf(store, {})).toEqual(['ann/old', 'ann/new'])
   })
 })
 
@@ -241,14 +250,14 @@ test('deleting a session leaves none of its bytes, in any name or file', async (
   const store = create({ leaseMs: 600_000 })
   const dir = dirname(store.pathOf('s'))
   await save(store, 'other', 'idle')
-  const crashed = await store.open('secret-id')
+  const crashed = await store.open('secret/id')
   await crashed.append([note(`secret ${PHOTO}`)], summary('running', 'secret title'))
   await crashed.publish({ text: 'secret draft' })
-  await store.send('secret-id', { id: 'secret', type: 'message', body: { text: 'secret message' } })
-  const traces = new RegExp(`secret|${store.pathOf('secret-id').slice(-38, -6)}`)
+  await store.send('secret/id', { id: 'secret', type: 'message', body: { text: 'secret message' } })
+  const traces = new RegExp(`secret|${store.pathOf('secret/id').slice(-38, -6)}`)
   expect(everythingIn(dir)).toMatch(traces)
-  expire(store, 'secret-id')
-  await store.delete('secret-id')
+  expire(store, 'secret/id')
+  await store.delete('secret/id')
   await crashed.release()
   expect(everythingIn(dir)).not.toMatch(traces)
   expect(await store.list()).toEqual(['other'])

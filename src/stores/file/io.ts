@@ -72,10 +72,21 @@ export function writeAll(fd: number, bytes: Buffer): void {
   for (let written = 0; written < bytes.length; ) written += writeSync(fd, bytes, written)
 }
 
+/** For each folder that is being synced: that sync, and the one that all who have asked since will share. */
+const folderSyncs = new Map<string, { running: Promise<unknown>; next?: Promise<void> }>()
+
 /** Makes the names in a folder survive a power cut. Windows and some file systems have no such call. */
 export async function syncFolder(path: string): Promise<void> {
   if (process.platform === 'win32') return
-  await withFile(path, syncAll).catch((error) => {
+  const busy = folderSyncs.get(path)
+  if (busy) {
+    const again = (): Promise<void> => syncFolder(path)
+    busy.next ??= busy.running.then(again, again)
+    return busy.next
+  }
+  const running = withFile(path, syncAll).finally(() => folderSyncs.delete(path))
+  folderSyncs.set(path, { running })
+  await running.catch((error) => {
     if (!['EINVAL', 'ENOTSUP'].includes(codeOf(error))) throw error
   })
 }

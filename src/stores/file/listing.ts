@@ -6,7 +6,6 @@ import { type ListedSession, type ParsedQuery, pageOf } from '../shared/session-
 import { type Folder, isFileFault } from './folder.js'
 import type { SessionFile } from './format.js'
 import { ifExists, PRIVATE_FOLDER, withFile } from './io.js'
-import type { Leaf } from './name-tree.js'
 import { readSummary } from './reading.js'
 import { keyOfName, type Marker, SHELVES, type Shelf, timeOfName } from './session-index.js'
 
@@ -94,7 +93,7 @@ export class Listing {
     // Walking back in time soon fills the page if the prefix is common. If it is rare, listing its sessions ends first.
     const byPrefix = prefix ? index.keysWithPrefix(prefix) : undefined
     const prefixed: string[] = []
-    for (const { name } of merged(shelves.map((shelf) => index.markers(shelf, after?.key)))) {
+    for (const name of merged(shelves.map((shelf) => index.names(shelf, prefix, after?.key)))) {
       const next = byPrefix?.next()
       if (next?.done) {
         await addNewest(prefixed)
@@ -139,7 +138,7 @@ export class Listing {
     const shelf = isHeld ? 'leased' : shelfOf(summary?.state ?? 'idle')
     if (!marker && index.card(file.key)?.marker) return
     index.register(file, marker)
-    if (marker?.shelf !== shelf) index.shelve(file.key, marker, shelf, modifiedAt * 1000)
+    if (!index.isOn(shelf, file, marker)) index.shelve(file, marker, shelf, modifiedAt * 1000)
     if (!existsSync(file.path) && !locks.holderOf(file.path))
       index.remove(file, (path) => rmSync(path, { force: true }))
   }
@@ -151,12 +150,12 @@ export class Listing {
 }
 
 /** Merges descending sequences into one. */
-function* merged(sequences: Iterator<Leaf, undefined>[]): Generator<Leaf> {
-  const heads = sequences.map((sequence) => ({ sequence, leaf: sequence.next().value }))
+function* merged(sequences: Iterator<string, undefined>[]): Generator<string> {
+  const heads = sequences.map((sequence) => ({ sequence, name: sequence.next().value ?? '' }))
   for (;;) {
-    const top = heads.reduce((best, head) => ((head.leaf?.name ?? '') > (best.leaf?.name ?? '') ? head : best))
-    if (!top.leaf) return
-    yield top.leaf
-    top.leaf = top.sequence.next().value
+    const top = heads.reduce((best, head) => (head.name > best.name ? head : best))
+    if (!top.name) return
+    yield top.name
+    top.name = top.sequence.next().value ?? ''
   }
 }

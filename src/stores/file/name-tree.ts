@@ -1,4 +1,4 @@
-import { mkdirSync, readdirSync, rmdirSync } from 'node:fs'
+import { existsSync, mkdirSync, readdirSync, rmdirSync } from 'node:fs'
 import { dirname } from 'node:path'
 import { found, ifExists, PRIVATE_FOLDER, unless } from './io.js'
 
@@ -88,22 +88,23 @@ export class NameTree {
   }
 
   /** The folders that a key spells, from the root on, up to the first that does not exist. */
-  *#way(key: string): Generator<{ folder: string; spelled: string; names: string[] }> {
+  *#way(key: string): Generator<{ folder: string; names: string[] }> {
     for (let depth = 0, folder = this.root; depth <= key.length; folder += `/${key[depth++]}`) {
       const names = ifExists(() => readdirSync(folder))
-      yield { folder, spelled: key.slice(0, depth), names: names ?? [] }
       if (!names) return
+      yield { folder, names }
     }
   }
 
   #folderFor(key: string): string {
     const recent = this.#recent
     if (recent && key.startsWith(recent.spelled) && recent.placementsLeft-- > 0) return recent.folder
-    let chosen = { folder: this.root, spelled: '' }
-    for (const { folder, spelled, names } of this.#way(key)) {
-      chosen = { folder, spelled }
-      if (names.filter((name) => !isFolderName(name)).length < NAMES_PER_FOLDER) break
-    }
+    const folderAt = (depth: number): string => [this.root, ...key.slice(0, depth)].join('/')
+    let depth = 0
+    while (depth < key.length && existsSync(folderAt(depth + 1))) depth++
+    const names = ifExists(() => readdirSync(folderAt(depth))) ?? []
+    if (depth < key.length && names.filter((name) => !isFolderName(name)).length >= NAMES_PER_FOLDER) depth++
+    const chosen = { folder: folderAt(depth), spelled: key.slice(0, depth) }
     if (recent && recent.folder !== chosen.folder) this.#removeIfEmpty(recent.folder)
     this.#recent = { ...chosen, placementsLeft: PLACEMENTS_PER_COUNT }
     return chosen.folder

@@ -1,5 +1,6 @@
-import { closeSync, existsSync, mkdirSync, openSync, readFileSync, renameSync, writeFileSync, writeSync } from 'node:fs'
+import { existsSync, mkdirSync, readFileSync, renameSync, writeFileSync } from 'node:fs'
 import { basename } from 'node:path'
+import { digest } from '../shared/leases.js'
 import type { SessionFile } from './format.js'
 import { ifExists, PRIVATE_FILE, PRIVATE_FOLDER } from './io.js'
 import { type Leaf, NameTree } from './name-tree.js'
@@ -10,13 +11,16 @@ export type Shelf = (typeof SHELVES)[number]
 
 const TIME_DIGITS = 11
 const ID_KEY_LENGTH = 160
-/** The first line of a card is padded to this length, so that it can be overwritten in place. */
+/** A card starts with two paths that are padded to this length, so that they can be overwritten in place. */
 const HINT_LENGTH = 96
 const MARKER_HINT = /^(leased|interrupted|paused|idle)\/(\w\/){0,11}\w{11}\.\w{32}$/
+const TWIN_HINT = /^owners\/(\w\/){0,17}\w{17}\.\w{32}$/
 
 /** An empty file named `<time>.<session key>`, on the shelf for the session's state. */
 export interface Marker extends Leaf {
   shelf: Shelf
+  /** The path of its twin in the tree of owners, which follows it to every shelf but `leased`. */
+  twin: string | undefined
 }
 
 /** What the index knows of a session. */
@@ -42,23 +46,34 @@ function idKey(id: string): string {
     .slice(0, ID_KEY_LENGTH)
 }
 
+/** An id's owner is its start, up to the first `/` or `:`. A short digest will do, since each match is checked. */
+function ownerKey(id: string): string | undefined {
+  const end = id.search(/[/:]/)
+  return end < 0 ? undefined : digest(id.slice(0, end)).slice(0, 5)
+}
+
+/** What the name of a marker's twin starts with. The marker's own name follows. */
+const twinPrefix = (owner: string, shelf: Shelf): string => `${owner}${SHELVES.indexOf(shelf)}`
+
 const createEmpty = (path: string): void => writeFileSync(path, '', { mode: PRIVATE_FILE })
 
 /**
  * Finds sessions by time, state and id. It holds nothing that the session files do not, and is never synced.
  *
  * Each session has one marker, which moves by renames, so it exists exactly once whenever a process dies. It also has a
- * name in the tree of ids, and a card that holds its id and a hint of where its marker is.
+ * name in the tree of ids, and a card that holds its id and hints of where its marker and that marker's twin are.
  */
 export class SessionIndex {
   readonly #dir: string
   readonly #ids: NameTree
+  readonly #owners: NameTree
   readonly #shelves: Record<Shelf, NameTree>
 
   constructor(dir: string) {
     const tree = (name: string): NameTree => new NameTree(`${dir}/${name}`)
     this.#dir = dir
     this.#ids = tree('ids')
+    this.#owners = tree('owners')
     this.#shelves = {
       leased: tree('leased'),
       interrupted: tree('interrupted'),
@@ -67,9 +82,15 @@ export class SessionIndex {
     }
   }
 
-  /** The markers on a shelf whose names sort before `before`, the newest first. */
-  markers(shelf: Shelf, before?: string): Generator<Leaf> {
-    return this.#shelves[shelf].descending('', before)
+  /**
+   * The names of the markers on a shelf that sort before `before`, the newest first.
+   * If `prefix` names an owner, those of other owners are mostly left out.
+   */
+  *names(shelf: Shelf, prefix: string, before?: string): Generator<string, undefined> {
+    const owner = shelf === 'leased' ? undefined : ownerKey(prefix)
+    const start = owner ? twinPrefix(owner, shelf) : ''
+    const tree = owner ? this.#owners : this.#shelves[shelf]
+    for (const { name } of tree.descending(start, before && start + before)) yield name.slice(start.length)
   }
 
   /** The keys of all sessions whose id starts with `prefix`, and of a few more if it is very long. */
@@ -81,15 +102,30 @@ export class SessionIndex {
     const text = ifExists(() => readFileSync(this.#cardPath(key), 'utf8')) ?? ''
     let id: unknown
     try {
-      id = JSON.parse(text.slice(HINT_LENGTH))
+      id = JSON.parse(text.slice(2 * HINT_LENGTH))
     } catch {
       // There is no card, or a crash left it empty.
     }
     if (typeof id !== 'string') return undefined
-    const hint = text.slice(0, HINT_LENGTH).trim()
-    const shelf = MARKER_HINT.exec(hint)?.[1] as Shelf | undefined
-    const path = `${this.#dir}/${hint}`
-    return { id, marker: shelf && existsSync(path) ? { shelf, path, name: basename(path) } : this.#search(key) }
+    const follow = (hint: string, pattern: RegExp): string | undefined =>
+      pattern.test(hint) && existsSync(`${this.#dir}/${hint}`) ? `${this.#dir}/${hint}` : undefined
+    const markerHint = text.slice(0, HINT_LENGTH).trim()
+    const twinHint = text.slice(HINT_LENGTH, 2 * HINT_LENGTH).trim()
+    const twin = twinHint ? (follow(twinHint, TWIN_HINT) ?? search(this.#owners, ownerKey(id), key)?.path) : undefined
+    const path = follow(markerHint, MARKER_HINT)
+    if (path) return { id, marker: { shelf: markerHint.split('/')[0] as Shelf, path, name: basename(path), twin } }
+    for (const shelf of SHELVES) {
+      const leaf = search(this.#shelves[shelf], '', key)
+      if (leaf) return { id, marker: { shelf, ...leaf, twin } }
+    }
+    return { id, marker: undefined }
+  }
+
+  /** Whether a marker is on this shelf, with the twin that it should have. */
+  isOn(shelf: Shelf, { id }: SessionFile, marker: Marker | undefined): boolean {
+    const owner = ownerKey(id)
+    if (marker?.shelf !== shelf) return false
+    return !owner || shelf === 'leased' || basename(marker.twin ?? '') === twinPrefix(owner, shelf) + marker.name
   }
 
   /** Lists a session by its id, and makes its card unless that is known to lead to a marker. It may be repeated. */
@@ -98,28 +134,31 @@ export class SessionIndex {
     if (!this.#ids.has(name)) this.#ids.place(name, createEmpty)
     if (marker) return
     mkdirSync(`${this.#dir}/cards`, PRIVATE_FOLDER)
-    writeFileSync(this.#cardPath(key), `${''.padEnd(HINT_LENGTH)}${JSON.stringify(id)}`, { mode: PRIVATE_FILE })
+    writeFileSync(this.#cardPath(key), `${''.padEnd(2 * HINT_LENGTH)}${JSON.stringify(id)}`, { mode: PRIVATE_FILE })
   }
 
   /** Moves a session's marker, or makes its first. Returns `undefined` if someone else has moved or removed `from`. */
-  shelve(key: string, from: Marker | undefined, shelf: Shelf, time: number): Marker | undefined {
+  shelve({ id, key }: SessionFile, from: Marker | undefined, shelf: Shelf, time: number): Marker | undefined {
     const name = `${Math.floor(time).toString(32).padStart(TIME_DIGITS, '0')}.${key}`
-    const path = this.#shelves[shelf].place(name, from ? (to) => renameSync(from.path, to) : createEmpty)
+    const owner = shelf === 'leased' ? undefined : ownerKey(id)
+    if (owner && from && !existsSync(from.path)) return undefined
+    // The twin goes first: until the marker leaves the leased shelf, every query finds the session there.
+    const twin = owner ? move(this.#owners, from?.twin, twinPrefix(owner, shelf) + name) : from?.twin
+    const path = owner && !twin ? undefined : move(this.#shelves[shelf], from?.path, name)
     if (!path) return undefined
-    const card = ifExists(() => openSync(this.#cardPath(key), 'r+'))
-    if (card !== undefined) {
-      try {
-        writeSync(card, path.slice(this.#dir.length + 1).padEnd(HINT_LENGTH), 0)
-      } finally {
-        closeSync(card)
-      }
-    }
+    const hints = [path, twin ?? ''].map((hint) => hint.slice(this.#dir.length + 1).padEnd(HINT_LENGTH))
+    ifExists(() => writeFileSync(this.#cardPath(key), hints.join(''), { flag: 'r+' }))
     if (from) this.#shelves[from.shelf].vacated(from.path)
-    return { shelf, name, path }
+    if (owner && from?.twin) this.#owners.vacated(from.twin)
+    return { shelf, name, path, twin }
   }
 
   remove({ id, key }: SessionFile, unlink: (path: string) => void): void {
     const marker = this.card(key)?.marker
+    if (marker?.twin) {
+      unlink(marker.twin)
+      this.#owners.vacated(marker.twin)
+    }
     if (marker) {
       unlink(marker.path)
       this.#shelves[marker.shelf].vacated(marker.path)
@@ -131,12 +170,14 @@ export class SessionIndex {
   #cardPath(key: string): string {
     return `${this.#dir}/cards/${key}`
   }
+}
 
-  /** The slow way to a marker, for when a process stopped between moving it and writing the hint. */
-  #search(key: string): Marker | undefined {
-    for (const shelf of SHELVES) {
-      for (const leaf of this.markers(shelf)) if (leaf.name.endsWith(key)) return { shelf, ...leaf }
-    }
-    return undefined
-  }
+function move(tree: NameTree, from: string | undefined, name: string): string | undefined {
+  return tree.place(name, from ? (to) => renameSync(from, to) : createEmpty)
+}
+
+/** The slow way to a session's file in a tree, for when a process stopped between moving it and writing the hint. */
+function search(tree: NameTree, prefix: string | undefined, key: string): Leaf | undefined {
+  for (const leaf of tree.descending(prefix)) if (leaf.name.endsWith(key)) return leaf
+  return undefined
 }

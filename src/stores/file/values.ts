@@ -16,7 +16,16 @@ export function valueLine(hash: string, previous: number | undefined, text: stri
   return `${LINE_START}"${hash}","previous":${previous ?? null},"bytes":${Buffer.byteLength(json)},"text":${json}}\n`
 }
 
-export const isValueLine = (line: string): boolean => line.startsWith(LINE_START)
+export function isValueLine(line: string): boolean {
+  if (line.startsWith(LINE_START)) return true
+  // A tool may have reordered or spaced the fields.
+  if (line.startsWith('{"type":') || !line.includes('"$value"')) return false
+  try {
+    return JSON.parse(line).type === undefined
+  } catch {
+    return false
+  }
+}
 
 export function parseValueLine(line: string): [hash: string, text: string] {
   try {

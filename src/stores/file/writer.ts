@@ -153,14 +153,13 @@ export class Writer {
 
   #shelve(shelf: Shelf): void {
     const { index } = this.#folder
-    const { key } = this.#file
-    if (this.#marker) this.#marker = index.shelve(key, this.#marker, shelf, this.#appendedAt)
+    if (this.#marker) this.#marker = index.shelve(this.#file, this.#marker, shelf, this.#appendedAt)
     while (!this.#marker) {
-      const marker = index.card(key)?.marker
+      const marker = index.card(this.#file.key)?.marker
       // Checked after the look, so that a replaced holder never moves the marker that its successor placed.
       this.#lock.check()
       if (!marker) index.register(this.#file)
-      this.#marker = index.shelve(key, marker, shelf, this.#appendedAt)
+      this.#marker = index.shelve(this.#file, marker, shelf, this.#appendedAt)
     }
   }
 
