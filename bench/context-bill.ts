@@ -69,7 +69,8 @@ const loopwright =
     })
 
 const STRATEGIES: Record<string, (maxTokens: number) => AgentOptions['context']> = {
-  'Default: `keyFacts`, `slidingWindow`': (maxTokens) => [keyFacts({ maxTokens }), slidingWindow()],
+  'Default: `keyFacts`': (maxTokens) => keyFacts({ maxTokens }),
+  '`keyFacts`, `slidingWindow`': (maxTokens) => [keyFacts({ maxTokens }), slidingWindow()],
   '`slidingWindow`': (maxTokens) => slidingWindow({ maxTokens }),
   '`keyFacts` with `extract`': (maxTokens) => keyFacts({ maxTokens, extract: (text) => text.match(FACT)?.join(' ') }),
   '`summarize`': (maxTokens) => summarize({ maxTokens }),

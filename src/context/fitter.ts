@@ -96,7 +96,7 @@ export class ContextFitter {
   /** The parts of the next attempt's request that depend on the context. The caller must not change the lists. */
   request(): Pick<ModelRequest, 'messages' | 'tools' | 'maxOutputTokens'> {
     const messages = this.#messages
-    return { messages, tools: this.#host.tools, maxOutputTokens: this.#sizes.outputLimit(messages) }
+    return { messages, tools: this.#sizes.toolsFor(messages), maxOutputTokens: this.#sizes.outputLimit(messages) }
   }
 
   /** Sees the request after middleware, and throws if it was not fitted to this model. Some servers would truncate it. */
@@ -203,9 +203,11 @@ export class ContextFitter {
   ): Promise<boolean> {
     const [host, sizes, current, before] = [this.#host, this.#sizes, this.#current, this.#messages]
     const tokensOf = (message: Message): number => estimateMessage(message) * sizes.scale
-    const budgetTokens = Math.max(0, Math.floor(this.#budget - sizes.count([])))
+    const budgetTokens = Math.max(0, Math.floor(this.#budget - sizes.count([]) - sizes.readerTokens * sizes.scale))
     const pinned = Math.min(budgetTokens, tokensOf(current))
-    const targetTokens = Math.floor(pinned + (budgetTokens - pinned) * keep)
+    // The system prompt and the tools stay cached, so the larger their share, the less a frequent compaction costs.
+    const share = reason === 'budget' ? keep + Math.min(0.2, sizes.count([]) / this.#budget / 2) : keep
+    const targetTokens = Math.floor(pinned + (budgetTokens - pinned) * share)
     const draft: Draft = { strategies: [], startedAt: Date.now(), ...this.#draft, reason, messages: before }
 
     // The input of an earlier turn that failed for its size goes first.

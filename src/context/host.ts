@@ -16,6 +16,8 @@ export interface ContextCache {
   preamble?: number
   /** The window of a server that truncates silently. Odd text can mimic one, so it holds for this conversation only. */
   truncates?: { model: Model; window: number }
+  /** Whether `read_result` has been needed. It stays on offer, since each change of tools misses the prompt cache. */
+  needsReader?: boolean
   /** Whether the current run has been warned of truncation. */
   warned?: boolean
 }

@@ -4,72 +4,71 @@ import {
   type Message,
   type ToolCallPart,
   type ToolMessage,
+  textOf,
   toolCallsOf,
 } from '../protocol/messages.js'
 import { atLeast, checkOptions, is, type Rules } from '../protocol/options.js'
 import { deepFreeze } from '../support/objects.js'
-import { callOf, newestRoundAt, sizeOf, trusted } from './messages.js'
-import { plainText, shorten, withText } from './shorten.js'
+import { callOf, newestRoundAt, trusted } from './messages.js'
+import { level, plainText, withText } from './shorten.js'
 
 /** What `keyFacts` takes. */
 export interface KeyFactsOptions {
   /** The most tokens in one request. Default: what the model's window allows. */
   maxTokens?: number
   /**
-   * What to keep of an older successful result, given the text that the model saw. For `undefined`, and by default,
-   * its start and end are kept, 300 characters in all.
+   * Returns what to keep of an older successful result, given the text that the model saw. For `undefined`, and by
+   * default, the result is shortened only as far as needed, and keeps its identifiers and structure.
    */
   extract?(text: string, call: Pick<ToolCallPart, 'id' | 'name' | 'input'>): string | undefined
 }
 
 const RULES: Rules<KeyFactsOptions> = { maxTokens: atLeast(1), extract: is.function }
 
-const EXCERPT_CHARS = 300
-const OUTCOME_CHARS = 1_000
+/** Below these sizes, dropping the oldest messages loses less than shortening all of them. */
+const LEAST_RESULT_TOKENS = 100
+const LEAST_REPLY_TOKENS = 80
 
 /**
- * Shortens the results of older rounds and drops their narration and reasoning, with no model call.
- * It keeps the user's words, the final answers, every call, and the outcome of every side effect.
+ * Shortens older rounds with no model call: first their narration and reasoning, then what tools read, the outcomes of
+ * side effects, and replies. It keeps the user's words, every call and the latest rounds.
  */
 export function keyFacts(options: KeyFactsOptions = {}): ContextStrategy {
   checkOptions('keyFacts', options, RULES)
   const { maxTokens, extract } = options
 
-  function shortenResult(result: ToolMessage, reply: AssistantMessage | undefined): Message {
-    if (!extract || result.isError) return shorten(result, EXCERPT_CHARS)
+  function extracted(result: ToolMessage, reply: Message | undefined): Message {
+    if (!extract || result.isError || result.sideEffect || result.keep) return result
     const text = plainText(result)
-    const marker = `\n[shortened; call id ${result.callId}]`
-    const wasExcerpted = text.length <= EXCERPT_CHARS && text.includes(`; call id ${result.callId}]`)
-    if (wasExcerpted || text.endsWith(marker)) return result
+    const wasCompacted = text.length < textOf(result.content).length
     const call = callOf(result, reply)
-    const facts = call && extract(text, deepFreeze(call))
-    if (facts === undefined) return shorten(result, EXCERPT_CHARS)
-    if (typeof facts !== 'string') throw new Error('extract() must give a string or undefined.')
-    return facts.length + marker.length < text.length ? withText(result, facts + marker) : shorten(result, Infinity)
+    const facts = call && !wasCompacted ? extract(text, deepFreeze(call)) : undefined
+    if (facts !== undefined && typeof facts !== 'string')
+      throw new Error('extract() must return a string or undefined.')
+    return facts !== undefined && facts.length < text.length ? withText(result, facts) : result
   }
 
   return trusted({
     name: 'keyFacts',
     maxTokens,
     compact(request) {
+      const { targetTokens, tokensOf } = request
       const recentAt = recentRoundsAt(request)
-      const recent = request.messages.slice(recentAt)
-      let reply: AssistantMessage | undefined
-      let hasOutcomes = false
-      const older = request.messages.slice(0, recentAt).map((message) => {
-        if (message.role === 'user') return message
-        if (message.role === 'assistant') {
-          reply = message
-          return withoutNarration(message)
-        }
-        hasOutcomes ||= message.sideEffect === true
-        return message.sideEffect ? message : shortenResult(message, reply)
+      let reply: Message | undefined
+      let messages: readonly Message[] = request.messages.map((message, index) => {
+        if (index >= recentAt || message.role === 'user') return message
+        if (message.role === 'tool') return extracted(message, reply)
+        reply = message
+        return withoutNarration(message)
       })
-      const view = older.concat(recent)
-      if (!hasOutcomes || sizeOf(view, request) <= request.targetTokens) return view
-      // Whole turns would be dropped next, and a long outcome is better kept in part than not at all.
-      const isOutcome = (message: Message): boolean => message.role === 'tool' && message.sideEffect === true
-      return [...older.map((message) => (isOutcome(message) ? shorten(message, OUTCOME_CHARS) : message)), ...recent]
+      const shorten = (isCandidate: (message: Message) => boolean, leastTokens: number): void => {
+        const long = messages.slice(0, recentAt).filter((one) => isCandidate(one) && tokensOf(one) > leastTokens)
+        messages = level({ messages, tokensOf }, long, targetTokens, leastTokens)
+      }
+      shorten((message) => message.role === 'tool' && !message.sideEffect, LEAST_RESULT_TOKENS)
+      shorten((message) => message.role === 'tool' && message.sideEffect === true, LEAST_RESULT_TOKENS)
+      shorten((message) => message.role === 'assistant', LEAST_REPLY_TOKENS)
+      return messages
     },
   })
 }

@@ -6,7 +6,7 @@ import { isRecord } from '../support/objects.js'
 import { summaryNote } from './messages.js'
 import { shorten } from './shorten.js'
 
-const RESTORED_CHARS = 240
+const RESTORED_TOKENS = 60
 
 function isMessage(value: unknown): boolean {
   if (!isRecord(value) || !Array.isArray(value.content)) return false
@@ -36,12 +36,12 @@ export function repair(
   proposed: readonly Message[],
   { messages: before, current }: ContextRequest,
 ): readonly Message[] {
-  if (!Array.isArray(proposed)) throw new Error(`compact() must give a list, but gave ${describeValue(proposed)}.`)
+  if (!Array.isArray(proposed)) throw new Error(`compact() must give a list, but returned ${describeValue(proposed)}.`)
   const known = new Set(before)
   const wrongAt = proposed.findIndex((message) => !known.has(message) && !isMessage(message))
   if (wrongAt >= 0) throw new Error(`Item ${wrongAt} from compact() is not a user, assistant or tool message.`)
 
-  // New messages are copied, since the view must stay what the store will read back, whatever the strategy does later.
+  // New messages are copied, since the context must stay what the store will read back, whatever the strategy does later.
   const messages = Array.from(
     new Set<Message>(proposed),
     (message): Message => (known.has(message) ? message : JSON.parse(JSON.stringify(message, wholeCharacters))),
@@ -75,7 +75,7 @@ export function repair(
   const paired = [
     ...pairToolCalls([
       ...messages.slice(messages.findIndex((message) => message.role === 'user')),
-      ...parted.map((result) => shorten(result, RESTORED_CHARS)),
+      ...parted.map((result) => shorten(result, RESTORED_TOKENS)),
     ]),
   ]
   while (paired.at(-1)?.role === 'assistant' && before.at(-1)?.role !== 'assistant') {

@@ -1,52 +1,55 @@
 import type { ContextRequest } from '../protocol/context.js'
-import type { JsonValue } from '../protocol/json.js'
-import { type AssistantPart, type Message, type ToolMessage, textOf, toolCallsOf } from '../protocol/messages.js'
-import { excerpt } from '../support/text.js'
+import { type AssistantPart, isMedia, type Message, toolCallsOf } from '../protocol/messages.js'
+import { digest } from './digest.js'
 import { isNote, newestRoundAt, sizeOf } from './messages.js'
 import { estimateMessage } from './tokens.js'
 
-/** Room for an excerpt's marker and a few words. */
-const LEAST_CHARS = 120
-/** A changed reply loses its reasoning, which a smaller gain is not worth. */
-const LEAST_GAIN_TOKENS = 30
+/** Room for a marker and a few words. */
+export const LEAST_TOKENS = 40
+/** A smaller gain is not worth the loss. */
+const LEAST_GAIN_TOKENS = 10
 
-/** The text of a user or tool message, with a mention of each image and document. */
-export function plainText({ content }: Exclude<Message, { role: 'assistant' }>): string {
-  if (content.length === 1 && content[0]?.type === 'text') return content[0].text
-  return content.map((part) => (part.type === 'text' ? part.text : `[${part.type} left out]`)).join('\n')
+const markerOf = (message: Message): string =>
+  message.role === 'tool' ? `\n[shortened; call id ${message.callId}]` : '\n[shortened]'
+
+/** The text of a user or tool message, with a mention of each media part and without the marker of an earlier pass. */
+export function plainText(message: Exclude<Message, { role: 'assistant' }>): string {
+  const text = message.content.map((part) => (part.type === 'text' ? part.text : `[${part.type} left out]`)).join('\n')
+  const marker = markerOf(message)
+  return text.endsWith(marker) ? text.slice(0, -marker.length) : text
 }
 
-/** The same message with only this text in it. */
-export const withText = <Kind extends Message>(message: Kind, text: string): Kind => ({
-  ...message,
-  content: [{ type: 'text', text }],
-})
-
-/** A copy of a call's arguments with every long string made an excerpt. */
-export function shortenInput(input: JsonValue, maxChars: number): JsonValue {
-  return JSON.parse(
-    JSON.stringify(input, (_key, value) => (typeof value === 'string' ? excerpt(value, maxChars) : value)),
-  )
+/** The same message with only this text in it, marked as shortened. */
+export function withText<Kind extends Message>(message: Kind, text: string): Kind {
+  const content = [{ type: 'text', text: text + markerOf(message) }]
+  return message.role === 'tool' ? { ...message, content, shortened: true } : { ...message, content }
 }
 
-/** A message without its media, and with no text over `maxChars`. One that is already so is returned as it is. */
-export function shorten(message: Message, maxChars: number): Message {
-  if (message.role === 'assistant') {
-    if (estimateMessage(message) <= LEAST_GAIN_TOKENS) return message
-    const content = message.content.flatMap((part): AssistantPart[] => {
-      if (part.type === 'toolCall') return [{ ...part, input: shortenInput(part.input, maxChars) }]
-      return part.type === 'text' ? [{ type: 'text', text: excerpt(part.text, maxChars) }] : []
-    })
-    // With no `model`, adapters replay none of the signatures that went with the original.
-    const shorter: Message = { role: 'assistant', content }
-    return estimateMessage(message) - estimateMessage(shorter) > LEAST_GAIN_TOKENS ? shorter : message
+/** A message without its media and reasoning, and with no text over `maxChars`. */
+function withMaxChars(message: Message, maxChars: number): Message {
+  if (message.role !== 'assistant') return withText(message, digest(plainText(message), maxChars))
+  const short = (_key: string, value: unknown): unknown => (typeof value === 'string' ? digest(value, maxChars) : value)
+  const content = message.content.flatMap((part): AssistantPart[] => {
+    if (part.type === 'toolCall') return [{ ...part, input: JSON.parse(JSON.stringify(part.input, short)) }]
+    return part.type === 'text' ? [{ type: 'text', text: digest(part.text, maxChars) }] : []
+  })
+  // With no `model`, adapters replay none of the signatures that went with the original.
+  return content.length ? { role: 'assistant', content } : message
+}
+
+/** A message of about `maxTokens` by the estimate. One that would gain little is returned as it is. */
+export function shorten(message: Message, maxTokens: number): Message {
+  const tokens = estimateMessage(message)
+  if (tokens <= maxTokens + LEAST_GAIN_TOKENS) return message
+  const isText = message.role !== 'assistant' && !message.content.some(isMedia)
+  let maxChars = isText ? (plainText(message).length * maxTokens * 0.92) / tokens : maxTokens * 4
+  let shorter = message
+  for (let tries = 0; tries < 4 && estimateMessage(shorter) > maxTokens; tries++) {
+    if (tries) maxChars *= (maxTokens / estimateMessage(shorter)) * 0.95
+    // The marker takes about as much room as the characters that are taken off here.
+    shorter = withMaxChars(message, Math.max(LEAST_TOKENS, Math.floor(maxChars) - markerOf(message).length))
   }
-  const isText = message.content.every((part) => part.type === 'text')
-  if (isText && textOf(message.content).length <= maxChars) return message
-  return withText(
-    message,
-    excerpt(plainText(message), maxChars, message.role === 'tool' ? `; call id ${message.callId}` : ''),
-  )
+  return tokens - estimateMessage(shorter) > LEAST_GAIN_TOKENS ? shorter : message
 }
 
 /** The largest whole number from `least` to `most` that passes a test, which smaller ones pass too; else `least`. */
@@ -59,37 +62,50 @@ export function largest(least: number, most: number, passes: (value: number) => 
   return least
 }
 
+/** Shortens the longest `candidates` to one size, no further than `maxTokens` in all requires or `leastTokens` allows. */
+export function level(
+  { messages, tokensOf }: Pick<ContextRequest, 'messages' | 'tokensOf'>,
+  candidates: readonly Message[],
+  maxTokens: number,
+  leastTokens: number = LEAST_TOKENS,
+): readonly Message[] {
+  const excess = candidates.length && sizeOf(messages, { tokensOf }) - maxTokens
+  if (excess <= 0) return messages
+  const sizes = candidates.map(tokensOf)
+  const frees = (cap: number): boolean =>
+    sizes.reduce((freed, size) => freed + (size - cap > LEAST_GAIN_TOKENS * 4 ? size - cap : 0), 0) >= excess
+  const cap = largest(leastTokens, Math.ceil(maxTokens), frees)
+  const long = new Set(candidates.filter((_, index) => (sizes[index] as number) > cap + LEAST_GAIN_TOKENS))
+  if (!long.size) return messages
+  return messages.map((one) => (long.has(one) ? shorten(one, (cap * estimateMessage(one)) / tokensOf(one)) : one))
+}
+
 /**
- * Shortens a view that has nothing left to drop, the longest texts first. It spares what it can, in this order: the
- * current request (always), a summary, the newest round's calls, the text of replies, and media in results.
+ * Shortens a context that has nothing left to drop, the longest texts first. It spares what it can, in this order: the
+ * current request (always), a summary, the user's words, the newest round's calls, replies, and media in results.
  */
 export function squeeze(request: ContextRequest, maxTokens: number): readonly Message[] {
-  const { messages, current, tokensOf } = request
-  const fits = (view: readonly Message[]): boolean => sizeOf(view, request) <= maxTokens
-  const resultText = (message: Message, maxChars: number): Message => {
-    if (message.role !== 'tool' || textOf(message.content).length <= maxChars) return message
-    const media = message.content.filter((part) => part.type !== 'text')
-    const text = shorten({ ...message, content: message.content.filter((part) => part.type === 'text') }, maxChars)
-    return { ...message, content: [...(text as ToolMessage).content, ...media] }
-  }
-  const results = (message: Message, maxChars: number): Message =>
-    message.role === 'tool' ? shorten(message, maxChars) : message
+  const { current, tokensOf } = request
+  const fits = (messages: readonly Message[]): boolean => sizeOf(messages, request) <= maxTokens
   const isSpared = (message: Message): boolean =>
     message === current || (isNote(message) && tokensOf(message) <= (maxTokens - tokensOf(current)) / 2)
-  const anything = (message: Message, maxChars: number): Message =>
-    isSpared(message) ? message : shorten(message, maxChars)
-
-  for (const step of [resultText, results, anything]) {
-    const capped = (maxChars: number): Message[] => messages.map((message) => step(message, maxChars))
-    if (fits(capped(LEAST_CHARS))) return capped(largest(LEAST_CHARS, maxTokens * 8, (chars) => fits(capped(chars))))
+  const steps: ((message: Message) => boolean)[] = [
+    (message) => message.role === 'tool' && !message.content.some(isMedia),
+    (message) => message.role === 'tool',
+    (message) => message.role !== 'user',
+    (message) => !isSpared(message),
+  ]
+  let shortest = request.messages
+  for (const isCandidate of steps) {
+    shortest = level(request, request.messages.filter(isCandidate), maxTokens)
+    if (fits(shortest)) return shortest
   }
 
-  const shortest = messages.map((message) => anything(message, LEAST_CHARS))
   const replyAt = newestRoundAt(request)
   const reply = shortest[replyAt]
   if (reply?.role !== 'assistant') return shortest
   const calls = toolCallsOf(reply.content)
-  const firstCalls = (count: number): Message[] => {
+  const firstCalls = (count: number): readonly Message[] => {
     if (count >= calls.length) return shortest
     const text = `[${calls.length - count} more calls were made here. They and their results did not fit.]`
     return [

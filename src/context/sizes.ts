@@ -1,9 +1,11 @@
 import { ModelError } from '../protocol/errors.js'
 import type { ContentPart, Message } from '../protocol/messages.js'
-import type { Model } from '../protocol/model.js'
+import type { Model, ToolDefinition } from '../protocol/model.js'
+import { memoize } from '../support/memo.js'
+import { builtInReadResult } from '../tools/read-result.js'
 import type { ContextHost, RequestSetup } from './host.js'
 import { hasMedia } from './messages.js'
-import { estimateDoubtful, estimateMessage, estimateMessages, estimatePreamble } from './tokens.js'
+import { estimateDoubtful, estimateMessage, estimateMessages, estimatePreamble, runningTotal } from './tokens.js'
 import {
   type Calibration,
   calibrate,
@@ -17,6 +19,15 @@ import {
 const HUGE_REPLY_TOKENS = 20_000
 const MODEST_REPLY_TOKENS = 4_096
 const LEAST_REPLY_TOKENS = 256
+
+const countShortened = runningTotal((message) =>
+  Number(message.role === 'tool' ? message.shortened === true : 'ledger' in message),
+)
+
+const withReader = memoize((tools: readonly ToolDefinition[]): readonly ToolDefinition[] => {
+  const reader = builtInReadResult().definition as ToolDefinition
+  return !tools.length || tools.some(({ name }) => name === reader.name) ? tools : [...tools, reader]
+})
 
 /** The error for a turn that no compaction can fit. */
 export function doesNotFit(reason: string, details: { cause?: unknown; contextWindow?: number }): ModelError {
@@ -58,7 +69,24 @@ export class RoundSizes {
     // Middleware may offer only a few of the tools, so there the last request is the better guide.
     this.preamble = host.hasModelMiddleware
       ? (cache.preamble ?? estimatePreamble(system, []))
-      : estimatePreamble(system, tools)
+      : estimatePreamble(system, cache.needsReader ? withReader(tools) : tools)
+    this.toolsFor(host.messages())
+  }
+
+  /** The agent's tools, and `read_result` once a result has been shortened or removed. */
+  toolsFor(messages: readonly Message[]): readonly ToolDefinition[] {
+    const { cache, tools } = this.#host
+    if (!cache.needsReader && countShortened(messages)) {
+      this.preamble += this.readerTokens
+      cache.needsReader = true
+    }
+    return cache.needsReader ? withReader(tools) : tools
+  }
+
+  /** What offering `read_result` would add to the request. */
+  get readerTokens(): number {
+    const { cache, tools } = this.#host
+    return cache.needsReader ? 0 : estimatePreamble('', withReader(tools)) - estimatePreamble('', tools)
   }
 
   /** The model that the request is expected to go to. */

@@ -2,17 +2,21 @@ import type { ContextRequest, ContextStrategy } from '../protocol/context.js'
 import type { Message } from '../protocol/messages.js'
 import { atLeast, checkOptions, type Rules } from '../protocol/options.js'
 import { isNote, newestRoundAt, sizeOf, startsTurn, trusted } from './messages.js'
-import { shorten } from './shorten.js'
+import { level } from './shorten.js'
 
 /** What `slidingWindow` takes. */
 export interface SlidingWindowOptions {
   /** The most tokens in one request. Default: what the model's window allows. */
   maxTokens?: number
-  /** The most turns in view, the current one included. A cut keeps half of them. Default: no limit. */
+  /** The most turns in the context, the current one included. Compaction keeps half of them. Default: no limit. */
   maxTurns?: number
 }
 
 const RULES: Rules<SlidingWindowOptions> = { maxTokens: atLeast(1), maxTurns: atLeast(1) }
+
+/** The share of the target that earlier user messages may fill before any is shortened or dropped. */
+const USER_SHARE = 0.8
+const LEAST_USER_TOKENS = 200
 
 /** Drops the oldest turns and, inside one long turn, the oldest rounds. A summary stays. */
 export function slidingWindow(options: SlidingWindowOptions = {}): ContextStrategy {
@@ -24,57 +28,105 @@ export function slidingWindow(options: SlidingWindowOptions = {}): ContextStrate
     maxTokens,
     wantsCut: maxTurns < Infinity ? (messages) => messages.filter(startsTurn).length > maxTurns : undefined,
     compact(request) {
-      const summary = request.messages.slice(0, 1).find(isNote) ?? request.messages.findLast(isNote)
-      const kept = recentPart(request, summary ? request.tokensOf(summary) : 0, keepTurns)
-      return summary && !kept.includes(summary) ? [summary, ...kept] : kept
+      const { messages, current } = request
+      const starts = messages.slice(0, messages.indexOf(current) + 1).filter(startsTurn)
+      const from = starts.length > keepTurns ? messages.indexOf(starts.at(-keepTurns) as Message) : 0
+      return dropOldTurns({ ...request, messages: messages.filter((one, index) => index >= from || isNote(one)) })
     },
   })
 }
 
-/** The tokens that a cut leaves for all but the current request and the newest round. */
-function allowance(request: ContextRequest, newest: readonly Message[]): number {
-  const { current, budgetTokens, targetTokens, tokensOf } = request
-  const needed = sizeOf([...new Set([current, ...newest])], request)
-  // One large round does not cost the whole conversation: some of it stays, unless the round would just fit alone.
-  const spare = needed > budgetTokens ? Infinity : (budgetTokens - needed) * 0.6
-  return Math.max(targetTokens - needed, Math.min(spare, (targetTokens - tokensOf(current)) / 2))
+/** The size to drop down to. It is above the target when the newest round is large, so that some of the past stays. */
+function limitOf(request: ContextRequest): number {
+  const { messages, current, budgetTokens, targetTokens, tokensOf } = request
+  const needed = sizeOf([...new Set([current, ...messages.slice(newestRoundAt(request))])], request)
+  const room = targetTokens - tokensOf(current)
+  return Math.max(targetTokens, needed + Math.max(room / 2, Math.min(room * 0.75, (budgetTokens - needed) * 0.6)))
 }
 
-/** The end of a view that fits its target beside `reserved` tokens. It opens with the request of its first turn. */
-export function recentPart(request: ContextRequest, reserved: number, maxTurns = Infinity): Message[] {
-  const { messages, current, tokensOf } = request
-  const currentAt = messages.indexOf(current)
-  let from = newestRoundAt(request)
-  let room = allowance(request, messages.slice(from)) - reserved
-  /** Moves `from` back, no further than `limit`, to the earliest start that leaves `room`. */
-  const reachBack = (limit: number, isStart: (message: Message) => boolean): void => {
-    for (let index = from - 1, tokens = 0; index >= limit; index--) {
-      const message = messages[index] as Message
-      if (message !== current) tokens += tokensOf(message)
-      if (tokens > room) return
-      if (!isStart(message)) continue
-      from = index
-      room -= tokens
-      tokens = 0
-    }
+/** Splits messages before each one that starts a group. */
+function groupsOf(messages: readonly Message[], starts: (message: Message) => boolean): Message[][] {
+  const groups: Message[][] = []
+  for (const message of messages) {
+    if (starts(message) || !groups.length) groups.push([])
+    groups.at(-1)?.push(message)
   }
-  const startsRound = (message: Message): boolean => message.role === 'assistant' || message === current
+  return groups
+}
 
-  reachBack(currentAt, startsRound)
-  if (from > currentAt) return [current, ...messages.slice(from)]
-  const turnStarts = messages.slice(0, currentAt).flatMap((message, index) => (startsTurn(message) ? index : []))
-  const previousAt = turnStarts.at(-1)
-  if (previousAt === undefined || maxTurns < 2) return messages.slice(from)
-  reachBack(turnStarts[Math.max(0, turnStarts.length - maxTurns + 1)] as number, startsTurn)
-  if (from < currentAt) return messages.slice(from)
+/** The replies before the newest, each with its results and the loop's notices. */
+const roundsOf = (messages: readonly Message[]): Message[][] =>
+  groupsOf(
+    messages.filter((message) => !startsTurn(message) && !isNote(message)),
+    (message) => message.role === 'assistant',
+  )
 
-  // The request may be no more than "go on", so of a previous turn that is too long, the start and the end stay.
-  const whole = messages[previousAt] as Message
-  const previous = tokensOf(whole) > room / 2 ? shorten(whole, Math.floor(room / 2)) : whole
-  room -= tokensOf(previous)
-  reachBack(previousAt + 1, startsRound)
-  if (from < currentAt) return [previous, ...messages.slice(from)]
-  const last = messages[currentAt - 1] as Message
-  const answer = last.role === 'assistant' && shorten(last, Math.max(0, Math.floor(room)))
-  return answer && tokensOf(answer) <= room ? [previous, answer, ...messages.slice(from)] : messages.slice(from)
+/** Drops groups of messages, in order, until `excess` tokens are freed. */
+function drop(request: ContextRequest, groups: readonly (readonly Message[])[], excess: number): Message[] {
+  const dropped = new Set<Message>()
+  for (const group of groups) {
+    if (excess <= 0) break
+    excess -= sizeOf(group, request)
+    for (const message of group) dropped.add(message)
+  }
+  return request.messages.filter((message) => !dropped.has(message))
+}
+
+/** Drops `groups` until the context fits beside `reserved` tokens, and then shortens the `spared` messages. */
+function trim(request: ContextRequest, groups: Message[][], spared: Message[], reserved = 0): readonly Message[] {
+  const limit = limitOf(request) - reserved
+  const messages = drop(request, groups, sizeOf(request.messages, request) - limit)
+  return level({ ...request, messages }, spared, limit)
+}
+
+/** The answer that the current request responds to, if the model has not called a tool since. */
+const lastAnswerOf = ({ messages, current }: ContextRequest): Message[] =>
+  messages
+    .slice(0, messages.indexOf(current))
+    .slice(-1)
+    .filter((message) => message.role === 'assistant')
+
+/** Drops the oldest turns. The request may be no more than "go on", so the previous request and its answer stay. */
+export function dropOldTurns(request: ContextRequest, reserved = 0): readonly Message[] {
+  const { messages, current } = request
+  const currentAt = messages.indexOf(current)
+  const turns = groupsOf(
+    messages.slice(0, currentAt).filter((message) => !isNote(message)),
+    startsTurn,
+  )
+  const previous = turns.pop() ?? []
+  const spared = [...previous.filter(startsTurn), ...lastAnswerOf(request)]
+  const rest = [...previous, ...messages.slice(currentAt, newestRoundAt(request))]
+  const steering = rest.filter((message) => startsTurn(message) && message !== current && !spared.includes(message))
+  const rounds = roundsOf(rest.filter((message) => !spared.includes(message)))
+  return trim(request, [...turns, ...rounds, ...steering.map((message) => [message])], spared, reserved)
+}
+
+/** Drops the oldest replies and results, and keeps the user's words unless they fill most of the target themselves. */
+export function dropOldRounds(request: ContextRequest): readonly Message[] {
+  const { current, targetTokens, tokensOf } = request
+  const newestAt = newestRoundAt(request)
+  const saidIn = (messages: readonly Message[]): Message[] =>
+    messages.slice(0, newestAt).filter((message) => startsTurn(message) && message !== current)
+  const saidLimit = (targetTokens - tokensOf(current)) * USER_SHARE
+  const said = saidIn(request.messages)
+  const limit = sizeOf(request.messages, request) - sizeOf(said, request) + saidLimit
+  const messages = level(request, said, limit, LEAST_USER_TOKENS)
+
+  // The first message usually states the task, and the last is what the current one refers to. Both stay.
+  const turns = groupsOf(
+    messages.slice(0, newestAt).filter((message) => !isNote(message)),
+    startsTurn,
+  )
+  const dropped = new Set<Message>()
+  let excess = sizeOf(saidIn(messages), request) - saidLimit
+  for (const turn of turns.filter(([first]) => first !== current).slice(1, -1)) {
+    if (excess <= 0) break
+    excess -= tokensOf(turn[0] as Message)
+    for (const message of turn) dropped.add(message)
+  }
+  const rest = { ...request, messages: messages.filter((message) => !dropped.has(message)) }
+  const spared = lastAnswerOf(rest)
+  const older = rest.messages.slice(0, newestRoundAt(rest)).filter((message) => !spared.includes(message))
+  return trim(rest, roundsOf(older), spared)
 }

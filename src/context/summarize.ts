@@ -6,7 +6,7 @@ import { atLeast, checkOptions, is, type Rules } from '../protocol/options.js'
 import { excerpt, sliceText } from '../support/text.js'
 import { isNote, note, summaryNote, trusted } from './messages.js'
 import { largest, plainText, shorten } from './shorten.js'
-import { recentPart } from './sliding-window.js'
+import { dropOldTurns } from './sliding-window.js'
 import { estimateText } from './tokens.js'
 import { statsOf, windowOf } from './window.js'
 
@@ -32,9 +32,9 @@ const LEAST_SUMMARY_TOKENS = 100
 /** A transcript that would take more calls than this has its longest messages shortened. */
 const MAX_CALLS = 16
 const MAX_OVERFLOWS = 3
-const KEPT_REQUEST_CHARS = 2_000
+const KEPT_REQUEST_TOKENS = 500
 
-/** Replaces the older part of the view, and any earlier summary, with a summary that a model writes. */
+/** Replaces the older part of the context, and any earlier summary, with a summary that a model writes. */
 export function summarize(options: SummarizeOptions = {}): ContextStrategy {
   checkOptions('summarize', options, RULES)
   const { maxTokens, model, prompt = DEFAULT_PROMPT } = options
@@ -44,12 +44,13 @@ export function summarize(options: SummarizeOptions = {}): ContextStrategy {
     async compact(request) {
       const { messages, current, targetTokens, tokensOf } = request
       const room = Math.min(MOST_SUMMARY_TOKENS, Math.max(LEAST_SUMMARY_TOKENS, (targetTokens - tokensOf(current)) / 2))
-      const kept = new Set(recentPart(request, room))
+      // Earlier notes are carried forward in the new summary.
+      const kept = new Set(dropOldTurns({ ...request, messages: messages.filter((one) => !isNote(one)) }, room))
       const older = messages.slice(0, messages.findLastIndex((message) => !kept.has(message)) + 1)
       if (older.every(isNote)) return messages
 
       const entries = older.map((message) =>
-        entryOf(kept.has(message) ? shorten(message, KEPT_REQUEST_CHARS) : message),
+        entryOf(kept.has(message) ? shorten(message, KEPT_REQUEST_TOKENS) : message),
       )
       const summary = await write(entries, { request, model: model ?? request.model, prompt, room })
       return [summaryNote(clip(summary, (text) => tokensOf(summaryNote(text)) <= room)), ...kept]

@@ -19,8 +19,13 @@ export function contextHostOf(run: Run, agent: ActiveAgent): ContextHost {
   const { scope, state, limits } = run
   const { transcript } = state
   const { config } = agent
+  // A spread would make this object slow to build, in every round.
+  const { model, system, tools, hasModelMiddleware } = requestSetupOf(agent)
   return {
-    ...requestSetupOf(agent),
+    model,
+    system,
+    tools,
+    hasModelMiddleware,
     messages: () => transcript.context,
     request: transcript.current,
     isFirstRound: !state.rounds.length,

@@ -92,6 +92,7 @@ test.each(Object.keys(STRATEGIES))('every request is valid and fits, with %s fir
   })
   await fc.assert(holds, {
     seed: Number(process.env.SEED ?? 4) + first.length,
+    endOnFailure: true,
     numRuns: Number(process.env.RUNS ?? 10),
   })
   expect(cuts).toBeGreaterThan(5)

@@ -76,7 +76,7 @@ describe.each(Object.entries(STRATEGIES))('%s', (_name, strategy) => {
     expect(textOf(results[0].content)).toMatch(/^Sent 0\..*call id call_1\]/s)
     expect(results.every((message) => textOf(message.content).isWellFormed())).toBe(true)
     if (contextWindow === 128_000) expect(results).toHaveLength(200)
-    else if (count > 1) expect(notesOf(last())[0]).toContain('send {"n":199} done')
+    if (results.length < count) expect(notesOf(last())[0]).toContain('send {"n":199} done')
     expect(result.toolCalls.every(({ output }) => output.length > 32_000)).toBe(true)
   })
 })
@@ -152,7 +152,7 @@ describe('keyFacts', () => {
       '',
       'Answer 1.',
     ])
-    expect(textOf(result.content)).toMatch(/^Record 1.*truncated.*call id call_1\]/s)
+    expect(textOf(result.content)).toMatch(/^Record 1.*shortened; call id call_1\]/s)
     expect(textOf(last().messages.at(-1).content)).toBe(record({ n: 12 }))
   })
 

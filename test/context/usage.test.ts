@@ -1,3 +1,6 @@
+import { createHash } from 'node:crypto'
+import { readFileSync } from 'node:fs'
+import { countTokens } from 'gpt-tokenizer/encoding/o200k_base'
 import { ModelError, slidingWindow, summarize } from 'loopwright'
 import { ScriptedModel } from 'loopwright/testing'
 import { describe, expect, test } from 'vitest'
@@ -10,15 +13,24 @@ const counting =
   (request) => ({ text: 'Yes.', usage: { inputTokens: count(request), outputTokens: 1 }, ...more })
 
 describe('estimates', () => {
-  test('Chinese is cut at about a token a character', async () => {
-    const { agent, model } = scripted(
-      counting(() => 0),
-      { model: { contextWindow: 8_000 } },
-    )
-    await talk(agent, 40, () => '订单已经发货'.repeat(80))
-    const most = Math.max(...model.requests.map((request) => tokensIn(request) * 4))
-    expect(most).toBeGreaterThan(5_000)
-    expect(most).toBeLessThanOrEqual(6_000)
+  const read = (path) => readFileSync(new URL(`../../${path}`, import.meta.url), 'utf8').slice(0, 20_000)
+  const translated = (language) =>
+    read(`node_modules/typescript/lib/${language}/diagnosticMessages.generated.json`).replace(/^.*": "|",$/gm, '')
+  const rows = Array.from({ length: 60 }, (_, n) => ({ order_id: `W${n * 7_919}`, price: n * 3.17, status: 'shipped' }))
+  const hashes = rows.map(({ order_id }) => createHash('sha256').update(order_id).digest('hex'))
+
+  test.each([
+    ['English', read('node_modules/typescript/LICENSE.txt')],
+    ['Markdown', read('docs/context.md')],
+    ['code', read('src/context/fitter.ts')],
+    ['JSON', JSON.stringify(rows)],
+    ['indented JSON', JSON.stringify(rows, null, 2)],
+    ['CSV', rows.map((row) => Object.values(row).join()).join('\n')],
+    ['hashes', hashes.join('\n')],
+    ...['zh-cn', 'ja', 'ko', 'ru', 'de', 'es', 'fr', 'tr'].map((language) => [language, translated(language)]),
+  ])('of %s are within 20%% of a real tokenizer', async (_kind, text) => {
+    const { rounds } = await scripted(['Yes.']).agent(text)
+    expect(Math.abs(rounds[0].context.estimatedTokens / countTokens(text) - 1)).toBeLessThan(0.2)
   })
 
   test.each([0.6, 1.5, 3])('are corrected for a tokenizer that counts %s times as much', async (factor) => {

@@ -30,7 +30,7 @@ async function codingRun(options = {}) {
   let runs = 0
   const tools = [
     typed,
-    simple('read_file', ({ path }) => 'const value = 1\n'.repeat(path === 'src/3.ts' ? 1400 : 150)),
+    simple('read_file', ({ path }) => 'const value = 1\n'.repeat(path === 'src/3.ts' ? 1000 : 150)),
     simple('edit_file', ({ n }) => (n % 8 === 2 ? 'Error: the text was not found.' : 'Edited.'), { readOnly: false }),
     simple('shell', () => `${20 - ++runs} tests failed`, { readOnly: false, repeatable: true }),
   ]
@@ -119,7 +119,7 @@ test.each([
     /lost/,
     () => runWith(steps(1), [simple('step', throwing(ToolError.unknown('lost')), { readOnly: false })]),
   ],
-  ['large_result', /about 6\.0k tokens/, () => runWith(steps(1), [simple('step', () => '数据'.repeat(3000))])],
+  ['large_result', /about 6\.0k tokens/, () => runWith(steps(1), [simple('step', () => '数据'.repeat(3850))])],
   [
     'context_nearly_full',
     /Round 1 used 90%/,

@@ -23,7 +23,7 @@ export async function eventfulRun() {
   let tries = 0
   const flaky = simple('track_parcel', () => {
     if (!tries++) throw ToolError.transient('The carrier is busy.')
-    return { city: '上海', history: 'scanned '.repeat(300) }
+    return { city: '上海', history: 'scanned '.repeat(600) }
   })
   const expert = new Agent({
     name: 'policy',
@@ -46,7 +46,7 @@ export async function eventfulRun() {
       { pricing: PRICING },
     ),
     tools: [
-      simple('query_order', ({ id, long }) => sleep(20, { id, status: '已发货', note: long && 'late '.repeat(400) })),
+      simple('query_order', ({ id, long }) => sleep(20, { id, status: '已发货', note: long && 'late '.repeat(500) })),
       flaky,
       expert.asTool({ name: 'ask_policy', description: 'Asks about the refund policy.' }),
       simple('refund_order', () => 'refunded', { readOnly: false, needsApproval: true }),
