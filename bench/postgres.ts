@@ -39,7 +39,8 @@ async function work({ contender, url, sessions, turns, atOnce }: Job): Promise<v
   const pool = new pg.Pool({ connectionString: url, max: 10 })
   const turn = await CONTENDERS[contender](pool)
   const converse = async (id: string): Promise<void> => {
-    for (let n = 0; n < turns; n++) if ((await turn(id)) !== ANSWER) throw new Error(`${contender} gave a wrong answer.`)
+    for (let n = 0; n < turns; n++)
+      if ((await turn(id)) !== ANSWER) throw new Error(`${contender} gave a wrong answer.`)
   }
   const run = async (label: string): Promise<void> => {
     const ids = Array.from({ length: sessions }, (_, n) => `${label}-${n}`)
@@ -61,7 +62,8 @@ async function work({ contender, url, sessions, turns, atOnce }: Job): Promise<v
 
 /** The CPU time of the server's processes, those that have ended included. It needs Linux. */
 async function serverCpuMs(admin: pg.Pool): Promise<number> {
-  const fieldsOf = (pid: number | string): string[] => readFileSync(`/proc/${pid}/stat`, 'utf8').split(') ')[1].split(' ')
+  const fieldsOf = (pid: number | string): string[] =>
+    readFileSync(`/proc/${pid}/stat`, 'utf8').split(') ')[1].split(' ')
   const { rows } = await admin.query('select pid, pg_backend_pid() as own from pg_stat_activity')
   const postmaster = fieldsOf(rows[0].own)[1]
   const ticks = [postmaster, ...rows.map(({ pid }) => pid)].flatMap((pid) => fieldsOf(pid).slice(11, 15))
@@ -76,7 +78,8 @@ async function measure(admin: pg.Pool, serverUrl: string, job: Omit<Job, 'url'>)
   await admin.query(`create database ${name}`)
   const worker = fork(import.meta.filename, [JSON.stringify({ ...job, url: serverUrl.replace(/postgres$/, name) })])
   const exited = once(worker, 'exit')
-  const hear = () => Promise.race([once(worker, 'message'), exited.then(() => Promise.reject(new Error('A worker failed.')))])
+  const hear = () =>
+    Promise.race([once(worker, 'message'), exited.then(() => Promise.reject(new Error('A worker failed.')))])
   await hear()
   const before = await serverCpuMs(admin)
   worker.send('go')
@@ -113,7 +116,9 @@ async function compare(url: string): Promise<void> {
     const rows = Object.keys(passes[0][0]).map((name) => {
       const ratios = passes.map(([ours, theirs]) => ours[name] / theirs[name])
       const figures = [0, 1].map((side) => figure(median(passes.map((pass) => pass[side][name]))))
-      const [middle, least, most] = [median(ratios), Math.min(...ratios), Math.max(...ratios)].map((it) => it.toFixed(2))
+      const [middle, least, most] = [median(ratios), Math.min(...ratios), Math.max(...ratios)].map((it) =>
+        it.toFixed(2),
+      )
       return [name, ...figures, `${middle} (${least}–${most})`]
     })
     printTable([title, 'loopwright', 'LangGraph', 'Ratio (range)'], rows)

@@ -7,6 +7,7 @@ import { storeConformance } from 'loopwright/testing'
 import pg from 'pg'
 import { afterAll, beforeAll, describe, expect, test, vi } from 'vitest'
 import { checkListing, listingSteps, note, write } from '../stores/support/basics.js'
+import { checkCrowdedPrefix } from '../stores/support/crowded-prefix.js'
 import { SAMPLE_ID, sampleAgent, writeEveryEntry } from '../stores/support/every-entry.js'
 import { startPooler, startPostgres } from './support/servers.js'
 
@@ -196,6 +197,8 @@ test.each([
   await remove(store)
   expect(await counts()).toEqual([0, 0, 0, 0, 0])
 })
+
+test('a prefix with many old sessions is paged in order', () => checkCrowdedPrefix(create()))
 
 test('pages agree with a plain list', async () => {
   await fc.assert(

@@ -5,6 +5,7 @@ import { S3Store } from 'loopwright/s3'
 import { storeConformance } from 'loopwright/testing'
 import { afterAll, beforeAll, describe, expect, test } from 'vitest'
 import { checkListing, listingSteps, note, write } from '../stores/support/basics.js'
+import { checkCrowdedPrefix } from '../stores/support/crowded-prefix.js'
 import { s3ClientFor } from '../stores/support/open-store.js'
 import { startS3 } from './support/servers.js'
 
@@ -41,6 +42,8 @@ const expire = (store) => editHead(store, (text) => text.replace(/"expiresAt":\d
 describe('conformance', () => {
   for (const { name, run } of storeConformance({ create: () => create(), expire })) test(name, run)
 })
+
+test('a prefix with many old sessions is paged in order', () => checkCrowdedPrefix(create()))
 
 test('pages agree with a plain list', async () => {
   await fc.assert(

@@ -7,6 +7,7 @@ import { SqliteStore } from 'loopwright/sqlite'
 import { storeConformance } from 'loopwright/testing'
 import { describe, expect, test } from 'vitest'
 import { checkListing, listingSteps, note, scratchFolders, write } from './support/basics.js'
+import { checkCrowdedPrefix } from './support/crowded-prefix.js'
 
 const scratch = scratchFolders()
 const [A, B] = [note('a'), note('b')]
@@ -27,6 +28,8 @@ describe('conformance', () => {
     execute(store, `update loopwright_sessions set record = json_set(record, '$.lease.expiresAt', 0)`)
   for (const { name, run } of storeConformance({ create, expire })) test(name, run)
 })
+
+test('a prefix with many old sessions is paged in order', () => checkCrowdedPrefix(create()))
 
 test('pages agree with a plain list', async () => {
   await fc.assert(

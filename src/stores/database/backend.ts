@@ -114,4 +114,6 @@ export interface Backend<Head extends LogHead = LogHead> {
   recent(query: RecentQuery): Promise<Indexed[]>
   /** Up to `limit` sessions whose id starts with `prefix`, in any order. */
   withPrefix(prefix: string, limit: number): Promise<Indexed[]>
+  /** Like `recent`, but it finds the sessions by sorting all those with the prefix where they are stored. */
+  sortWithPrefix?(query: Omit<RecentQuery, 'stage'>, stages: Stage[]): Promise<Indexed[]>
 }

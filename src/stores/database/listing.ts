@@ -19,6 +19,9 @@ const STAGES: Record<SessionState | 'any', Stage[]> = {
   interrupted: ['running', 'mail'],
 }
 
+/** Larger ranges cost more to transfer than it costs the database to sort all the sessions with a prefix. */
+const ROUNDS_BEFORE_SORTING = 2
+
 const newestFirst = (a: ListingPlace, b: ListingPlace): number =>
   b.updatedAt - a.updatedAt || Number(b.key > a.key) - Number(b.key < a.key)
 
@@ -38,12 +41,16 @@ async function* candidatesFor(
     (row.id.startsWith(prefix) || (row.isIdCut === true && prefix.startsWith(row.id))) &&
     (!after || newestFirst(after, row) < 0)
 
-  for (let limit = pageSize + 1; ; limit *= 4) {
-    if (prefix) {
+  for (let round = 0; ; round++) {
+    const shouldSort = prefix && backend.sortWithPrefix && round >= ROUNDS_BEFORE_SORTING
+    const limit = (pageSize + 1) * 4 ** (shouldSort ? round - ROUNDS_BEFORE_SORTING : round)
+    if (prefix && !shouldSort) {
       const all = await backend.withPrefix(prefix, 4 * limit)
       if (all.length < 4 * limit) return yield all.filter(mayMatch).sort(newestFirst)
     }
-    const ranges = await Promise.all(stages.map((stage) => backend.recent({ stage, prefix, after, limit })))
+    const ranges = shouldSort
+      ? [(await backend.sortWithPrefix?.({ prefix, after, limit }, stages)) ?? []]
+      : await Promise.all(stages.map((stage) => backend.recent({ stage, prefix, after, limit })))
     const rows = ranges.flat().sort(newestFirst).slice(0, limit)
     yield rows.filter(mayMatch)
     if (rows.length < limit) return

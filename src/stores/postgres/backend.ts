@@ -11,6 +11,7 @@ import type {
   LogStart,
   RecentQuery,
   SessionName,
+  Stage,
   StoredSession,
 } from '../database/backend.js'
 import { Batcher } from '../database/batcher.js'
@@ -190,6 +191,14 @@ export class PostgresBackend implements Backend {
     return (await this.#database.run<IndexRow>('withPrefix', [...prefixRange(prefix, INDEXED_ID_CHARS), limit])).map(
       indexedOf,
     )
+  }
+
+  async sortWithPrefix(
+    { prefix, after = END_OF_TIME, limit }: Omit<RecentQuery, 'stage'>,
+    stages: Stage[],
+  ): Promise<Indexed[]> {
+    const values = [stages, after.updatedAt, after.key, limit, ...prefixRange(prefix, INDEXED_ID_CHARS)]
+    return (await this.#database.run<IndexRow>('sortWithPrefix', values)).map(indexedOf)
   }
 
   /** Commits a step, and tries again while another transaction has the session's row. */

@@ -9,9 +9,9 @@ export function statementsFor(prefix: string, leaseMs: number) {
   const sessions = `${prefix}_sessions`
   const key = `replace(key::text, '-', '') as key`
   const updatedAt = '(extract(epoch from updated_at) * 1000000)::bigint as updated'
-  const indexed = `select ${key}, session_id, stage, ${updatedAt} from ${sessions} s`
+  const indexed = `select ${key}, session_id, stage, ${updatedAt} from`
   const recent = `
-    stage = $1 and (updated_at, s.key) < (timestamptz 'epoch' + $2::bigint * interval '1 microsecond', $3)
+    (updated_at, s.key) < (timestamptz 'epoch' + $2::bigint * interval '1 microsecond', $3)
     order by updated_at desc, s.key desc limit $4`
   const indexedId = `left(session_id, ${INDEXED_ID_CHARS}) collate "C"`
   return {
@@ -39,9 +39,13 @@ export function statementsFor(prefix: string, leaseMs: number) {
         select key from ${sessions} where log_id = $1 and entries = $2 and (summary is null or summary_seq is not null)
         for no key update skip locked)`,
     ids: `select session_id from ${sessions} where entries > 0`,
-    recent: `${indexed} where ${recent}`,
-    recentInScope: `${indexed} where scope = $5 and ${recent}`,
-    withPrefix: `${indexed} where ${indexedId} between $1 and $2 and entries > 0 order by ${indexedId} limit $3`,
+    recent: `${indexed} ${sessions} s where stage = $1 and ${recent}`,
+    recentInScope: `${indexed} ${sessions} s where scope = $5 and stage = $1 and ${recent}`,
+    // The offset keeps the planner from reading the index by time instead.
+    sortWithPrefix: `
+      ${indexed} (select * from ${sessions} where ${indexedId} between $5 and $6 offset 0) s
+      where stage = any($1) and ${recent}`,
+    withPrefix: `${indexed} ${sessions} s where ${indexedId} between $1 and $2 and entries > 0 order by ${indexedId} limit $3`,
   }
 }
 

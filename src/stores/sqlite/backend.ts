@@ -7,6 +7,7 @@ import type {
   LogStart,
   RecentQuery,
   SessionName,
+  Stage,
   StoredSession,
 } from '../database/backend.js'
 import { Batcher } from '../database/batcher.js'
@@ -44,7 +45,8 @@ interface SessionRow {
 const SESSIONS = 'select number, key, record from loopwright_sessions'
 const ANY_OF = '(select value from json_each(?))'
 const INDEXED = 'select key, session_id, stage, updated_at as updated from loopwright_sessions'
-const RECENT = 'stage = ? and (updated_at, key) < (?, ?) order by updated_at desc, key desc limit ?'
+const BY_ID = `${INDEXED} indexed by loopwright_by_id where session_id between ? and ?`
+const RECENT = '(updated_at, key) < (?, ?) order by updated_at desc, key desc limit ?'
 
 const recordOf = ({ number, record }: SessionRow): SessionRecord =>
   parseRecord(record, `Row ${number} of loopwright_sessions`)
@@ -116,14 +118,22 @@ export class SqliteBackend extends RecordBackend<Head> implements Backend<Head> 
     const values = [stage, after.updatedAt, after.key, limit]
     const scope = scopeOf(prefix)
     const rows = scope
-      ? await this.#read<IndexRow>(`${INDEXED} where scope = ? and ${RECENT}`, scope, ...values)
-      : await this.#read<IndexRow>(`${INDEXED} where ${RECENT}`, ...values)
+      ? await this.#read<IndexRow>(`${INDEXED} where scope = ? and stage = ? and ${RECENT}`, scope, ...values)
+      : await this.#read<IndexRow>(`${INDEXED} where stage = ? and ${RECENT}`, ...values)
     return rows.map(indexedOf)
   }
 
   async withPrefix(prefix: string, limit: number): Promise<Indexed[]> {
-    const sql = `${INDEXED} indexed by loopwright_by_id where session_id between ? and ? and stage is not null limit ?`
+    const sql = `${BY_ID} and stage is not null limit ?`
     return (await this.#read<IndexRow>(sql, ...prefixRange(prefix), limit)).map(indexedOf)
+  }
+
+  async sortWithPrefix(
+    { prefix, after = END_OF_TIME, limit }: Omit<RecentQuery, 'stage'>,
+    stages: Stage[],
+  ): Promise<Indexed[]> {
+    const values = [...prefixRange(prefix), JSON.stringify(stages), after.updatedAt, after.key, limit]
+    return (await this.#read<IndexRow>(`${BY_ID} and stage in ${ANY_OF} and ${RECENT}`, ...values)).map(indexedOf)
   }
 
   protected update(
