@@ -90,6 +90,22 @@ test('what was found holds for another agent on the same store, and for that ses
   expect(model.requests.map((request) => names(request).slice(2))).toEqual([['refund_order'], []])
 })
 
+test('what was found does not depend on the text of the result, nor on how the search would rank today', async () => {
+  const store = new MemoryStore()
+  const reword = { tool: async (request, next) => ({ ...(await next(request)), output: 'Now available: t4' }) }
+  const middleware = [reword, toolSearch({ tools: TOOLS })]
+  await setUp([search('invoice'), 'Done.'], {}, { store, middleware }).agent.session('a')('Go.')
+  const { agent, model } = setUp(['Hi.'], { tools: [...TOOLS, define('invoice', 'An invoice.')] }, { store })
+  await agent.session('a')('Hi.')
+  expect(names(model.requests[0]).slice(2)).toEqual(['list_invoices'])
+})
+
+test('a search that only the messages record, as in a session of 0.1.0, still counts', async () => {
+  const { messages } = await setUp([search('invoice'), 'Done.']).agent('Go.')
+  const { toolCalls } = await setUp([calls('list_invoices'), 'Done.'], {}, { messages }).agent('Again.')
+  expect(toolCalls[0].output).toBe('list_invoices ran')
+})
+
 test('allow hides a tool from the search, and takes back one that was found', async () => {
   const allow = (_, deps) => deps.staff
   const { agent, model } = setUp([search('t1'), 'Done.', calls('t1'), search('t1'), 'Done.'], { allow })

@@ -1,8 +1,7 @@
-import { type Message, type ToolMessage, textOf } from '../../protocol/messages.js'
-import type { Middleware } from '../../protocol/middleware.js'
+import type { Middleware, ModelCallRequest } from '../../protocol/middleware.js'
 import { atLeast, checkOptions, is, type Rules, required } from '../../protocol/options.js'
 import type { AnyTool, ToolContext } from '../../protocol/tool.js'
-import { memoize } from '../../support/memo.js'
+import { isRecord } from '../../support/objects.js'
 import { sliceText } from '../../support/text.js'
 import { ToolRegistry } from '../../tools/registry.js'
 import { tool } from '../../tools/tool.js'
@@ -17,9 +16,9 @@ export interface ToolSearchOptions<Deps = unknown> {
   topics?: string
   /** Whether this run may find and call a tool. Default: it may. */
   allow?: (tool: AnyTool<Deps>, deps: Deps) => boolean
-  /** Tools that one search brings. Default: 5. */
+  /** The most tools that one search finds. Default: 5. */
   maxResults?: number
-  /** Found tools that are shown at once. Past it, the half that was found or used longest ago goes. Default: 40. */
+  /** Found tools that are shown at once. Past it, the least recently used half is hidden again. Default: 40. */
   maxShown?: number
 }
 
@@ -32,7 +31,9 @@ const RULES: Rules<ToolSearchOptions> = {
 }
 
 const SEARCH = 'search_tools'
-const FOUND = 'Now available:'
+const STATE_KEY = 'loopwright:toolSearch'
+/** The state keeps this many searches. An earlier one that is still in the context is run again. */
+const KEPT_SEARCHES = 20
 const EXAMPLES = 10
 
 const INPUT_SCHEMA = {
@@ -43,22 +44,27 @@ const INPUT_SCHEMA = {
   required: ['query'],
 }
 
-/** The tools that a result shows to be in use: those that a search found, or the one that ran. */
-const mentionedIn = memoize(({ name, content, isError }: ToolMessage): string[] => {
-  if (name !== SEARCH) return isError ? [] : [name]
-  const text = textOf(content)
-  return text.startsWith(FOUND) ? (text.slice(FOUND.length).match(/[\w-]+/g) ?? []) : []
-})
+/** What the conversation's latest searches found. */
+type Searches = { callId: string; names: string[] }[]
 
 /**
- * Keeps a large set of tools out of the window: the model gets `search_tools`, and sees a tool once it has found it.
- * What was found is read from the messages, so it holds across processes and resumes, and for each session alone.
+ * Keeps a large set of tools out of the context window: the model gets `search_tools`, and sees a tool once it has
+ * found it. What was found is part of the conversation's state, so it holds across processes, resumes and forks.
  */
 export function toolSearch<Deps = unknown>(options: ToolSearchOptions<Deps>): Middleware<Deps> {
   checkOptions('toolSearch', options, RULES)
   const { topics, allow = () => true, maxResults = 5, maxShown = 40 } = options
   const hidden = ToolRegistry.of([...options.tools] as AnyTool[])
   let index: Promise<TextIndex<AnyTool>> | undefined
+
+  /** The names of the tools that the query names, followed by those that match it best. */
+  const find = async (query: string, deps: Deps): Promise<string[]> => {
+    index ??= indexTools(hidden.all)
+    const words = query.match(/[\w-]+/g) ?? []
+    const named = words.flatMap((word) => (words.length === 1 || /[_A-Z-]/.test(word) ? (hidden.get(word) ?? []) : []))
+    const found = [...new Set([...named, ...(await index).search(query)])].filter((one) => allow(one, deps))
+    return found.slice(0, maxResults).map(({ name }) => name)
+  }
 
   const search = tool({
     name: SEARCH,
@@ -67,18 +73,13 @@ export function toolSearch<Deps = unknown>(options: ToolSearchOptions<Deps>): Mi
       'before you say that something cannot be done. Those that are found can be called from your next step on.',
     input: INPUT_SCHEMA,
     readOnly: true,
-    async execute({ query }, { deps }: ToolContext<Deps>) {
-      index ??= indexTools(hidden.all)
-      const ranked = (await index).search(String(query))
-      const isAllowed = (one: AnyTool): boolean => allow(one, deps)
-      const words = String(query).match(/[\w-]+/g) ?? []
-      const named = words.flatMap((word) =>
-        words.length === 1 || /[_A-Z-]/.test(word) ? (hidden.get(word) ?? []) : [],
-      )
-      const found = [...new Set([...named, ...ranked])].filter(isAllowed).slice(0, maxResults)
-      if (found.length) return `${FOUND} ${found.map(({ name }) => name).join(', ')}`
+    async execute({ query }, { deps, callId, state }: ToolContext<Deps>) {
+      const names = await find(String(query), deps)
+      const earlier = (state.get(STATE_KEY) ?? []) as Searches
+      state.set(STATE_KEY, [...earlier, { callId, names }].slice(-KEPT_SEARCHES))
+      if (names.length) return `Now available: ${names.join(', ')}`
 
-      const allowed = hidden.all.filter(isAllowed)
+      const allowed = hidden.all.filter((one) => allow(one, deps))
       const examples = allowed
         .filter((_, index) => index % Math.ceil(allowed.length / EXAMPLES) === 0)
         .map(({ name, description }) => `\n${name}: ${sliceText(description, 0, 80)}`)
@@ -87,11 +88,20 @@ export function toolSearch<Deps = unknown>(options: ToolSearchOptions<Deps>): Mi
   })
 
   /** In the order of first finding, so that the list only grows at its end and a cached prefix stays good. */
-  const foundIn = (messages: readonly Message[]): string[] => {
+  const foundIn = async ({ messages, state, deps }: ModelCallRequest<Deps>): Promise<string[]> => {
+    const searches = new Map(((state.get(STATE_KEY) ?? []) as Searches).map(({ callId, names }) => [callId, names]))
+    const queries = new Map<string, string>()
     const lastSeen = new Map<string, number>()
     for (const [index, message] of messages.entries()) {
-      if (message.role !== 'tool') continue
-      for (const name of mentionedIn(message)) if (hidden.get(name)) lastSeen.set(name, index)
+      for (const part of message.role === 'assistant' ? message.content : []) {
+        if (part.type !== 'toolCall' || part.name !== SEARCH || !isRecord(part.input)) continue
+        queries.set(part.id, String(part.input.query))
+      }
+      if (message.role !== 'tool' || message.isError) continue
+      const { name, callId } = message
+      // A search is not in the state if its messages were imported or replayed.
+      const names = name === SEARCH ? (searches.get(callId) ?? (await find(queries.get(callId) ?? '', deps))) : [name]
+      for (const one of names) if (hidden.get(one)) lastSeen.set(one, index)
       if (lastSeen.size <= maxShown) continue
       const latestFirst = [...lastSeen].sort((a, b) => b[1] - a[1])
       const kept = Math.max(Math.ceil(maxShown / 2), Math.min(maxResults, maxShown))
@@ -103,9 +113,9 @@ export function toolSearch<Deps = unknown>(options: ToolSearchOptions<Deps>): Mi
   return {
     name: 'toolSearch',
     tools: [search, ...hidden.all],
-    model(request, next) {
+    async model(request, next) {
       const offered = new Map(request.tools.map((definition) => [definition.name, definition]))
-      const found = foundIn(request.messages)
+      const found = (await foundIn(request))
         .filter((name) => allow(hidden.get(name) as AnyTool, request.deps))
         .flatMap((name) => offered.get(name) ?? [])
       return next({ ...request, tools: [...request.tools.filter(({ name }) => !hidden.get(name)), ...found] })
