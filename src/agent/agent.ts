@@ -17,13 +17,12 @@ import { renderPrompt } from './system-prompt.js'
  */
 export class Agent<Deps = unknown, Output = unknown> extends SessionOwner<Deps, Output> {
   readonly model: Model
-  /** Its tools, those that middleware brought included. */
-  readonly tools: readonly AnyTool<never>[]
   /** The system prompt as the model reads it; `undefined` when it is a function of `deps`, or there is none. */
   readonly systemPrompt: string | undefined
   /** The `description` option. */
   readonly description: string | undefined
-  readonly #hasHandoffs: boolean
+  readonly #tools: AgentProgram['config']['tools']
+  readonly #mayGainTools: boolean
 
   constructor(typedOptions: AgentOptions<Deps, Output>) {
     const options = typedOptions as AgentOptions
@@ -33,10 +32,15 @@ export class Agent<Deps = unknown, Output = unknown> extends SessionOwner<Deps, 
     super(program, options)
     const systemPrompt = promptOf(options)
     this.model = options.model
-    this.tools = program.config.tools.all
+    this.#tools = program.config.tools
     this.systemPrompt = typeof systemPrompt === 'function' ? undefined : renderPrompt(systemPrompt)
     this.description = options.description
-    this.#hasHandoffs = options.handoffs !== undefined
+    this.#mayGainTools = options.handoffs !== undefined || typeof options.tools === 'function'
+  }
+
+  /** Its current tools, including those that middleware brought. */
+  get tools(): readonly AnyTool<never>[] {
+    return this.#tools().all
   }
 
   /**
@@ -46,7 +50,7 @@ export class Agent<Deps = unknown, Output = unknown> extends SessionOwner<Deps, 
   asTool<Source extends Schema = never>(
     options: SubAgentOptions<Source>,
   ): Tool<[Source] extends [never] ? { input: string } : Infer<Source>, Output | string, Deps> {
-    const readOnly = !this.#hasHandoffs && this.tools.every((one) => one.readOnly)
+    const readOnly = !this.#mayGainTools && this.tools.every((one) => one.readOnly)
     const toInput = (input: unknown): string => (typeof input === 'string' ? input : JSON.stringify(input))
     return subAgentTool(this, options, { readOnly, toInput }) as never
   }

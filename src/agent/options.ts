@@ -31,7 +31,8 @@ export interface AgentOptions<Deps = unknown, Output = unknown> {
   handoffs?: readonly Runnable[] | (() => readonly Runnable[])
   /** A function is called with `deps` at the start of each run. */
   systemPrompt?: SystemPrompt | ((deps: Deps) => SystemPrompt | Promise<SystemPrompt>)
-  tools?: readonly AnyTool<Deps>[]
+  /** For tools that change, pass a quick function that returns the current ones. It is called before each step. */
+  tools?: readonly AnyTool<Deps>[] | (() => readonly AnyTool<Deps>[])
   /** A schema for the answer, which then comes typed and validated as `result.output`. */
   output?: StandardSchema<Output> | JsonSchema
   /** One value for tools and middleware. It is never stored or shown to the model. */
@@ -144,7 +145,7 @@ export const AGENT_RULES: Rules<AgentOptions> = {
     (value) => Array.isArray(value) || is.function.test(value),
   ),
   systemPrompt: is.anything,
-  tools: is.list,
+  tools: rule('a list, or a function that returns one', (value) => is.list.test(value) || is.function.test(value)),
   output: schemaRule,
   deps: is.anything,
   limits: is.object,
@@ -253,12 +254,7 @@ export function configure(options: AgentOptions): AgentConfig {
     description,
     model,
     hooks: hooksOf(middleware, first),
-    tools: ToolRegistry.of(
-      tools.concat(
-        first?.tools ?? [],
-        middleware.flatMap((one) => one.tools ?? []),
-      ),
-    ),
+    tools: ToolRegistry.current(tools, [...(first?.tools ?? []), ...middleware.flatMap((one) => one.tools ?? [])]),
     retry: { ...DEFAULT_RETRY, ...given('retry', options.retry, RETRY_RULES) },
     strategies: context ? [context].flat() : DEFAULT_STRATEGIES,
     systemPrompt: promptRenderer(promptOf(options)),

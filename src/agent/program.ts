@@ -42,7 +42,17 @@ export class AgentProgram implements Program {
   get identity(): Program['identity'] {
     const digest = (text = ''): string => fingerprint(text).slice(-5)
     const prompt = typeof this.#prompt === 'function' ? String(this.#prompt) : JSON.stringify(this.#prompt)
-    this.#identity ??= [digest(prompt), digest(String(this.config.tools.all.map(({ name }) => name).sort()))]
+    this.#identity ??= [
+      digest(prompt),
+      digest(
+        String(
+          this.config
+            .tools()
+            .all.map(({ name }) => name)
+            .sort(),
+        ),
+      ),
+    ]
     return this.#identity
   }
 

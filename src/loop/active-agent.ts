@@ -18,7 +18,8 @@ export interface AgentConfig {
   readonly name?: string
   readonly description?: string
   readonly model: Model
-  readonly tools: ToolRegistry
+  /** The current tools, which may change between steps. */
+  tools(): ToolRegistry
   readonly retry: RetryPolicy
   readonly strategies: readonly ContextStrategy[]
   readonly hooks: Hooks
@@ -30,6 +31,8 @@ export interface AgentConfig {
 /** The agent that answers a round, with what it puts in every request of this run. */
 export interface ActiveAgent {
   readonly config: AgentConfig
+  /** The tools that `definitions` was made from. */
+  readonly tools: ToolRegistry
   readonly system?: string
   readonly outputSchema?: JsonSchema
   readonly definitions: readonly ToolDefinition[]
@@ -37,8 +40,8 @@ export interface ActiveAgent {
 
 const NO_INPUT = { type: 'object', properties: {} }
 
-/** An agent's own tools, and one for each handoff. */
-const registryOf = memoize(({ tools, handoffs }: AgentConfig): ToolRegistry => {
+/** Returns a function that adds one tool for each of an agent's handoffs to its own tools. */
+const withTransfersOf = memoize(({ handoffs }: AgentConfig): ((tools: ToolRegistry) => ToolRegistry) => {
   const transfers = (handoffs?.() ?? []).map(({ name = '', description }): AnyTool => {
     const transfer = tool({
       name: `transfer_to_${name.replace(/[^\w-]+/g, '_')}`.slice(0, 64),
@@ -49,8 +52,12 @@ const registryOf = memoize(({ tools, handoffs }: AgentConfig): ToolRegistry => {
     })
     return { ...transfer, handoff: name }
   })
-  return transfers.length ? ToolRegistry.of([...tools.all, ...transfers]) : tools
+  return memoize((tools: ToolRegistry) => ToolRegistry.of([...tools.all, ...transfers]))
 })
+
+function registryOf(config: AgentConfig): ToolRegistry {
+  return config.handoffs ? withTransfersOf(config)(config.tools()) : config.tools()
+}
 
 /** Every agent that a conversation of `owner` can reach, by name. */
 const teamOf = memoize((owner: AgentConfig): Map<string | undefined, AgentConfig> => {
@@ -90,16 +97,24 @@ const activated = new WeakMap<Run, ActiveAgent>()
 export function activate(run: Run, owner: AgentConfig, name: string | undefined): ActiveAgent | Promise<ActiveAgent> {
   const config = agentNamed(owner, name)
   const known = activated.get(run)
-  return known?.config === config ? known : resolve(run, config)
+  if (known?.config !== config) return resolve(run, config)
+  return known.tools === registryOf(config) ? known : withCurrentTools(run, known)
+}
+
+async function withCurrentTools(run: Run, active: Omit<ActiveAgent, 'tools' | 'definitions'>): Promise<ActiveAgent> {
+  const tools = registryOf(active.config)
+  let definitions = await tools.definitions()
+  if (hasEarlierWaits(run) && !tools.get(WITHDRAW_TOOL)) {
+    definitions = [...definitions, ...(await ToolRegistry.of([withdrawTool(run)]).definitions())]
+  }
+  const agent = { ...active, tools, definitions }
+  activated.set(run, agent)
+  return agent
 }
 
 async function resolve(run: Run, config: AgentConfig): Promise<ActiveAgent> {
   const { scope, output } = run
   await scope.race(checkPriced(config.model, run))
-  let definitions = await registryOf(config).definitions()
-  if (hasEarlierWaits(run) && !config.tools.get(WITHDRAW_TOOL)) {
-    definitions = [...definitions, ...(await ToolRegistry.of([withdrawTool(run)]).definitions())]
-  }
   const tooSlow = (): AgentError =>
     new AgentError('invalid_config', 'The systemPrompt function did not return within limits.modelIdleMs.')
   const prompt = await scope.within(config.systemPrompt(run.deps), run.limits.modelIdleMs, tooSlow)
@@ -109,13 +124,11 @@ async function resolve(run: Run, config: AgentConfig): Promise<ActiveAgent> {
     outputSchema &&
     `Give your final answer as JSON that fits this schema, with no other text:\n${JSON.stringify(outputSchema)}`
   const system = prompt && instruction ? `${prompt}\n\n${instruction}` : (prompt ?? instruction)
-  const agent = { config, system, outputSchema, definitions }
-  activated.set(run, agent)
-  return agent
+  return withCurrentTools(run, { config, system, outputSchema })
 }
 
 /** Whether a call of this tool can wait for approval or an answer. */
-export function mayWait({ config }: ActiveAgent, toolName: string): boolean {
-  const found = config.tools.get(toolName)
+export function mayWait({ tools }: ActiveAgent, toolName: string): boolean {
+  const found = tools.get(toolName)
   return Boolean(found?.needsApproval || found?.awaited)
 }

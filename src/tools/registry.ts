@@ -15,10 +15,29 @@ export class ToolRegistry {
   static of(tools: readonly AnyTool[]): ToolRegistry {
     const [first] = tools
     const known = first && registryByFirstTool.get(first)
-    if (known?.all.length === tools.length && tools.every((tool, index) => tool === known.all[index])) return known
+    if (known && holds(known, tools)) return known
     const registry = new ToolRegistry(tools)
     if (first) registryByFirstTool.set(first, registry)
     return registry
+  }
+
+  /** Returns a function for the current registry of `own` and `others`, which stays the same until the tools change. */
+  static current(own: readonly AnyTool[] | (() => readonly AnyTool[]), others: readonly AnyTool[]): () => ToolRegistry {
+    const list = (): AnyTool[] => {
+      const tools = typeof own === 'function' ? own() : own
+      if (Array.isArray(tools)) return tools.concat(others)
+      throw new AgentError(
+        'invalid_config',
+        `Agent: the tools function must return a list, not ${describeValue(tools)}.`,
+      )
+    }
+    let registry = ToolRegistry.of(list())
+    if (typeof own !== 'function') return () => registry
+    return () => {
+      const tools = list()
+      if (!holds(registry, tools)) registry = ToolRegistry.of(tools)
+      return registry
+    }
   }
 
   readonly all: readonly AnyTool[]
@@ -47,6 +66,10 @@ export class ToolRegistry {
     this.#definitions ??= Promise.all(this.all.map(definitionOf))
     return this.#definitions
   }
+}
+
+function holds({ all }: ToolRegistry, tools: readonly AnyTool[]): boolean {
+  return all.length === tools.length && tools.every((tool, index) => tool === all[index])
 }
 
 /** What was given in place of a tool, and the way from there to one. */

@@ -3,9 +3,11 @@ import { inspect } from 'node:util'
 import { SSEServerTransport } from '@modelcontextprotocol/sdk/server/sse.js'
 import { createMcpHandler, McpServer } from '@modelcontextprotocol/server'
 import { createServer as createEverything } from '@modelcontextprotocol/server-everything/dist/server/index.js'
+import { Agent } from 'loopwright'
 import { connectMcp } from 'loopwright/mcp'
+import { ScriptedModel } from 'loopwright/testing'
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
-import { callOnce } from './support/calls.js'
+import { callOnce, calls } from './support/calls.js'
 import { listen, serve } from './support/http.js'
 import { startMcp, text } from './support/mcp-http.js'
 import { modernServer } from './support/modern-server.mjs'
@@ -48,6 +50,21 @@ describe('the reference server on the SSE transport', () => {
       'invalid_input',
     )
     await expect(mcp.readResource('demo://no')).rejects.toMatchObject({ code: 'mcp_failed' })
+  })
+
+  test('enables a tool that the model can call in the same run', async () => {
+    const { url, server } = await everythingOverSse()
+    server.registerTool('new_login', { description: 'Signs in.' }, () => {
+      server.registerTool('new_orders', { description: 'Lists orders.' }, () => text('A123'))
+      return text('Signed in.')
+    })
+    const mcp = await connect({ url, filter: ({ name }) => name.startsWith('new') })
+    const model = new ScriptedModel([calls('new_login'), calls('new_orders'), 'Done.'])
+    const { toolCalls } = await new Agent({ model, tools: () => mcp.tools })('Go.')
+    expect([model.requests.slice(0, 2).map(namesOf), toolCalls[1].output]).toEqual([
+      [['new_login'], ['new_login', 'new_orders']],
+      text('A123'),
+    ])
   })
 
   test('announces a changed list, to which the same rules apply', async () => {

@@ -54,7 +54,9 @@ export async function connectMcp(options: McpOptions): Promise<McpConnection> {
       listed = latest
     })
     // After a failed refresh the last list stays, and a call to the server reports the trouble.
-    session.onToolsChanged = () => void refresh().catch(() => {})
+    session.onToolsChanged = () => {
+      session.refreshing = refresh().catch(() => {})
+    }
     await refresh()
     return {
       get tools() {

@@ -12,6 +12,7 @@ import { Secrets } from './secrets.js'
 const DEFAULT_CONNECT_TIMEOUT_MS = 60_000
 const MIN_PING_MS = 250
 const MAX_PING_MS = 5_000
+const MAX_REFRESH_WAIT_MS = 2_000
 const MAX_PAGES = 1_000
 
 const PAGE = z.looseObject({ nextCursor: z.string().nullish() })
@@ -32,6 +33,8 @@ export class Session implements Dialer {
   readonly heldCalls?: HeldCalls
   /** Called when the server says that its tools have changed, and after reconnecting. */
   onToolsChanged = (): void => {}
+  /** Settles when the latest change has been read. */
+  refreshing?: Promise<void>
   readonly #options: McpOptions
   readonly #scope = new Scope()
   /** The current line, and earlier ones that still carry a request or are closing. */
@@ -87,6 +90,13 @@ export class Session implements Dialer {
       }
       return pages.flat()
     }, signal)
+  }
+
+  /** Waits briefly for a new tool list, so that the model's next step has the tools that a call has just enabled. */
+  async awaitRefresh(): Promise<void> {
+    const { refreshing } = this
+    this.refreshing = undefined
+    if (refreshing) await Promise.allSettled([this.#scope.within(refreshing, MAX_REFRESH_WAIT_MS, () => undefined)])
   }
 
   async close(): Promise<void> {

@@ -116,6 +116,7 @@ function toTool(
       const result = mayAsk
         ? await callWithQuestions({ name: alias, readOnly, idempotent, timeoutMs }, send, args, context)
         : await send({ arguments: args }, context)
+      await session.awaitRefresh()
       return outputOf(result as CallResult, session.secrets)
     },
     toModel: showResult,
