@@ -1,5 +1,5 @@
 import { REPLY_LIMITS, type Reply } from '../shared/reply.js'
-import { type Body, readReply } from '../shared/stream.js'
+import { type Body, parseEvent, readReply } from '../shared/stream.js'
 
 interface ContentBlock {
   text?: string
@@ -27,7 +27,7 @@ export async function readWholeReply<Event>(
   })
   let response: ConverseResponse
   try {
-    response = JSON.parse(json)
+    response = parseEvent(json)
   } catch {
     throw reply.broken('could not be read')
   }
