@@ -1,4 +1,5 @@
 import { Agent } from 'loopwright'
+import { toUIMessageResponse } from 'loopwright/ai-sdk'
 import { describe, expect, it } from 'vitest'
 import { z } from 'zod'
 import { calls, counting, setup } from './helpers.js'
@@ -59,6 +60,13 @@ describe('the answer', () => {
       { content: [text('Nearly. ', { commentary: true }), text('three.')] },
     ])
     expect((await new Agent({ model })('Count')).text).toBe('One, two, three.')
+  })
+
+  it('reaches a chat UI once when it spans rounds and follows commentary', async () => {
+    const first = { content: [text('Looking. ', { commentary: true }), text('One, ')], ending: 'continue' }
+    const agent = new Agent({ model: replying([first, { content: [text('two.')] }], 99) })
+    const body = await toUIMessageResponse(agent.stream('Count')).text()
+    expect(body.match(/(?<="delta":")[^"]*/g).join('')).toBe('Looking. One, two.')
   })
 
   it.each([

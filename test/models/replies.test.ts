@@ -75,6 +75,17 @@ describe('arguments', () => {
     expect((await generate(model)).content[0].input).toEqual({ id: '7301122334455667789' })
   })
 
+  test("keep them also in Bedrock's reply that does not stream", async () => {
+    const { mock, model } = await setup('llama')
+    const message = "This model doesn't support tool use in streaming mode."
+    const toolUse = '{"toolUseId":"a","name":"lookup","input":{"id":7301122334455667789}}'
+    const body = `{"output":{"message":{"content":[{"toolUse":${toolUse}}]}},"stopReason":"tool_use"}`
+    mock.reply({ error: { status: 400, body: { message }, headers: { 'x-amzn-errortype': 'ValidationException' } } })
+    mock.reply({ error: { status: 200, body } })
+    const tools = [{ name: 'lookup', description: 'Look.', inputSchema: { type: 'object' } }]
+    expect((await generate(model, { tools })).content[0].input).toEqual({ id: '7301122334455667789' })
+  })
+
   const whole = JSON.stringify({ id: { id: 'x'.repeat(50) } })
   test.each([
     ['grow twice', [whole.slice(0, 9), whole]],
@@ -391,6 +402,7 @@ describe('errors', () => {
       { error: { message: 'Invalid content: Why "maximum context length is 50 tokens"?' } },
       { code: 'bad_request' },
     ],
+    [asked, { error: { message: `Invalid content: ${asked}` } }, { code: 'bad_request' }],
     ['prompt is too long', { error: { message: "Invalid value: 'prompt is too long'." } }, { code: 'bad_request' }],
     [asked, { error: { message: real, input: asked } }, { code: 'context_overflow', contextWindow: 4096 }],
     [real, { error: { message: real, code: 'context_length_exceeded' } }, { code: 'context_overflow' }],

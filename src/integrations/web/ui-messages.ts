@@ -35,6 +35,8 @@ class UIMessageFormat implements Format {
   #parts = 0
   /** The text of the latest round, as far as it was sent. */
   #text = ''
+  /** The text of every step. An answer may span steps, or follow commentary. */
+  #allText = ''
 
   constructor(options: WebResponseOptions) {
     this.#options = options
@@ -91,6 +93,7 @@ class UIMessageFormat implements Format {
       this.#send({ type: `${type}-start`, id: String(++this.#parts) })
     }
     if (type === 'text') this.#text += delta
+    if (type === 'text') this.#allText += delta
     this.#send({ type: `${type}-delta`, id: String(this.#parts), delta })
   }
 
@@ -136,7 +139,7 @@ class UIMessageFormat implements Format {
 
   #finish({ text, stopReason, pending, error }: BrowserResult): void {
     // The fallback reply, and what a run middleware makes of the answer, come only with the result.
-    if (text && text !== this.#text && stopReason !== 'failed') {
+    if (text && !(this.#text && this.#allText.endsWith(text)) && stopReason !== 'failed') {
       if (!this.#text || !text.startsWith(this.#text)) this.#startStep()
       this.#delta('text', text.slice(this.#text.length))
     }

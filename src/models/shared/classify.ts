@@ -4,6 +4,7 @@ import type { Usage } from '../../protocol/usage.js'
 import { causeChain, isNetworkFailure } from '../../support/failures.js'
 import { defined } from '../../support/objects.js'
 import { sliceText } from '../../support/text.js'
+import { withoutQuoted } from './echo.js'
 import { type Failure, readFailure } from './failure.js'
 import { readOverflow } from './overflow.js'
 import { redact, safeCause } from './secrets.js'
@@ -62,15 +63,16 @@ const CONNECTION_CODE = /\b(HPE_|EPROTO|ERR_(TLS|SSL|HTTP2)_|\w*CERT_|UNABLE_TO_
 
 function codeOf(thrown: unknown, failure: Failure, context: FailureContext, overflowed: boolean): ModelErrorCode {
   const { status = 0, codes, text, message } = failure
-  if (status === 402 || QUOTA_CODE.test(codes) || QUOTA_TEXT.test(message)) return 'quota_exceeded'
+  const says = (phrases: RegExp, words: string): boolean => phrases.test(withoutQuoted(words, phrases, context.request))
+  if (status === 402 || QUOTA_CODE.test(codes) || says(QUOTA_TEXT, message)) return 'quota_exceeded'
   // Throttling often speaks of tokens too, so it is ruled out before overflow.
-  if (status === 429 || THROTTLING_CODE.test(codes) || THROTTLING_TEXT.test(message)) return 'throttled'
+  if (status === 429 || THROTTLING_CODE.test(codes) || says(THROTTLING_TEXT, message)) return 'throttled'
   if (overflowed) return 'context_overflow'
   if (BAD_SAMPLE_CODE.test(codes) || BAD_SAMPLE_TEXT.test(message)) return 'broken_reply'
   if (failure.reported && (!status || status >= 500) && REFUSAL_CODE.test(codes)) return 'bad_request'
   if (failure.bodiless && (status === 400 || status === 413)) return 'context_overflow'
   if (status >= 500 || status === 408 || status === 409 || status === 424) return 'model_unavailable'
-  if (status === 401 || BAD_CREDENTIALS.test(text)) return context.anonymous ? 'no_credentials' : 'bad_credentials'
+  if (status === 401 || says(BAD_CREDENTIALS, text)) return context.anonymous ? 'no_credentials' : 'bad_credentials'
   if (NO_CREDENTIALS.test(text)) return 'no_credentials'
   if (/region is missing/i.test(text)) return 'no_region'
   if (status === 403 || NO_ACCESS.test(text)) return context.anonymous ? 'no_credentials' : 'no_access'

@@ -223,17 +223,19 @@ export class Reply {
   }
 
   #report(block: TextPart | ReasoningPart, text: string): void {
-    const emit = (type: 'text' | 'reasoning', text: string): void =>
-      this.io.emit(
-        type === 'text' && (block as TextPart).commentary ? { type, text, commentary: true } : { type, text },
-      )
-    if (block.type === 'text')
-      this.#firstText ??= { block, reader: new ThinkTagReader(thinkTagsFor(this.modelId), emit) }
+    if (block.type === 'text' && !this.#firstText) {
+      const reader = new ThinkTagReader(thinkTagsFor(this.modelId), (type, text) => this.#emit(type, text, block))
+      this.#firstText = { block, reader }
+    }
     if (block === this.#firstText?.block) this.#firstText.reader.write(text)
     else {
       if (block.type === 'text') this.#firstText?.reader.end()
-      emit(block.type, text)
+      this.#emit(block.type, text, block)
     }
+  }
+
+  #emit(type: 'text' | 'reasoning', text: string, block: TextPart | ReasoningPart): void {
+    this.io.emit(type === 'text' && 'commentary' in block ? { type, text, commentary: true } : { type, text })
   }
 
   #partsOf(block: Block, ending: ModelEnding): AssistantPart[] {
