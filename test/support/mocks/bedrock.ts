@@ -215,7 +215,7 @@ function checkToolsAndCache({ toolConfig, system, messages }: Wire, model: strin
 
 /** Amazon Bedrock ConverseStream. */
 export const bedrock: Protocol = {
-  path: /^\/model\/[^/]+\/converse-stream$/,
+  path: /^\/model\/[^/]+\/converse(?:-stream)?$/,
   contentType: 'application/vnd.amazon.eventstream',
   frame,
   isEnding: (event) => !!event.messageStop,
