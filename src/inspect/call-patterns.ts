@@ -2,10 +2,13 @@ import type { JsonValue } from '../protocol/json.js'
 import type { RunResult, ToolCall } from '../protocol/result.js'
 import { isRecord } from '../support/objects.js'
 import { dataText, groupBy, outcomeKey, requestKey } from './results.js'
+import { keywordsOf } from './words.js'
 
 /** The start of an error message, as opposed to a text about errors such as "Error handling in Go". */
 const ERROR_TEXT =
   /^(?:\[(?:error|fatal)\]|(?:\w{0,40}(?:error|exception)|fatal|failed|failure|错误|失败|异常) ?(?:[:：!,，]|- |$)|error (?:\d{3}|executing|calling|running|fetching|while|occurred)\b|failed to |an error (?:has )?occurred|\p{sc=Han}{2,6}失败 ?(?:[:：,，。]|$))/iu
+
+const NOT_FOUND = /not found|no such|does not exist|不存在|未找到|找不到/i
 
 /** Longer text is not parsed in search of an error field. */
 const MAX_ERROR_JSON_CHARS = 2_000
@@ -32,6 +35,15 @@ export function reportedError(call: ToolCall): string | undefined {
   if (!isRecord(data)) return undefined
   const hasFailed = data.error || data.isError === true || data.success === false || data.status === 'error'
   return hasFailed ? dataText(data as JsonValue) : undefined
+}
+
+/** The calls of one tool that returned errors. A single lookup that finds nothing has answered its question. */
+export function errorResults(calls: ToolCall[]): ToolCall[] {
+  const errors = calls.filter(reportedError)
+  const [only, second] = errors
+  if (!only || second) return errors
+  const isLookup = ['get', 'search', 'list'].some((verb) => keywordsOf(only.name).has(verb))
+  return isLookup && NOT_FOUND.test(reportedError(only) ?? '') ? [] : errors
 }
 
 /** Whether a call returned an empty list. */

@@ -1,6 +1,6 @@
 import { estimateText } from '../context/tokens.js'
 import type { Round, RunResult, StopReason, ToolCall } from '../protocol/result.js'
-import { circles, foundNothing, oneAtATime, reportedError, roundsOf } from './call-patterns.js'
+import { circles, errorResults, foundNothing, oneAtATime, reportedError, roundsOf } from './call-patterns.js'
 import type { Finding } from './finding.js'
 import { amount, duration, oneLine, percent, plural } from './format.js'
 import { checkResults, contextTokens, groupBy, isUnknownTool, shownResults, sumOf, withSubRuns } from './results.js'
@@ -137,7 +137,7 @@ function* aboutTools(run: RunResult): Iterable<Evidence> {
       () => 'is not a tool that the model was offered.',
     )
     yield* report('invalid_arguments', rejected, (call) => `had its arguments rejected: ${why(call)}`)
-    yield* report('error_result', failures(calls.filter(reportedError)), (call) => `returned an error: ${why(call)}`)
+    yield* report('error_result', failures(errorResults(calls)), (call) => `returned an error: ${why(call)}`)
     yield* report('repeated_calls', repeated, (call) => `got the same result for ${argumentsOf(call)} each time.`)
     if (fruitless) yield* report('repeated_calls', calls, () => 'found nothing, whatever it was asked.')
     yield* report('many_rounds', ifNotable(listWalks.get(name) ?? []), () => 'took one round for each item of a list.')

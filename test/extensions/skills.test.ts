@@ -1,7 +1,8 @@
 import { mkdirSync, mkdtempSync, rmSync, symlinkSync, writeFileSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { dirname, join } from 'node:path'
-import { Agent } from 'loopwright'
+import { Agent, slidingWindow } from 'loopwright'
+import { FileStore } from 'loopwright/file'
 import { lintTools } from 'loopwright/inspect'
 import { skills } from 'loopwright/skills'
 import { ScriptedModel } from 'loopwright/testing'
@@ -42,6 +43,27 @@ test('shows only names and descriptions until a skill is loaded', async () => {
   expect(toolCalls[1].output).toBe('60 days')
   expect(toolCalls[2].error).toMatchObject({ kind: 'invalid_input', message: expect.stringContaining('refunds') })
   expect(lintTools(agent)).toEqual([])
+})
+
+test('a loaded skill stays whole through compaction, restarts and a fork', async () => {
+  const long = `${CLEAN}${'One more rule. '.repeat(300)}The end.`
+  const library = await open(folder({ 'refunds/SKILL.md': long }))
+  const dir = folder()
+  const start = (model) =>
+    new Agent({
+      model,
+      middleware: [library],
+      store: new FileStore({ dir }),
+      limits: { maxToolResultChars: 1_000 },
+      context: slidingWindow({ maxTokens: 4_000 }),
+    }).session('chat')
+  await start(new ScriptedModel([LOAD, 'Loaded.']))('Refund me')
+  const model = new ScriptedModel(() => 'Noted. '.repeat(200))
+  for (let turn = 0; turn < 15; turn++) await start(model)(`Message ${turn}`)
+  await (await start(model).fork('copy'))('One more')
+  const { messages } = model.requests.at(-1)
+  expect(messages.length).toBeLessThan(25)
+  expect(JSON.stringify(messages)).toContain(`${'One more rule. '.repeat(300)}The end.`)
 })
 
 describe('reading SKILL.md', () => {

@@ -54,6 +54,10 @@ test.each([
     'a list looked up in one round',
     () => runWith([calling('list'), calling('show', ...IDS.map((id) => ({ id }))), 'Done.'], lookups),
   ],
+  [
+    'one lookup that finds nothing',
+    () => runWith([calling('find_user'), 'Who?'], [simple('find_user', () => 'Error: user not found')]),
+  ],
   ['a text about errors', () => runWith(steps(1), [simple('step', () => 'Error handling in Go')])],
   ['an empty error field', () => runWith(steps(1), [simple('step', () => ({ error: null, rows: 1 }))])],
   ['a plain answer', () => runWith(['Hi.'])],
