@@ -1,6 +1,7 @@
 import type { JsonSchema } from '../protocol/json.js'
 import type { ToolDefinition } from '../protocol/model.js'
 import { isRecord } from '../support/objects.js'
+import { resolveReference } from '../tools/shapes.js'
 import { isGeneric, NEEDS_FORMAT, specificWordsOf, wordsOf } from './words.js'
 
 const TYPING_KEYWORDS = ['type', 'enum', 'const', '$ref', 'anyOf', 'oneOf', 'allOf', 'properties']
@@ -71,9 +72,7 @@ function fieldsOf(root: JsonSchema): Field[] {
     const variants = variantsOf(schema)
     const typed = variants.filter((one) => isRecord(one) && (one.properties || one.$ref))
     for (const variant of typed.length ? typed : variants) add(variant, path, isExplained)
-    const [, section = '', key = ''] = /^#\/([^/]+)\/([^/]+)$/.exec(String(schema.$ref)) ?? []
-    const shared = root[section]
-    if (isRecord(shared)) add(shared[key], path, isExplained)
+    if (typeof schema.$ref === 'string') add(resolveReference(root, schema.$ref), path, isExplained)
   }
   return fields
 }

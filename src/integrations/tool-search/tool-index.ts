@@ -1,5 +1,7 @@
+import type { JsonSchema } from '../../protocol/json.js'
 import type { AnyTool } from '../../protocol/tool.js'
 import { isRecord } from '../../support/objects.js'
+import { resolveReference } from '../../tools/shapes.js'
 import { TextIndex } from './ranking.js'
 
 /** A huge schema would drown the tool's own name and description. */
@@ -17,16 +19,15 @@ export async function indexTools(tools: readonly AnyTool[]): Promise<TextIndex<A
 }
 
 /** The names, descriptions and allowed values of a schema's parameters, the shallowest first. */
-function parameterWords(root: object): string[] {
+function parameterWords(root: JsonSchema): string[] {
   const words: unknown[] = []
   const schemas = new Set<unknown>([root])
   for (const schema of schemas) {
     if (!isRecord(schema)) continue
     words.push(Object.keys(schema.properties ?? {}), schema.description, schema.enum, schema.const)
-    const [, section = '', key = ''] = /^#\/([^/]+)\/([^/]+)$/.exec(String(schema.$ref)) ?? []
-    const shared = (root as Record<string, unknown>)[section]
+    const referenced = typeof schema.$ref === 'string' && resolveReference(root, schema.$ref)
     const inner = [Object.values(schema.properties ?? {}), schema.items, schema.anyOf, schema.oneOf, schema.allOf]
-    for (const child of [...inner.flat(), isRecord(shared) && shared[key]]) schemas.add(child)
+    for (const child of [...inner.flat(), referenced]) schemas.add(child)
   }
   return words.flat().filter((word) => typeof word === 'string')
 }
