@@ -266,6 +266,8 @@ test('interrupted() finds the runs that nobody holds and that neither ended nor 
 test('the views tell which tool fails most and what each day cost, sub-agents and odd text included', async () => {
   const store = create()
   await writeEveryEntry(store)
+  // What a fork copies is not counted twice.
+  await sampleAgent(store, []).session(SAMPLE_ID).fork('fork')
   const rowsOf = async (sql) => (await pool.query(sql.replace('@', store.prefix))).rows
   expect(await rowsOf('select tool, status, count(*)::int from @_tool_calls group by 1, 2 order by 1, 2')).toEqual([
     { tool: 'ask_clerk', status: 'ok', count: 1 },

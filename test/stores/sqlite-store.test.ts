@@ -38,6 +38,14 @@ test('pages agree with a plain list', async () => {
   )
 })
 
+test("a checkpoint's large values do not count towards the size again", async () => {
+  const store = create()
+  const photo = note('photo'.repeat(20_000))
+  const first = await write(store, 's', photo)
+  const second = await write(store, 's', { type: 'checkpoint', at: 1, position: 1, snapshot: { photo } })
+  expect([first.bytes > 100_000, second.bytes - first.bytes < 1000]).toEqual([true, true])
+})
+
 test('the files are private, and keep none of the bytes of a deleted session', async () => {
   const store = create()
   await write(store, 'other', A)

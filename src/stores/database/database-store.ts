@@ -171,7 +171,7 @@ export class DatabaseStore implements Store {
   async #summaryOf(session: StoredSession): Promise<SessionSummary> {
     if (session.summary) return session.summary
     try {
-      const summary = summarizeLog((await readSlice(this.#backend, session, { checkpoints: 1 })).entries)
+      const summary = summarizeLog((await readSlice(this.#backend, session, {})).entries)
       await this.#backend.cacheSummary?.(session, summary).catch(() => {})
       return summary
     } catch (error) {

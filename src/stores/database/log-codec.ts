@@ -20,7 +20,11 @@ export function additionOf(start: LogPosition, entries: readonly LogEntry[], sum
   const { stored, values } = splitLargeValues(entries)
   const lines = stored.map((entry) => JSON.stringify(entry))
   let bytes = start.bytes
-  for (const text of [...lines, ...values.values()]) bytes += Buffer.byteLength(text)
+  for (const line of lines) bytes += Buffer.byteLength(line)
+  // A checkpoint's large values are those of earlier entries, so they take no more space.
+  for (const name of largeValueNames(stored.filter(({ type }) => type !== 'checkpoint'))) {
+    bytes += Buffer.byteLength(values.get(name) ?? '')
+  }
   const end = { logId: start.logId, entries: start.entries + entries.length, bytes }
   const addition: Addition = { end, lines, checkpoints: [], values, summary }
   for (const [index, { type }] of entries.entries()) {

@@ -7,7 +7,25 @@ create function ${prefix}_jsonb(json_text text) returns jsonb language sql immut
     $$\1\\ufffd$$, 'g')::jsonb
 $function$;
 
--- Every entry as jsonb, with its large values in place. Version 1 wrapped a sub-agent's entries in "delegated" ones.
+-- Puts an entry's large values in place, and unwraps the "delegated" entries that held a sub-agent's in version 1.
+create function ${prefix}_expand(inout entry jsonb, large_values jsonb, out parent text)
+language plpgsql immutable parallel safe as $function$
+declare
+  path text[];
+begin
+  for n in 0 .. coalesce(jsonb_array_length(entry -> '$large'), 0) - 1 loop
+    path := array(select jsonb_array_elements_text(entry -> '$large' -> n));
+    entry := jsonb_set(entry, path, coalesce(large_values -> (entry #>> path), 'null'));
+  end loop;
+  entry := entry - '$large';
+  parent := '';
+  while entry ->> 'type' = 'delegated' loop
+    parent := parent || '/' || (entry ->> 'callId');
+    entry := entry -> 'entry';
+  end loop;
+end $function$;
+
+-- Every entry as jsonb.
 create or replace view ${prefix}_facts as
 select s.session_id, e.log_id, e.seq,
   f.parent || coalesce(regexp_replace(
@@ -20,22 +38,10 @@ left join lateral (
   where log_id = s.log_id and seq = 1 and starts_with(entry, '{"type":"forked"')
 ) fork on true
 join ${prefix}_entries e on e.log_id = s.log_id
-cross join lateral (
-  with recursive restored (entry, paths) as (
-    select stored - '$large', stored -> '$large' from ${prefix}_jsonb(e.entry) stored
-    union all
-    select jsonb_set(entry, path, coalesce((
-      select ${prefix}_jsonb(value) from ${prefix}_values v where v.log_id = e.log_id and name = entry #>> path
-    ), 'null')), paths - 0
-    from restored, lateral (select array(select jsonb_array_elements_text(paths -> 0)) as path) next
-    where paths <> '[]'
-  ), nested (parent, entry) as (
-    select '', entry from restored where coalesce(paths, '[]') = '[]'
-    union all
-    select parent || '/' || (entry ->> 'callId'), entry -> 'entry' from nested where entry ->> 'type' = 'delegated'
-  )
-  select * from nested where entry ->> 'type' <> 'delegated'
-) f;
+cross join lateral ${prefix}_expand(${prefix}_jsonb(e.entry), case when strpos(e.entry, '"$large"') > 0 then (
+  select jsonb_object_agg(name, ${prefix}_jsonb(value)) from ${prefix}_values v
+  where v.log_id = e.log_id and name = any(array(select hit[1] from regexp_matches(e.entry, '"([0-9a-f]{64})"', 'g') hit))
+) end) f;
 
 -- Each entry about a call adds what it knows. The last input and the last outcome count.
 create or replace view ${prefix}_tool_calls as

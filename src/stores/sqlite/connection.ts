@@ -60,7 +60,9 @@ export const isLockTimeout = (error: unknown): boolean => error instanceof Agent
 
 async function loadDriver(): Promise<typeof Libsql> {
   try {
-    return (await import('libsql')).default
+    const driver = await import('libsql')
+    // In the CommonJS build this is a `require`, which returns the class itself.
+    return driver.default ?? driver
   } catch (cause) {
     const message = `SqliteStore could not load its driver (${messageOf(cause)}). Run: npm install libsql`
     throw new AgentError('missing_dependency', message, { cause })
