@@ -1,8 +1,9 @@
-// Compares PostgresStore with LangGraph's PostgreSQL checkpointer, on a server that this script starts.
-// Run `bash .ci/services` once, then `npm run bench -- postgres`.
-import { fork } from 'node:child_process'
+// Compares PostgresStore with LangGraph's PostgreSQL checkpointer, and measures how its costs grow, on a server
+// that this script starts. Run `bash .ci/services` once, then `npm run bench -- postgres`.
+import { execFileSync, fork } from 'node:child_process'
 import { once } from 'node:events'
 import { readFileSync } from 'node:fs'
+import { join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import pg from 'pg'
 import { startPostgres } from '../test/services/support/servers.js'
@@ -129,5 +130,15 @@ async function compare(url: string): Promise<void> {
 if (process.send) await work(JSON.parse(process.argv[2]))
 else {
   const server = await startPostgres()
-  await compare(server.url).finally(server.stop)
+  try {
+    await compare(server.url)
+    const growth = [
+      join(import.meta.dirname, 'stores.ts'),
+      JSON.stringify({ url: server.url }),
+      ...process.argv.slice(2),
+    ]
+    execFileSync(process.execPath, [...process.execArgv, ...growth], { stdio: 'inherit' })
+  } finally {
+    await server.stop()
+  }
 }
