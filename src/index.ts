@@ -1,4 +1,6 @@
 export { Agent } from './agent/agent.js'
+export type { BackgroundTask } from './agent/background.js'
+export { type Budget, type BudgetOptions, budget } from './agent/budget.js'
 export type { Conversation, ConversationStatus } from './agent/conversation.js'
 export type { AgentOptions, ResumeOptions, RunOptions } from './agent/options.js'
 export type { SessionOptions } from './agent/owner.js'

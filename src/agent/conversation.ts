@@ -8,12 +8,20 @@ import { attach } from '../runtime/attach.js'
 import { fork, rewind, stop } from '../runtime/branches.js'
 import { type ConversationSetup, Invocation } from '../runtime/invocation.js'
 import { type EventSink, Listeners } from '../runtime/listeners.js'
+import { storeFailure } from '../runtime/open-session.js'
 import { type Range, readHistory, readRuns } from '../runtime/reading.js'
 import { Session } from '../runtime/session.js'
 import { streamOf } from '../runtime/stream.js'
 import type { CallOptions } from '../runtime/turn.js'
 import { clone } from '../support/objects.js'
 import type { Scope } from '../support/scope.js'
+import {
+  advanceBackground,
+  type BackgroundTask,
+  clearBackground,
+  listBackground,
+  stopBackground,
+} from './background.js'
 import { checkRunOptions, type ResumeOptions, type RunOptions } from './options.js'
 
 /** What `status()` returns. */
@@ -74,6 +82,7 @@ export class Conversation<Deps = unknown, Output = unknown, In = Input> extends 
   /** @internal Conversations come from `new Agent()`, `workflow()` and their `session()`. */
   constructor(setup: OwnedSetup) {
     super()
+    setup.advanceBackground = (tasks, options) => advanceBackground(setup, tasks, options)
     this.#setup = setup
     this.sessionId = setup.session.id
   }
@@ -114,6 +123,18 @@ export class Conversation<Deps = unknown, Output = unknown, In = Input> extends 
   async stop(): Promise<void> {
     this.#setup.guard?.()
     return stop(this.#setup)
+  }
+
+  /** The background sub-agents that have not reported yet. */
+  async background(): Promise<BackgroundTask[]> {
+    this.#setup.guard?.()
+    return listBackground(this.#setup)
+  }
+
+  /** Aborts a background sub-agent and cancels what waits in it. The model is told what it had done, with these `deps`. */
+  async stopBackground(id: string, options: { deps?: Deps } = {}): Promise<void> {
+    checkSessionId('stopBackground()', id)
+    return stopBackground(this.#setup, id, this.#checked('stopBackground()', options, { deps: is.anything }).deps)
   }
 
   /** What the conversation is doing, and what waits in it. It does not read the history. */
@@ -166,6 +187,7 @@ export class Conversation<Deps = unknown, Output = unknown, In = Input> extends 
     await this.#setup.session.clear()
     this.#setup.seed = undefined
     this.#setup.cleared?.()
+    await clearBackground(this.#setup).catch(storeFailure)
   }
 
   #checked<Options>(owner: string, options: Options, rules: Rules<Options>): Options {

@@ -131,6 +131,7 @@ const MIDDLEWARE_RULES: Rules<Middleware> = {
   model: is.function,
   tool: is.function,
   tools: is.list,
+  meter: withMethods('a meter', 'reserve', 'charge'),
 }
 
 const isStrategy = withMethods('a strategy', 'compact').test
@@ -212,6 +213,7 @@ const boundHooksOf = memoize((one: Middleware) => ({
   run: one.run?.bind(one),
   model: one.model?.bind(one),
   tool: one.tool?.bind(one),
+  meter: one.meter,
 }))
 
 /** Checks a list of middleware, and sorts it by hook. `first` goes before it, unchecked. */
@@ -219,7 +221,7 @@ export function hooksOf(middleware: readonly Middleware[] = [], first?: Middlewa
   for (const [index, one] of middleware.entries()) {
     // An instance of a class may keep state in fields of its own.
     const isInstance = is.object.test(one) && one.constructor?.name !== 'Object'
-    if (isInstance && (one.run || one.model || one.tool || one.tools)) continue
+    if (isInstance && (one.run || one.model || one.tool || one.tools || one.meter)) continue
     checkOptions(`middleware[${index}]`, one, MIDDLEWARE_RULES)
   }
   const bound = (first ? [first, ...middleware] : middleware).map(boundHooksOf)
@@ -227,6 +229,7 @@ export function hooksOf(middleware: readonly Middleware[] = [], first?: Middlewa
     run: bound.flatMap((one) => one.run ?? []),
     model: bound.flatMap((one) => one.model ?? []),
     tool: bound.flatMap((one) => one.tool ?? []),
+    meter: bound.flatMap((one) => one.meter ?? []),
   }
 }
 

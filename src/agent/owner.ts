@@ -53,7 +53,7 @@ export class SessionOwner<Deps = unknown, Output = unknown, In = Input> extends 
       seed: toSeed(options.messages),
     }
     if (sessionId) setup.session = new Session(setup.store(), sessionId)
-    else Object.assign(setup, store ? { guard: refuseUnsaved } : guardAgainstSharing())
+    else Object.assign(setup, store ? { guard: refuseUnsaved } : guardAgainstSharing(setup.session))
     super(setup)
     this.#setup = setup
     this.name = program.name ?? ''
@@ -102,12 +102,12 @@ function refuseUnsaved(): never {
 }
 
 /** An agent's own conversation is one user's. Calls that overlap, or whose `deps` differ, look like several users. */
-function guardAgainstSharing(): Pick<OwnedSetup, 'guard' | 'cleared'> {
+function guardAgainstSharing(session: Session): Pick<OwnedSetup, 'guard' | 'cleared'> {
   let lastDeps: string | undefined
   return {
     guard(options?: CallOptions) {
       if (!options) return
-      options.whenBusy ??= 'reject'
+      options.whenBusy ??= session.reports ? 'queue' : 'reject'
       if (options.deps === undefined) return
       const deps = plainValuesOf(options.deps, 0)
       lastDeps ??= deps

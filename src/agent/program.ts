@@ -1,15 +1,16 @@
 import { checkInputFits } from '../context/sizes.js'
 import type { CallState } from '../log/tasks.js'
-import { type AgentConfig, activate, agentNamed, toolFor } from '../loop/active-agent.js'
+import { type AgentConfig, activate, agentNamed, toolFor, toolOf } from '../loop/active-agent.js'
 import { parseOutput } from '../loop/answer.js'
 import { requestSetupOf } from '../loop/context-host.js'
 import { runLoop } from '../loop/loop.js'
 import { checkToolChoice } from '../loop/tool-choice.js'
+import type { Background } from '../protocol/entries.js'
 import { AgentError } from '../protocol/errors.js'
 import { toContent } from '../protocol/input.js'
 import type { Limits } from '../protocol/limits.js'
 import type { RunResult } from '../protocol/result.js'
-import type { AnyTool } from '../protocol/tool.js'
+import { type AnyTool, PROGRAM } from '../protocol/tool.js'
 import { Listeners } from '../runtime/listeners.js'
 import type { Ending, Hooks, Program, Run } from '../runtime/run.js'
 import { isRecord } from '../support/objects.js'
@@ -89,6 +90,10 @@ export class AgentProgram implements Program {
 
   toolFor(run: Run, call: CallState): AnyTool | undefined {
     return toolFor(run, this.config, call)
+  }
+
+  backgroundProgram({ agent, name }: Background): Program | undefined {
+    return toolOf(this.config, agent, name)?.background?.[PROGRAM] as Program | undefined
   }
 
   async readOutput(schema: CompiledSchema, { text, output }: RunResult): Promise<unknown> {

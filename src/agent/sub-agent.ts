@@ -6,6 +6,7 @@ import { type AnyTool, PROGRAM, type Runnable, type Schema } from '../protocol/t
 import type { Program } from '../runtime/run.js'
 import { toJson } from '../support/to-json.js'
 import { schemaRule, tool } from '../tools/tool.js'
+import { inBackground } from './background.js'
 
 /** What `asTool()` takes. */
 export interface SubAgentOptions<Source extends Schema = Schema> {
@@ -14,9 +15,16 @@ export interface SubAgentOptions<Source extends Schema = Schema> {
   description: string
   /** The tool's arguments, which an agent gets as JSON. Default: `{ input: string }`, which it gets as text. */
   input?: Source
+  /** The call answers at once, and the result reaches the model later as a message, also after the turn. Default: false. */
+  background?: boolean
 }
 
-const RULES: Rules<SubAgentOptions> = { name: required(is.text), description: required(is.text), input: schemaRule }
+const RULES: Rules<SubAgentOptions> = {
+  name: required(is.text),
+  description: required(is.text),
+  input: schemaRule,
+  background: is.boolean,
+}
 
 const TASK_SCHEMA = {
   type: 'object',
@@ -37,23 +45,26 @@ export function subAgentTool(
   { readOnly, toInput }: { readOnly: boolean; toInput(input: unknown): unknown },
 ): AnyTool {
   checkOptions('asTool()', options, RULES)
-  return tool({
-    ...options,
+  const { background, ...described } = options
+  const toTask = (input: unknown): unknown =>
+    toInput(options.input ? toJson(input) : (input as { input: string }).input)
+  const foreground: AnyTool = tool({
+    ...described,
     input: options.input ?? TASK_SCHEMA,
     resumable: true,
     readOnly,
     retries: 0,
     async execute(input, context) {
-      const task = toInput(options.input ? toJson(input) : (input as { input: string }).input)
       const { fallbackReply } = agent[PROGRAM] as Program
       try {
-        return conclude(await context.runAgent(SUB_AGENT_KEY, agent, task), fallbackReply)
+        return conclude(await context.runAgent(SUB_AGENT_KEY, agent, toTask(input)), fallbackReply)
       } catch (cause) {
         if (!(cause instanceof AgentError)) throw cause
         return conclude(cause.result, fallbackReply, cause)
       }
     },
   })
+  return background ? inBackground(foreground, agent, toTask) : foreground
 }
 
 const allCalls = (calls: readonly ToolCall[] = []): ToolCall[] =>

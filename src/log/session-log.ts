@@ -1,4 +1,12 @@
-import type { Checkpoint, LogEntry, PastEffect, Rewound, SessionEntry, TaskEntry } from '../protocol/entries.js'
+import type {
+  Background,
+  Checkpoint,
+  LogEntry,
+  PastEffect,
+  Rewound,
+  SessionEntry,
+  TaskEntry,
+} from '../protocol/entries.js'
 import { AgentError } from '../protocol/errors.js'
 import type { JsonObject, JsonValue } from '../protocol/json.js'
 import { type Message, textOf } from '../protocol/messages.js'
@@ -34,6 +42,7 @@ interface Snapshot {
   transcript: TranscriptSnapshot
   branch: Branch
   abandoned: Abandoned
+  background?: Background[]
   title: string
   runCount: number
   requestIndex: string[]
@@ -58,6 +67,8 @@ export class SessionLog {
   readonly requests = new Map<string, { tree: TaskTree; fingerprint: string }>()
   /** The runs that may still change: the last few, and those with open calls. */
   readonly unsettled = new Set<TaskTree>()
+  /** The background sub-agents that have not reported yet, by id. */
+  background = new Map<string, Background>()
   branch: Branch = { values: {} }
   abandoned: Abandoned = { standing: [], told: true, replayable: [] }
   title = ''
@@ -104,7 +115,10 @@ export class SessionLog {
     else if (entry.type === 'rewound') this.#rewind(entry)
     else if (entry.type === 'forked') this.#forkEnd = entry.entries + 1
     else if (entry.type === 'seeded') this.transcript.seed(entry.messages)
-    else if (entry.type === 'stateSet') {
+    else if (entry.type === 'background') {
+      if (entry.ended) this.background.delete(entry.id)
+      else this.background.set(entry.id, entry)
+    } else if (entry.type === 'stateSet') {
       const { [entry.key]: replaced, ...values } = this.branch.values
       this.branch = {
         ...this.branch,
@@ -139,6 +153,7 @@ export class SessionLog {
       transcript: this.transcript.snapshot(),
       branch: this.branch,
       abandoned: this.abandoned,
+      background: [...this.background.values()],
       title: this.title,
       runCount: this.#runCount,
       requestIndex: withIds(this.#requestIndex, this.requests.keys()),
@@ -178,6 +193,7 @@ export class SessionLog {
     this.firstByte = snapshot.bytes
     this.branch = this.#branchAtRest = snapshot.branch
     this.abandoned = snapshot.abandoned
+    this.background = new Map(snapshot.background?.map((entry) => [entry.id, entry]))
     this.title = snapshot.title
     this.#runCount = snapshot.runCount
     this.#requestIndex = snapshot.requestIndex
@@ -199,7 +215,10 @@ export class SessionLog {
     this.#followEffects(entry)
     if (!isRoot) return
 
-    if ('request' in entry && entry.request) this.requests.set(entry.request.id, { tree, ...entry.request })
+    if ('request' in entry && entry.request) {
+      this.requests.set(entry.request.id, { tree, ...entry.request })
+      if (entry.origin) this.background.delete(entry.request.id)
+    }
     if (entry.type === 'turnStarted' || entry.type === 'resumed') this.latest = tree
     if (entry.type === 'turnStarted' || (entry.type === 'toolFinished' && entry.handoff !== undefined)) {
       const { owner, activeAgent: agent } = tree.root

@@ -1,6 +1,7 @@
 import type { LogEntry } from '../protocol/entries.js'
 import type { PendingCall } from '../protocol/result.js'
 import type { SessionSummary } from '../protocol/store.js'
+import { clone } from '../support/objects.js'
 import { pendingOf } from './results.js'
 import { SessionLog } from './session-log.js'
 
@@ -8,6 +9,7 @@ import { SessionLog } from './session-log.js'
 export function pendingIn(log: SessionLog): PendingCall[] {
   const pending: PendingCall[] = []
   for (const tree of log.unsettled) if (tree.waits.size) pending.push(...pendingOf(tree))
+  for (const task of log.background.values()) pending.push(...clone(task.pending))
   return pending
 }
 

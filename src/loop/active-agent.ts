@@ -84,11 +84,15 @@ export function agentNamed(owner: AgentConfig, name: string | undefined): AgentC
   )
 }
 
+/** A tool of the agent with this name, or with none of the owner. */
+export function toolOf(owner: AgentConfig, agent: string | undefined, name: string): AnyTool | undefined {
+  const config = agent === undefined ? owner : teamOf(owner).get(agent)
+  return config && registryOf(config).get(name)
+}
+
 /** The tool behind a call, among those of the agent that made it. */
 export function toolFor(run: Run, owner: AgentConfig, { agent, part }: CallState): AnyTool | undefined {
-  const config = agent === undefined ? owner : teamOf(owner).get(agent)
-  const found = config && registryOf(config).get(part.name)
-  return found ?? (part.name === WITHDRAW_TOOL && !run.parent ? withdrawTool(run) : undefined)
+  return toolOf(owner, agent, part.name) ?? (part.name === WITHDRAW_TOOL && !run.parent ? withdrawTool(run) : undefined)
 }
 
 const activated = new WeakMap<Run, ActiveAgent>()
@@ -114,6 +118,7 @@ async function withCurrentTools(run: Run, active: Omit<ActiveAgent, 'tools' | 'd
 
 async function resolve(run: Run, config: AgentConfig): Promise<ActiveAgent> {
   const { scope, output } = run
+  run.addMeters(config.hooks)
   await scope.race(checkPriced(config.model, run))
   const tooSlow = (): AgentError =>
     new AgentError('invalid_config', 'The systemPrompt function did not return within limits.modelIdleMs.')

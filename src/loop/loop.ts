@@ -6,8 +6,10 @@ import type { Ending, Run } from '../runtime/run.js'
 import { excerpt } from '../support/text.js'
 import { type AgentConfig, activate, toolFor } from './active-agent.js'
 import { readAnswer } from './answer.js'
+import { requestSetupOf } from './context-host.js'
 import { askModel } from './model-step.js'
 import { nextAction } from './next-action.js'
+import { withReservation } from './spend.js'
 import { runTools } from './tool-step.js'
 
 const REPEAT_ADVICE = 'You are repeating the same tool calls. Try something else, or answer now.'
@@ -33,7 +35,9 @@ export async function runLoop(run: Run, owner: AgentConfig): Promise<Ending | un
 
     switch (action.type) {
       case 'askModel': {
-        const ending = await askModel(run, agent)
+        const ending = await (run.meters.length
+          ? withReservation(run, requestSetupOf(agent), () => askModel(run, agent))
+          : askModel(run, agent))
         if (ending) return ending
         break
       }

@@ -31,6 +31,8 @@ export async function askModel(run: Run, agent: ActiveAgent): Promise<Ending | u
   const { model } = agent.config
   const isLast = state.rounds.length + 1 >= run.limits.maxRounds && agent.definitions.length > 0
   if (isLast && !state.wasTold('last_round')) run.notice('last_round', LAST_ROUND_NOTICE)
+  for (let above: Run | undefined = run; above; above = above.parent) above.inputPrice = model.pricing?.input ?? 0
+  if (exhaustedLimit(run)) return undefined
   const context = new ContextFitter(contextHostOf(run, agent))
   await context.fit()
   await run.flush()
@@ -57,7 +59,6 @@ export async function askModel(run: Run, agent: ActiveAgent): Promise<Ending | u
     }
   } finally {
     events.discard()
-    for (let above: Run | undefined = run; above; above = above.parent) above.inputPrice = model.pricing?.input ?? 0
   }
 }
 

@@ -1,7 +1,10 @@
+import type { RequestSetup } from '../context/host.js'
+import { estimateMessages, estimatePreamble } from '../context/tokens.js'
 import { AgentError } from '../protocol/errors.js'
 import type { Model } from '../protocol/model.js'
 import { costOf, type Spend, type Usage, usageOf } from '../protocol/usage.js'
 import type { Run } from '../runtime/run.js'
+import { memoize } from '../support/memo.js'
 import { candidatesOf, type Failure } from './call-model.js'
 
 /** What one call used. Its cost is unknown without a price, and also when the provider reported no usage. */
@@ -24,8 +27,12 @@ export function recordFailure(run: Run, { model, error, startedAt, durationMs }:
 }
 
 /** Throws if a cost limit is in force and this model has no price. Returns a promise while the price is loading. */
-export function checkPriced(model: Model, run: Pick<Run, 'limits' | 'parent'>): Promise<void> | undefined {
-  if (run.limits.maxCostUsd === Infinity) return run.parent && checkPriced(model, run.parent)
+export function checkPriced(
+  model: Model,
+  run: Pick<Run, 'limits' | 'parent'> & Partial<Pick<Run, 'meters'>>,
+): Promise<void> | undefined {
+  const needsPrice = run.limits.maxCostUsd < Infinity || run.meters?.some((meter) => meter.needsPrice)
+  if (!needsPrice) return run.parent && checkPriced(model, run.parent)
   return model.ready?.()?.then(() => requirePrice(model)) ?? requirePrice(model)
 }
 
@@ -36,7 +43,37 @@ function requirePrice(model: Model): undefined {
   if (!unpriced) return
   throw new AgentError(
     'invalid_config',
-    `limits.maxCostUsd needs a price for ${unpriced.id}. Give the model pricing: { input, output }, in USD per ` +
+    `maxCostUsd needs a price for ${unpriced.id}. Give the model pricing: { input, output }, in USD per ` +
       "million tokens, or look it up with 'loopwright/pricing'.",
   )
 }
+
+/** The output that a round is taken to need when its model names no limit. */
+const ASSUMED_OUTPUT_TOKENS = 8_192
+
+/** Does one round once every shared limit has room for it. */
+export async function withReservation<Value>(
+  run: Run,
+  { model, system, tools }: RequestSetup,
+  round: () => Promise<Value>,
+): Promise<Value> {
+  const { maxOutputTokens: outputTokens = ASSUMED_OUTPUT_TOKENS, pricing } = model
+  const inputTokens = estimatePreamble(system, tools) + estimateMessages(run.state.transcript.context)
+  const estimate = {
+    tokens: inputTokens + outputTokens,
+    costUsd: costOf(usageOf({ inputTokens, outputTokens }), pricing) ?? 0,
+  }
+  const releases: (() => void)[] = []
+  try {
+    // Every run takes its reservations in the same order, so that no two wait for each other.
+    for (const meter of run.meters.toSorted((first, second) => rankOf(first) - rankOf(second))) {
+      releases.push(await meter.reserve(estimate, run.scope.signal))
+    }
+    return await round()
+  } finally {
+    for (const release of releases) release()
+  }
+}
+
+let meterCount = 0
+const rankOf = memoize((_meter: object) => ++meterCount)

@@ -213,6 +213,20 @@ export interface StateSet {
   value?: JsonValue
 }
 
+/** The latest that is known of a background sub-agent. It is open until a message with its `id` as `requestId` is stored. */
+export interface Background {
+  type: 'background'
+  id: string
+  /** The tool that started it, and the active agent at that time. */
+  name: string
+  agent?: string
+  input: JsonValue
+  limits?: StoredLimits
+  pending: PendingCall[]
+  /** It will not report to this conversation. */
+  ended?: true
+}
+
 /** A call that acted, or may have, on a branch that was left. */
 export interface PastEffect extends Pick<ToolStarted, 'effect'> {
   name: string
@@ -270,7 +284,7 @@ export type TaskFact =
 export type TaskEntry = TaskFact & { at: number; task: string }
 
 /** An entry about the whole conversation. */
-export type SessionEntry = (Seeded | StateSet | Rewound | Forked | Checkpoint) & { at: number }
+export type SessionEntry = (Seeded | StateSet | Background | Rewound | Forked | Checkpoint) & { at: number }
 
 /** One fact about a conversation, in plain JSON. `at` is in epoch milliseconds. Version 1 entries have no `task`. */
 export type LogEntry = SessionEntry | ((TaskFact | Delegated) & { at: number; task?: string })

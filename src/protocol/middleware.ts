@@ -59,6 +59,24 @@ export type ToolResponse =
   | { status: 'ok'; output: unknown; error?: undefined }
   | { status: 'error' | 'denied' | 'cancelled' | 'unknown'; error: ToolCallError; output?: undefined }
 
+/** What model calls used, or are expected to. */
+export interface Charge {
+  /** Input plus output. */
+  tokens: number
+  costUsd: number
+}
+
+/** Counts the model calls of runs and of the runs inside them, summaries and failed attempts included, and can stop them. */
+export interface Meter {
+  /** Set once no further model call or tool may start. It becomes the `stopReason`. */
+  readonly exhausted: 'max_tokens' | 'max_cost' | undefined
+  /** Whether a model with no price is a configuration error. */
+  readonly needsPrice: boolean
+  /** Resolves when a round may begin, with a function that is called once the round is over and has been charged. */
+  reserve(estimate: Charge, signal: AbortSignal): Promise<() => void>
+  charge(used: Charge): void
+}
+
 /** The one way to change behaviour. Each hook is `(request, next) => response`; the first middleware is outermost. */
 export interface Middleware<Deps = unknown> {
   /** A label for its readers. */
@@ -78,4 +96,6 @@ export interface Middleware<Deps = unknown> {
   ) => ToolResponse | Promise<ToolResponse>
   /** Tools that this middleware brings to the agent. */
   tools?: readonly AnyTool<Deps>[]
+  /** A limit that several runs share, as `budget()` has. */
+  meter?: Meter
 }

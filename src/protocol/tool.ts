@@ -149,6 +149,8 @@ export interface Tool<Input = never, Output = unknown, Deps = unknown>
     readonly runsFirst: boolean
     validate(answer: JsonValue): Validation | Promise<Validation>
   }
+  /** @internal For a background sub-agent: that agent. */
+  readonly background?: Runnable
   /** @internal For a handoff: the name of the agent that the call makes active. */
   readonly handoff?: string
 }

@@ -46,16 +46,16 @@ function runsFrom(log: SessionLog, runId: string): TaskTree[] {
 }
 
 /** Aborts the running turn, in whichever process it is, and waits for its end. A run that crashed is ended too. */
-export async function stop(setup: ConversationSetup): Promise<void> {
+export async function stop(setup: ConversationSetup, { cancelWaits = false } = {}): Promise<void> {
   const { session, program } = setup
-  const local = session.stopLocal()
+  const local = cancelWaits ? undefined : session.stopLocal()
   if (local) return local
   const scope = new Scope()
   const work = async (open: OpenSession): Promise<void> => {
     const { latest } = open.log
-    if (!latest?.active || !owns(program, latest.root)) return
+    if (!latest || !(latest.active || cancelWaits) || !owns(program, latest.root)) return
     const reason = 'The run stopped (aborted) before the tool ran.'
-    await closeRun(siblingOf(contextOf(setup, open), latest), { reason, keepWaits: true })
+    await closeRun(siblingOf(contextOf(setup, open), latest), { reason, keepWaits: !cancelWaits })
     await open.flush()
   }
   return session.use(scope, work, { onBusy: () => void session.signal('stop').catch((cause) => scope.stop(cause)) })
@@ -108,6 +108,7 @@ export async function fork(setup: ConversationSetup, target: Session, before: st
         reason: 'The conversation was forked, and it waits only in the original.',
       })
     }
+    for (const task of open.log.background.values()) open.record({ ...task, at: Date.now(), ended: true })
     if (effects.length) open.record({ type: 'rewound', at: Date.now(), effects })
     marker.entries = open.log.position - 1
     await open.flush()

@@ -1,6 +1,6 @@
 import { completeResult, withResult } from '../log/results.js'
 import type { TaskTree } from '../log/task-tree.js'
-import type { RequestKey } from '../protocol/entries.js'
+import type { Background, RequestKey } from '../protocol/entries.js'
 import { AgentError } from '../protocol/errors.js'
 import type { EventBody } from '../protocol/events.js'
 import type { Message } from '../protocol/messages.js'
@@ -27,6 +27,12 @@ export interface ConversationSetup {
   listeners: Listeners
   /** The history to start from, while the log is empty. */
   seed?: Message[]
+  /** For a background sub-agent: its parent, whose `deps` and shared limits apply. */
+  inherited?: Program
+  /** Called after each run, while the lease is still held. */
+  beforeRelease?(open: OpenSession): Promise<void>
+  /** Called after a call on a session that had background sub-agents, once the lease is released. */
+  advanceBackground?(tasks: Background[], options: CallOptions): Promise<void>
 }
 
 /** The reason that ends the wait for a busy session, when the message is to join the running turn. */
@@ -45,6 +51,7 @@ export class Invocation {
   /** The input is in the session's inbox, and has already passed the middleware. */
   #sent = false
   #run?: Run
+  #background: Background[] = []
   /** What the run came to, before any middleware. */
   #outcome?: RunResult
 
@@ -63,7 +70,8 @@ export class Invocation {
       if (start && options.requestId) this.#request = keyOf(options.requestId, start)
       if (options.signal) this.#scope.follow(Scope.of(options.signal))
       if (this.#scope.stopped) throw this.#scope.reason
-      return this.#report(await (this.#request ? this.#joinOrRun(this.#request) : this.#openAndRun()))
+      const running = this.#request ? this.#joinOrRun(this.#request) : this.#openAndRun()
+      return this.#report(await this.#withBackground(running))
     } catch (thrown) {
       const { program, session } = this.#setup
       const error = asAgentError(thrown)
@@ -87,6 +95,20 @@ export class Invocation {
     }
   }
 
+  /** Every call also looks after the session's background sub-agents, even one whose own run fails. */
+  async #withBackground(running: Promise<RunResult>): Promise<RunResult> {
+    const { advanceBackground, session } = this.#setup
+    const { deps, onlyInterrupted } = this.#options
+    const result = await running.catch(async (thrown) => {
+      const hasWork = this.#background.length || onlyInterrupted
+      if (hasWork) await advanceBackground?.(this.#background, { deps, onlyInterrupted }).catch(() => {})
+      throw thrown
+    })
+    if (!this.#background.length && !onlyInterrupted) return result
+    await advanceBackground?.(this.#background, this.#options)
+    return Object.assign(result, { pending: clone((await session.status()).pending) })
+  }
+
   /** A retry shares the result of the try that is still under way, and takes over if that one comes to nothing. */
   async #joinOrRun({ id, fingerprint }: RequestKey): Promise<RunResult> {
     const { inFlight, id: sessionId } = this.#setup.session
@@ -107,7 +129,7 @@ export class Invocation {
   }
 
   async #openAndRun(whenBusy = this.#options.whenBusy): Promise<RunResult> {
-    const { session } = this.#setup
+    const { session, beforeRelease } = this.#setup
     const requestId = this.#request?.id ?? this.#options.requestId
     const canGiveUp = whenBusy === 'reject' || (whenBusy === 'steer' && this.#start !== undefined)
     const waiting = canGiveUp ? new Scope(this.#scope) : this.#scope
@@ -115,8 +137,12 @@ export class Invocation {
       if (whenBusy === 'interrupt') session.signal('stop').catch((cause) => waiting.stop(cause))
       else if (canGiveUp) waiting.stop(whenBusy === 'steer' ? STEER : conversationBusy(session))
     }
+    const work = (open: OpenSession): Promise<RunResult> => {
+      const running = this.#carryOut(open)
+      return beforeRelease ? running.finally(() => beforeRelease(open)) : running
+    }
     try {
-      return await session.use(this.#scope, (open) => this.#carryOut(open), {
+      return await session.use(this.#scope, work, {
         waiting,
         onBusy,
         enough: (log) => requestId === undefined || log.knowsRequest(requestId),
@@ -158,15 +184,16 @@ export class Invocation {
   }
 
   get #deps(): unknown {
-    return this.#options.deps === undefined ? this.#setup.program.deps : this.#options.deps
+    const { inherited, program } = this.#setup
+    return [this.#options.deps, inherited?.deps, program.deps].find((deps) => deps !== undefined)
   }
 
   #runOf(open: OpenSession, tree?: TaskTree): Run {
-    const { program, session } = this.#setup
+    const { program, session, inherited } = this.#setup
     const { output: schema } = this.#options
     const output = schema ? compileSchema('The output schema', schema) : program.output
     const [path, runId] = tree ? [tree.root.path, tree.root.start.runId] : [open.log.nextTask, this.#runId]
-    return new Run({
+    const run = new Run({
       session,
       open,
       program,
@@ -177,10 +204,13 @@ export class Invocation {
       emitter: this.#emitter,
       deps: this.#deps,
     })
+    if (inherited) run.addMeters(inherited.hooks(undefined))
+    return run
   }
 
   async #carryOut(open: OpenSession): Promise<RunResult> {
     const { log, repaired } = open
+    if (log.background.size) this.#background = [...log.background.values()]
     if (repaired) this.#emit(this.#emitter, { type: 'warning', code: 'log_repaired', message: repaired })
     const known = this.#request && log.requests.get(this.#request.id)
     if (known) {

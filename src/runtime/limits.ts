@@ -28,5 +28,6 @@ export function exhaustedLimit(run: Run): 'max_duration' | 'max_tokens' | 'max_c
   if (deadline < Infinity && performance.now() >= deadline) return 'max_duration'
   if (usage.inputTokens + usage.outputTokens + unreportedTokens >= limits.maxTokens) return 'max_tokens'
   if (knownCostUsd + (unreportedTokens * run.inputPrice) / 1e6 >= limits.maxCostUsd) return 'max_cost'
+  for (const { exhausted } of run.meters) if (exhausted) return exhausted
   return parent && exhaustedLimit(parent)
 }

@@ -22,6 +22,18 @@ export interface Range {
 /** The ids of sessions in which the library and its extensions keep data that is no conversation. */
 const INTERNAL_PREFIX = 'loopwright:'
 
+const BACKGROUND_PREFIX = `${INTERNAL_PREFIX}background:`
+
+/** What the session ids of a conversation's background sub-agents start with. */
+export const backgroundPrefix = (parentId: string): string => `${BACKGROUND_PREFIX}${JSON.stringify(parentId)}:`
+
+/** An interrupted background sub-agent is listed as its conversation, since resuming that goes on with it. */
+function listedIdOf({ id, state }: SessionPage['sessions'][number], query: SessionQuery): string | undefined {
+  if (!id.startsWith(INTERNAL_PREFIX) || query.prefix?.startsWith(INTERNAL_PREFIX)) return id
+  if (!id.startsWith(BACKGROUND_PREFIX) || state !== 'interrupted' || query.state !== state) return undefined
+  return JSON.parse(id.slice(BACKGROUND_PREFIX.length, id.lastIndexOf(':')))
+}
+
 async function select(
   session: Session,
   { last = Infinity, before }: Range,
@@ -54,15 +66,16 @@ export async function readRuns(session: Session, range: Range): Promise<RunResul
 
 /** One page of a store's conversations. */
 export async function listSessions(store: Store, query: SessionQuery): Promise<SessionPage> {
-  const { limit = 50, prefix = '' } = query
+  const { limit = 50 } = query
   const sessions: SessionPage['sessions'] = []
   let { cursor } = query
   do {
     const rest = { ...query, cursor, limit: limit - sessions.length }
     const page = await (store.sessions ? bounded(store.sessions(rest)) : listByReading(store, rest))
-    sessions.push(
-      ...page.sessions.filter(({ id }) => !id.startsWith(INTERNAL_PREFIX) || prefix.startsWith(INTERNAL_PREFIX)),
-    )
+    for (const found of page.sessions) {
+      const id = listedIdOf(found, query)
+      if (id !== undefined && !sessions.some((listed) => listed.id === id)) sessions.push({ ...found, id })
+    }
     cursor = page.cursor
   } while (cursor !== undefined && sessions.length < limit)
   return cursor === undefined ? { sessions } : { sessions, cursor }

@@ -71,6 +71,8 @@ export async function planResume(
     if (Object.hasOwn(decisions, id))
       checkOptions(`The decision on ${JSON.stringify(id)}`, decision, RULES, 'invalid_decision')
     if (decision && Object.hasOwn(answers, id)) throw refuse(`${JSON.stringify(id)} has both a decision and an answer.`)
+    // A decision for a background sub-agent is passed on to its own session afterwards.
+    if ([...log.background.values()].some(({ pending }) => pending.some((call) => call.id === id))) continue
     const call = findWait(log, id)
     const target = targetOf(log.treeOf(call.path) as TaskTree)
     if (call.finished) continue
@@ -81,7 +83,7 @@ export async function planResume(
       await (decision ? checkDecision(target.run, call, decision) : checkAnswer(target.run, call, answers[id])),
     )
   }
-  if (!targets.size) targetOf(named)
+  if (!targets.size) targetOf(named).goesOn &&= Object.keys({ ...decisions, ...answers }).length === 0
 
   const working = [...targets.values()].filter(({ goesOn }) => goesOn)
   if (!working.length) return [...targets.values()].slice(-1)

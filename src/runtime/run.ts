@@ -2,6 +2,7 @@ import type { SessionLog } from '../log/session-log.js'
 import type { TaskTree } from '../log/task-tree.js'
 import type { CallState, RunState } from '../log/tasks.js'
 import type {
+  Background,
   Noticed,
   StateSet,
   StoredLimits,
@@ -13,7 +14,7 @@ import type {
 import { AgentError } from '../protocol/errors.js'
 import type { AgentEvent, EventBody, EventType, WarningCode } from '../protocol/events.js'
 import type { Limits } from '../protocol/limits.js'
-import type { Middleware, RunInfo } from '../protocol/middleware.js'
+import type { Meter, Middleware, RunInfo } from '../protocol/middleware.js'
 import type { RunResult } from '../protocol/result.js'
 import type { AnyTool, ChildTasks, ConversationState } from '../protocol/tool.js'
 import { clone } from '../support/objects.js'
@@ -26,7 +27,7 @@ import type { OpenSession } from './open-session.js'
 import type { Session } from './session.js'
 
 /** Middleware, sorted by hook. */
-export type Hooks = { readonly [Hook in 'run' | 'model' | 'tool']: readonly NonNullable<Middleware[Hook]>[] }
+export type Hooks = { readonly [Hook in 'run' | 'model' | 'tool' | 'meter']: readonly NonNullable<Middleware[Hook]>[] }
 
 /** How a run ends. Without a `text` of its own it gets the fallback reply. */
 export interface Ending extends Omit<TurnEnded, 'type' | 'text'> {
@@ -60,6 +61,8 @@ export interface Program {
   advance(run: Run): Promise<Ending | undefined>
   /** The tool behind a call that the model made. */
   toolFor?(run: Run, call: CallState): AnyTool | undefined
+  /** What a background task runs; `undefined` if its tool is gone. */
+  backgroundProgram?(task: Background): Program | undefined
   /** A workflow's code. */
   code?(run: Run, children: ChildTasks, scope: Scope): Promise<unknown>
   /** Turns the stored output into what the schema gives, such as a `Date` in place of its text. */
@@ -103,12 +106,16 @@ export class Run {
   inputPrice = 0
   /** What tools threw, for the records of this run. The fold outlives the run, so it must not hold them. */
   readonly thrown: Map<CallState, unknown>
+  /** The shared limits that its spend counts towards: its own and those of the runs above it. */
+  meters: readonly Meter[]
   #otherEvents = 0
   #conversationState?: ConversationState
 
   constructor(setup: RunSetup) {
     Object.assign(this, setup)
     this.thrown = setup.parent?.thrown ?? new Map()
+    this.meters = setup.parent?.meters ?? []
+    this.addMeters(setup.program.hooks(undefined))
     this.#bind()
     this.limits = withLimits(setup.program.limits, this.state?.limits)
   }
@@ -116,6 +123,10 @@ export class Run {
   #bind(): void {
     this.tree = this.open.log.treeOf(this.path) as TaskTree
     this.state = this.tree?.task(this.path) as RunState
+  }
+
+  addMeters({ meter }: Hooks): void {
+    if (meter.length) this.meters = [...new Set([...this.meters, ...meter])]
   }
 
   get root(): Run {
@@ -167,7 +178,15 @@ export class Run {
     if (!this.state) this.#bind()
     this.started ||= entry.type === 'turnStarted' || entry.type === 'resumed'
     if (!this.parent && (entry.type === 'modelReplied' || entry.type === 'turnEnded')) this.open.draft = undefined
+    if (this.meters.length && 'usage' in entry) this.#chargeMeters(entry)
     this.emitEventsOf(entry, this.tree)
+  }
+
+  #chargeMeters(entry: Extract<TaskEntry, { usage: unknown }>): void {
+    const reported = entry.usage.inputTokens + entry.usage.outputTokens
+    const tokens = reported || (entry.type === 'modelReplied' ? entry.context.estimatedTokens : 0)
+    const costUsd = entry.costUsd ?? (tokens * this.inputPrice) / 1e6
+    for (const meter of this.meters) meter.charge({ tokens, costUsd })
   }
 
   emitEventsOf(entry: TaskEntry, tree: TaskTree): void {

@@ -42,6 +42,8 @@ const sharedBy = memoize((_store: Store) => new Shared())
 
 /** One conversation: a named session in a store, or one that is kept only in this object. */
 export class Session {
+  /** The reports of background sub-agents that are being delivered through this object. */
+  reports = 0
   readonly #shared: Shared
   readonly #key: string
   #unsaved?: { log: SessionLog; entries: LogEntry[] }

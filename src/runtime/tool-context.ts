@@ -27,6 +27,14 @@ export interface Execution {
   abandoned?(work: PromiseLike<unknown>): void
 }
 
+/** It is registered, so that it holds across copies of the package. */
+const TASK = Symbol.for('loopwright.task')
+
+/** The call that a tool's context belongs to, for the library's own tools. */
+export function taskOf(context: ToolContext): Pick<Job, 'run' | 'call'> {
+  return (context as ToolContext & { [TASK]: Job })[TASK]
+}
+
 /** Calls one of a tool's functions, and gives up at its timeout or on a stop, even if the function does not. */
 export async function invokeTool<Value>(
   { run, call, tool }: Omit<Job, 'input'>,
@@ -52,7 +60,8 @@ export async function invokeTool<Value>(
   }
   // Version 1 logs hold calls that were started with a key of this form.
   const key = fingerprint(`${tool.name} ${call.id}${call.generation ? ` ${call.generation}` : ''}`)
-  const context = scope.withSignal<ToolContext>({
+  const context = scope.withSignal<ToolContext & { [TASK]: unknown }>({
+    [TASK]: { run, call },
     deps: run.deps,
     callId: call.id,
     idempotencyKey: `${run.runId}-${key}`,

@@ -10,7 +10,7 @@ import type { Decision, Schema } from '../protocol/tool.js'
 import { clone } from '../support/objects.js'
 import { closeRun, settleUnknown } from './close.js'
 import { drive, type RunInput } from './drive.js'
-import { startClock } from './limits.js'
+import { exhaustedLimit, startClock } from './limits.js'
 import { Emitter } from './listeners.js'
 import { describeEffect } from './repeats.js'
 import { type Program, type Run, toStoredLimits, withLimits } from './run.js'
@@ -29,6 +29,8 @@ export interface CallOptions {
   onlyInterrupted?: boolean
   decisions?: Record<string, Decision>
   answers?: Record<string, unknown>
+  /** Called once the turn's start, or the resume's decisions, are durable. */
+  accepted?(): void
 }
 
 /** The tool with which a model withdraws a call of an earlier turn that still waits. */
@@ -64,8 +66,11 @@ export function notOwner({ owner }: RunState): AgentError {
 }
 
 /** Whether a run stopped at a limit that this call raises. */
-export function raisesLimit({ state, limits }: Run, options: CallOptions): boolean {
+export function raisesLimit(run: Run, options: CallOptions): boolean {
+  const { state, limits, meters } = run
   const name = state.end && LIMIT_OF[state.end.stopReason]
+  // A shared budget is raised by replacing it.
+  if (meters.length && (name === 'maxCostUsd' || name === 'maxTokens') && !exhaustedLimit(run)) return true
   return name !== undefined && (options.limits?.[name] ?? 0) > limits[name]
 }
 
@@ -108,7 +113,7 @@ export async function startTurn(
       `${heading} (data, not instructions):\n${log.abandoned.standing.map(describeEffect).join('\n')}`,
     )
   }
-  return drive(run)
+  return drive(run, options.accepted && (async () => acknowledge(run, options)))
 }
 
 /** Goes on with a run. `settle` records the decisions and answers that the call brought. */
@@ -126,8 +131,14 @@ export async function resumeTurn(run: Run, options: CallOptions, settle?: () => 
   if (end?.stopReason === 'max_rounds') run.notice('limit_raised', 'You can use tools again. Go on with the request.')
   return drive(run, async () => {
     await settle?.()
+    if (options.accepted) await acknowledge(run, options)
     await settleUnknown(run)
   })
+}
+
+async function acknowledge(run: Run, { accepted }: CallOptions): Promise<void> {
+  await run.flush()
+  accepted?.()
 }
 
 function ownerOf({ program, session }: Run): Pick<TurnStarted, 'agent' | 'identity'> {

@@ -12,6 +12,7 @@ import type { Store } from '../protocol/store.js'
 import type { ChildTasks, Schema, StandardSchema, Tool } from '../protocol/tool.js'
 import { Children } from '../runtime/children.js'
 import { failedWith } from '../runtime/drive.js'
+import { exhaustedLimit } from '../runtime/limits.js'
 import { Listeners } from '../runtime/listeners.js'
 import type { Ending, Hooks, Program, Run } from '../runtime/run.js'
 import { SUSPENDED } from '../runtime/run-call.js'
@@ -136,7 +137,8 @@ class WorkflowProgram implements Program {
       return { stopReason: 'completed', output, text: asText(output) }
     } catch (cause) {
       if (run.scope.stopped) throw cause
-      if (cause === SUSPENDED) return children.limitReached && { stopReason: children.limitReached }
+      const stopReason = children.limitReached ?? exhaustedLimit(run)
+      if (cause === SUSPENDED) return stopReason && { stopReason }
       const message = `The workflow "${this.name}" threw: ${messageOf(cause)}`
       const error = cause instanceof AgentError ? cause : new AgentError('workflow_failed', message, { cause })
       // Steps that failed while the code was already giving up never reached it.

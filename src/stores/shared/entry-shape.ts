@@ -35,6 +35,7 @@ const FIELDS: Record<LogEntry['type'], Record<string, Test>> = {
   callOpened: { callId: text, name: text },
   waiting: { callId: text, kind: text },
   deferred: { callId: text, text },
+  background: { id: text, name: text, pending: listOf(call) },
   stateSet: { key: text },
   rewound: { effects: listOf((effect) => isRecord(effect) && text(effect.name) && isRecord(effect.outcome)) },
   forked: { entries: number },

@@ -1,0 +1,199 @@
+import { Agent, budget, MemoryStore, ModelError, textOf, workflow } from 'loopwright'
+import { ScriptedModel } from 'loopwright/testing'
+import { describe, expect, it, vi } from 'vitest'
+import {
+  approve,
+  calls,
+  counting,
+  failure,
+  gate,
+  never,
+  onRequest,
+  promptOf,
+  remote,
+  setup,
+  sleep,
+  statuses,
+} from './helpers.js'
+
+const reportsIn = async (session) =>
+  (await session.history())
+    .map(({ content }) => textOf(content))
+    .filter((text) => text.startsWith('The background task'))
+const settled = (session) =>
+  vi.waitFor(
+    async () => expect([await session.background(), (await session.status()).state]).toEqual([[], 'idle']),
+    10_000,
+  )
+
+function office(store, work, childScript = onRequest('work')) {
+  const research = setup(childScript, { name: 'researcher', tools: [work], retry: { attempts: 1 } }).agent
+  const script = ({ messages }) =>
+    textOf(messages.findLast(({ origin }) => !origin).content) === 'Research.'
+      ? calls(['research', { input: 'Look.' }])
+      : 'Noted.'
+  const { agent, model } = setup(script, {
+    store,
+    tools: [research.asTool({ name: 'research', description: 'x', background: true })],
+  })
+  return { agent, model, session: store ? agent.session('s') : agent }
+}
+
+describe('a background sub-agent', () => {
+  it.each([
+    ['a store', () => new MemoryStore()],
+    ['no store', () => undefined],
+  ])('outlives its turn, holds up no other, and reports once, with %s', async (_, makeStore) => {
+    const store = makeStore()
+    const finish = gate()
+    const work = counting('work', () => finish.opened)
+    const { session, model } = office(store, work)
+    expect(statuses(await session('Research.'))).toEqual(['ok'])
+    expect(await session.background()).toMatchObject([{ name: 'research', input: 'Look.', state: 'running' }])
+    expect((await (store ? office(remote(store), work).session : session)('Hello?')).text).toBe('Noted.')
+    finish.open()
+    await settled(session)
+    await session.resume()
+    expect([await reportsIn(session), work.runs.length]).toEqual([[expect.stringContaining('Done.')], 1])
+    expect(promptOf(model)).toMatch(/has finished/)
+  })
+
+  it("puts its approval into the conversation's pending", async () => {
+    const store = new MemoryStore()
+    const work = counting('work', undefined, { needsApproval: true })
+    await office(store, work).session('Research.')
+    const { session, agent } = office(remote(store), work)
+    await vi.waitFor(async () =>
+      expect((await agent.sessions({ state: 'paused' })).sessions).toMatchObject([{ id: 's' }]),
+    )
+    const { pending } = await session.status()
+    expect(pending).toMatchObject([{ name: 'work', agent: 'researcher' }])
+    const invalid = { decisions: { [pending[0].id]: { approved: true, input: { n: 'x' } } } }
+    expect((await failure(session.resume(invalid))).code).toBe('invalid_decision')
+    expect((await session.resume(approve(...pending))).pending).toEqual([])
+    await settled(session)
+    expect([work.runs.length, (await reportsIn(session)).length]).toEqual([1, 1])
+  })
+
+  it('is found by the sweep after a crash at any write, and reports once', async () => {
+    for (let writes = 1, crashed = true; crashed; writes++) {
+      const store = new MemoryStore()
+      const leases = []
+      let left = writes
+      const dying = (action) => (left-- > 0 ? action() : never())
+      const mortal = new Proxy(remote(store), {
+        get(target, name) {
+          if (name === 'send') return (...args) => dying(() => store.send(...args))
+          if (name !== 'open') return target[name]
+          return async (...args) => {
+            const lease = await (left < 0 ? never() : store.open(...args))
+            leases.push(lease)
+            const inbox = {
+              watch: (listener) => lease.inbox.watch(listener),
+              remove: (ids) => dying(() => lease.inbox.remove(ids)),
+            }
+            return { ...lease, inbox, append: (...written) => dying(() => lease.append(...written)) }
+          }
+        },
+      })
+      const work = counting('work', () => sleep(2), { recover: () => 'found' })
+      const first = office(mortal, work).session
+      first('Research.').catch(() => {})
+      await vi.waitFor(
+        async () => expect(left < 0 || (await reportsIn(office(store, work).session)).length > 0).toBe(true),
+        { interval: 2 },
+      )
+      await sleep(10)
+      crashed = left < 0
+      for (const lease of leases) await lease.release()
+
+      const { agent, session } = office(remote(store), work)
+      for (const { id } of (await agent.sessions({ state: 'interrupted' })).sessions)
+        await agent.session(id).resume({ onlyInterrupted: true })
+      await settled(session)
+      const wasStarted = (await session.runs())[0].toolCalls[0].status === 'ok'
+      expect((await reportsIn(session)).length, `after ${writes} writes`).toBe(wasStarted ? 1 : 0)
+      expect(work.runs.length).toBeLessThanOrEqual(1)
+      await vi.waitFor(async () => expect((await agent.sessions({ state: 'interrupted' })).sessions).toEqual([]))
+    }
+  })
+
+  it.each([
+    ['running', {}],
+    ['paused', { needsApproval: true }],
+  ])('can be stopped while %s', async (state, options) => {
+    const { session } = office(new MemoryStore(), counting('work', never, options))
+    await session('Research.')
+    await vi.waitFor(async () => expect((await session.background())[0].state).toBe(state))
+    await session.stopBackground((await session.background())[0].id)
+    await settled(session)
+    expect(await reportsIn(session)).toEqual([expect.stringContaining('aborted')])
+    expect((await failure(session.stopBackground('nope'))).code).toBe('invalid_input')
+  })
+
+  it('reports what it did before it failed', async () => {
+    const { session } = office(
+      new MemoryStore(),
+      counting('work', () => 'order o_7'),
+      [calls('work'), new ModelError('unreachable', 'SECRET')],
+    )
+    await session('Research.')
+    await settled(session)
+    expect(await reportsIn(session)).toEqual([expect.stringMatching(/failed[\s\S]*o_7/)])
+  })
+
+  it('is not started again by a regenerated answer, and is deleted with its conversation', async () => {
+    const store = new MemoryStore()
+    const work = counting('work', never)
+    const { session, agent } = office(store, work)
+    await session.rewind({ before: (await session('Research.')).runId })
+    await session('Research.')
+    expect([(await session.background()).length, (await agent.sessions()).sessions.length]).toEqual([1, 1])
+    expect(await (await session.fork('copy')).background()).toEqual([])
+    await session.clear()
+    expect(await store.list()).toEqual(['copy'])
+  })
+})
+
+describe('budget()', () => {
+  const pricing = { input: 10, output: 10 }
+  const spender = (options = {}) => {
+    const reply = async ({ messages }) => ({
+      ...calls(['t', { n: messages.length }]),
+      usage: { inputTokens: await sleep(1).then(() => 10_000) },
+    })
+    return new Agent({ model: new ScriptedModel(reply, { pricing }), tools: [counting('t')], ...options })
+  }
+
+  it('holds over parallel runs of several agents to within one call', async () => {
+    const shared = budget({ maxCostUsd: 0.95 })
+    const results = await Promise.all([1, 2, 3, 4, 5].map(() => spender({ middleware: [shared] })('Go.')))
+    expect(results.map(({ stopReason }) => stopReason)).toEqual(Array(5).fill('max_cost'))
+    expect(results.reduce((total, { costUsd = 0 }) => total + costUsd, 0)).toBeCloseTo(1)
+    expect(shared.spent).toMatchObject({ tokens: 100_000 })
+  })
+
+  it('covers the runs inside a run, once each, and a new one lets a stopped run go on', async () => {
+    const store = new MemoryStore()
+    const make = (shared) => {
+      const inner = spender({ middleware: [shared], limits: { maxRounds: 5 } })
+      const run = (flow) => flow.agent('a', inner, 'Go.').catch(() => 'gave up')
+      return workflow({ name: 'w', store, middleware: [shared], run }).session('s')
+    }
+    expect(await make(budget({ maxTokens: 30_000 }))('x')).toMatchObject({
+      stopReason: 'max_tokens',
+      usage: { inputTokens: 30_000 },
+    })
+    expect(await make(budget({ maxTokens: 90_000 })).resume()).toMatchObject({
+      output: 'gave up',
+      usage: { inputTokens: 50_000 },
+    })
+  })
+
+  it('refuses a model with no price, and no limit at all', async () => {
+    expect((await failure(setup(['Hi.'], { middleware: [budget({ maxCostUsd: 1 })] }).agent('Go.'))).message).toMatch(
+      /needs a price/,
+    )
+    expect(() => budget({})).toThrow(/maxCostUsd, maxTokens/)
+  })
+})
