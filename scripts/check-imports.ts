@@ -1,4 +1,5 @@
-// Fails if an import in src/ points outward, or if `loopwright` itself would load a Node module or a provider's SDK.
+// Fails if an import in src/ points outward or forms a cycle, or if
+// `loopwright` itself would load a Node module or a provider's SDK.
 import { readdirSync, readFileSync } from 'node:fs'
 import { report } from './support/checks.js'
 import { importProblems } from './support/imports.js'

@@ -69,6 +69,21 @@ function extensionProblems(path: string, imports: Import[]): string[] {
   })
 }
 
+/** Each cycle among the project's files, once. Imports of types count too. */
+function cycleProblems(graph: Map<string, Import[]>): string[] {
+  const problems: string[] = []
+  const finished = new Set<string>()
+  const visit = (path: string, trail: string[]): void => {
+    if (trail.includes(path)) problems.push(`import cycle: ${[...trail.slice(trail.indexOf(path)), path].join(' -> ')}`)
+    if (trail.includes(path) || finished.has(path)) return
+    const targets = new Set(graph.get(path)?.flatMap(({ target, own }) => (own ? target : [])))
+    for (const target of targets) visit(target, [...trail, path])
+    finished.add(path)
+  }
+  for (const path of graph.keys()) visit(path, [])
+  return problems
+}
+
 function coreProblems(graph: Map<string, Import[]>): string[] {
   const problems: string[] = []
   const reach = (roots: string[], follows: (entry: Import) => boolean): Set<string> => {
@@ -93,6 +108,7 @@ export function importProblems(sources: Record<string, string>): string[] {
   return [
     ...[...graph].flatMap(([path, imports]) => directionProblems(path, imports)),
     ...[...graph].flatMap(([path, imports]) => extensionProblems(path, imports)),
+    ...cycleProblems(graph),
     ...coreProblems(graph),
   ]
 }

@@ -34,6 +34,11 @@ describe('the import check', () => {
     ['internals in an extension', { 'extensions/a/a.ts': "import type {} from '../../log/b.js'" }, 'public API'],
     ['one extension in another', { 'extensions/a/a.ts': "import '../b/b.js'" }, 'public API'],
     ['an extension in the core', { 'index.ts': "export * from './extensions/a/a.js'" }, 'is an extension'],
+    [
+      'a cycle of types',
+      { 'log/a.ts': "import './b.js'", 'log/b.ts': "import './c.js'", 'log/c.ts': "import type { B } from './b.js'" },
+      'cycle: log/b.ts -> log/c.ts -> log/b.ts',
+    ],
     ['a new folder', { 'extras/a.ts': '' }, 'no known layer'],
     ['node:fs in the core', { 'index.ts': "import './log/a.js'", 'log/a.ts': "import('node:fs')" }, 'built-in node:fs'],
     ['an SDK in the core', { 'index.ts': "import 'openai'" }, 'package openai'],

@@ -9,9 +9,6 @@ import { httpTransport, sseTransport } from './http.js'
 import type { HttpServer, StdioServer } from './options.js'
 import type { Secrets } from './secrets.js'
 
-/** The official client package, which loads on demand. */
-export type Sdk = typeof import('@modelcontextprotocol/client')
-
 /** An open session with a server. */
 export interface Link {
   client: Client

@@ -1,9 +1,9 @@
 import type { AuthProvider, FetchLike, Transport } from '@modelcontextprotocol/client'
 import { Scope } from '../../support/scope.js'
-import type { Sdk } from './dial.js'
 import { CONNECTION_CLOSED } from './failures.js'
 import { lineSplitter, withExactResult } from './lines.js'
 import type { HttpServer } from './options.js'
+import type { Sdk } from './sdk.js'
 import type { Secrets } from './secrets.js'
 
 const GOODBYE_MS = 2_000

@@ -6,9 +6,9 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { stripVTControlCharacters } from 'node:util'
 import type { JSONRPCMessage, Transport } from '@modelcontextprotocol/client'
 import type { StdioServerParameters } from '@modelcontextprotocol/client/stdio'
-import type { Sdk } from './dial.js'
 import { lineSplitter, withExactResult } from './lines.js'
 import type { StdioServer } from './options.js'
+import type { Sdk } from './sdk.js'
 import type { Secrets } from './secrets.js'
 
 /** How long a server gets to end by itself, and again after SIGTERM. */

@@ -1,6 +1,5 @@
 import { fingerprint } from '../../support/text.js'
 import { legalId } from './content.js'
-import type { Dialect } from './history.js'
 
 const MISTRAL = /(mi|magi|mini|code|dev)stral|[mp]ixtral/i
 /** Other models whose chat templates refuse roles that do not alternate. */
@@ -10,7 +9,7 @@ const ALTERNATING = /gemma|llama-?2|meta\.llama|deepseek-(reasoner|r1)|sonar/i
 export const isMistral = (modelId: string): boolean => MISTRAL.test(modelId)
 
 /** The order of roles that a model needs, whatever serves it. */
-export function roleOrderFor(modelId: string): Dialect['order'] {
+export function roleOrderFor(modelId: string): 'any' | 'turns' | 'strict' {
   if (MISTRAL.test(modelId) || ALTERNATING.test(modelId)) return 'strict'
   return /gemini|claude|nova/.test(modelId) ? 'turns' : 'any'
 }
