@@ -57,6 +57,7 @@ export type * from './protocol/result.js'
 export type * from './protocol/store.js'
 export type {
   AnyTool,
+  CallNotes,
   ChildRunOptions,
   ChildTasks,
   ConversationState,

@@ -180,7 +180,7 @@ export class TaskTree {
   #openCall(owner: RunState | CallState, { callId: id, name, input, at }: At<CallOpened>): void {
     const known = owner.calls?.get(id)
     if (known) {
-      if (!known.safe) known.generation++
+      if (!known.safe) Object.assign(known, { generation: known.generation + 1, notes: undefined })
       Object.assign(known, { finished: undefined, retryable: false })
       if (!known.decision) known.wait = undefined
       this.#forgetStarts(known)
@@ -209,6 +209,8 @@ export class TaskTree {
     } else if (entry.type === 'decided') {
       call.decision = entry
       if (entry.input !== undefined) call.input = entry.input
+    } else if (entry.type === 'noted') {
+      call.notes = (call.notes ?? new Map()).set(entry.key, entry.value)
     } else if (entry.type === 'deferred') {
       call.placeholder = entry.text
       answer(call)

@@ -50,6 +50,7 @@ export class CallState {
   retryable = false
   /** How often it ran again after a start that was cancelled for good. Each time has its own idempotency key. */
   generation = 0
+  notes?: Map<string, JsonValue | undefined>
   calls?: Map<string, CallState>
   subRuns?: RunState[]
   /** The run that the call belongs to, through any calls in between. */

@@ -113,6 +113,14 @@ export interface ToolStarted {
   effect?: string
 }
 
+/** A running tool stored a note, or with no `value` deleted it. */
+export interface Noted {
+  type: 'noted'
+  callId: string
+  key: string
+  value?: JsonValue
+}
+
 /** A call has its outcome, whether or not the tool ran. A second one settles an outcome that was `unknown`. */
 export interface ToolFinished extends Timing {
   type: 'toolFinished'
@@ -268,6 +276,7 @@ export type TaskFact =
   | Noticed
   | CallOpened
   | ToolStarted
+  | Noted
   | ToolFinished
   | Waiting
   | Decided

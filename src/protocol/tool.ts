@@ -42,6 +42,14 @@ export interface ConversationState {
   set(key: string, value: unknown): void
 }
 
+/** Durable JSON values of one call, which `execute` leaves for `recover`, or for itself when it runs again. */
+export interface CallNotes {
+  /** A copy of the value; `undefined` if there is none. */
+  get<Value = JsonValue>(key: string): Value | undefined
+  /** Sets a value, and resolves once it is stored. It rejects if the call already has its outcome. */
+  set(key: string, value: unknown): Promise<void>
+}
+
 /** The key under which an agent or a workflow holds what the runtime executes. It holds across copies of the package. */
 export const PROGRAM: unique symbol = Symbol.for('loopwright.program')
 
@@ -77,6 +85,8 @@ export interface ChildTasks {
     input: unknown,
     options?: ChildRunOptions<Typed>,
   ): Promise<RunResult<NoInfer<Typed>>>
+  /** Keeps the run from pausing until `work` settles. Use it for asynchronous work that may lead to more tasks. */
+  delayPause<Value>(work: PromiseLike<Value>): Promise<Value>
 }
 
 /** What a tool is given beside its input. */
@@ -90,6 +100,7 @@ export interface ToolContext<Deps = unknown> extends ChildTasks {
   readonly runId: string
   readonly sessionId?: string
   readonly state: ConversationState
+  readonly notes: CallNotes
   /** Emits a `toolProgress` event. */
   readonly progress: (data: unknown) => void
   /** The whole text of an earlier result in this conversation, of which the model may have seen an excerpt. Await it: an old one is read from the store. */
@@ -115,6 +126,11 @@ export interface ToolBehavior<Input, Output, Deps> {
   resumable?: boolean
   /** For each attempt, without the time in child tasks. Default: `limits.toolTimeoutMs`. */
   timeoutMs?: number
+  /**
+   * For a tool with side effects that ends cleanly when its signal aborts: how long to wait for it after a timeout or a
+   * stop. What it returns in that time, or `ToolError.cancelled`, is the outcome in place of `unknown`. Default: 0.
+   */
+  stopGraceMs?: number
   /** Further attempts after a transient failure. Default: 2. */
   retries?: number
   /** It runs alone: after the calls before it in the reply, and before those after it. Default: false. */

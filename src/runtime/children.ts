@@ -140,6 +140,10 @@ export class Children implements ChildTasks {
     return this.#track(finish())
   }
 
+  async delayPause<Value>(work: PromiseLike<Value>): Promise<Value> {
+    return this.#track(Promise.resolve(this.scope.race(work)))
+  }
+
   /** Starts no further child, and waits for those that are running, since a side effect is better finished than cut off. */
   async close(): Promise<void> {
     this.#closed = true

@@ -75,6 +75,7 @@ async function replayUntil(
       const child = run.relative(state, childSetup(run, ...args))
       return (state.end && state !== target ? liveResult(child) : reach(state, child)) as never
     },
+    delayPause: async (work) => work,
     close: async () => {},
   }
   try {

@@ -175,18 +175,25 @@ export async function recover(job: Job): Promise<Outcome | undefined> {
     : { response: { status: 'ok', output } }
 }
 
+/** What came of work that was still running at a timeout or a stop; `undefined` if that shows nothing. */
+export async function lateOutcome(work: PromiseLike<unknown>): Promise<Outcome | undefined> {
+  const output = await work.then(undefined, (thrown) => (thrown instanceof ToolError ? thrown : ToolError.unknown('')))
+  if (!(output instanceof ToolError)) return { response: { status: 'ok', output } }
+  const isKnown = output.kind === 'cancelled' || output.kind === 'business'
+  return isKnown ? { response: classifyThrow(output, false), plain: true } : undefined
+}
+
 /** Records what a tool returns after its call was written off as `unknown`, also when the run has ended by then. */
 export async function recordLateResult(job: Job, work: PromiseLike<unknown>): Promise<void> {
   const { call, tool } = job
-  const output = await work.then(undefined, (thrown) => (thrown instanceof ToolError ? thrown : ToolError.unknown('')))
-  if (output instanceof ToolError && output.kind !== 'cancelled' && output.kind !== 'business') return
-  const response: ToolResponse = output instanceof ToolError ? classifyThrow(output, false) : { status: 'ok', output }
+  const late = await lateOutcome(work)
+  if (!late) return
   const timing = { startedAt: call.startedAt, durationMs: Math.max(0, Date.now() - call.startedAt) }
 
   const { emitter, parent } = job.run
   const run = job.run.relative(call.run, { scope: new Scope(), emitter, parent })
   try {
-    const outcome = await filterOutcome({ ...job, run }, { response, plain: output instanceof ToolError, ...timing })
+    const outcome = await filterOutcome({ ...job, run }, { ...late, ...timing })
     const fact = await toEntry(run, call, outcome, tool)
     const entry: TaskEntry = { ...fact, at: Date.now(), task: call.owner.path }
     await run.session.amend((open) => {

@@ -2,7 +2,7 @@ import { toolCallOf } from '../log/results.js'
 import type { Waiting } from '../protocol/entries.js'
 import { ToolError } from '../protocol/errors.js'
 import type { EventBody } from '../protocol/events.js'
-import type { Scope } from '../support/scope.js'
+import { Scope } from '../support/scope.js'
 import { classifyThrow, failure } from '../tools/failures.js'
 import { DEFAULT_RETRIES, isSafe } from '../tools/tool.js'
 import { closeChildren, finishOrAwait } from './close.js'
@@ -10,6 +10,7 @@ import { aboutCall } from './events.js'
 import {
   applyToolMiddleware,
   finishCall,
+  lateOutcome,
   type Outcome,
   recordLateResult,
   recover,
@@ -61,6 +62,10 @@ export async function runCall(job: Job, context: CallContext): Promise<void> {
   timed.durationMs = Math.max(0, Date.now() - (timed.startedAt as number))
   await (attempts.reachedTool ? finishOrAwait(job, timed) : finishCall(run, call, timed, tool))
   if (attempts.abandoned && call.finished?.status === 'unknown') void recordLateResult(job, attempts.abandoned)
+}
+
+function outcomeWithin(work: PromiseLike<unknown>, timeoutMs: number): Promise<Outcome | undefined> {
+  return new Scope().within(lateOutcome(work), timeoutMs, () => 'too late').catch(() => undefined)
 }
 
 /** The attempts at one call that this process makes. */
@@ -141,6 +146,8 @@ class Attempts {
     } catch (thrown) {
       this.suspended = thrown === SUSPENDED
       if (this.suspended) return { response: failure('cancelled', SUSPENDED.message) }
+      const ended = this.abandoned && tool.stopGraceMs && (await outcomeWithin(this.abandoned, tool.stopGraceMs))
+      if (ended) return { ...ended, interrupted: scope.stopped && ended.response.status === 'cancelled' }
       if (scope.stopped) {
         const response = failure(safe ? 'cancelled' : 'unknown', 'It was stopped while the tool was running.')
         return { response, interrupted: safe }

@@ -2,9 +2,11 @@ import type { CallState } from '../log/tasks.js'
 import { AgentError, ToolError } from '../protocol/errors.js'
 import type { JsonValue } from '../protocol/json.js'
 import { textOf } from '../protocol/messages.js'
-import type { AnyTool, ChildTasks, ToolContext, Validation } from '../protocol/tool.js'
+import type { AnyTool, CallNotes, ChildTasks, ToolContext, Validation } from '../protocol/tool.js'
+import { clone } from '../support/objects.js'
 import { Countdown, isThenable, Scope } from '../support/scope.js'
 import { fingerprint, messageOf } from '../support/text.js'
+import { toJson } from '../support/to-json.js'
 import { isSafe } from '../tools/tool.js'
 import type { Run } from './run.js'
 
@@ -68,10 +70,12 @@ export async function invokeTool<Value>(
     runId: run.runId,
     sessionId: run.session.id,
     state: run.conversationState,
+    notes: notesOf(run, call),
     progress: (data) => void (running && execution?.progress?.(data)),
     readResult: (callId) => readResult(run, callId),
     runTool: async (...args) => childTasks().runTool(...args),
     runAgent: async (...args) => childTasks().runAgent(...args),
+    delayPause: async (work) => childTasks().delayPause(work),
   })
   let work: Value | PromiseLike<Value> | undefined
   try {
@@ -80,7 +84,8 @@ export async function invokeTool<Value>(
     countdown.start()
     return await scope.race(work)
   } catch (thrown) {
-    if (scope.stopped && isThenable(work)) execution?.abandoned?.(scope.isObserved ? unlessReaction(work) : work)
+    const mayGiveUp = scope.isObserved && !tool.stopGraceMs
+    if (scope.stopped && isThenable(work)) execution?.abandoned?.(mayGiveUp ? unlessReaction(work) : work)
     if (!timeout) throw thrown
     throw (isSafe(tool) ? ToolError.transient : ToolError.unknown)(messageOf(timeout), { cause: timeout })
   } finally {
@@ -88,6 +93,20 @@ export async function invokeTool<Value>(
     countdown.cancel()
     if (children) await children.close()
     scope.close()
+  }
+}
+
+function notesOf(run: Run, call: CallState): CallNotes {
+  return {
+    get: (key) => clone(call.notes?.get(key)) as never,
+    async set(key, value) {
+      if (typeof key !== 'string') throw new AgentError('invalid_input', 'notes.set(): the key must be a string.')
+      if (call.finished || run.open.closed) {
+        throw new AgentError('invalid_config', 'notes.set() can only be called while the call is running.')
+      }
+      run.record({ type: 'noted', callId: call.id, key, value: toJson(value) }, call.owner.path)
+      await run.flush()
+    },
   }
 }
 

@@ -49,6 +49,7 @@ export const TOOL_RULES: Rules<WaitingToolOptions<Schema, Schema, unknown>> = {
   readOnly: is.boolean,
   idempotent: is.boolean,
   timeoutMs: is.positive,
+  stopGraceMs: is.nonNegative,
   retries: atLeast(0),
   sequential: is.boolean,
   repeatable: is.boolean,

@@ -34,6 +34,7 @@ const FIELDS: Record<LogEntry['type'], Record<string, Test>> = {
   steered: { input: parts, request: isRecord },
   callOpened: { callId: text, name: text },
   waiting: { callId: text, kind: text },
+  noted: { callId: text, key: text },
   deferred: { callId: text, text },
   background: { id: text, name: text, pending: listOf(call) },
   stateSet: { key: text },
