@@ -1,0 +1,1 @@
+export { type CodeModeOptions, codeMode } from '../extensions/code-mode/code-mode.js'

@@ -1,0 +1,87 @@
+import { existsSync, realpathSync } from 'node:fs'
+import { delimiter, dirname, isAbsolute, join } from 'node:path'
+import { checkOptions, optionRules as is, type OptionRules } from '../../index.js'
+import { isInside } from './paths.js'
+import { runInProcessGroup, shellArguments } from './process-group.js'
+import type { Sandbox } from './sandbox.js'
+
+/** What `bubblewrap` takes. */
+export interface BubblewrapOptions {
+  /** More absolute paths that commands may read, such as a toolchain in `/opt`. Default: none. */
+  readOnlyPaths?: readonly string[]
+  /** The path of `bwrap`. Default: the first on the `PATH` that is outside the workspace. */
+  executable?: string
+}
+
+const isAbsolutePath = (value: unknown): boolean => typeof value === 'string' && isAbsolute(value)
+
+const RULES: OptionRules<BubblewrapOptions> = {
+  readOnlyPaths: is.rule('a list of absolute paths', (value) => Array.isArray(value) && value.every(isAbsolutePath)),
+  executable: is.rule('an absolute path', isAbsolutePath),
+}
+
+/** What programs need to run. The rest of `/etc` is left out, since services keep their secrets there. */
+const SYSTEM_PATHS = [
+  ...['/usr', '/bin', '/sbin', '/lib', '/lib32', '/lib64'],
+  ...['alternatives', 'ld.so.cache', 'passwd', 'group', 'hosts', 'localtime'].map((name) => `/etc/${name}`),
+]
+
+const MAX_REASON_CHARS = 500
+
+const ISOLATION = ['--unshare-all', '--cap-drop', 'ALL', '--new-session', '--die-with-parent']
+
+/** A command could put its own `bwrap` in a folder of the workspace that is on the `PATH`, as `node_modules/.bin` is. */
+function findExecutable(root: string): string {
+  const found = (process.env.PATH ?? '')
+    .split(delimiter)
+    .filter((folder) => isAbsolute(folder) && existsSync(join(folder, 'bwrap')))
+    .find((folder) => !isInside(root, folder) && !isInside(root, realpathSync(folder)))
+  if (found) return join(found, 'bwrap')
+  throw new Error('bwrap is not on the PATH. Install bubblewrap (Linux only), as with: apt-get install bubblewrap')
+}
+
+/** Makes the running Node.js and its npm available, without the folder around them, which may be the home folder. */
+function nodeMounts(): string[] {
+  if (process.execPath.startsWith('/usr/')) return []
+  const bin = dirname(process.execPath)
+  const npm = join(bin, '../lib/node_modules/npm')
+  return [
+    ...['--ro-bind', process.execPath, process.execPath, '--ro-bind-try', npm, npm],
+    ...['npm', 'npx'].flatMap((name) => ['--symlink', join(npm, `bin/${name}-cli.js`), join(bin, name)]),
+  ]
+}
+
+/**
+ * A sandbox on Linux's bubblewrap. Commands can write under the workspace's root and in an empty `/tmp` of their own,
+ * and can read the system's programs. They see no other files, no other processes and no network.
+ */
+export function bubblewrap(options: BubblewrapOptions = {}): Sandbox {
+  checkOptions('bubblewrap()', options, RULES)
+  const { readOnlyPaths = [], executable } = options
+  return {
+    async run(request) {
+      const { command, root, env, signal, onOutput } = request
+      const args = [
+        ...[executable ?? findExecutable(root), ...ISOLATION, '--json-status-fd', '3'],
+        ...['--proc', '/proc', '--dev', '/dev', '--tmpfs', '/tmp', '--dir', '/tmp/home'],
+        ...SYSTEM_PATHS.flatMap((path) => ['--ro-bind-try', path, path]),
+        ...nodeMounts(),
+        ...readOnlyPaths.flatMap((path) => ['--ro-bind', path, path]),
+        ...['--bind', root, root, '--remount-ro', '/', '--chdir', root, '--', ...shellArguments(command)],
+      ]
+      let firstOutput = ''
+      const { exitCode, status } = await runInProcessGroup(args, {
+        ...request,
+        env: { ...env, HOME: '/tmp/home', TMPDIR: '/tmp' },
+        onOutput(text) {
+          if (firstOutput.length < MAX_REASON_CHARS) firstOutput += text
+          onOutput(text)
+        },
+      })
+      // bwrap reports an exit code only for a command that it has started.
+      if (signal.aborted || exitCode === null || status.includes('"exit-code"')) return { exitCode }
+      const reason = firstOutput.slice(0, MAX_REASON_CHARS).trim() || `exit code ${exitCode}`
+      throw new Error(`bubblewrap failed (${reason}). Check its options, and that this system allows user namespaces.`)
+    },
+  }
+}

@@ -1,0 +1,123 @@
+import { statSync } from 'node:fs'
+import { isAbsolute, relative } from 'node:path'
+import { z } from 'zod/v4'
+import { type Tool, ToolError, tool } from '../../index.js'
+import { fileError, locate } from './paths.js'
+import { pathInput } from './read.js'
+import { ripgrep } from './ripgrep.js'
+
+/** The first results of a search, sorted by path. */
+export interface SearchResults<Item> {
+  results: Item[]
+  /** How many were found, which can be more than `results` holds. */
+  total: number
+  /** The search was stopped early, so `total` is a lower bound. */
+  truncated: boolean
+}
+
+/** A line that matched. */
+export interface SearchMatch {
+  path: string
+  line: number
+  text: string
+}
+
+const MAX_RESULTS = 200
+const MAX_RESULT_CHARS = 16_000
+const MAX_LINE_BYTES = 300
+
+const globInput = z.string().min(1).max(1_000)
+
+const findInput = z.object({
+  pattern: globInput.describe('A glob such as src/**/*.{ts,tsx}. With no /, it matches names in any folder.'),
+})
+
+const searchInput = z.object({
+  pattern: z.string().min(1).max(4_096).describe('A regular expression in ripgrep syntax, matched against each line.'),
+  path: pathInput.optional().describe('The folder or file to search. Default: the whole workspace.'),
+  glob: globInput.optional().describe('Search only the files that match this glob, such as *.ts.'),
+  ignoreCase: z.boolean().optional().describe('Match upper and lower case alike.'),
+  literal: z.boolean().optional().describe('Treat the pattern as plain text.'),
+})
+
+/** Makes the `find_files` tool. */
+export function findFilesTool(root: string): Tool<z.infer<typeof findInput>, SearchResults<string>> {
+  return tool({
+    name: 'find_files',
+    description: 'List the files in the workspace whose paths match a glob. Files in .gitignore are left out.',
+    input: findInput,
+    readOnly: true,
+    async execute({ pattern }, { signal }) {
+      const glob = globFromRoot(root, pattern)
+      const { lines, truncated } = await ripgrep({ root, args: ['--files', './'], glob, signal })
+      return { results: firstOf(lines.sort(), String), total: lines.length, truncated }
+    },
+    toModel: (output) => show(output, String, 'files'),
+  })
+}
+
+/** Makes the `search_files` tool. */
+export function searchFilesTool(root: string): Tool<z.infer<typeof searchInput>, SearchResults<SearchMatch>> {
+  return tool({
+    name: 'search_files',
+    description:
+      'Search the text of the files in the workspace, and list the matching lines as path:line:text. ' +
+      'Binary files and files in .gitignore are left out.',
+    input: searchInput,
+    readOnly: true,
+    async execute({ pattern, path = '.', glob, ignoreCase, literal }, { signal }) {
+      const args = [
+        ...['--null', '--with-filename', '--line-number', '--crlf'],
+        ...[`--max-columns=${MAX_LINE_BYTES}`, '--max-columns-preview'],
+        ...(ignoreCase ? ['--ignore-case'] : []),
+        ...(literal ? ['--fixed-strings'] : []),
+        ...['--regexp', pattern, searchTarget(root, path)],
+      ]
+      const { lines, truncated } = await ripgrep({ root, args, glob: glob && globFromRoot(root, glob), signal })
+      // The sort is stable, and ripgrep prints each file's lines in order.
+      const matches = lines.flatMap(parseMatch).sort((a, b) => (a.path < b.path ? -1 : Number(a.path > b.path)))
+      return { results: firstOf(matches, showMatch), total: matches.length, truncated }
+    },
+    toModel: (output) => show(output, showMatch, 'matching lines'),
+  })
+}
+
+function globFromRoot(root: string, glob: string): string {
+  const fromRoot = isAbsolute(glob) ? `./${relative(root, glob)}` : glob
+  if (!fromRoot.split('/').includes('..')) return fromRoot
+  throw ToolError.invalidInput('The glob leads outside the workspace. Write it from the root, as in src/**/*.ts.')
+}
+
+function searchTarget(root: string, path: string): string {
+  const location = locate(root, path)
+  const stats = statSync(location.absolute, { throwIfNoEntry: false })
+  if (!stats?.isFile() && !stats?.isDirectory()) throw fileError(path, 'is not a file or folder. Use find_files.')
+  return location.path === '.' ? './' : `./${location.path}`
+}
+
+/** Parses `path`, NUL, `line:text`. A notice about a binary file has no NUL. */
+function parseMatch(printed: string): SearchMatch | [] {
+  const pathEnd = printed.indexOf('\0')
+  if (pathEnd < 0) return []
+  const numberEnd = printed.indexOf(':', pathEnd)
+  const text = printed.slice(numberEnd + 1, printed.endsWith('\r') ? -1 : undefined)
+  return { path: printed.slice(0, pathEnd), line: Number(printed.slice(pathEnd + 1, numberEnd)), text }
+}
+
+const showMatch = ({ path, line, text }: SearchMatch): string => `${path}:${line}:${text}`
+
+function firstOf<Item>(items: Item[], showItem: (item: Item) => string): Item[] {
+  let chars = 0
+  return items.slice(0, MAX_RESULTS).filter((item) => {
+    chars += showItem(item).length + 1
+    return chars <= MAX_RESULT_CHARS
+  })
+}
+
+function show<Item>(output: SearchResults<Item>, showItem: (item: Item) => string, noun: string): string {
+  const { results, total, truncated } = output
+  if (!total) return `No ${noun} were found. Try a broader pattern.`
+  const listed = results.map((item) => showItem(item)).join('\n')
+  if (results.length === total) return listed
+  return `${listed}\n[These are ${results.length} of ${truncated ? 'more than ' : ''}${total} ${noun}. Narrow the search.]`
+}

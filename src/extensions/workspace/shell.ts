@@ -1,0 +1,120 @@
+import { z } from 'zod/v4'
+import { type Tool, type ToolContext, ToolError, tool } from '../../index.js'
+import { STOP_GRACE_MS } from './files.js'
+import { runInProcessGroup, shellArguments } from './process-group.js'
+import type { Sandbox } from './sandbox.js'
+import { characterBoundary } from './text.js'
+
+/** The input of `shell`. */
+export interface ShellInput {
+  command: string
+}
+
+/** The output of `shell`. */
+export interface ShellResult {
+  /** `null` if the command was killed. */
+  exitCode: number | null
+  /** stdout and stderr together. Of long output, only the start and the end are kept. */
+  output: string
+  /** Why the workspace killed the command. */
+  killed?: 'timeout' | 'stopped'
+}
+
+/** The options of `workspace` that concern `shell`. */
+export interface ShellOptions<Deps> {
+  /** Where commands run. Default: none, so they run on the host with the rights of this process. */
+  sandbox?: Sandbox
+  /** Whether a command waits for approval. Default: true with no sandbox, and false with one. */
+  needsApproval?: boolean | ((input: ShellInput, context: ToolContext<Deps>) => boolean | PromiseLike<boolean>)
+  /** Environment variables for commands, beside `PATH` and a few others that hold no secrets. Default: none. */
+  env?: Record<string, string>
+  /** How long a command may run before it is killed. Default: `limits.toolTimeoutMs`. */
+  commandTimeoutMs?: number
+}
+
+const HEAD_CHARS = 8_000
+const TAIL_CHARS = 16_000
+/** Progress events stop after this much output, so that a flood cannot fill the queue of a slow listener. */
+const MAX_PROGRESS_CHARS = 1_000_000
+/** Linux limits one argument to 128 KiB, and a character takes up to three bytes. */
+const MAX_COMMAND_CHARS = 40_000
+
+const INHERITED_VARIABLES = ['PATH', 'HOME', 'USER', 'LOGNAME', 'LANG', 'LC_ALL', 'LC_CTYPE', 'TZ', 'TMPDIR']
+const NO_TERMINAL = { TERM: 'dumb', NO_COLOR: '1', PAGER: 'cat', GIT_TERMINAL_PROMPT: '0' }
+
+const host: Sandbox = { run: (request) => runInProcessGroup(shellArguments(request.command), request) }
+
+/** Keeps the start and the end of a text of any length. */
+class OutputExcerpt {
+  /** The number of characters added. */
+  length = 0
+  #kept = ''
+
+  add(text: string): void {
+    this.length += text.length
+    this.#kept += text
+    // One more character is kept at each cut, to tell whether the cut splits a surrogate pair.
+    if (this.#kept.length > 4 * (HEAD_CHARS + TAIL_CHARS)) {
+      this.#kept = this.#kept.slice(0, HEAD_CHARS + 1) + this.#kept.slice(-TAIL_CHARS - 1)
+    }
+  }
+
+  toString(): string {
+    const kept = this.#kept
+    if (this.length <= HEAD_CHARS + TAIL_CHARS) return kept
+    const head = kept.slice(0, characterBoundary(kept, HEAD_CHARS))
+    const tail = kept.slice(characterBoundary(kept, kept.length - TAIL_CHARS))
+    const omitted = this.length - head.length - tail.length
+    return `${head}\n[${omitted} characters omitted. To see them, redirect the output to a file and search it.]\n${tail}`
+  }
+}
+
+/** Makes the `shell` tool. */
+export function shellTool<Deps>(root: string, options: ShellOptions<Deps>): Tool<ShellInput, ShellResult, Deps> {
+  const { sandbox, needsApproval = !sandbox, commandTimeoutMs } = options
+
+  async function run({ command }: ShellInput, { signal, progress }: ToolContext<Deps>): Promise<ShellResult> {
+    if (command.includes('\0')) throw ToolError.invalidInput('A command cannot contain a NUL character.')
+    const inherited = Object.entries(process.env).filter(([name]) => INHERITED_VARIABLES.includes(name))
+    const env = { ...(Object.fromEntries(inherited) as Record<string, string>), ...NO_TERMINAL, ...options.env }
+    const output = new OutputExcerpt()
+    const onOutput = (text: string): void => {
+      if (output.length < MAX_PROGRESS_CHARS) progress(text)
+      output.add(text)
+    }
+    try {
+      const { exitCode } = await (sandbox ?? host).run({ command, root, env, signal, onOutput })
+      if (exitCode !== null || !signal.aborted) return { exitCode, output: String(output) }
+      return {
+        exitCode,
+        output: String(output),
+        killed: signal.reason?.name === 'TimeoutError' ? 'timeout' : 'stopped',
+      }
+    } catch (cause) {
+      const reason = cause instanceof Error ? cause.message : String(cause)
+      throw ToolError.systemic(`The ${sandbox ? 'sandbox' : 'shell'} could not start: ${reason}`, { cause })
+    }
+  }
+
+  return tool({
+    name: 'shell',
+    description:
+      'Run a bash command in the root of the workspace, and get its exit code and output. Each command starts a new ' +
+      'shell with no input, and background processes end with it. Prefer the other tools to read, edit and search files.' +
+      (sandbox ? ' Commands run in a sandbox: there is no network, and only the workspace can be changed.' : ''),
+    input: z.object({ command: z.string().min(1).max(MAX_COMMAND_CHARS).describe('The command, such as npm test.') }),
+    needsApproval,
+    timeoutMs: commandTimeoutMs,
+    sequential: true,
+    repeatable: true,
+    stopGraceMs: STOP_GRACE_MS,
+    execute: run,
+    toModel: ({ exitCode, output, killed }) => `${output.trimEnd() || '[No output]'}\n[${endingOf(exitCode, killed)}]`,
+  })
+}
+
+function endingOf(exitCode: number | null, killed: ShellResult['killed']): string {
+  if (killed === 'timeout') return 'The command timed out and was killed. It may have done part of its work.'
+  if (killed) return 'The command was killed because the run was stopped. It may have done part of its work.'
+  return exitCode === null ? 'The command was killed by a signal.' : `Exit code ${exitCode}`
+}

@@ -1,0 +1,97 @@
+import { z } from 'zod/v4'
+import { type Tool, type ToolContext, tool } from '../../index.js'
+import { recoverWrite, STALE, writeAtomically } from './atomic-write.js'
+import {
+  inOrder,
+  knownVersion,
+  MAX_FILE_BYTES,
+  rememberVersion,
+  type Snapshot,
+  STOP_GRACE_MS,
+  takeSnapshot,
+} from './files.js'
+import { explainFileError, fileError, type Location, locate } from './paths.js'
+import { pathInput } from './read.js'
+import { replaceText } from './replace.js'
+import { encodeExactly, encodingOf, lineEndingAt, UTF8, withLf } from './text.js'
+
+const writeInput = z.object({ path: pathInput, content: z.string().describe('The whole text of the file.') })
+
+const editInput = z.object({
+  path: pathInput,
+  oldText: z.string().min(1).describe('The exact text to replace, with enough around it to occur only once.'),
+  newText: z.string().describe('The text to put in its place.'),
+  replaceAll: z.boolean().optional().describe('Replace every occurrence.'),
+})
+
+/** Makes the `write_file` tool. */
+export function writeFileTool(root: string): Tool<z.infer<typeof writeInput>, string> {
+  return tool({
+    name: 'write_file',
+    description:
+      'Create a text file in the workspace, with its folders, or replace the whole of a file that you have read. ' +
+      'To change part of a file, use edit_file.',
+    input: writeInput,
+    ...changingFile(root, ({ path, content }: z.infer<typeof writeInput>, file, wasRead) => {
+      if (/[\\/]$/.test(path)) throw fileError(path, 'names a folder. Write a file in it, which creates the folder.')
+      if (!file?.bytes.length) return encodeExactly(content, UTF8)
+      const encoding = encodingOf(file.bytes) ?? UTF8
+      const usesCrlf = lineEndingAt(encoding.decode(file.bytes), 0) === '\r\n'
+      const bytes = encodeExactly(usesCrlf ? withLf(content).replaceAll('\n', '\r\n') : content, encoding)
+      if (wasRead || bytes.equals(file.bytes)) return bytes
+      throw fileError(path, 'already exists, and you have not read it. Read it first, or use another path.')
+    }),
+  })
+}
+
+/** Makes the `edit_file` tool. */
+export function editFileTool(root: string): Tool<z.infer<typeof editInput>, string> {
+  return tool({
+    name: 'edit_file',
+    description:
+      'Replace an exact piece of text in a file in the workspace. Several edits of one file apply in the order given.',
+    input: editInput,
+    ...changingFile(root, ({ path, ...replacement }: z.infer<typeof editInput>, file) => {
+      if (!file) throw explainFileError(path, { code: 'ENOENT' })
+      const encoding = encodingOf(file.bytes)
+      if (!encoding) throw fileError(path, 'is a binary file, which cannot be edited as text.')
+      return encodeExactly(replaceText(encoding.decode(file.bytes), replacement), encoding)
+    }),
+  })
+}
+
+/** The behaviour that both tools share. `change` returns the new content of the file. */
+function changingFile<Input extends { path: string }>(
+  root: string,
+  change: (input: Input, file: Snapshot | undefined, wasRead: boolean) => Buffer,
+): Pick<Tool<Input, string>, 'execute' | 'recover' | 'sequential' | 'stopGraceMs'> {
+  async function save(input: Input, location: Location, context: ToolContext): Promise<void> {
+    const { path } = input
+    // Git runs what its hooks and its configuration name, so a write there would get around the approval of commands.
+    if (location.path.toLowerCase().split('/').includes('.git'))
+      throw fileError(path, 'belongs to git. Use git itself.')
+    const file = await takeSnapshot(location)
+    const known = knownVersion(context, location)
+    if (file && known && known !== file.version) throw fileError(path, STALE)
+    // A rename would replace a read-only file too.
+    if (file && !(file.stats.mode & 0o222)) throw fileError(path, 'is read-only. Tell the user.')
+
+    const bytes = change(input, file, known !== undefined)
+    if (bytes.length > MAX_FILE_BYTES) throw fileError(path, 'would be larger than 32 MB. Write smaller files.')
+    if (file?.bytes.equals(bytes)) rememberVersion(context, location, file.version)
+    else await writeAtomically(location, file, bytes, context)
+  }
+
+  async function onFile({ path }: Input, operation: (location: Location) => Promise<void>): Promise<string> {
+    const location = locate(root, path)
+    await inOrder(location, () => operation(location))
+    return `Saved ${location.path}.`
+  }
+
+  return {
+    sequential: true,
+    stopGraceMs: STOP_GRACE_MS,
+    execute: (input, context) => onFile(input, (location) => save(input, location, context)),
+    recover: (input, context) => onFile(input, (location) => recoverWrite(location, context)),
+  }
+}

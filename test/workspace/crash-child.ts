@@ -1,0 +1,66 @@
+// Runs conversations on a FileStore for the parent process, and kills itself at the point that a job names.
+import fs from 'node:fs'
+import { syncBuiltinESMExports } from 'node:module'
+import { join } from 'node:path'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { Agent, textOf, tool } from 'loopwright'
+import { codeMode } from 'loopwright/code-mode'
+import { FileStore } from 'loopwright/file'
+import { ScriptedModel } from 'loopwright/testing'
+import { workspace } from 'loopwright/workspace'
+import { z } from 'zod'
+import { serveJobs } from '../stores/support/serve-jobs.js'
+
+let fatalPoint
+const reach = (point) => point === fatalPoint && process.kill(process.pid, 'SIGKILL')
+
+const { renameSync } = fs
+const { open } = fs.promises
+const isTemporary = (path) => String(path).includes('.loopwright-')
+fs.renameSync = (from, to) => {
+  if (isTemporary(from)) reach('before the rename')
+  renameSync(from, to)
+  if (isTemporary(from)) reach('after the rename')
+}
+fs.promises.open = async (path, ...rest) => {
+  const file = await open(path, ...rest)
+  if (isTemporary(path)) reach('with an empty temporary file')
+  return file
+}
+syncBuiltinESMExports()
+
+function sessionIn(folder) {
+  const step = (name, options) =>
+    tool({
+      name,
+      description: 'A step.',
+      input: z.object({ id: z.string(), place: z.number().optional() }),
+      async execute({ id, place }) {
+        await sleep(Math.random() * 30)
+        fs.appendFileSync(join(folder, 'effects'), `${name} ${id} ${place ?? ''}\n`)
+        reach(`${name} ${id}`)
+        return id
+      },
+      ...options,
+    })
+  const { tools } = workspace({ root: join(folder, 'root') })
+  const model = new ScriptedModel(({ messages }) => {
+    const last = messages.at(-1)!
+    return last.role === 'user' ? { toolCalls: [JSON.parse(textOf(last.content))] } : 'Done.'
+  })
+  const middleware = [
+    codeMode({ tools: [step('reserve'), step('ship', { needsApproval: ({ id }) => id === 'F' }), ...tools] }),
+  ]
+  return new Agent({ model, tools, middleware, store: new FileStore({ dir: join(folder, 'store') }) }).session('s')
+}
+
+serveJobs({
+  start({ folder, call, dieAt }) {
+    fatalPoint = dieAt
+    return sessionIn(folder)(JSON.stringify(call))
+  },
+  resume({ folder, decisions, dieAt }) {
+    fatalPoint = dieAt
+    return sessionIn(folder).resume({ decisions })
+  },
+})
