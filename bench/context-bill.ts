@@ -1,4 +1,4 @@
-// The token bill of 100 turns on one loopback Chat Completions server, and the facts that are still in view after them.
+// The token bill of 100 turns on one loopback Chat Completions server, and the facts that are still in the context after them.
 import { Agent as StrandsAgent, tool as strandsTool } from '@strands-agents/sdk'
 import { OpenAIModel as StrandsModel } from '@strands-agents/sdk/models/openai'
 import { Agent, type AgentOptions, keyFacts, slidingWindow, summarize, tool } from 'loopwright'
@@ -69,8 +69,7 @@ const loopwright =
     })
 
 const STRATEGIES: Record<string, (maxTokens: number) => AgentOptions['context']> = {
-  'Default: `keyFacts`': (maxTokens) => keyFacts({ maxTokens }),
-  '`keyFacts`, `slidingWindow`': (maxTokens) => [keyFacts({ maxTokens }), slidingWindow()],
+  'Default (`keyFacts`)': (maxTokens) => keyFacts({ maxTokens }),
   '`slidingWindow`': (maxTokens) => slidingWindow({ maxTokens }),
   '`keyFacts` with `extract`': (maxTokens) => keyFacts({ maxTokens, extract: (text) => text.match(FACT)?.join(' ') }),
   '`summarize`': (maxTokens) => summarize({ maxTokens }),
@@ -143,7 +142,7 @@ export async function compareBills(): Promise<boolean> {
       'Mean request, KB',
       'Cache hits',
       'Bill, of Strands',
-      "Facts in view: user's",
+      "Facts in context: user's",
       'Start of result',
       'Middle of result',
     ],
@@ -168,7 +167,7 @@ export async function compareBills(): Promise<boolean> {
       percent(own.bill / peer.bill),
     ])
   }
-  printTable(['Default strategies / Strands', 'Mean request, KB', 'Cache hits', 'Bill, of Strands'], variants)
+  printTable(['Default / Strands', 'Mean request, KB', 'Cache hits', 'Bill, of Strands'], variants)
   const [, standard] = rows[2] as [string, Outcome]
   return standard.bill <= theirs.bill * 0.4 && standard.hits >= 0.85
 }

@@ -3,7 +3,7 @@ import { Agent, type Model, tool } from 'loopwright'
 import { median, printTable } from './harness/figures.ts'
 
 const [EARLY, LATE] = [200, 2_000]
-/** Rounds are timed on either side of each mark, far enough for cuts to be among them. */
+/** Rounds are timed on either side of each mark, far enough for compactions to be among them. */
 const SPAN = 150
 const EDGES = [EARLY - SPAN, EARLY + SPAN, LATE - SPAN, LATE + SPAN]
 const PASSES = 21

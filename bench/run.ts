@@ -23,7 +23,8 @@ Suites: ${SUITES.join(', ')}. Default: peers.
   --contender a,b   of peers: ${CONTENDERS.join(', ')}
   --case text       of width: the cases whose title holds the text
   --package dir     measure another checkout, already built, instead of building this one
-  --profile dir     leave a CPU profile of each measured process there`
+  --profile dir     leave a CPU profile of each measured process there
+  --transcripts dir of context: also replay the recorded conversations in this folder`
 
 function refuse(problem: string): never {
   console.error(`${problem}\n\n${USAGE}`)
@@ -32,7 +33,16 @@ function refuse(problem: string): never {
 
 function readArguments() {
   const [flag, text] = [{ type: 'boolean', default: false }, { type: 'string' }] as const
-  const options = { help: flag, quick: flag, workload: text, contender: text, case: text, package: text, profile: text }
+  const options = {
+    help: flag,
+    quick: flag,
+    workload: text,
+    contender: text,
+    case: text,
+    package: text,
+    profile: text,
+    transcripts: text,
+  }
   try {
     return parseArgs({ options, allowPositionals: true })
   } catch (error) {
@@ -86,7 +96,11 @@ if (suites.some((suite) => !SCRIPTS.includes(suite))) {
   if (suites.includes('heap')) await measureHeap(stage, quick)
   stage.close()
 }
+const folder = values.transcripts ? [resolve(values.transcripts)] : []
 for (const script of suites.filter((suite) => SCRIPTS.includes(suite))) {
-  execFileSync(process.execPath, ['--import', 'tsx', join(BENCH, `${script}.ts`)], { cwd: ROOT, stdio: 'inherit' })
+  execFileSync(process.execPath, ['--import', 'tsx', join(BENCH, `${script}.ts`), ...folder], {
+    cwd: ROOT,
+    stdio: 'inherit',
+  })
   console.log()
 }

@@ -1,6 +1,6 @@
-// Twenty-five turns in a window of 8,000 tokens: old results shrink to their key facts, and can still be read in full.
+// Twenty-five turns in a window of 8,000 tokens: with no option set, old results are shortened and can still be read in full.
 import assert from 'node:assert/strict'
-import { Agent, keyFacts, readResultTool, textOf, tool } from 'loopwright'
+import { Agent, textOf, tool } from 'loopwright'
 import { ScriptedModel } from 'loopwright/testing'
 import { z } from 'zod'
 
@@ -10,7 +10,7 @@ const trackOrder = tool({
   input: z.object({ orderId: z.string() }),
   readOnly: true,
   execute: ({ orderId }) =>
-    `Status: delivered\n${'Scanned at a depot.\n'.repeat(50)}Signed for by the neighbour of ${orderId}.\n`,
+    `Status: delivered\n${'Scanned at a depot.\n'.repeat(50)}Signed for by the neighbour of ${orderId}.\n${'Checked.\n'.repeat(50)}`,
 })
 
 // It stands in for a real model: it looks an order up, or searches the first result that it sees shortened.
@@ -29,8 +29,7 @@ const model = new ScriptedModel(
 
 const agent = new Agent({
   model,
-  tools: [trackOrder, readResultTool()],
-  context: keyFacts({ extract: (text) => /^Status: .*/.exec(text)?.[0] }),
+  tools: [trackOrder],
 })
 agent.on('compaction', ({ strategies, tokensBefore, tokensAfter }) =>
   console.log(`${strategies.join(', ')}: ${tokensBefore} -> ${tokensAfter} tokens`),

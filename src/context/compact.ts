@@ -142,6 +142,7 @@ function restore(
   )
   const replyAt = restored.findIndex((message) => message.role === 'assistant')
   const at = replyAt < 0 ? restored.indexOf(current) : replyAt
-  const opening = ledger ?? (!at && missing.size ? note('The earlier conversation was removed to save space.') : [])
+  const opening =
+    ledger ?? (!at && (missing.size || !replyAt) ? note('The earlier conversation was removed to save space.') : [])
   return restored.toSpliced(at, 0, ...[opening, ...missing.values()].flat())
 }

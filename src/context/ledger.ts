@@ -16,13 +16,17 @@ const HEADING =
 const INPUT_CHARS = 300
 /** About the size of a line without its result. */
 const FRAME_CHARS = 150
-/** Only so many of the newest calls have their result listed. */
+/** Only so many of the newest reads, and of the newest side effects, have their result listed. */
 const MOST_RESULTS = 40
 const MOST_RESULT_CHARS = 500
 const LEAST_RESULT_CHARS = 120
 
 /** Whether a message is the ledger. One that 0.1.0 wrote has no data, and is kept like any other note. */
 export const isLedger = (message: Message): message is UserMessage & { ledger: Ledger } => 'ledger' in message
+
+/** The calls whose results may be listed, the most important last. */
+const newest = <Call extends { sideEffect?: true }>(calls: readonly Call[]): Call[] =>
+  [undefined, true].flatMap((kind) => calls.filter((call) => call.sideEffect === kind).slice(-MOST_RESULTS))
 
 function entryOf(result: ToolMessage, reply: Message | undefined, withResult: boolean): Entry {
   const { callId, name, isError, sideEffect } = result
@@ -44,7 +48,7 @@ const bareOf = memoize((entry: Entry): Entry => (entry.result ? { ...entry, resu
 
 /**
  * Fits entries into `room` tokens. The newest side effects get a bare line first. What is left goes to results, in
- * equal parts while each can have a useful one, and otherwise to the newest.
+ * equal parts while each can have a useful one, and otherwise to the newest, side effects first.
  */
 function fitEntries(entries: readonly Entry[], room: number): Map<Entry, Entry> {
   const listed = new Map<Entry, Entry>()
@@ -55,7 +59,7 @@ function fitEntries(entries: readonly Entry[], room: number): Map<Entry, Entry> 
     listed.set(entry, bare)
   }
   const costOf = (entry: Entry): number => tokensOf(entry) - (entry.sideEffect ? tokensOf(bareOf(entry)) : 0)
-  const candidates = entries.filter((entry) => entry.result).slice(-MOST_RESULTS)
+  const candidates = newest(entries.filter((entry) => entry.result))
   const fits = (maxChars: number): boolean => {
     let left = room
     return candidates.every((entry) => {
@@ -101,8 +105,9 @@ export function ledgerOf(
   if (!removed.length && (!earlier || estimateMessage(earlier) <= maxTokens)) return earlier
 
   const entries = [...(earlier?.ledger.calls ?? [])]
-  for (const [index, [result, reply]] of removed.entries()) {
-    const isRecent = index >= removed.length - MOST_RESULTS
+  const recent = new Set(newest(removed.map(([result]) => result)))
+  for (const [result, reply] of removed) {
+    const isRecent = recent.has(result)
     if (isRecent || result.sideEffect) entries.push(entryOf(result, reply, isRecent))
   }
   const counts = new Map(earlier?.ledger.unlisted)

@@ -3,13 +3,13 @@ import { isMedia, type Message, type ToolCallPart, type ToolMessage, type UserMe
 
 const builtIn = new WeakSet<ContextStrategy['compact']>()
 
-/** Marks a strategy as one that keeps the rules by itself, which spares each of its cuts the checks. */
+/** Marks a strategy as one that keeps the rules by itself, which spares its results the checks. */
 export function trusted(strategy: ContextStrategy): ContextStrategy {
   builtIn.add(strategy.compact)
   return strategy
 }
 
-/** Whether a strategy cuts with the library's own code. */
+/** Whether a strategy is one of the library's own. */
 export const isTrusted = (strategy: ContextStrategy): boolean => builtIn.has(strategy.compact)
 
 /** Whether a person wrote it. */

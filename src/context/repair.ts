@@ -29,7 +29,7 @@ const callIdsOf = (message: Message): string[] =>
   message.role === 'assistant' ? toolCallsOf(message.content).map((call) => call.id) : []
 
 /**
- * Holds a strategy's answer to the rules: the current request stays, a user speaks first, every call has its result,
+ * Repairs what a strategy returned: the current request stays, a user speaks first, every call has its result,
  * and the model is left something to answer. It throws if the answer is not a list of messages.
  */
 export function repair(

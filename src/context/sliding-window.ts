@@ -54,7 +54,7 @@ function groupsOf(messages: readonly Message[], starts: (message: Message) => bo
   return groups
 }
 
-/** The replies before the newest, each with its results and the loop's notices. */
+/** The replies among some messages, each with its results and the loop's notices. */
 const roundsOf = (messages: readonly Message[]): Message[][] =>
   groupsOf(
     messages.filter((message) => !startsTurn(message) && !isNote(message)),
@@ -69,7 +69,8 @@ function drop(request: ContextRequest, groups: readonly (readonly Message[])[], 
     excess -= sizeOf(group, request)
     for (const message of group) dropped.add(message)
   }
-  return request.messages.filter((message) => !dropped.has(message))
+  // A notice from the loop can be the current request, and is then part of a group.
+  return request.messages.filter((message) => message === request.current || !dropped.has(message))
 }
 
 /** Drops `groups` until the context fits beside `reserved` tokens, and then shortens the `spared` messages. */
@@ -120,7 +121,7 @@ export function dropOldRounds(request: ContextRequest): readonly Message[] {
   )
   const dropped = new Set<Message>()
   let excess = sizeOf(saidIn(messages), request) - saidLimit
-  for (const turn of turns.filter(([first]) => first !== current).slice(1, -1)) {
+  for (const turn of turns.filter((one) => !one.includes(current)).slice(1, -1)) {
     if (excess <= 0) break
     excess -= tokensOf(turn[0] as Message)
     for (const message of turn) dropped.add(message)

@@ -131,6 +131,9 @@ export class Transcript<Call> {
 
   #noteCallIds(messages: readonly Message[]): void {
     for (const message of messages) {
+      if (message.role === 'user') {
+        for (const { callId } of message.ledger?.calls ?? []) this.calls.set(callId, this.calls.get(callId))
+      }
       if (message.role !== 'assistant') continue
       for (const { id } of toolCallsOf(message.content)) this.calls.set(id, this.calls.get(id))
     }

@@ -1,10 +1,11 @@
 import fc from 'fast-check'
-import { keyFacts, MemoryStore, slidingWindow, summarize, textOf } from 'loopwright'
+import { Agent, keyFacts, MemoryStore, slidingWindow, summarize, textOf } from 'loopwright'
 import { ScriptedModel } from 'loopwright/testing'
 import { describe, expect, test } from 'vitest'
 import {
   call,
   callThenAnswer,
+  chat,
   largestRequest,
   longTurn,
   notesOf,
@@ -119,7 +120,7 @@ describe.each([
       })
     await open([call(first.name, { order: 'A-17' }), 'Done.']).agent('Start.')
     const { agent, last } = open(script)
-    expect(largestRequest(await talk(agent, 40))).toBeLessThanOrEqual(6_000)
+    expect(largestRequest(await talk(agent, 70))).toBeLessThanOrEqual(6_000)
     return last()
   }
 
@@ -136,7 +137,7 @@ describe.each([
 
   test('a side effect stays known after its turn has left', async () => {
     const request = await afterManyTurns(toolOf('refund', () => 'Refund R-901 sent.'))
-    expect(notesOf(request).join()).toMatch(/refund \{"order":"A-17"\} done/)
+    expect(notesOf(request).join()).toMatch(/refund \{"order":"A-17"\} done.*R-901/)
   })
 })
 
@@ -147,7 +148,38 @@ test('keep results that outgrow the window are given up, oldest first', async ()
   expect(resultsIn(last()).at(-1)).toBe(`Skill 10. ${words(1_500)}`)
 })
 
+test('a message that steers a long turn stays, and so does the request', async () => {
+  const script = longTurn(60)
+  let steered
+  const read = reader(({ n }) => {
+    if (n === 5) steered = agent('Skip the drafts.', { whenBusy: 'steer' })
+    return words(600)
+  })
+  const { agent, last } = small(script, { tools: [read] })
+  await agent('Read every file.')
+  await steered
+  expect(shown(last())).toMatch(/Read every file.*Skip the drafts/)
+})
+
+test('after a handoff the context is fitted to the new model', async () => {
+  const model = new ScriptedModel(['Hello.'], { contextWindow: 4_000 })
+  const { agent } = scripted([call('transfer_to_billing')], {
+    name: 'triage',
+    handoffs: [new Agent({ name: 'billing', description: 'Handles bills.', model })],
+    messages: chat(50),
+  })
+  const { rounds, failedAttempts } = await agent('My bill is wrong.')
+  expect([rounds.map(({ usage }) => usage.inputTokens > 3_000), failedAttempts]).toEqual([[true, false], []])
+})
+
 describe('read_result', () => {
+  test('reads a result that left the context long ago, after a restart', async () => {
+    const [store, tools] = [new MemoryStore(), [reader(({ n }) => `Result ${n}. ${words(600)}`)]]
+    await talk(small(callThenAnswer(), { store, sessionId: 's', tools }).agent, 200)
+    const { agent } = small([call('read_result', { callId: 'call_1' }), 'Done.'], { store, sessionId: 's', tools })
+    expect((await agent('Look again.')).toolCalls[0].output).toContain(`Result 1. ${words(600)}`)
+  })
+
   test('is offered from the first shortened result on, and returns what was left out', async () => {
     const script = callThenAnswer()
     const lookUp = call('read_result', { callId: 'call_1', search: 'neighbour' })
