@@ -9,7 +9,7 @@ import { fork, rewind, stop } from '../runtime/branches.js'
 import { type ConversationSetup, Invocation } from '../runtime/invocation.js'
 import { type EventSink, Listeners } from '../runtime/listeners.js'
 import { storeFailure } from '../runtime/open-session.js'
-import { type Range, readHistory, readRuns } from '../runtime/reading.js'
+import { INTERNAL_PREFIX, type Range, readHistory, readRuns } from '../runtime/reading.js'
 import { Session } from '../runtime/session.js'
 import { streamOf } from '../runtime/stream.js'
 import type { CallOptions } from '../runtime/turn.js'
@@ -51,6 +51,15 @@ export function checkSessionId(owner: string, id: unknown, hint = ''): void {
   throw new AgentError(
     'invalid_config',
     `${owner}: the id must be a string that is not blank, but it is ${describeValue(id)}.${hint}`,
+  )
+}
+
+function checkNotInternal(id: string | undefined): void {
+  if (!id?.startsWith(INTERNAL_PREFIX)) return
+  throw new AgentError(
+    'invalid_input',
+    `Sessions whose id starts with "${INTERNAL_PREFIX}" hold the library's own data and take no turns. Choose another id, ` +
+      'and list conversations with agent.sessions(), which leaves these out.',
   )
 }
 
@@ -174,6 +183,7 @@ export class Conversation<Deps = unknown, Output = unknown, In = Input> extends 
   /** Copies the conversation, or its part before a run, into the new session `id`. Nothing waits in the copy. */
   async fork(id: string, options: { before?: string } = {}): Promise<Conversation<Deps, Output, In>> {
     checkSessionId('fork()', id)
+    checkNotInternal(id)
     const { before } = this.#checked('fork()', options, { before: is.text })
     const { program, store } = this.#setup
     const session = new Session(store(), id)
@@ -202,6 +212,7 @@ export class Conversation<Deps = unknown, Output = unknown, In = Input> extends 
       const options = checkRunOptions(given, input === RESUME)
       const start = input === RESUME ? undefined : program.readInput(input)
       guard?.(options)
+      checkNotInternal(this.sessionId)
       return { start, options }
     }) as Promise<RunResult<Typed>>
   }

@@ -131,6 +131,7 @@ const MIDDLEWARE_RULES: Rules<Middleware> = {
   model: is.function,
   tool: is.function,
   tools: is.list,
+  useStore: is.function,
   meter: withMethods('a meter', 'reserve', 'charge'),
 }
 

@@ -10,6 +10,7 @@ import { Session } from '../runtime/session.js'
 import type { CallOptions } from '../runtime/turn.js'
 import { MemoryStore } from '../stores/memory.js'
 import { Conversation, checkSessionId, type OwnedSetup } from './conversation.js'
+import type { AgentOptions } from './options.js'
 import { toSeed } from './seed.js'
 
 /** What `session()` takes beside the id. */
@@ -39,7 +40,7 @@ export class SessionOwner<Deps = unknown, Output = unknown, In = Input> extends 
   readonly #setup: OwnedSetup
 
   /** @internal */
-  constructor(program: Program, options: SessionOptions & { store?: Store; sessionId?: string }) {
+  constructor(program: Program, options: SessionOptions & Pick<AgentOptions, 'store' | 'sessionId' | 'middleware'>) {
     let { store } = options
     const { sessionId } = options
     const setup: OwnedSetup = {
@@ -52,6 +53,7 @@ export class SessionOwner<Deps = unknown, Output = unknown, In = Input> extends 
       listeners: program.listeners,
       seed: toSeed(options.messages),
     }
+    if (store) for (const middleware of options.middleware ?? []) middleware.useStore?.(store)
     if (sessionId) setup.session = new Session(setup.store(), sessionId)
     else Object.assign(setup, store ? { guard: refuseUnsaved } : guardAgainstSharing(setup.session))
     super(setup)

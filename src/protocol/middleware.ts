@@ -1,6 +1,7 @@
 import type { ContentPart, Input, Message } from './messages.js'
 import type { Model, ModelDelta, ModelRequest, ModelResponse, ToolDefinition } from './model.js'
 import type { RunResult, ToolCallError } from './result.js'
+import type { Store } from './store.js'
 import type { AnyTool, ConversationState } from './tool.js'
 
 /** What every middleware request says about its run. Changing these has no effect. */
@@ -96,6 +97,8 @@ export interface Middleware<Deps = unknown> {
   ) => ToolResponse | Promise<ToolResponse>
   /** Tools that this middleware brings to the agent. */
   tools?: readonly AnyTool<Deps>[]
+  /** Called when an agent or a workflow that has a `store` is made with this middleware, which may keep its own data there. */
+  useStore?(store: Store): void
   /** A limit that several runs share, as `budget()` has. */
   meter?: Meter
 }

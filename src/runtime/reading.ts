@@ -20,7 +20,7 @@ export interface Range {
 }
 
 /** The ids of sessions in which the library and its extensions keep data that is no conversation. */
-const INTERNAL_PREFIX = 'loopwright:'
+export const INTERNAL_PREFIX = 'loopwright:'
 
 const BACKGROUND_PREFIX = `${INTERNAL_PREFIX}background:`
 

@@ -38,9 +38,9 @@ export function quoteInexactNumbers(json: string): string {
 }
 
 /** Like `JSON.parse`, but a number that JavaScript cannot hold becomes a string of its exact digits. */
-export function parseExactJson(text: string): JsonValue {
+export function parseExactJson<Value = JsonValue>(text: string): Value {
   // Parsing first keeps the syntax errors, which quotes could hide or move.
-  const parsed: JsonValue = JSON.parse(text)
+  const parsed: Value = JSON.parse(text)
   const quoted = quoteInexactNumbers(text)
   return quoted === text ? parsed : JSON.parse(quoted)
 }

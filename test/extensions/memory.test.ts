@@ -140,7 +140,7 @@ test("memories in the agent's store are not chats, and a restart sweep leaves th
       .session(id)
       .resume(ADA)
       .catch((error) => error)
-    expect(outcome).toMatchObject(id === 'chat' ? { text: 'Noted.' } : { code: 'cannot_resume' })
+    expect(outcome).toMatchObject(id === 'chat' ? { text: 'Noted.' } : { code: 'invalid_input' })
     expect((await agent.session(id).history()).length > 0).toBe(id === 'chat')
   }
   expect(texts(await memories.list('ada'))).toEqual(['Has a cat'])
@@ -207,4 +207,14 @@ describe('embed', () => {
     await memories.add('ada', ['fact20000'])
     expect(texts(await memories.search('ada', 'near20000'))).toEqual(['fact20000'])
   })
+})
+
+test("with no store of its own it uses the agent's, in sessions that take no turns", async () => {
+  const store = new MemoryStore()
+  const model = new ScriptedModel([calling('remember', { text: 'Likes tea.' }), 'Noted.'])
+  const agent = new Agent({ model, store, middleware: [memory({ scope })] })
+  await agent.session('s')('Hi', ADA)
+  expect(texts(await memory({ scope, store }).list('ada'))).toEqual(['Likes tea.'])
+  const internal = (await store.list()).find((id) => id !== 's')
+  await expect(agent.session(internal)('Hi', ADA)).rejects.toMatchObject({ code: 'invalid_input' })
 })

@@ -8,7 +8,8 @@ import { within } from './within.js'
 
 /** The settings of `memory()` that storage and search use, with their defaults applied. */
 export interface BankSettings {
-  store: Store
+  /** The store is settled on first use. */
+  store(): Store
   embed: Embed | undefined
   maxResults: number
   minSimilarity: number
@@ -186,7 +187,7 @@ export class Bank {
     signal: AbortSignal | undefined,
     work: (log: ScopeLog, signal: AbortSignal) => Promise<Result>,
   ): Promise<Result> {
-    const log = this.#logs.get(checkScope(scope)) ?? new ScopeLog(this.#settings.store, scope)
+    const log = this.#logs.get(checkScope(scope)) ?? new ScopeLog(this.#settings.store(), scope)
     this.#logs.delete(scope)
     this.#logs.set(scope, log)
     const sizeBefore = log.size

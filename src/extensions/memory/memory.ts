@@ -1,4 +1,5 @@
 import {
+  AgentError,
   type AnyTool,
   checkOptions,
   MemoryStore,
@@ -19,7 +20,7 @@ import type { Embed, Memories } from './types.js'
 export interface MemoryOptions<Deps = unknown> {
   /** Whose memories a run uses, such as a user's id. A run for which it returns nothing throws. */
   scope: (deps: Deps) => string
-  /** Where memories are kept. It can be the agent's own store. Default: a `MemoryStore`, which lasts until exit. */
+  /** Where memories are kept. Default: the store of the first agent that has one, or else a `MemoryStore`. */
   store?: Store
   /** Makes search go by meaning as well as by words. Default: words only. */
   embed?: Embed
@@ -57,14 +58,13 @@ function warnOfEmbedError(error: unknown): void {
  */
 export function memory<Deps = unknown>(options: MemoryOptions<Deps>): MemoryMiddleware<Deps> {
   checkOptions('memory()', options, RULES)
-  const {
-    store = new MemoryStore(),
-    embed,
-    maxResults = 5,
-    minSimilarity = 0.15,
-    onEmbedError = warnOfEmbedError,
-  } = options
-  const bank = new Bank({ store, embed, maxResults, minSimilarity, onEmbedError })
+  const { embed, maxResults = 5, minSimilarity = 0.15, onEmbedError = warnOfEmbedError } = options
+  let { store } = options
+  const settle = (): Store => {
+    store ??= new MemoryStore()
+    return store
+  }
+  const bank = new Bank({ store: settle, embed, maxResults, minSimilarity, onEmbedError })
   // With no deps at all, `scope` usually throws a TypeError that does not name the cause.
   const scopeOf = (deps: Deps): string => {
     let scope: unknown
@@ -79,6 +79,13 @@ export function memory<Deps = unknown>(options: MemoryOptions<Deps>): MemoryMidd
   const middleware: Middleware<Deps> = {
     name: 'memory',
     tools: memoryTools(bank, scopeOf),
+    useStore(agentStore) {
+      if (!options.store && store instanceof MemoryStore && !(agentStore instanceof MemoryStore)) {
+        const problem = 'it was used before this agent was made, so its memories would be lost at exit'
+        throw new AgentError('invalid_config', `memory(): ${problem}. Pass it the agent's store as "store".`)
+      }
+      store ??= agentStore
+    },
     run(request, next) {
       // A missing scope must fail before the turn is stored.
       scopeOf(request.deps)

@@ -2,8 +2,8 @@ import type { JsonObject } from '../../protocol/json.js'
 import type { ProviderData } from '../../protocol/messages.js'
 import type { Usage } from '../../protocol/usage.js'
 import { httpStatusOf } from '../../support/failures.js'
+import { quoteInexactNumbers } from '../../tools/exact-json.js'
 import { ProviderFailure } from '../shared/failure.js'
-import { quoteLargeNumbers } from '../shared/numbers.js'
 import { readableOutput, waitsForClient } from '../shared/provider-tools.js'
 import { type Block, endingOf, parseArguments, type Reply } from '../shared/reply.js'
 import { safeCause } from '../shared/secrets.js'
@@ -112,7 +112,7 @@ export function aiSdkParser(reply: Reply, provider: string): (part: StreamPart) 
     reply.write(call, part.input)
     keep(call, part.providerMetadata)
     // Google's provider has parsed the arguments and written them again, so a large number is already rounded.
-    call.unusable = isGoogle(provider) && quoteLargeNumbers(call.arguments) !== call.arguments
+    call.unusable = isGoogle(provider) && quoteInexactNumbers(call.arguments) !== call.arguments
   }
 
   function keep(block: Block, metadata: Metadata | undefined): void {

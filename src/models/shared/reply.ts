@@ -12,8 +12,8 @@ import type {
 } from '../../protocol/messages.js'
 import type { ModelDelta, ModelEnding, ModelIO, ModelResponse } from '../../protocol/model.js'
 import { type Usage, usageOf } from '../../protocol/usage.js'
+import { parseExactJson } from '../../tools/exact-json.js'
 import { isBlank } from './content.js'
-import { parseExactly } from './numbers.js'
 import { splitThinkTags, ThinkTagReader, thinkTagsFor } from './think-tags.js'
 
 /** The most that one reply may hold. The longest replies of today's models are about a thirtieth of `characters`. */
@@ -75,7 +75,7 @@ function fitsDepth(value: unknown, room: number): boolean {
 export function parseArguments(text: string): Pick<ToolCallPart, 'input' | 'unparsedInput'> {
   if (isBlank(text)) return { input: {} }
   try {
-    const input: JsonValue = parseExactly(text)
+    const input: JsonValue = parseExactJson(text)
     if (fitsDepth(input, REPLY_LIMITS.nesting)) return { input: input ?? {} }
   } catch {}
   return { input: {}, unparsedInput: text }

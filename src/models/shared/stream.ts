@@ -1,7 +1,7 @@
 import { createParser } from 'eventsource-parser'
 import { ModelError } from '../../protocol/errors.js'
+import { parseExactJson } from '../../tools/exact-json.js'
 import { ProviderFailure } from './failure.js'
-import { parseExactly } from './numbers.js'
 import { REPLY_LIMITS, type Reply } from './reply.js'
 import { safeCause } from './secrets.js'
 
@@ -121,7 +121,7 @@ const HAS_ARGUMENTS = /"(?:input|arguments)"\s{0,9}:\s{0,9}\{/
 
 /** Parses an event or a whole response, without rounding large numbers in a call's arguments. */
 export function parseEvent<Event>(json: string): Event {
-  return HAS_ARGUMENTS.test(json) ? parseExactly(json) : JSON.parse(json)
+  return HAS_ARGUMENTS.test(json) ? parseExactJson(json) : JSON.parse(json)
 }
 
 /** Reads server-sent events that hold JSON. A body that is one JSON document instead counts as one event. */
