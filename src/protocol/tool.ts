@@ -98,6 +98,8 @@ export interface ToolContext<Deps = unknown> extends ChildTasks {
   /** Unique to this call, not to its arguments, and the same across retries and resumes. */
   readonly idempotencyKey: string
   readonly runId: string
+  /** In a sub-agent: the id of the run that started it. */
+  readonly parentRunId?: string
   readonly sessionId?: string
   readonly state: ConversationState
   readonly notes: CallNotes

@@ -41,6 +41,9 @@ export class Children implements ChildTasks {
   readonly #running = new Set<Promise<unknown>>()
   #replays: { call: CallState; resolve(record: ToolCall): void }[] = []
   #slots?: LimitFunction
+  /** The last `sequential` call, and the calls since then that have not ended. */
+  #barrier?: Promise<unknown>
+  readonly #sinceBarrier = new Set<Promise<unknown>>()
   #blocked = false
   #closed = false
   #idleTimer?: ReturnType<typeof setTimeout>
@@ -77,9 +80,8 @@ export class Children implements ChildTasks {
       if (job) await runJob(job, this.scope, readyAt, this.heldBy)
       return call
     }
-    this.#slots ??= pLimit(run.limits.toolConcurrency)
     return this.#track(
-      this.#slots(async () => {
+      this.#schedule(tool, async () => {
         await definitionOf(tool)
         if (!this.#mayStart(!known)) return BLOCKED
         const wasCutOff = known?.running
@@ -153,6 +155,19 @@ export class Children implements ChildTasks {
 
   get #canSuspend(): boolean {
     return !(this.owner instanceof CallState) || this.owner.resumable
+  }
+
+  /** Runs a call once a slot is free. A `sequential` one runs alone, but a call that waits for a person holds up none. */
+  #schedule<Value>({ sequential }: AnyTool, call: () => Promise<Value>): Promise<Value> {
+    this.#slots ??= pLimit(this.run.limits.toolConcurrency)
+    const slots = this.#slots
+    const earlier = sequential ? Promise.all([this.#barrier, ...this.#sinceBarrier]) : this.#barrier
+    const work = earlier ? earlier.then(() => slots(call)) : slots(call)
+    const forget = (): boolean => this.#sinceBarrier.delete(ended)
+    const ended: Promise<unknown> = work.then(forget, forget)
+    if (sequential) this.#barrier = ended
+    else this.#sinceBarrier.add(ended)
+    return work
   }
 
   #claim(key: string): void {

@@ -68,6 +68,7 @@ export async function invokeTool<Value>(
     callId: call.id,
     idempotencyKey: `${run.runId}-${key}`,
     runId: run.runId,
+    parentRunId: run.parent?.runId,
     sessionId: run.session.id,
     state: run.conversationState,
     notes: notesOf(run, call),

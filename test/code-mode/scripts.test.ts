@@ -3,6 +3,7 @@ import { timeline } from 'loopwright/inspect'
 import { connectMcp } from 'loopwright/mcp'
 import { workspace } from 'loopwright/workspace'
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
+import { z } from 'zod'
 import { scratch } from '../workspace/support.js'
 import { idTool, scriptingAgent } from './support.js'
 
@@ -129,7 +130,51 @@ test('scripts can call MCP tools and the workspace', async () => {
   expect(read('a.txt')).toBe('Echo: from MCP')
 })
 
+test('a sequential tool runs alone, in its place', async () => {
+  const events: string[] = []
+  const execute = async ({ id }) => {
+    events.push(id)
+    await new Promise((resolve) => setTimeout(resolve, 5))
+    events.push(`/${id}`)
+  }
+  await scriptingAgent([idTool('shared', execute), idTool('alone', execute, { sequential: true })])(
+    `await Promise.all([...'aBCd'].map((id) => (id < 'a' ? tools.alone : tools.shared)({ id })))`,
+  )
+  expect(events.join(' ')).toBe('a /a B /B C /C d /d')
+})
+
+test('a systemic failure cannot be caught, and stops the run', async () => {
+  const down = idTool('down', () => Promise.reject(ToolError.systemic('The key has expired.')))
+  const { stopReason } = await scriptingAgent([down])(`await tools.down({ id: '1' }).catch(() => {})`)
+  expect(stopReason).toBe('tool_failure')
+})
+
 describe('a script that pauses', () => {
+  test('can wait for an answer, and for an approval that edits the input', async () => {
+    const agent = scriptingAgent([
+      lookup,
+      idTool('ask', undefined, { answer: z.string() }),
+      idTool('send', ({ id }) => `sent ${id}`, { needsApproval: true }),
+    ])
+    const first = await agent(
+      `await tools.lookup({ id: '1' }); return tools.send({ id: await tools.ask({ id: '?' }) })`,
+    )
+    const { pending } = await agent.resume({ answers: { [first.pending[0]!.id]: 'blue' } })
+    expect(pending).toMatchObject([{ name: 'send', input: { id: 'blue' } }])
+    const decisions = { [pending[0]!.id]: { approved: true, input: { id: 'red' } } }
+    expect((await agent.resume({ decisions })).text).toBe('sent red')
+  })
+
+  test('goes on when the approval comes after a later turn', async () => {
+    const send = vi.fn(() => 'sent')
+    const agent = scriptingAgent([lookup, idTool('send', send, { needsApproval: true })])
+    const { pending } = await agent(`await tools.send({ id: String(Math.random()) }); return 'finished'`)
+    await agent('return 2')
+    await agent.resume(approveAll(pending))
+    expect(send.mock.calls.map(([input]) => input)).toEqual([pending[0]!.input])
+    expect(JSON.stringify((await agent.runs())[0]!.toolCalls[0]!.output)).toBe('"finished"')
+  })
+
   test('asks about every branch of Promise.all at once, however long it computes, and goes on where it was', async () => {
     const [look, refund] = [vi.fn(({ id }) => id), vi.fn(({ id }) => `refunded ${id}`)]
     const agent = scriptingAgent([idTool('look', look), idTool('refund', refund, { needsApproval: true })])

@@ -8,7 +8,7 @@ export const scriptingModel = () =>
   new ScriptedModel(({ messages }) => {
     const last = messages.at(-1)!
     const text = textOf(last.content)
-    return last.role === 'user' ? { toolCalls: [{ name: 'run_code', input: { code: text } }] } : text
+    return last.role === 'user' && !last.origin ? { toolCalls: [{ name: 'run_code', input: { code: text } }] } : text
   })
 
 /** An agent whose scripts can call these tools. */

@@ -5,7 +5,7 @@ import fc from 'fast-check'
 import { Agent } from 'loopwright'
 import { workspace } from 'loopwright/workspace'
 import { describe, expect, test } from 'vitest'
-import { driver, obedientModel, setUp } from './support.js'
+import { driver, obedientModel, scratch, setUp } from './support.js'
 
 const utf16 = (text) => Buffer.from(`\ufeff${text}`, 'utf16le')
 const FORMATS = {
@@ -157,6 +157,18 @@ describe('a change that the conversation has not seen', () => {
       expect((await call(name, input)).status).toBe('ok')
     },
   )
+
+  test("includes a sub-agent's, though it shares the conversation's state", async () => {
+    const { root, read } = scratch({ 'a.txt': 'one two' })
+    const { tools } = workspace({ root })
+    const helper = new Agent({ model: obedientModel(), tools }).asTool({ name: 'helper', description: 'Helps.' })
+    const { call } = driver(new Agent({ model: obedientModel(), tools: [...tools, helper] }))
+    await call('read_file', { path: 'a.txt' })
+    const input = JSON.stringify([{ name: 'edit_file', input: { path: 'a.txt', oldText: 'two', newText: 'owt' } }])
+    await call('helper', { input })
+    expect((await call('write_file', { path: 'a.txt', content: 'ONE two' })).shown).toContain('Read it again')
+    expect(read('a.txt')).toBe('one owt')
+  })
 
   test('is not overwritten by a model that thinks the file is new', async () => {
     const { call, read } = setUp({ 'a.txt': 'precious' })

@@ -51,8 +51,8 @@ export class ScriptRun<Deps> {
       const stored = notes.get<Delivery>(String(index))
       const { now, ids } = stored ?? (await this.#nextDelivery())
       const results = await Promise.all(ids.map((id) => this.#takeResult(id)))
+      signal.throwIfAborted()
       const advance = async (): Promise<Step> => {
-        signal.throwIfAborted()
         if (!stored) await notes.set(String(index), { now, ids })
         return this.#compute(index ? { now, results } : { now, code })
       }

@@ -56,14 +56,24 @@ export async function inOrder<Value>({ absolute, path }: Location, operation: ()
   }
 }
 
-const versionKey = ({ absolute }: Location): string => `workspace:version:${absolute}`
+/** Which version of a file each agent of a conversation has seen. The conversation's own agent is `main`. */
+type Versions = Record<string, string>
 
-/** The version of a file that this conversation last read or wrote. */
-export function knownVersion({ state }: ToolContext, location: Location): string | undefined {
-  return state.get<string>(versionKey(location))
+const MAX_SUB_AGENTS_KEPT = 16
+
+const versionsKey = ({ absolute }: Location): string => `workspace:versions:${absolute}`
+
+/** A sub-agent shares the conversation's state but not its messages, so it has seen only what it read itself. */
+const readerOf = ({ runId, parentRunId }: ToolContext): string => (parentRunId ? runId : 'main')
+
+/** The version of a file that the calling agent last read or wrote. */
+export function knownVersion(context: ToolContext, location: Location): string | undefined {
+  return context.state.get<Versions>(versionsKey(location))?.[readerOf(context)]
 }
 
-/** Records that this conversation has seen this version of a file. */
+/** Records that the calling agent has seen this version of a file. */
 export function rememberVersion(context: ToolContext, location: Location, version: string): void {
-  if (knownVersion(context, location) !== version) context.state.set(versionKey(location), version)
+  const key = versionsKey(location)
+  const { main, ...others }: Versions = { ...context.state.get<Versions>(key), [readerOf(context)]: version }
+  context.state.set(key, { main, ...Object.fromEntries(Object.entries(others).slice(-MAX_SUB_AGENTS_KEPT)) })
 }

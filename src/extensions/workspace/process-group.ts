@@ -36,6 +36,7 @@ export async function runInProcessGroup(args: string[], options: SandboxCommand)
     detached: true,
     stdio: ['ignore', 'pipe', 'ignore', 'pipe', 'pipe'],
   })
+  await once(child, 'spawn')
   const killGroup = (): void => {
     try {
       if (child.pid) process.kill(-child.pid, 'SIGKILL')
@@ -50,6 +51,7 @@ export async function runInProcessGroup(args: string[], options: SandboxCommand)
     status = (status + text).slice(-1_000)
   })
   signal.addEventListener('abort', killGroup)
+  if (signal.aborted) killGroup()
   const [exitCode] = await once(child, 'exit').finally(() => signal.removeEventListener('abort', killGroup))
 
   killGroup()

@@ -67,6 +67,12 @@ export async function ripgrep({ root, args, glob, signal }: RipgrepQuery): Promi
   const outsideGit = isInRepository(root) ? [] : ['--no-require-git']
   const search = spawn(program, [...COMMON_ARGS, ...outsideGit, ...prefilterArguments(glob ?? ''), ...args], options)
   const filter = glob ? spawn(program, ['--no-config', '--text', '--regexp', globExpression(glob), '-'], options) : null
+  const ending = Promise.all([failureOf(search), filter && failureOf(filter)])
+  // A process that could not be started has no pipes, and `ending` rejects with the reason.
+  if (!search.pid || (filter && !filter.pid)) {
+    for (const child of [search, filter]) if (child?.pid) child.kill()
+    await ending
+  }
   if (filter) search.stdout.pipe(filter.stdin).on('error', () => search.kill())
 
   const chunks: Buffer[] = []
@@ -82,7 +88,7 @@ export async function ripgrep({ root, args, glob, signal }: RipgrepQuery): Promi
     if (size > MAX_OUTPUT_BYTES) (filter ?? search).kill()
   })
 
-  const [badPattern, badGlob] = await Promise.all([failureOf(search), filter && failureOf(filter)])
+  const [badPattern, badGlob] = await ending
   if (badGlob) throw ToolError.invalidInput('The glob is invalid. Check its { } and [ ], or escape them with \\.')
   if (badPattern)
     throw ToolError.invalidInput(`${badPattern}\nFix the pattern, or set literal to search for plain text.`)
