@@ -111,11 +111,17 @@ export async function applyToolMiddleware(
   if (!hooks.length) return core(input, parent)
   const scope = new Scope(parent)
   let latest: Promise<Outcome> | undefined
+  // What a running tool returns in its grace period must still get through the middleware.
+  const { stopGraceMs } = tool
+  const chainScope = stopGraceMs ? new Scope() : scope
+  if (stopGraceMs) {
+    scope.onStop((reason) => (latest ? chainScope.stopAfter(stopGraceMs, () => reason) : chainScope.stop(reason)))
+  }
   let response: ToolResponse
   let threw = false
   try {
     const request = { ...run.info(), callId: call.id, name: tool.name, round: call.round, tool, input }
-    const chain = { kind: 'tool', hooks, scope, timeoutMs: run.limits.toolTimeoutMs } as const
+    const chain = { kind: 'tool', hooks, scope: chainScope, timeoutMs: run.limits.toolTimeoutMs } as const
     response = await compose<ToolRequest, ToolResponse>(chain, request, async (changed) => {
       if (!once || !latest) latest = core(changed.input, scope)
       return (await latest).response
@@ -128,6 +134,7 @@ export async function applyToolMiddleware(
     response = scope.stopped ? stoppedBeforeStart().response : classifyThrow(thrown, true)
   }
   scope.end()
+  if (stopGraceMs) chainScope.end()
 
   const own = await latest
   if (!own) return { response, plain: threw, interrupted: threw && parent.stopped }

@@ -55,3 +55,18 @@ describe.each(['timeout', 'stop'])('stopGraceMs, after a %s', (cause) => {
     expect(toolCalls[0]!.status).toBe(status)
   })
 })
+
+test('what a tool returns in its grace period passes through middleware', async () => {
+  const controller = new AbortController()
+  const send = define('send', {
+    stopGraceMs: 10_000,
+    execute(_input, { signal }) {
+      setTimeout(() => controller.abort())
+      return aborted(signal).then(() => 'killed')
+    },
+  })
+  const shout = { tool: async (_request, next) => ({ status: 'ok', output: (await next()).output.toUpperCase() }) }
+  const model = new ScriptedModel([{ toolCalls: [{ name: 'send' }] }])
+  const result = await new Agent({ model, tools: [send], middleware: [shout] })('Go', { signal: controller.signal })
+  expect([result.stopReason, result.toolCalls[0]!.output]).toEqual(['aborted', 'KILLED'])
+})
