@@ -69,7 +69,8 @@ export type {
   ToolContext,
 } from './protocol/tool.js'
 export type { Pricing, Spend, Usage } from './protocol/usage.js'
-export type { Range } from './runtime/reading.js'
+export type { AttachOptions } from './runtime/attach.js'
+export type { Range, Turn } from './runtime/reading.js'
 export { MemoryStore, type MemoryStoreOptions } from './stores/memory.js'
 export { printable } from './support/printable.js'
 export { type ReadResultOptions, readResultTool } from './tools/read-result.js'

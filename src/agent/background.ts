@@ -152,7 +152,7 @@ class BackgroundRun {
       const own: CallOptions = title
         ? { ...settling, onlyInterrupted: !settling }
         : { limits: entry.limits as CallOptions['limits'] }
-      const options = { ...own, requestId: entry.id, deps, accepted }
+      const options = { ...own, requestId: entry.id, deps, onAccepted: accepted }
       new Invocation(setup)
         .perform(() => ({ start: title ? undefined : start, options }))
         .then(accepted, (error) => {

@@ -1,15 +1,24 @@
 import { AgentError } from '../protocol/errors.js'
 import type { AgentEvent, EventOf, EventType, RunStream } from '../protocol/events.js'
+import type { JsonObject } from '../protocol/json.js'
 import type { Input, Message } from '../protocol/messages.js'
 import { atLeast, checkOptions, describeValue, is, type Rules, required } from '../protocol/options.js'
 import type { PendingCall, RunResult, ToolCall } from '../protocol/result.js'
 import type { SessionState, Store } from '../protocol/store.js'
-import { attach } from '../runtime/attach.js'
-import { fork, rewind, stop } from '../runtime/branches.js'
+import { type AttachOptions, attach } from '../runtime/attach.js'
+import { cancel, fork, rewind, stop } from '../runtime/branches.js'
 import { type ConversationSetup, Invocation } from '../runtime/invocation.js'
 import { type EventSink, Listeners } from '../runtime/listeners.js'
 import { storeFailure } from '../runtime/open-session.js'
-import { INTERNAL_PREFIX, type Range, readHistory, readRuns } from '../runtime/reading.js'
+import {
+  INTERNAL_PREFIX,
+  type Range,
+  readHistory,
+  readRuns,
+  readTurn,
+  readTurns,
+  type Turn,
+} from '../runtime/reading.js'
 import { Session } from '../runtime/session.js'
 import { streamOf } from '../runtime/stream.js'
 import type { CallOptions } from '../runtime/turn.js'
@@ -123,15 +132,18 @@ export class Conversation<Deps = unknown, Output = unknown, In = Input> extends 
    * Follows the current or latest run, in whichever process it runs: from its start, or after the event with the id
    * `after`. Leaving the loop, or `abort()`, stops only the reading.
    */
-  attach(options: { after?: string } = {}): RunStream<Output> {
-    const read = (): string | undefined => this.#checked('attach()', options, { after: is.text }).after
+  attach(options: AttachOptions = {}): RunStream<Output> {
+    const read = (): AttachOptions => this.#checked('attach()', options, { after: is.text, requestId: is.text })
     return attach(this.#setup, read) as RunStream<Output>
   }
 
-  /** Aborts the running turn, in whichever process it runs, and resolves once it has ended. */
-  async stop(): Promise<void> {
-    this.#setup.guard?.()
-    return stop(this.#setup)
+  /**
+   * Aborts the running turn, in whichever process it runs, and resolves once it has ended. With a `requestId` it ends
+   * only that run, also if it is paused, and cancels what waits in it.
+   */
+  async stop(options: { requestId?: string } = {}): Promise<void> {
+    const { requestId } = this.#checked('stop()', options, { requestId: is.text })
+    return requestId === undefined ? stop(this.#setup) : cancel(this.#setup, requestId)
   }
 
   /** The background sub-agents that have not reported yet. */
@@ -169,6 +181,23 @@ export class Conversation<Deps = unknown, Output = unknown, In = Input> extends 
   /** The result of every run of the current branch that has ended or is paused, oldest first. */
   async runs(range: Range = {}): Promise<RunResult<Output>[]> {
     return readRuns(this.#setup.session, this.#checked('runs()', range, RANGE_RULES)) as Promise<RunResult<Output>[]>
+  }
+
+  /** The run that took this `requestId`, as it stands now; `undefined` if there is none. */
+  async turn(requestId: string): Promise<Turn<Output> | undefined> {
+    this.#checked('turn()', { requestId }, { requestId: required(is.text) })
+    return readTurn(this.#setup.session, requestId) as Promise<Turn<Output> | undefined>
+  }
+
+  /** The runs of the current branch as they stand now, oldest first, including one that is under way. */
+  async turns(range: Range = {}): Promise<Turn<Output>[]> {
+    return readTurns(this.#setup.session, this.#checked('turns()', range, RANGE_RULES)) as Promise<Turn<Output>[]>
+  }
+
+  /** A copy of the conversation's durable state, as tools and middleware have set it. */
+  async state(): Promise<JsonObject> {
+    this.#setup.guard?.()
+    return clone((await this.#setup.session.read()).log.branch.values)
   }
 
   /**

@@ -77,6 +77,14 @@ export interface RunOptions<Deps = unknown, Output = unknown> {
   takeOver?: boolean
   /** Forces a tool call in the turn's first round, or with `none` forbids calls in all. A resume keeps the turn's. Default: `auto`. */
   toolChoice?: ToolChoice
+  /** More tools for this run, such as a browser's. The agent's own tool wins over one of the same name. A resume must pass them again. */
+  tools?: readonly AnyTool<Deps>[]
+  /** Values to set in the conversation's state before the run starts or goes on. */
+  state?: Record<string, unknown>
+  /** A resume or a repeated `requestId` goes on only with a run that a crash cut off, never one that failed or was aborted. Default: false. */
+  onlyInterrupted?: boolean
+  /** Called once the message, or the decisions and answers, are durable. It is not called if there is nothing to store. */
+  onAccepted?(): void
 }
 
 /** What `resume` takes. With a `requestId` it is about that run, and otherwise about the latest. */
@@ -85,8 +93,8 @@ export interface ResumeOptions<Deps = unknown, Output = unknown> extends RunOpti
   decisions?: Record<string, Decision>
   /** Answers to pending calls of the kind `answer`, by their `id`. */
   answers?: Record<string, unknown>
-  /** Goes on only with a run that a crash cut off, and never with one that failed. For a sweep after a restart. Default: false. */
-  onlyInterrupted?: boolean
+  /** Names the message that brought these decisions and answers. `turn()` lists it, so that a repeat can be recognized. */
+  replyId?: string
 }
 
 const DEFAULT_LIMITS: Limits = {
@@ -172,13 +180,17 @@ const RUN_RULES: Rules<RunOptions> = {
   ),
   denyPending: is.boolean,
   takeOver: is.boolean,
+  tools: is.list,
+  state: is.object,
+  onlyInterrupted: is.boolean,
+  onAccepted: is.function,
 }
 
 const RESUME_RULES: Rules<ResumeOptions> = {
   ...RUN_RULES,
   decisions: is.object,
   answers: is.object,
-  onlyInterrupted: is.boolean,
+  replyId: is.text,
 }
 
 /** Checks a group of options, and leaves out those that are `undefined` so that they hide no default. */

@@ -31,8 +31,9 @@ export interface AgentConfig {
 /** The agent that answers a round, with what it puts in every request of this run. */
 export interface ActiveAgent {
   readonly config: AgentConfig
-  /** The tools that `definitions` was made from. */
+  /** The tools that `definitions` was made from: the agent's own, and those of this run alone. */
   readonly tools: ToolRegistry
+  readonly extraTools?: ToolRegistry
   readonly system?: string
   readonly outputSchema?: JsonSchema
   readonly definitions: readonly ToolDefinition[]
@@ -92,7 +93,8 @@ export function toolOf(owner: AgentConfig, agent: string | undefined, name: stri
 
 /** The tool behind a call, among those of the agent that made it. */
 export function toolFor(run: Run, owner: AgentConfig, { agent, part }: CallState): AnyTool | undefined {
-  return toolOf(owner, agent, part.name) ?? (part.name === WITHDRAW_TOOL && !run.parent ? withdrawTool(run) : undefined)
+  const found = toolOf(owner, agent, part.name) ?? run.tools?.find(({ name }) => name === part.name)
+  return found ?? (part.name === WITHDRAW_TOOL && !run.parent ? withdrawTool(run) : undefined)
 }
 
 const activated = new WeakMap<Run, ActiveAgent>()
@@ -108,10 +110,11 @@ export function activate(run: Run, owner: AgentConfig, name: string | undefined)
 async function withCurrentTools(run: Run, active: Omit<ActiveAgent, 'tools' | 'definitions'>): Promise<ActiveAgent> {
   const tools = registryOf(active.config)
   let definitions = await tools.definitions()
-  if (hasEarlierWaits(run) && !tools.get(WITHDRAW_TOOL)) {
-    definitions = [...definitions, ...(await ToolRegistry.of([withdrawTool(run)]).definitions())]
-  }
-  const agent = { ...active, tools, definitions }
+  const builtIn = hasEarlierWaits(run) ? [withdrawTool(run)] : []
+  const extra = [...builtIn, ...(run.tools ?? [])].filter(({ name }) => !tools.get(name))
+  const extraTools = extra.length ? ToolRegistry.of(extra) : undefined
+  if (extraTools) definitions = [...definitions, ...(await extraTools.definitions())]
+  const agent = { ...active, tools, extraTools, definitions }
   activated.set(run, agent)
   return agent
 }
@@ -133,7 +136,7 @@ async function resolve(run: Run, config: AgentConfig): Promise<ActiveAgent> {
 }
 
 /** Whether a call of this tool can wait for approval or an answer. */
-export function mayWait({ tools }: ActiveAgent, toolName: string): boolean {
-  const found = tools.get(toolName)
+export function mayWait({ tools, extraTools }: ActiveAgent, toolName: string): boolean {
+  const found = tools.get(toolName) ?? extraTools?.get(toolName)
   return Boolean(found?.needsApproval || found?.awaited)
 }

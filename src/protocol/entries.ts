@@ -56,6 +56,8 @@ export interface Resumed {
   limits?: StoredLimits
   /** The run was taken over by this agent. */
   owner?: Pick<TurnStarted, 'agent' | 'identity'>
+  /** The caller's `replyId`, and the calls that it brought decisions or answers for. */
+  reply?: { id: string; callIds: string[] }
 }
 
 /** A message joined the running turn. */

@@ -13,6 +13,7 @@ import { Scope } from '../support/scope.js'
 import { AFTER_ENTRY, attemptKey, type Draft, END_OF_RUN, eventsOf, liftEvent } from './events.js'
 import type { ConversationSetup } from './invocation.js'
 import type { EventSink } from './listeners.js'
+import { runOfRequest } from './reading.js'
 import type { Session } from './session.js'
 import { streamOf } from './stream.js'
 
@@ -27,11 +28,21 @@ const invalidId = (): AgentError =>
     'attach(): "after" is not the id of an event in this conversation. Leave it out to read the latest run.',
   )
 
+/** Which run to follow. Default: the current or latest one, from its start. */
+export interface AttachOptions {
+  /** The `id` of the last event that the reader has. */
+  after?: string
+  /** The run that took this `requestId`. */
+  requestId?: string
+}
+
 /** Follows a run through the log, wherever it is running. Leaving the stream stops only the reading. */
-export function attach(setup: ConversationSetup, read: () => string | undefined): RunStream {
+export function attach(setup: ConversationSetup, read: () => AttachOptions): RunStream {
   let replay: Replay | undefined
   const stream = streamOf(async (sink, scope) => {
-    replay = new Replay(setup.session.id, sink, read())
+    const { after, requestId } = read()
+    replay = new Replay(setup.session.id, sink, after)
+    if (requestId !== undefined) replay.task ??= (await runOfRequest(setup.session, requestId)).root.path
     return follow(setup, replay, scope) as Promise<RunResult>
   })
   return {

@@ -61,6 +61,27 @@ export async function stop(setup: ConversationSetup, { cancelWaits = false } = {
   return session.use(scope, work, { onBusy: () => void session.signal('stop').catch((cause) => scope.stop(cause)) })
 }
 
+/** Ends the run that took a `requestId`, whether it is running or paused, and cancels what waits in it. No other run is aborted. */
+export async function cancel(setup: ConversationSetup, requestId: string): Promise<void> {
+  const { session, program } = setup
+  const enough = (log: SessionLog): boolean => log.knowsRequest(requestId)
+  const isOpen = (tree?: TaskTree): tree is TaskTree => !!tree && (!tree.root.end || tree.root.openCalls.length > 0)
+  const found = (await session.read(enough)).log.requests.get(requestId)?.tree
+  if (!isOpen(found)) return
+  const scope = new Scope()
+  const work = async (open: OpenSession): Promise<void> => {
+    const tree = open.log.requests.get(requestId)?.tree
+    if (!isOpen(tree) || !owns(program, tree.root)) return
+    const context = contextOf(setup, open)
+    // Only the latest run can be active, so one that crashed is ended before an earlier one is touched.
+    if (tree !== open.log.latest && open.log.latest?.active) await setOthersAside(context, {})
+    await closeRun(siblingOf(context, tree), { reason: 'The run was cancelled before the tool ran.' })
+    await open.flush()
+  }
+  const onBusy = (): void => void session.signal('stop', found.root.path).catch((cause) => scope.stop(cause))
+  return session.use(scope, work, { enough, onBusy })
+}
+
 /** Takes a run and all later ones out of the conversation. Returns their calls that acted, or may have. */
 export function rewind(setup: ConversationSetup, runId: string): Promise<ToolCall[]> {
   const work = async (open: OpenSession): Promise<ToolCall[]> => {

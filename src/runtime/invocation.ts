@@ -171,6 +171,7 @@ export class Invocation {
       this.#start = checked
       this.#request = request
       this.#sent = true
+      this.#options.onAccepted?.()
       return this.#openAndRun('queue')
     }
     const agent = log.branch.handoff?.owner === program.name ? log.branch.handoff?.agent : undefined
@@ -203,6 +204,7 @@ export class Invocation {
       scope: this.#scope,
       emitter: this.#emitter,
       deps: this.#deps,
+      tools: this.#options.tools as Run['tools'],
     })
     if (inherited) run.addMeters(inherited.hooks(undefined))
     return run
@@ -237,7 +239,7 @@ export class Invocation {
   #planRetry(run: Run): Target {
     const { tree, state, open } = run
     const stoppedEarly = !this.#sent && (state.end?.stopReason === 'failed' || state.end?.stopReason === 'aborted')
-    const goesOn = tree === open.log.latest && (tree.active || stoppedEarly)
+    const goesOn = tree === open.log.latest && (tree.active || (stoppedEarly && !this.#options.onlyInterrupted))
     if (goesOn) checkResumable(run, this.#options)
     return { run, goesOn }
   }
@@ -254,6 +256,7 @@ export class Invocation {
     }
     if (passedMiddleware) return carryOut(turn)
     session.store?.admit?.(session.id as string)
+    this.#setState(run)
     return throughMiddleware(run, agent, turn, carryOut)
   }
 
@@ -261,6 +264,7 @@ export class Invocation {
     const { start, activeAgent } = run.state
     this.#run = run
     this.#runId = run.runId
+    if (goesOn) this.#setState(run)
     const carryOut = async (): Promise<RunResult> => {
       this.#outcome = await (goesOn ? resumeTurn(run, this.#options, settle) : repeatResult(run))
       return this.#outcome
@@ -268,6 +272,11 @@ export class Invocation {
     return this.#sent
       ? carryOut()
       : throughMiddleware(run, this.#options.takeOver ? undefined : activeAgent, start, carryOut)
+  }
+
+  #setState(run: Run): void {
+    const { state } = this.#options
+    for (const key in state) run.conversationState.set(key, state[key])
   }
 
   /** Listeners hear the end only of a run whose start they heard. A stream always gets the text and the result. */

@@ -81,8 +81,9 @@ export class OpenSession {
     if (lease.signal) this.scope.follow(Scope.of(lease.signal))
   }
 
-  /** Aborts the work that has the session open. */
-  stop(): void {
+  /** Aborts the work that has the session open. With a `task`, it does so only if that run is the one under way. */
+  stop(task?: string): void {
+    if (task !== undefined && !(this.log?.latest?.active && this.log.latest.root.path === task)) return
     this.#stopRequested = true
     if (this.log?.latest?.active) this.scope.stop()
     else this.scope.stopAfter(START_GRACE_MS, () => undefined)
@@ -143,7 +144,7 @@ export class OpenSession {
     if (type === 'message') return void this.#messages.set(id, body as unknown as InboxMessage)
     this.#lease?.inbox?.remove([id]).catch(() => {})
     if (stale) return
-    if (body.signal === 'stop') this.stop()
+    if (body.signal === 'stop') this.stop(body.task as string | undefined)
     if (body.signal === 'watch') this.#startPublishing()
   }
 

@@ -3,9 +3,9 @@ import type { SessionLog } from '../log/session-log.js'
 import { pendingIn } from '../log/summary.js'
 import type { TaskTree } from '../log/task-tree.js'
 import { AgentError } from '../protocol/errors.js'
-import type { Message } from '../protocol/messages.js'
+import type { ContentPart, Message } from '../protocol/messages.js'
 import type { RunResult } from '../protocol/result.js'
-import type { SessionPage, SessionQuery, Store } from '../protocol/store.js'
+import type { SessionPage, SessionQuery, SessionState, Store } from '../protocol/store.js'
 import { clone } from '../support/objects.js'
 import { indexOfRun, unknownRun } from './branches.js'
 import { bounded } from './open-session.js'
@@ -17,6 +17,18 @@ export interface Range {
   last?: number
   /** Only what came before the run with this `runId`. Default: up to the end. */
   before?: string
+}
+
+/** One top-level run as it stands, also while it is under way. */
+export interface Turn<Output = unknown> {
+  /** `idle` once the run has ended. */
+  state: SessionState
+  /** The run so far. While it is `running` or `interrupted`, its `stopReason` reads `aborted`. Only its own waits are `pending`. */
+  result: RunResult<Output>
+  /** When it last made progress, in epoch milliseconds. */
+  updatedAt: number
+  /** What callers sent, in order: the input, any steering messages, and each resume that had a `replyId`. */
+  received: ({ id?: string; input: ContentPart[] } | { id: string; callIds: string[] })[]
 }
 
 /** The ids of sessions in which the library and its extensions keep data that is no conversation. */
@@ -62,6 +74,49 @@ export async function readRuns(session: Session, range: Range): Promise<RunResul
   const latest = to === log.runs.length ? results.at(-1) : undefined
   if (latest) latest.pending = pendingIn(log)
   return results
+}
+
+/** The run that took a `requestId`. It throws if there is none. */
+export async function runOfRequest(session: Session, requestId: string): Promise<TaskTree> {
+  const { log } = await session.read((read) => read.knowsRequest(requestId))
+  const tree = log.requests.get(requestId)?.tree
+  if (tree) return tree
+  throw new AgentError(
+    'cannot_resume',
+    'This conversation has no run with this requestId. Check it and the session id.',
+  )
+}
+
+/** The run that took a `requestId`, if there is one. */
+export async function readTurn(session: Session, requestId: string): Promise<Turn | undefined> {
+  const { log } = await session.read((read) => read.knowsRequest(requestId))
+  const tree = log.requests.get(requestId)?.tree
+  return tree && turnOf(session, tree)
+}
+
+/** Some runs, including one that is under way. */
+export async function readTurns(session: Session, range: Range): Promise<Turn[]> {
+  const { log, from, to } = await select(session, range)
+  return Promise.all(log.runs.slice(from, to).map((tree) => turnOf(session, tree)))
+}
+
+async function turnOf(session: Session, tree: TaskTree): Promise<Turn> {
+  const crashed = tree.active && !session.busy && (await session.status()).state === 'interrupted'
+  const { root, entries, active } = tree
+  const received = entries.flatMap((entry): Turn['received'] => {
+    if (entry.task !== root.path) return []
+    if (entry.type === 'resumed') return entry.reply ? [entry.reply] : []
+    return entry.type === 'turnStarted' || entry.type === 'steered'
+      ? [{ id: entry.request?.id, input: entry.input }]
+      : []
+  })
+  const resting = root.end ? 'idle' : 'paused'
+  return {
+    state: active ? (crashed ? 'interrupted' : 'running') : resting,
+    result: resultOf(root, session.id),
+    updatedAt: root.lastEntryAt,
+    received: clone(received),
+  }
 }
 
 /** One page of a store's conversations. */

@@ -80,6 +80,8 @@ export interface RunSetup {
   readonly emitter: Emitter
   readonly deps: unknown
   readonly output?: CompiledSchema
+  /** Tools that the caller brought for this run alone. */
+  readonly tools?: readonly AnyTool[]
   /** The run belongs to another agent, so `program` does not have its tools. */
   readonly foreign?: boolean
   /** The run whose call this one serves. */

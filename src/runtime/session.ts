@@ -223,24 +223,25 @@ export class Session {
   }
 
   /** If work in this process has the session or is about to, aborts it, and returns a promise for its end. */
-  stopLocal(): Promise<void> | undefined {
+  stopLocal(task?: string): Promise<void> | undefined {
     const open = this.#shared.open.get(this.#key)
     if (!open || open.waiting) return undefined
-    if (!open.closed) open.stop()
+    if (!open.closed) open.stop(task)
     const { onClosed } = open
     return new Promise((resolve) => {
       open.onClosed = () => resolve(onClosed?.())
     })
   }
 
-  /** Asks whoever has the session open to stop, or to publish the reply in progress. */
-  async signal(signal: 'stop' | 'watch'): Promise<void> {
+  /** Asks whoever has the session open to stop, or to publish the reply in progress. With a `task`, only that run stops. */
+  async signal(signal: 'stop' | 'watch', task?: string): Promise<void> {
     const { store, current } = this
     if (current && signal === 'watch') current.watched = true
-    if (signal === 'stop' ? this.stopLocal() : current) return
+    if (signal === 'stop' ? this.stopLocal(task) : current) return
     this.#shared.stopId ??= `stop ${crypto.randomUUID()}`
     const id = signal === 'stop' ? this.#shared.stopId : signal
-    if (store?.send) await bounded(store.send(this.#key, { id, type: 'signal', body: { signal } }))
+    const body: JsonObject = task ? { signal, task } : { signal }
+    if (store?.send) await bounded(store.send(this.#key, { id, type: 'signal', body }))
   }
 
   /** Deletes the session, after any work that is under way or waiting. It never reads a log that may be damaged. */

@@ -182,17 +182,18 @@ function untransformed(schema: Schema): Schema {
 
 /** A workflow, as `workflow()` makes it. It is itself one conversation, and makes others with `session()`. */
 export class Workflow<Input = unknown, Output = unknown, Deps = unknown> extends SessionOwner<Deps, Output, Input> {
-  readonly #input?: WorkflowOptions['input']
+  /** The `input` option. */
+  readonly input?: Schema
 
   /** @internal Workflows come from `workflow()`. */
   constructor(options: WorkflowOptions) {
     super(new WorkflowProgram(options), options)
-    this.#input = options.input
+    this.input = options.input
   }
 
   /** This workflow as an agent's tool. The tool takes the workflow's `input` schema, or else `{ input: string }`. */
   asTool(options: SubAgentOptions): Tool<Input, Output, Deps> {
-    const typed = this.#input ? { input: untransformed(this.#input), ...options } : options
+    const typed = this.input ? { input: untransformed(this.input), ...options } : options
     return subAgentTool(this, typed, { readOnly: false, toInput: (input) => input }) as never
   }
 }
