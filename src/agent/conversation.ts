@@ -1,12 +1,13 @@
 import { AgentError } from '../protocol/errors.js'
 import type { AgentEvent, EventOf, EventType, RunStream } from '../protocol/events.js'
+import { DENIES_PENDING } from '../protocol/input.js'
 import type { JsonObject } from '../protocol/json.js'
 import type { Input, Message } from '../protocol/messages.js'
 import { atLeast, checkOptions, describeValue, is, type Rules, required } from '../protocol/options.js'
 import type { PendingCall, RunResult, ToolCall } from '../protocol/result.js'
 import type { SessionState, Store } from '../protocol/store.js'
 import { type AttachOptions, attach } from '../runtime/attach.js'
-import { cancel, fork, rewind, stop } from '../runtime/branches.js'
+import { cancel, fork, type RewindOptions, rewind, stop } from '../runtime/branches.js'
 import { type ConversationSetup, Invocation } from '../runtime/invocation.js'
 import { type EventSink, Listeners } from '../runtime/listeners.js'
 import { storeFailure } from '../runtime/open-session.js'
@@ -204,9 +205,9 @@ export class Conversation<Deps = unknown, Output = unknown, In = Input> extends 
    * Takes the run with the id `before`, and all later ones, out of the conversation, after any turn that is under way.
    * `sideEffects` are the calls among them that acted or may have. The model is told that these stand.
    */
-  async rewind(options: { before: string }): Promise<{ sideEffects: ToolCall[] }> {
-    const { before } = this.#checked('rewind()', options, { before: required(is.text) })
-    return { sideEffects: await rewind(this.#setup, before) }
+  async rewind(options: RewindOptions): Promise<{ sideEffects: ToolCall[] }> {
+    this.#checked('rewind()', options, { before: required(is.text), mayCancel: is.function })
+    return { sideEffects: await rewind(this.#setup, options) }
   }
 
   /** Copies the conversation, or its part before a run, into the new session `id`. Nothing waits in the copy. */
@@ -240,6 +241,7 @@ export class Conversation<Deps = unknown, Output = unknown, In = Input> extends 
     return new Invocation(this.#setup, sink, scope).perform(() => {
       const options = checkRunOptions(given, input === RESUME)
       const start = input === RESUME ? undefined : program.readInput(input)
+      if ((input as { [DENIES_PENDING]?: true } | undefined)?.[DENIES_PENDING]) options.denyPending ??= true
       guard?.(options)
       checkNotInternal(this.sessionId)
       return { start, options }

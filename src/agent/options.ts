@@ -10,6 +10,7 @@ import type { MessageInput } from '../protocol/messages.js'
 import type { Middleware } from '../protocol/middleware.js'
 import type { Model, RetryOptions, ToolChoice } from '../protocol/model.js'
 import { atLeast, checkOptions, is, type Rules, required, rule, withMethods } from '../protocol/options.js'
+import type { PendingCall } from '../protocol/result.js'
 import type { Store } from '../protocol/store.js'
 import { type AnyTool, type Decision, PROGRAM, type Runnable, type StandardSchema } from '../protocol/tool.js'
 import type { Hooks } from '../runtime/run.js'
@@ -71,8 +72,11 @@ export interface RunOptions<Deps = unknown, Output = unknown> {
    * Default: `queue`, and `reject` for an agent's own conversation.
    */
   whenBusy?: 'queue' | 'steer' | 'interrupt' | 'reject'
-  /** Denies all that waits before the turn starts, for chats in which the user is the approver. Default: false. */
-  denyPending?: boolean
+  /**
+   * Denies what waits before the turn starts, for chats in which the user is the approver: all of it, or the calls that
+   * a function accepts. Default: false, and true for the `input` that `fromUIRequest` returns.
+   */
+  denyPending?: boolean | ((call: PendingCall) => boolean)
   /** Goes on with a conversation whose open run, or active agent, is another agent's, as after a rename. Default: false. */
   takeOver?: boolean
   /** Forces a tool call in the turn's first round, or with `none` forbids calls in all. A resume keeps the turn's. Default: `auto`. */
@@ -178,7 +182,7 @@ const RUN_RULES: Rules<RunOptions> = {
   whenBusy: rule("'queue', 'steer', 'interrupt' or 'reject'", (value) =>
     ['queue', 'steer', 'interrupt', 'reject'].includes(value as string),
   ),
-  denyPending: is.boolean,
+  denyPending: is.booleanOrFunction,
   takeOver: is.boolean,
   tools: is.list,
   state: is.object,

@@ -64,17 +64,21 @@ export function toolCallOf(call: CallState, thrown?: ThrownValues, atStart = fal
 function toPending(calls: CallState[]): PendingCall[] {
   const open = calls.filter((call) => call.wait && !call.finished && (call.announced || call.wait.kind === 'answer'))
   const waiting = open.filter((call) => call.waiting)
-  return (waiting.length ? waiting : open.filter((call) => !call.attempts)).map(
-    ({ id, part, input, wait, agent, run }) =>
-      defined({
-        id,
-        kind: wait?.kind ?? 'approval',
-        name: part.name,
-        input: clone(input),
-        agent: agent ?? run.owner.agent,
-        answerSchema: clone(wait?.answerSchema),
-      }),
-  )
+  return (waiting.length ? waiting : open.filter((call) => !call.attempts)).map(waitOf)
+}
+
+/** The record of a call that waits. */
+export function waitOf({ id, part, input, wait, agent, run, owner, round, attempts }: CallState): PendingCall {
+  const isStep = owner === run && round === 0
+  return defined({
+    id,
+    kind: wait?.kind ?? 'approval',
+    name: part.name,
+    input: clone(input),
+    agent: agent ?? run.owner.agent,
+    answerSchema: clone(wait?.answerSchema),
+    outOfBand: (wait?.kind === 'answer' && (attempts > 0 || isStep)) || undefined,
+  })
 }
 
 /** What waits in one top-level run, at any depth. */
@@ -90,6 +94,7 @@ export function resultOf(run: RunState, sessionId?: string, thrown?: ThrownValue
   const ownCalls = Array.from(run.calls.values(), (call) => toolCallOf(call, thrown))
   const result: RunResult = {
     runId: start.runId,
+    requestId: start.request?.id,
     sessionId,
     agent: run.activeAgent ?? run.owner.agent,
     text: end?.text ?? '',

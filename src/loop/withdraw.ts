@@ -13,9 +13,11 @@ const INPUT = {
 }
 
 /** Whether a call of an earlier turn still waits, so that the model may want to withdraw it. */
-export function hasEarlierWaits({ open, tree, parent, denyPending }: Run): boolean {
-  if (parent || denyPending) return false
-  for (const other of open.log.unsettled) if (other !== tree && other.waits.size) return true
+export function hasEarlierWaits({ open, tree, parent, denies }: Run): boolean {
+  if (parent) return false
+  for (const other of open.log.unsettled) {
+    if (other !== tree) for (const call of other.waits) if (!denies?.(call)) return true
+  }
   return false
 }
 

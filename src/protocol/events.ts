@@ -19,9 +19,10 @@ export type WarningCode =
 
 /** What sets each event apart. */
 export type EventBody =
-  | { type: 'runStart'; input: ContentPart[]; resumed: boolean }
+  /** With `origin`, no person wrote the input: it is the report of a background sub-agent. */
+  | { type: 'runStart'; input: ContentPart[]; resumed: boolean; requestId?: string; origin?: 'loop' }
   /** A message joined the running turn. */
-  | { type: 'steered'; input: ContentPart[] }
+  | { type: 'steered'; input: ContentPart[]; origin?: 'loop' }
   | { type: 'modelStart'; round: number; model: string }
   /** `commentary` marks a remark on the work in progress, which is not part of `result.text`. */
   | { type: 'textDelta'; text: string; commentary?: true }
@@ -72,6 +73,8 @@ export type EventOf<Type extends EventType | '*'> = Type extends '*' ? AgentEven
 /** A run as its events. Leaving a `for await` loop early aborts the run; a failed run throws after its `runEnd`. */
 export interface RunStream<Output = unknown> extends AsyncIterable<AgentEvent> {
   readonly result: Promise<RunResult<Output>>
+  /** Set if the stream only follows a run, as `attach()` does, so that leaving it or `abort()` stops only the reading. */
+  readonly attached?: true
   /** Stops the run, which then resolves as `aborted`. */
   abort(): void
 }

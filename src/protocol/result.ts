@@ -127,6 +127,8 @@ export interface PendingCall {
   agent?: string
   /** With `answer`: what the answer must look like. */
   answerSchema?: JsonSchema
+  /** With `answer`: it is not a question to the user. It is a workflow's wait, or its tool ran and awaits a callback. */
+  outOfBand?: true
 }
 
 /** A cut of the model's view. Its spend is that of any summary. */
@@ -153,6 +155,8 @@ export interface Pause extends Timing {
  */
 export interface RunResult<Output = unknown> extends Spend, Timing {
   runId: string
+  /** The `requestId` of the call that started it. */
+  requestId?: string
   /** `undefined` for a conversation with no name. */
   sessionId?: string
   /** The `name` of the agent that answered, which a handoff may have changed. */

@@ -47,6 +47,7 @@ export function attach(setup: ConversationSetup, read: () => AttachOptions): Run
   })
   return {
     ...stream,
+    attached: true,
     // The log is polled for a reader who has left only if that reader still asks for the result.
     get result() {
       return stream.result.then(

@@ -1,9 +1,9 @@
-import { toolCallOf } from '../log/results.js'
+import { toolCallOf, waitOf } from '../log/results.js'
 import type { SessionLog } from '../log/session-log.js'
 import type { TaskTree } from '../log/task-tree.js'
 import type { LogEntry } from '../protocol/entries.js'
 import { AgentError } from '../protocol/errors.js'
-import type { ToolCall } from '../protocol/result.js'
+import type { PendingCall, ToolCall } from '../protocol/result.js'
 import { Scope } from '../support/scope.js'
 import { closeRun } from './close.js'
 import type { ConversationSetup } from './invocation.js'
@@ -13,6 +13,14 @@ import { pastEffectsOf } from './repeats.js'
 import { Run } from './run.js'
 import type { Session } from './session.js'
 import { owns, setOthersAside, siblingOf } from './turn.js'
+
+/** What `rewind()` takes. */
+export interface RewindOptions {
+  /** The `runId` of the first run to take out. */
+  before: string
+  /** Asked about each call that waits in those runs. If it refuses one, the rewind throws `invalid_decision`. Default: all may be cancelled. */
+  mayCancel?: (call: PendingCall) => boolean
+}
 
 /** A run that never starts, through which an operation on a conversation reaches the runs in it. */
 function contextOf({ program, session, listeners }: ConversationSetup, open: OpenSession): Run {
@@ -83,10 +91,16 @@ export async function cancel(setup: ConversationSetup, requestId: string): Promi
 }
 
 /** Takes a run and all later ones out of the conversation. Returns their calls that acted, or may have. */
-export function rewind(setup: ConversationSetup, runId: string): Promise<ToolCall[]> {
+export function rewind(setup: ConversationSetup, { before: runId, mayCancel }: RewindOptions): Promise<ToolCall[]> {
   const work = async (open: OpenSession): Promise<ToolCall[]> => {
     const context = contextOf(setup, open)
     const removed = runsFrom(open.log, runId)
+    const kept =
+      mayCancel && removed.flatMap(({ waits }) => [...waits]).find((call) => mayCancel(waitOf(call)) !== true)
+    if (kept) {
+      const problem = `The call to "${kept.part.name}" still waits, and this rewind may not cancel it.`
+      throw new AgentError('invalid_decision', `${problem} Try again once it is decided. Nothing was changed.`)
+    }
     await setOthersAside(context, {})
     for (const tree of removed) await closeRun(siblingOf(context, tree), { reason: 'The conversation was rewound.' })
     open.record({

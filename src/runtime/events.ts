@@ -4,7 +4,7 @@ import { CallState, type RunState } from '../log/tasks.js'
 import type { TaskEntry } from '../protocol/entries.js'
 import type { AgentEvent, EventBody, EventType } from '../protocol/events.js'
 import type { Compaction } from '../protocol/result.js'
-import { clone } from '../support/objects.js'
+import { clone, defined } from '../support/objects.js'
 
 /** The part of a top-level run's reply that has streamed so far. */
 export interface Draft {
@@ -45,10 +45,13 @@ export function eventsOf(
   const run = task instanceof CallState ? task.run : task
   switch (entry.type) {
     case 'turnStarted':
-    case 'resumed':
-      return [wants('runStart') && { type: 'runStart', input: clone(run.start.input), resumed: entry !== run.start }]
+    case 'resumed': {
+      const { input, request, origin } = run.start
+      const start = { resumed: entry !== run.start, requestId: request?.id, origin }
+      return [wants('runStart') && defined<EventBody>({ type: 'runStart', input: clone(input), ...start })]
+    }
     case 'steered':
-      return [{ type: 'steered', input: clone(entry.input) }]
+      return [defined<EventBody>({ type: 'steered', input: clone(entry.input), origin: entry.origin })]
     case 'modelReplied':
       return [wants('modelEnd') && { type: 'modelEnd', round: run.rounds.length, ...roundOf(entry) }]
     case 'turnEnded':

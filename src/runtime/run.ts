@@ -100,8 +100,8 @@ export class Run {
   limits: Limits
   /** Whether it emitted `runStart`. */
   started = false
-  /** The waits of earlier turns are being denied. */
-  denyPending = false
+  /** Whether this turn denies a call of an earlier one that waits. */
+  denies?: (call: CallState) => boolean
   /** When `maxDurationMs` runs out, by `performance.now()`. */
   deadline = Infinity
   /** The input price in USD per million tokens, for rounds with no reported usage. */

@@ -1,14 +1,15 @@
+import { waitOf } from '../log/results.js'
 import type { TaskTree } from '../log/task-tree.js'
-import type { RunState } from '../log/tasks.js'
+import type { CallState, RunState } from '../log/tasks.js'
 import type { TurnStarted } from '../protocol/entries.js'
 import { AgentError } from '../protocol/errors.js'
 import type { Limits } from '../protocol/limits.js'
 import type { Message } from '../protocol/messages.js'
 import type { ToolChoice } from '../protocol/model.js'
-import type { RunResult, StopReason } from '../protocol/result.js'
+import type { PendingCall, RunResult, StopReason } from '../protocol/result.js'
 import type { AnyTool, Decision, Schema } from '../protocol/tool.js'
 import { clone } from '../support/objects.js'
-import { closeRun, settleUnknown } from './close.js'
+import { closeCall, closeRun, settleUnknown } from './close.js'
 import { drive, type RunInput } from './drive.js'
 import { exhaustedLimit, startClock } from './limits.js'
 import { Emitter } from './listeners.js'
@@ -24,7 +25,7 @@ export interface CallOptions {
   requestId?: string
   toolChoice?: ToolChoice
   whenBusy?: 'queue' | 'steer' | 'interrupt' | 'reject'
-  denyPending?: boolean
+  denyPending?: boolean | ((call: PendingCall) => boolean)
   takeOver?: boolean
   onlyInterrupted?: boolean
   decisions?: Record<string, Decision>
@@ -87,7 +88,7 @@ export async function startTurn(
   const { open, program, session } = run
   const limits = toStoredLimits(options.limits)
   run.limits = withLimits(program.limits, limits)
-  run.denyPending = options.denyPending === true
+  run.denies = denialTest(options)
   startClock(run)
   const toolChoice = clone(options.toolChoice)
   await program.prepare(run, agent, { ...turn, toolChoice })
@@ -157,13 +158,19 @@ export function siblingOf(run: Run, { root }: TaskTree, takeOver = false): Run {
   })
 }
 
+/** Says whether a new turn with these options denies a call that waits. */
+function denialTest({ denyPending }: CallOptions): (call: CallState) => boolean {
+  return (call) => (typeof denyPending === 'function' ? denyPending(waitOf(call)) : denyPending) === true
+}
+
 const isOpen = ({ root }: TaskTree): boolean => !root.end || root.openCalls.length > 0
 
 /**
  * Makes the history valid for `run` to go on from. A run that crashed is ended. One that waits goes on waiting, and the
  * model is shown a placeholder for each of its open calls.
  */
-export async function setOthersAside(run: Run, { denyPending, takeOver }: CallOptions): Promise<void> {
+export async function setOthersAside(run: Run, options: CallOptions): Promise<void> {
+  const { denyPending, takeOver } = options
   const hasUnknown = ({ effects }: TaskTree): boolean => effects.some((call) => call.finished?.status === 'unknown')
   const others = [...run.open.log.unsettled].filter((tree) => tree !== run.tree && (isOpen(tree) || hasUnknown(tree)))
   const theirs = others.find((tree) => isOpen(tree) && (tree.root.owner.agent ?? run.program.name) !== run.program.name)
@@ -173,9 +180,13 @@ export async function setOthersAside(run: Run, { denyPending, takeOver }: CallOp
     const other = siblingOf(run, tree, takeOver)
     await settleUnknown(other)
     const reason = 'The run stopped (aborted) before the tool ran.'
-    if (denyPending && !other.foreign) {
-      await closeRun(other, { reason, denial: 'The user sent a new message instead of approving it.' })
-    } else if (tree.active || !tree.waits.size) await closeRun(other, { reason, keepWaits: true })
+    const denial = 'The user sent a new message instead of approving it.'
+    const denied = other.foreign ? [] : [...tree.waits].filter(denialTest(options))
+    if (denyPending && !other.foreign && denied.length === tree.waits.size) await closeRun(other, { reason, denial })
+    else {
+      for (const call of denied) await closeCall(other.descendant(call.run), call, { reason, denial })
+      if (tree.active || !tree.waits.size) await closeRun(other, { reason, keepWaits: true })
+    }
 
     for (const call of tree.root.openCalls) {
       if (!call.fromModel || call.placeholder !== undefined) continue

@@ -89,6 +89,26 @@ describe('approvals', () => {
     expect([refund.runs, asked]).toEqual([[{ n: 1 }, { n: 50 }], 2])
   })
 
+  it('are denied one by one by a function, and the others can still be approved', async () => {
+    const refund = counting('refund', undefined, { needsApproval: true })
+    const { agent, model } = setup([calls(['refund', { n: 1 }], ['refund', { n: 2 }]), 'a', 'b'], { tools: [refund] })
+    await agent('q')
+    const { pending } = await agent('not the first', { denyPending: ({ input }) => input.n === 1 })
+    expect(pending).toMatchObject([{ input: { n: 2 } }])
+    expect(model.requests[1].tools.map(({ name }) => name)).toContain('withdraw_call')
+    expect(statuses(await agent.resume(approve(...pending)))).toEqual(['denied', 'ok'])
+    expect(refund.runs).toEqual([{ n: 2 }])
+  })
+
+  it('stop a rewind that may not cancel them', async () => {
+    const { session } = paused()
+    const { runId, pending, requestId } = await session('q', { requestId: 'first' })
+    await expect(session.rewind({ before: runId, mayCancel: () => false })).rejects.toThrow(/still waits/)
+    expect([requestId, (await session.status()).pending]).toEqual(['first', pending])
+    await session.rewind({ before: runId, mayCancel: () => true })
+    expect(await session.runs()).toEqual([])
+  })
+
   it('are denied by a new turn with denyPending, and a late approval runs nothing', async () => {
     const { session, refund } = paused()
     const { pending } = await session('q')
