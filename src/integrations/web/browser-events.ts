@@ -1,6 +1,9 @@
 import type { ErrorCode } from '../../protocol/errors.js'
 import type { AgentEvent } from '../../protocol/events.js'
-import type { RunResult, ToolCall, ToolCallError } from '../../protocol/result.js'
+import type { JsonValue } from '../../protocol/json.js'
+import { type Source, textOf } from '../../protocol/messages.js'
+import { is, type Rules } from '../../protocol/options.js'
+import type { PendingCall, RunResult, ToolCall, ToolCallError } from '../../protocol/result.js'
 import { toJson } from '../../support/to-json.js'
 
 /** What a browser may see beside the text and the tool calls' names, inputs and statuses. */
@@ -15,13 +18,23 @@ export interface Disclosure {
   errorDetails?: boolean
 }
 
+/** The rules for the options of `Disclosure`. */
+export const DISCLOSURE_RULES: Rules<Disclosure> = {
+  toolOutput: is.booleanOrFunction,
+  toolProgress: is.boolean,
+  reasoning: is.boolean,
+  errorDetails: is.boolean,
+}
+
 /** A tool call, as a browser sees it. */
-export interface BrowserToolCall extends Pick<ToolCall, 'id' | 'name' | 'input' | 'status' | 'output'> {
+export interface BrowserToolCall extends Pick<ToolCall, 'id' | 'name' | 'input' | 'status' | 'output' | 'byProvider'> {
   error?: { kind: ToolCallError['kind']; message?: string }
 }
 
 /** A result, as a browser sees it. */
 export interface BrowserResult extends Pick<RunResult, 'runId' | 'text' | 'output' | 'stopReason' | 'pending'> {
+  /** Present if the replies cite any. */
+  sources?: Source[]
   error?: { code: ErrorCode | 'tool_failure'; message?: string }
 }
 
@@ -30,7 +43,13 @@ export type BrowserEvent =
   | { type: 'runStart'; runId: string }
   /** After `modelRetry`, discard the deltas since `modelStart`. */
   | { type: 'modelStart' | 'modelRetry'; round: number }
-  | { type: 'textDelta' | 'reasoningDelta'; text: string }
+  | { type: 'textDelta'; text: string; commentary?: true }
+  | { type: 'reasoningDelta'; text: string }
+  | { type: 'outputDelta'; partial: JsonValue }
+  | ({ type: 'source' } & Source)
+  /** The text of a user's message that joined the running turn. */
+  | { type: 'steered'; text: string }
+  | { type: 'handoff'; from?: string; to: string }
   | { type: 'toolStart' | 'toolEnd'; call: BrowserToolCall; parentCallId?: string }
   | { type: 'toolProgress'; callId: string; data: unknown; parentCallId?: string }
   | { type: 'runEnd'; result: BrowserResult }
@@ -45,7 +64,15 @@ export function toBrowserEvent(event: AgentEvent, shown: Disclosure): BrowserEve
     case 'modelRetry':
       return { type: event.type, round: event.round }
     case 'textDelta':
-      return { type: event.type, text: event.text }
+      return { type: event.type, text: event.text, commentary: event.commentary }
+    case 'outputDelta':
+      return { type: event.type, partial: event.partial }
+    case 'source':
+      return { type: event.type, ...toBrowserSource(event) }
+    case 'steered':
+      return event.origin ? undefined : { type: event.type, text: textOf(event.input) }
+    case 'handoff':
+      return { type: event.type, from: event.from, to: event.to }
     case 'reasoningDelta':
       return shown.reasoning ? { type: event.type, text: event.text } : undefined
     case 'toolStart':
@@ -54,11 +81,8 @@ export function toBrowserEvent(event: AgentEvent, shown: Disclosure): BrowserEve
     case 'toolProgress':
       if (!shown.toolProgress) return undefined
       return { type: event.type, callId: event.call.id, data: toJson(event.data) ?? null, parentCallId }
-    case 'runEnd': {
-      const { runId, text, output, stopReason, pending, error } = event.result
-      const failure = error && { code: error.code, message: shown.errorDetails ? error.message : undefined }
-      return { type: event.type, result: { runId, text, output: toJson(output), stopReason, pending, error: failure } }
-    }
+    case 'runEnd':
+      return { type: event.type, result: toBrowserResult(event.result, shown) }
     default:
       return undefined
   }
@@ -66,9 +90,38 @@ export function toBrowserEvent(event: AgentEvent, shown: Disclosure): BrowserEve
 
 /** What a browser may know of a call. */
 export function toBrowserCall(call: ToolCall, { toolOutput, errorDetails }: Disclosure): BrowserToolCall {
-  const { id, name, input, status, error } = call
-  const visible: BrowserToolCall = { id, name, input, status }
+  const { id, name, input, status, error, byProvider } = call
+  const visible: BrowserToolCall = { id, name, input, status, byProvider }
   if (toolOutput && status === 'ok') visible.output = toolOutput === true ? call.output : toJson(toolOutput(call))
   if (error) visible.error = { kind: error.kind, message: errorDetails ? error.message : undefined }
   return visible
+}
+
+/** What a browser may know of a result. */
+export function toBrowserResult(result: RunResult, { errorDetails }: Disclosure): BrowserResult {
+  const { runId, text, output, stopReason, pending, sources, error } = result
+  return {
+    runId,
+    text,
+    output: toJson(output),
+    stopReason,
+    pending: pending.map(toBrowserWait),
+    sources: sources.length ? sources.map(toBrowserSource) : undefined,
+    error: error && { code: error.code, message: errorDetails ? error.message : undefined },
+  }
+}
+
+const toBrowserSource = ({ url, title, citedText }: Source): Source => ({ url, title, citedText })
+
+function toBrowserWait({ id, kind, name, input, agent, answerSchema, outOfBand }: PendingCall): PendingCall {
+  return { id, kind, name, input, agent, answerSchema, outOfBand }
+}
+
+/** The ids of a run's calls, at any depth. */
+export function callIdsOf({ toolCalls }: Pick<RunResult, 'toolCalls'>, ids = new Set<string>()): Set<string> {
+  for (const { id, subCalls = [], subRuns = [] } of toolCalls) {
+    ids.add(id)
+    for (const inner of [{ toolCalls: subCalls }, ...subRuns]) callIdsOf(inner, ids)
+  }
+  return ids
 }

@@ -1,33 +1,33 @@
 import { AgentError } from '../../protocol/errors.js'
 import type { AgentEvent, RunStream } from '../../protocol/events.js'
 import { checkOptions, describeValue, is, type Rules, rule } from '../../protocol/options.js'
-import { oneLine } from '../../support/printable.js'
-import { messageOf } from '../../support/text.js'
-import { type Disclosure, toBrowserEvent } from './browser-events.js'
+import { logError } from '../http/errors.js'
+import { type BrowserResult, DISCLOSURE_RULES, type Disclosure, toBrowserEvent } from './browser-events.js'
 
 /** What `toEventStreamResponse` and `toUIMessageResponse` take. */
 export interface WebResponseOptions extends Disclosure {
   /** Added to the response. */
   headers?: ConstructorParameters<typeof Headers>[0]
+  /** What becomes of the run when the client goes away. Default: `abort`. */
+  onDisconnect?: 'abort' | 'continue'
   /** Hears why a run failed, which the browser is not told. Default: `console.error` of the message. */
   onError?: (error: AgentError) => void
 }
 
-/** One way to write a run as server-sent events. */
-export interface Format {
-  /** The function that users call. */
-  owner: string
-  headers?: Record<string, string>
-  /** The text to send for an event; `''` for none. */
+/** One way to write a run as server-sent events. Each method returns the text to send, or `''` for none. */
+export interface EventFormat {
+  headers?: ConstructorParameters<typeof Headers>[0]
+  /** Sent before the first event. */
+  start?(): string
   encode(event: AgentEvent): string
+  /** Called if the stream throws. `afterRunEnd` says that a `runEnd` has already told the client. */
+  fail?(thrown: unknown, afterRunEnd: boolean): string
 }
 
 const RULES: Rules<WebResponseOptions> = {
-  toolOutput: is.booleanOrFunction,
-  toolProgress: is.boolean,
-  reasoning: is.boolean,
-  errorDetails: is.boolean,
+  ...DISCLOSURE_RULES,
   headers: rule('headers', (value) => is.object.test(value) || is.list.test(value)),
+  onDisconnect: rule("'abort' or 'continue'", (value) => value === 'abort' || value === 'continue'),
   onError: is.function,
 }
 
@@ -41,68 +41,111 @@ const HEADERS = {
 const KEEP_ALIVE_MS = 15_000
 
 /** One server-sent event. JSON has no raw line breaks, so no text can start an event of its own. */
-export const frame = (data: object): string => `data: ${JSON.stringify(data)}\n\n`
+export const frame = (data: object, id?: string): string =>
+  `data: ${JSON.stringify(data)}\n${id === undefined ? '' : `id: ${id}\n`}\n`
 
 /**
  * A run as server-sent events, each a `BrowserEvent` in JSON. Tool output, reasoning and error details stay on the
- * server unless you ask for them. When the client goes away the run is aborted.
+ * server unless you ask for them. Each event has an id, so a client's `Last-Event-ID` can go to `attach({ after })`.
  */
 export function toEventStreamResponse(stream: RunStream, options: WebResponseOptions = {}): Response {
-  return respond(stream, options, {
-    owner: 'toEventStreamResponse',
+  return respond('toEventStreamResponse', stream, options, {
     encode(event) {
       const visible = toBrowserEvent(event, options)
-      return visible ? frame(visible) : ''
+      return visible ? frame(visible, event.id) : ''
+    },
+    fail(thrown, afterRunEnd) {
+      const { code, message } = thrown as AgentError
+      const error = { code, message: options.errorDetails ? message : undefined }
+      const result: BrowserResult = { runId: '', text: '', stopReason: 'failed', pending: [], error }
+      return afterRunEnd ? '' : frame({ type: 'runEnd', result })
     },
   })
 }
 
-/** Events are taken only as fast as the client reads, so the one backlog is the stream's own, which is bounded. */
-export function respond(stream: RunStream, options: WebResponseOptions, format: Format): Response {
+/** `streamResponse`, with the options that users pass to `owner`. */
+export function respond(owner: string, stream: RunStream, options: WebResponseOptions, format: EventFormat): Response {
   if (typeof stream?.abort !== 'function') {
-    const problem = `expected what stream() or resumeStream() gives, but got ${describeValue(stream)}.`
-    throw new AgentError('invalid_config', `${format.owner}: ${problem}`)
+    const problem = `expected what stream(), resumeStream() or attach() returns, but got ${describeValue(stream)}.`
+    throw new AgentError('invalid_config', `${owner}: ${problem}`)
   }
   let headers: Headers
   try {
-    checkOptions(format.owner, options, RULES)
-    headers = new Headers(options.headers)
+    checkOptions(owner, options, RULES)
+    headers = withDefaults(options.headers, format.headers)
   } catch (error) {
     stream.abort()
     throw error
   }
-  for (const [name, value] of Object.entries({ ...HEADERS, ...format.headers })) {
-    if (!headers.has(name)) headers.set(name, value)
-  }
+  const report = (failure: Promise<unknown>): void => void failure.catch(options.onError ?? logError).catch(logError)
+  // Asking an attached stream for its result would keep it polling after the client has left.
+  if (!stream.attached) report(stream.result)
+  const events = stream[Symbol.asyncIterator]()
+  const keepsRunning = options.onDisconnect === 'continue' && !stream.attached
+  return streamResponse(keepsRunning ? { [Symbol.asyncIterator]: () => ({ next: () => events.next() }) } : stream, {
+    headers,
+    encode: (event) => format.encode(event),
+    fail(thrown, afterRunEnd) {
+      if (stream.attached) report(Promise.reject(thrown))
+      return format.fail?.(thrown, afterRunEnd) ?? ''
+    },
+  })
+}
 
-  const log = (error: unknown): void => console.error(`loopwright: ${oneLine(messageOf(error), 2_000)}`)
+function withDefaults(given: EventFormat['headers'], defaults: EventFormat['headers']): Headers {
+  const headers = new Headers(given)
+  for (const [name, value] of new Headers(defaults)) if (!headers.has(name)) headers.set(name, value)
+  return headers
+}
+
+/**
+ * Events as a `text/event-stream` response, with a comment every 15 seconds while it is silent. They are taken only as
+ * fast as the client reads, and the stream is left when the client goes away.
+ */
+export function streamResponse(stream: AsyncIterable<AgentEvent>, format: EventFormat): Response {
   const events = stream[Symbol.asyncIterator]()
   const encoder = new TextEncoder()
-  let keepAlive: ReturnType<typeof setInterval>
+  let ended = false
+  let failed = false
   let cancelled = false
+  let keepAlive: ReturnType<typeof setInterval> | undefined
+
+  /** `undefined` at the end of the stream. */
+  const nextText = async (): Promise<string | undefined> => {
+    if (failed) return undefined
+    let step: IteratorResult<AgentEvent>
+    try {
+      step = await events.next()
+    } catch (thrown) {
+      failed = true
+      return format.fail?.(thrown, ended)
+    }
+    if (step.done) return undefined
+    ended = step.value.type === 'runEnd'
+    return format.encode(step.value)
+  }
+
   const body = new ReadableStream<Uint8Array>({
     start(controller) {
+      const text = format.start?.()
+      if (text) controller.enqueue(encoder.encode(text))
+    },
+    async pull(controller) {
+      // The timer exists only while a reader waits, so a response that nobody reads holds none.
       keepAlive = setInterval(() => {
         if (controller.desiredSize === 1) controller.enqueue(encoder.encode(':\n\n'))
       }, KEEP_ALIVE_MS)
-      stream.result
-        .finally(() => clearInterval(keepAlive))
-        .catch(options.onError ?? log)
-        .catch(log)
-    },
-    async pull(controller) {
       try {
-        for (let text = ''; !text; ) {
-          // A failed run throws after its `runEnd`, which has told the client.
-          const step = await events.next().catch(() => undefined)
-          if (cancelled) return
-          if (!step || step.done) return controller.close()
-          text = format.encode(step.value)
-          if (text) controller.enqueue(encoder.encode(text))
-        }
+        let text: string | undefined = ''
+        while (text === '' && !cancelled) text = await nextText()
+        if (cancelled) return
+        if (text === undefined) controller.close()
+        else controller.enqueue(encoder.encode(text))
       } catch (error) {
         await events.return?.()
         throw error
+      } finally {
+        clearInterval(keepAlive)
       }
     },
     async cancel() {
@@ -111,5 +154,5 @@ export function respond(stream: RunStream, options: WebResponseOptions, format: 
       await events.return?.()
     },
   })
-  return new Response(body, { headers })
+  return new Response(body, { headers: withDefaults(format.headers, HEADERS) })
 }

@@ -1,7 +1,7 @@
 import type { AgentEvent, RunStream } from '../../protocol/events.js'
 import type { PendingCall, RunResult, StopReason, ToolCall } from '../../protocol/result.js'
 import { type BrowserResult, type BrowserToolCall, toBrowserCall, toBrowserEvent } from './browser-events.js'
-import { type Format, frame, respond, type WebResponseOptions } from './event-stream.js'
+import { type EventFormat, frame, respond, type WebResponseOptions } from './event-stream.js'
 
 const FINISH_REASONS: Partial<Record<StopReason, string>> = {
   completed: 'stop',
@@ -20,12 +20,11 @@ const FAILURE_TEXTS: Partial<Record<ToolCall['status'], string>> = {
  * reasoning and error details stay on the server unless you ask for them. When the client goes away the run is aborted.
  */
 export function toUIMessageResponse(stream: RunStream, options: WebResponseOptions = {}): Response {
-  return respond(stream, options, new UIMessageFormat(options))
+  return respond('toUIMessageResponse', stream, options, new UIMessageFormat(options))
 }
 
 /** Writes one run as the chunks of one assistant message. A resumed run goes on in the message that paused. */
-class UIMessageFormat implements Format {
-  readonly owner = 'toUIMessageResponse'
+class UIMessageFormat implements EventFormat {
   readonly headers = { 'x-vercel-ai-ui-message-stream': 'v1' }
   readonly #options: WebResponseOptions
   #unsent = frame({ type: 'start' })

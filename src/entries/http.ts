@@ -1,0 +1,12 @@
+export type { ClientDecisions, ClientSession } from '../integrations/http/client-session.js'
+export { HttpError } from '../integrations/http/errors.js'
+export {
+  type Caller,
+  callerOf,
+  createHandler,
+  type HandlerOptions,
+  type Protocol,
+  type User,
+} from '../integrations/http/handler.js'
+export { parseSessionId, type Servable, type UserSessions, userSessions } from '../integrations/http/user-sessions.js'
+export { type EventFormat, streamResponse } from '../integrations/web/event-stream.js'

@@ -1,0 +1,119 @@
+import type { Conversation } from '../../agent/conversation.js'
+import type { ResumeOptions, RunOptions } from '../../agent/options.js'
+import { AgentError } from '../../protocol/errors.js'
+import type { RunStream } from '../../protocol/events.js'
+import type { PendingCall } from '../../protocol/result.js'
+import type { Decision } from '../../protocol/tool.js'
+import { callIdsOf } from '../web/browser-events.js'
+import { HttpError } from './errors.js'
+import { accepted, follow } from './streams.js'
+
+/** What a session needs to know of the request that it serves. */
+export interface ClientContext {
+  deps: unknown
+  mayDecide(call: PendingCall): boolean
+  /** Takes work that can outlive the response, and reports its failure. */
+  track(work: Promise<unknown>): void
+}
+
+/** A client's decisions on approvals and its answers to questions, by the ids of the pending calls. */
+export interface ClientDecisions {
+  decisions?: Record<string, Pick<Decision, 'approved' | 'reason'>>
+  answers?: Record<string, unknown>
+}
+
+const forbidden = (message: string): HttpError => new HttpError(403, 'forbidden', `${message} Nothing was changed.`)
+
+/**
+ * One session, limited to what its user may do. Its streams hold raw events, so pass each through `caller.visible`.
+ * Leaving one of them stops only the reading.
+ */
+export class ClientSession {
+  /** The conversation itself, for `status()`, `runs()` and `history()`. Its other methods apply no limit. */
+  readonly conversation: Conversation
+  readonly #context: ClientContext
+
+  /** @internal Client sessions come from `caller.session(id)`. */
+  constructor(conversation: Conversation, context: ClientContext) {
+    this.conversation = conversation
+    this.#context = context
+  }
+
+  /** Starts a turn, which denies the waiting calls that are the user's to decide. It rejects if the turn is refused. */
+  send(input: unknown, options: Omit<RunOptions, 'deps' | 'denyPending' | 'takeOver'> = {}): Promise<RunStream> {
+    const { deps, mayDecide } = this.#context
+    return this.#serve(this.conversation.stream(input as string, { ...options, deps, denyPending: mayDecide }))
+  }
+
+  /**
+   * Goes on with a run. It throws a 403 if one of the calls is not the user's to decide. A call that no longer waits is
+   * ignored, since the first decision stands. A client cannot edit the input of a call.
+   */
+  async decide(given: ClientDecisions, options: Pick<ResumeOptions, 'requestId' | 'signal'> = {}): Promise<RunStream> {
+    const { deps, mayDecide } = this.#context
+    const ids = Object.keys({ ...given.decisions, ...given.answers })
+    const waiting = (await this.conversation.status()).pending.filter(({ id }) => ids.includes(id))
+    const refused = waiting.find((call) => !mayDecide(call))
+    if (refused) throw forbidden(`The call to "${refused.name}" is not yours to decide.`)
+    // Only calls that were checked are passed on: another could begin to wait before the session is free.
+    const checked = <Value>(values: Record<string, Value> = {}): [string, Value][] =>
+      Object.entries(values).filter(([id]) => waiting.some((call) => call.id === id))
+    if (!waiting.length) return this.#repeat(ids)
+    const decisions = Object.fromEntries(
+      checked(given.decisions).map(([id, decision]) => [
+        id,
+        { approved: decision?.approved, reason: decision?.reason },
+      ]),
+    )
+    const answers = Object.fromEntries(checked(given.answers))
+    return this.#serve(this.conversation.resumeStream({ ...options, deps, decisions, answers }))
+  }
+
+  /** Decisions that came again get the run that they were about. */
+  async #repeat(ids: string[]): Promise<RunStream> {
+    const { state } = await this.conversation.status()
+    if (state === 'running' || state === 'interrupted') return this.follow()
+    const [latest] = await this.conversation.runs({ last: 1 })
+    if (latest && ids.some((id) => callIdsOf(latest).has(id))) return this.follow()
+    throw new HttpError(400, 'invalid_decision', 'No call with that id is waiting. Nothing was changed.')
+  }
+
+  /** Follows the latest run, from its start or after an event. If its process has died, the run goes on in this one. */
+  follow(options: { after?: string } = {}): RunStream {
+    const { deps, track } = this.#context
+    return follow(this.conversation, options.after, () =>
+      track(this.conversation.resume({ deps, onlyInterrupted: true })),
+    )
+  }
+
+  /** Aborts the running turn. Calls that wait go on waiting. */
+  async stop(): Promise<void> {
+    await this.conversation.stop()
+  }
+
+  /** Takes a run and all later ones out. It throws a 403 if a call in them waits for someone else. */
+  async rewind(before: string): Promise<void> {
+    await this.conversation.rewind({ before, mayCancel: this.#context.mayDecide }).catch((thrown) => {
+      if (!(thrown instanceof AgentError) || thrown.code !== 'invalid_decision') throw thrown
+      throw forbidden('This part of the conversation waits for someone else, so it cannot be changed yet.')
+    })
+  }
+
+  /** Stops and deletes the session. It throws a 403 if a call in it waits for someone else. */
+  async clear(): Promise<void> {
+    const check = async (): Promise<void> => {
+      if ((await this.conversation.status()).pending.every(this.#context.mayDecide)) return
+      throw forbidden('This conversation waits for someone else, so it cannot be deleted yet.')
+    }
+    await check()
+    await this.stop()
+    await check()
+    await this.conversation.clear()
+  }
+
+  async #serve(stream: RunStream): Promise<RunStream> {
+    const served = await accepted(stream)
+    this.#context.track(stream.result)
+    return served
+  }
+}

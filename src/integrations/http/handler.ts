@@ -1,0 +1,158 @@
+import type { AgentEvent } from '../../protocol/events.js'
+import { atLeast, checkOptions, is, type Rule, type Rules, required, rule } from '../../protocol/options.js'
+import type { PendingCall, RunResult, ToolCall } from '../../protocol/result.js'
+import type { SessionPage, SessionQuery } from '../../protocol/store.js'
+import {
+  type BrowserEvent,
+  type BrowserResult,
+  type BrowserToolCall,
+  DISCLOSURE_RULES,
+  type Disclosure,
+  toBrowserCall,
+  toBrowserEvent,
+  toBrowserResult,
+} from '../web/browser-events.js'
+import { readJson, refuseCrossSiteForm } from './body.js'
+import { ClientSession } from './client-session.js'
+import { HttpError, logError, toHttpError } from './errors.js'
+import { type Servable, userSessions } from './user-sessions.js'
+
+/** Who made a request. */
+export interface User<Deps = unknown> {
+  userId: string
+  /** The `deps` of this user's runs. */
+  deps?: Deps
+}
+
+/** What every handler takes. */
+export interface HandlerOptions<Deps = unknown> extends Disclosure {
+  /** An agent or a workflow. */
+  agent: Servable<Deps>
+  /** Returns the signed-in user, or nothing for a 401. Every session that the request touches belongs to that user. */
+  authenticate(request: Request): MaybeUser<NoInfer<Deps>> | Promise<MaybeUser<NoInfer<Deps>>>
+  /**
+   * The waiting calls that the user decides, besides questions and browser tools: names of tools and of a workflow's
+   * waits, or `true` for all. A function is asked about every waiting call, and returns `undefined` for the default.
+   * Default: none, so approvals, webhooks and a workflow's waits are left to your own code.
+   */
+  userApproves?: boolean | readonly string[] | ((call: PendingCall, user: User<NoInfer<Deps>>) => boolean | undefined)
+  /** A larger body gets a 413. Default: 20,000,000. */
+  maxBodyBytes?: number
+  /** Hears of failures that the client is not told about. Default: `console.error` of the message. */
+  onError?(error: unknown): void
+  /** Called with each run, for hosts that end a request's work with its response. */
+  waitUntil?(work: Promise<unknown>): void
+}
+
+type MaybeUser<Deps> = User<Deps> | undefined | null | false
+
+/** A signed-in user, and all that a handler may do on that user's behalf. */
+export interface Caller<Deps = unknown> extends User<Deps> {
+  /** The user's session with this id. The same id from another user is another session. */
+  session(id: string): ClientSession
+  /** One page of the user's sessions. */
+  sessions(query?: SessionQuery): Promise<SessionPage>
+  /** Whether this waiting call is the user's to approve, deny or answer. */
+  mayDecide(call: PendingCall): boolean
+  /** Reads a request's body as JSON, within `maxBodyBytes`. */
+  json(request: Request): Promise<unknown>
+  /** What the client may see. */
+  visible: {
+    event(event: AgentEvent): BrowserEvent | undefined
+    call(call: ToolCall): BrowserToolCall
+    result(result: RunResult): BrowserResult
+    /** It also passes an error that the client did not cause to `onError`, once. */
+    error(thrown: unknown): HttpError
+  }
+}
+
+/** What sets one kind of handler apart. */
+export interface Protocol<Deps = unknown> {
+  /** The function that users call, for error messages. */
+  name: string
+  /** The rules for its own options. */
+  rules?: Record<string, Rule>
+  /** Answers the request of a signed-in user. */
+  serve(request: Request, caller: Caller<Deps>): Response | Promise<Response>
+  /** Writes a refusal or a failure. Default: its status, with `{ error: { code, message } }`. */
+  errorResponse?(error: HttpError, request: Request): Response
+}
+
+const RULES: Rules<HandlerOptions> = {
+  agent: required(rule('an agent or a workflow', (value) => is.function.test((value as Servable | null)?.sessions))),
+  authenticate: required(rule('a function that returns { userId } for a request', is.function.test)),
+  userApproves: rule(
+    'true, false, a list of tool names or a function',
+    (value) => is.booleanOrFunction.test(value) || (Array.isArray(value) && value.every(is.text.test)),
+  ),
+  maxBodyBytes: atLeast(1),
+  onError: is.function,
+  waitUntil: is.function,
+  ...DISCLOSURE_RULES,
+}
+
+const jsonError = ({ status, code, message }: HttpError): Response =>
+  Response.json({ error: { code, message } }, { status })
+
+/** Makes a handler that authenticates each request, keeps it to its user's sessions, and never rejects. */
+export function createHandler<Deps>(
+  options: HandlerOptions<Deps>,
+  { name, rules, serve, errorResponse = jsonError }: Protocol<Deps>,
+): (request: Request) => Promise<Response> {
+  checkOptions(name, options, { ...RULES, ...rules })
+  const disclose = errorFilter(options)
+  return async (request) => {
+    try {
+      const user = await options.authenticate(request)
+      if (!user) throw new HttpError(401, 'unauthorized', 'Sign in first.')
+      refuseCrossSiteForm(request)
+      return await serve(request, callerOf(options, user))
+    } catch (thrown) {
+      return errorResponse(disclose(thrown), request)
+    }
+  }
+}
+
+/** The errors that `onError` has heard of. A failed run is seen both by its stream's reader and by `track`. */
+const reported = new WeakSet<object>()
+
+function errorFilter({ errorDetails, onError = logError }: Pick<HandlerOptions, 'errorDetails' | 'onError'>) {
+  return (thrown: unknown): HttpError => {
+    const error = toHttpError(thrown, errorDetails)
+    if (error.status < 500 || reported.has(thrown as object)) return error
+    if (thrown instanceof Object) reported.add(thrown)
+    Promise.resolve(thrown).then(onError).catch(logError)
+    return error
+  }
+}
+
+/** The `Caller` for a user who is already known, as on a transport with no HTTP request. */
+export function callerOf<Deps>(options: Omit<HandlerOptions<Deps>, 'authenticate'>, user: User<Deps>): Caller<Deps> {
+  const { agent, userApproves = false, maxBodyBytes = 20_000_000, waitUntil } = options
+  const { userId, deps } = user
+  const own = userSessions(agent as Servable, userId)
+  const error = errorFilter(options)
+  const mayDecide = (call: PendingCall): boolean => {
+    const isQuestion = call.kind === 'answer' && !call.outOfBand
+    if (typeof userApproves === 'function') return (userApproves(call, user) ?? isQuestion) === true
+    return isQuestion || (typeof userApproves === 'boolean' ? userApproves : userApproves.includes(call.name))
+  }
+  const track = (work: Promise<unknown>): void => {
+    const settled = work.catch(error)
+    waitUntil?.(settled)
+  }
+  return {
+    userId,
+    deps,
+    mayDecide,
+    session: (id) => new ClientSession(own.session(id), { deps, mayDecide, track }),
+    sessions: own.list,
+    json: (request) => readJson(request, maxBodyBytes),
+    visible: {
+      event: (event) => toBrowserEvent(event, options),
+      call: (call) => toBrowserCall(call, options),
+      result: (result) => toBrowserResult(result, options),
+      error,
+    },
+  }
+}

@@ -1,0 +1,71 @@
+import type { Conversation } from '../../agent/conversation.js'
+import { AgentError } from '../../protocol/errors.js'
+import { checkOptions, describeValue, is } from '../../protocol/options.js'
+import type { SessionPage, SessionQuery } from '../../protocol/store.js'
+
+/** An agent or a workflow. */
+export interface Servable<Deps = unknown> {
+  readonly name: string
+  session(id: string): Conversation<Deps, unknown, never>
+  sessions(query?: SessionQuery): Promise<SessionPage>
+}
+
+/** The sessions of one user, under the ids that this user's client knows. */
+export interface UserSessions<Deps = unknown> {
+  /** The conversation itself, with no limit on what may be seen or decided. */
+  session(id: string): Conversation<Deps>
+  /** One page of them, the most recently updated first. */
+  list(query?: SessionQuery): Promise<SessionPage>
+  /** Stops and deletes all of them, whatever waits in them. */
+  clear(): Promise<void>
+}
+
+const MAX_ID_LENGTH = 256
+
+/** Stores index a session by what comes before its first `/` or `:`, so neither may appear in the user's part. */
+const escapeUserId = (userId: string): string => userId.replace(/[%/:]/g, encodeURIComponent)
+
+/** The sessions that the handlers keep for a user. Their ids in the store have the form `@ann/chat-7`. */
+export function userSessions<Deps>(agent: Servable<Deps>, userId: string): UserSessions<Deps> {
+  if (!is.text.test(userId)) {
+    throw new AgentError(
+      'invalid_config',
+      `A userId must be a string that is not blank, but it is ${describeValue(userId)}.`,
+    )
+  }
+  const prefix = `@${escapeUserId(userId)}/`
+  const list = async (query: SessionQuery = {}): Promise<SessionPage> => {
+    checkOptions('list()', { prefix: query.prefix }, { prefix: is.string }, 'invalid_input')
+    const page = await agent.sessions({ ...query, prefix: prefix + (query.prefix ?? '') })
+    return { ...page, sessions: page.sessions.map((row) => ({ ...row, id: row.id.slice(prefix.length) })) }
+  }
+  return {
+    list,
+    session(id) {
+      if (!is.text.test(id) || id.length > MAX_ID_LENGTH) {
+        throw new AgentError(
+          'invalid_input',
+          `A conversation's id must be a string of 1 to ${MAX_ID_LENGTH} characters.`,
+        )
+      }
+      return agent.session(prefix + id) as Conversation<Deps>
+    },
+    async clear() {
+      for (let page = await list(); page.sessions.length; page = await list()) {
+        for (const { id, state } of page.sessions) {
+          const session = agent.session(prefix + id)
+          if (state === 'running') await session.stop()
+          await session.clear()
+        }
+      }
+    },
+  }
+}
+
+/** The user and the client's id behind a session that a handler made; `undefined` for any other session. */
+export function parseSessionId(sessionId: string): { userId: string; id: string } | undefined {
+  const slash = sessionId.indexOf('/')
+  if (!sessionId.startsWith('@') || slash < 2) return undefined
+  const userId = sessionId.slice(1, slash).replace(/%(?:25|2F|3A)/g, decodeURIComponent)
+  return { userId, id: sessionId.slice(slash + 1) }
+}
