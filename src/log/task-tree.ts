@@ -9,7 +9,7 @@ import type {
 } from '../protocol/entries.js'
 import { type ContentPart, type Message, toolCallsOf } from '../protocol/messages.js'
 import { addUsage } from '../protocol/usage.js'
-import { CallState, type RoundState, RunState } from './tasks.js'
+import { CallState, effectKey, type RoundState, RunState } from './tasks.js'
 import { Transcript } from './transcript.js'
 
 type At<Fact> = Fact & { at: number }
@@ -20,6 +20,8 @@ export class TaskTree {
   readonly entries: TaskEntry[]
   /** The calls of tools that are not `readOnly`, in the order in which they started. */
   readonly effects: CallState[] = []
+  /** The same calls, by their fingerprints. */
+  readonly effectsByKey = new Map<string, CallState[]>()
   /** The open calls that wait, or that were approved and have not started. */
   readonly waits = new Set<CallState>()
   /** The calls that started since the root was last resumed, each with the entry of that first start. */
@@ -191,6 +193,14 @@ export class TaskTree {
     owner.calls?.set(id, new CallState(owner, { type: 'toolCall', id, name, input }, round, at))
   }
 
+  #addEffect(call: CallState, effect: string, written = effect): void {
+    call.effect = effect
+    this.effects.push(call)
+    for (const key of written === effect ? [effect] : [effect, written]) {
+      if (!this.effectsByKey.get(key)?.push(call)) this.effectsByKey.set(key, [call])
+    }
+  }
+
   #forgetStarts(call: CallState): void {
     if (call.effect) this.effects.splice(this.effects.lastIndexOf(call), 1)
     Object.assign(call, { safe: true, attempts: 0, crashes: 0, effect: undefined })
@@ -222,11 +232,10 @@ export class TaskTree {
     if (call.running && !this.startedSinceResume.has(call)) call.crashes++
     if (call.attempts === 0) call.startedAt = entry.at
     if (call.attempts === 0 || !entry.resumable) call.attempts++
-    if (entry.effect && !call.effect) this.effects.push(call)
+    if (entry.effect && !call.effect) this.#addEffect(call, entry.effect, entry.written)
     call.running = true
     call.safe &&= entry.safe
     call.resumable = entry.resumable === true
-    call.effect ??= entry.effect
     if (!call.resumable) this.lastStarted = call
     this.waits.delete(call)
     if (!this.startedSinceResume.has(call)) this.startedSinceResume.set(call, entry)
@@ -236,14 +245,16 @@ export class TaskTree {
   #finishCall(call: CallState, entry: ToolFinished): void {
     const { run, finished: earlier } = call
     if (earlier && earlier.status !== 'unknown') throw new Error(`the tool call "${call.id}" finishes twice`)
-    Object.assign(call, { finished: entry, finishedAt: this.entries.length, running: false })
+    call.finished = entry
+    call.finishedAt = this.entries.length
+    call.running = false
     call.retryable = entry.interrupted === true
     this.waits.delete(call)
     if (entry.handoff !== undefined) run.activeAgent = entry.handoff === run.owner.agent ? undefined : entry.handoff
     if (earlier) this.startedSinceResume.delete(call)
     if (entry.sideEffect && !call.effect) {
-      call.effect = entry.replayOf ?? call.id
-      this.effects.push(call)
+      const written = effectKey(call.part.name, call.part.input)
+      this.#addEffect(call, entry.replayOf ?? written, written)
     }
 
     if (!earlier && call.placeholder === undefined) {

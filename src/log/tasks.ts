@@ -12,6 +12,8 @@ import type { JsonValue } from '../protocol/json.js'
 import type { Message, ToolCallPart, ToolMessage } from '../protocol/messages.js'
 import type { Compaction, FailedAttempt, Pause } from '../protocol/result.js'
 import { type Usage, usageOf } from '../protocol/usage.js'
+import { canonicalJson } from '../support/objects.js'
+import { fingerprint } from '../support/text.js'
 import type { Transcript } from './transcript.js'
 
 // There are two kinds of task. A run is the work of one agent or workflow on one input. A call is a tool call or a
@@ -21,6 +23,9 @@ import type { Transcript } from './transcript.js'
 export function childPath(parent: string, name: string): string {
   return `${parent}/${/[/%]/.test(name) ? name.replaceAll('%', '%25').replaceAll('/', '%2F') : name}`
 }
+
+/** See `ToolStarted.effect`. */
+export const effectKey = (name: string, input: unknown): string => fingerprint(`${name} ${canonicalJson(input)}`)
 
 /** What the log says about one call. */
 export class CallState {

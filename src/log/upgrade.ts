@@ -1,6 +1,6 @@
 import type { LogEntry, SessionEntry, TaskEntry } from '../protocol/entries.js'
 import type { TaskTree } from './task-tree.js'
-import { childPath } from './tasks.js'
+import { childPath, effectKey } from './tasks.js'
 
 /** The name under which `asTool()` runs its agent. */
 export const SUB_AGENT_KEY = 'agent'
@@ -26,8 +26,10 @@ export function upgradeEntry(entry: Exclude<LogEntry, SessionEntry>, task: strin
       )
       return [...waits, { type: 'paused', at, task }]
     }
-    case 'toolStarted':
-      return [{ ...entry, task, effect: entry.safe ? undefined : entry.callId }]
+    case 'toolStarted': {
+      const part = entry.safe ? undefined : tree?.callOf({ task, callId: entry.callId }).part
+      return [{ ...entry, task, effect: part && effectKey(part.name, part.input) }]
+    }
     default:
       return [{ ...entry, task }]
   }

@@ -97,12 +97,10 @@ export function toolFor(run: Run, owner: AgentConfig, { agent, part }: CallState
   return found ?? (part.name === WITHDRAW_TOOL && !run.parent ? withdrawTool(run) : undefined)
 }
 
-const activated = new WeakMap<Run, ActiveAgent>()
-
 /** Resolves the agent for a run's next step. Its system prompt is rendered once, when it becomes active. */
 export function activate(run: Run, owner: AgentConfig, name: string | undefined): ActiveAgent | Promise<ActiveAgent> {
   const config = agentNamed(owner, name)
-  const known = activated.get(run)
+  const known = run.scratch as ActiveAgent | undefined
   if (known?.config !== config) return resolve(run, config)
   return known.tools === registryOf(config) ? known : withCurrentTools(run, known)
 }
@@ -114,8 +112,9 @@ async function withCurrentTools(run: Run, active: Omit<ActiveAgent, 'tools' | 'd
   const extra = [...builtIn, ...(run.tools ?? [])].filter(({ name }) => !tools.get(name))
   const extraTools = extra.length ? ToolRegistry.of(extra) : undefined
   if (extraTools) definitions = [...definitions, ...(await extraTools.definitions())]
-  const agent = { ...active, tools, extraTools, definitions }
-  activated.set(run, agent)
+  const { config, system, outputSchema } = active
+  const agent = { config, system, outputSchema, tools, extraTools, definitions }
+  run.scratch = agent
   return agent
 }
 

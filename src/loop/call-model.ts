@@ -54,7 +54,9 @@ export async function callModel(model: Model, request: ModelRequest, options: Ca
     const successor = candidates[index + 1]
     let allowed = true
     const outcome = await retrying(scope, () => attempt(candidate, request, options), {
-      ...retry,
+      attempts: retry.attempts,
+      baseDelayMs: retry.baseDelayMs,
+      maxDelayMs: retry.maxDelayMs,
       shouldRetry(tried) {
         if (!tried.error) return false
         const { retryable, retryAfterMs, kind } = tried.error

@@ -113,6 +113,8 @@ export interface ToolStarted {
   resumable?: true
   /** A fingerprint of the tool's name and validated input. Absent for a `readOnly` tool. */
   effect?: string
+  /** The same for the input as it was written, where that differs. */
+  written?: string
 }
 
 /** A running tool stored a note, or with no `value` deleted it. */

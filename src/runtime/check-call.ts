@@ -2,7 +2,7 @@ import type { CallState } from '../log/tasks.js'
 import type { JsonValue } from '../protocol/json.js'
 import type { ToolResponse } from '../protocol/middleware.js'
 import type { AnyTool } from '../protocol/tool.js'
-import { canonicalJson } from '../support/objects.js'
+import { isSameJson } from '../support/objects.js'
 import { isThenable } from '../support/scope.js'
 import { messageOf } from '../support/text.js'
 import { toJson } from '../support/to-json.js'
@@ -111,5 +111,5 @@ async function asksApproval(job: Job): Promise<boolean> {
 async function inputToApprove(job: Job): Promise<JsonValue> {
   const parsed = toJson(job.input) ?? null
   const again = await validJob(job, parsed)
-  return again && canonicalJson(toJson(again.input)) === canonicalJson(parsed) ? parsed : job.call.input
+  return again && isSameJson(toJson(again.input), parsed) ? parsed : job.call.input
 }

@@ -5,7 +5,7 @@ import { AgentError, ToolError } from '../protocol/errors.js'
 import type { JsonValue } from '../protocol/json.js'
 import type { RunResult, ToolCall } from '../protocol/result.js'
 import type { AnyTool, ChildTasks } from '../protocol/tool.js'
-import { canonicalJson } from '../support/objects.js'
+import { isSameJson } from '../support/objects.js'
 import { type Countdown, Scope } from '../support/scope.js'
 import { toJson } from '../support/to-json.js'
 import { definitionOf } from '../tools/registry.js'
@@ -181,7 +181,7 @@ export class Children implements ChildTasks {
   }
 
   #checkSame(key: string, recorded: JsonValue, now: JsonValue): void {
-    if (canonicalJson(recorded) === canonicalJson(now)) return
+    if (isSameJson(recorded, now)) return
     throw new AgentError(
       'step_conflict',
       `The input of the step ${JSON.stringify(key)} has changed since it was recorded. Compute changing values, such ` +

@@ -33,19 +33,24 @@ export const stoppedBeforeStart = (): Outcome => ({
 
 /** Records a call's outcome. `tool` is needed only to render an output. */
 export async function finishCall(run: Run, call: CallState, outcome: Outcome, tool?: AnyTool): Promise<void> {
-  run.record(await toEntry(run, call, outcome, tool), call.owner.path)
+  run.record(await toEntry(run, call, outcome, tool))
 }
 
-async function toEntry(run: Run, call: CallState, outcome: Outcome, tool?: AnyTool): Promise<ToolFinished> {
+async function toEntry(run: Run, call: CallState, outcome: Outcome, tool?: AnyTool): Promise<TaskEntry> {
   const { response, attempts = call.attempts, queuedMs = 0, durationMs = 0 } = outcome
   const { status, error } = response
   const startedAt = outcome.startedAt ?? (attempts ? call.startedAt : Date.now())
   const sideEffect = attempts > 0 && call.effect !== undefined
-  const entry: ToolFinished = {
+  const { output, content, excerptOf } = await render(run, call, outcome, sideEffect, tool)
+  const entry: ToolFinished & TaskEntry = {
     type: 'toolFinished',
+    at: Date.now(),
+    task: call.owner.path,
     callId: call.id,
     status,
-    ...(await render(run, call, outcome, sideEffect, tool)),
+    output,
+    content,
+    excerptOf,
     attempts,
     startedAt,
     queuedMs,
@@ -58,7 +63,7 @@ async function toEntry(run: Run, call: CallState, outcome: Outcome, tool?: AnyTo
   if (sideEffect) entry.sideEffect = true
   if (outcome.interrupted) entry.interrupted = true
   if (status === 'ok' && tool?.keep) entry.keep = true
-  if (status === 'ok' && attempts && !outcome.plain) entry.handoff = tool?.handoff
+  if (status === 'ok' && attempts && !outcome.plain && tool?.handoff) entry.handoff = tool.handoff
   if (call.decision?.input !== undefined && call.fromModel) {
     const text = `The approver changed the arguments to ${JSON.stringify(call.input)}.\n`
     entry.content = [{ type: 'text', text }, ...(entry.content ?? [{ type: 'text', text: entry.output as string }])]
@@ -97,18 +102,24 @@ async function render(
   }
 }
 
+type Core = (input: unknown, scope: Scope) => Promise<Outcome>
+
 /**
  * Passes a call through tool middleware to `core`, which runs the tool. Middleware has the last word, except that it
  * can neither repeat a side effect nor hide that one may have happened. With `once`, that holds for a safe tool too.
  */
-export async function applyToolMiddleware(
+export function applyToolMiddleware(job: Job, scope: Scope, core: Core, once?: boolean): Promise<Outcome> {
+  const hooks = job.run.program.hooks(job.call.agent).tool
+  return hooks.length ? intercept(job, hooks, scope, core, once) : core(job.input, scope)
+}
+
+async function intercept(
   { run, call, tool, input }: Job,
+  hooks: readonly unknown[],
   parent: Scope,
-  core: (input: unknown, scope: Scope) => Promise<Outcome>,
+  core: Core,
   once = !isSafe(tool) || tool.resumable === true,
 ): Promise<Outcome> {
-  const hooks = run.program.hooks(call.agent).tool
-  if (!hooks.length) return core(input, parent)
   const scope = new Scope(parent)
   let latest: Promise<Outcome> | undefined
   // What a running tool returns in its grace period must still get through the middleware.
@@ -201,8 +212,7 @@ export async function recordLateResult(job: Job, work: PromiseLike<unknown>): Pr
   const run = job.run.relative(call.run, { scope: new Scope(), emitter, parent })
   try {
     const outcome = await filterOutcome({ ...job, run }, { ...late, ...timing })
-    const fact = await toEntry(run, call, outcome, tool)
-    const entry: TaskEntry = { ...fact, at: Date.now(), task: call.owner.path }
+    const entry = await toEntry(run, call, outcome, tool)
     await run.session.amend((open) => {
       const tree = open.log.treeOf(entry.task)
       const stored = tree?.task(entry.task)?.calls?.get(call.id)

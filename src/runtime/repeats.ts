@@ -1,11 +1,10 @@
 import type { TaskTree } from '../log/task-tree.js'
-import { CallState, type RunState } from '../log/tasks.js'
+import { CallState, effectKey, type RunState } from '../log/tasks.js'
 import type { PastEffect } from '../protocol/entries.js'
 import { textOf } from '../protocol/messages.js'
 import type { ToolResponse } from '../protocol/middleware.js'
-import { memoize } from '../support/memo.js'
-import { canonicalJson } from '../support/objects.js'
-import { excerpt, fingerprint } from '../support/text.js'
+import { isSameJson } from '../support/objects.js'
+import { excerpt } from '../support/text.js'
 import { toJson } from '../support/to-json.js'
 import { failure } from '../tools/failures.js'
 import type { Job } from './tool-context.js'
@@ -13,26 +12,29 @@ import type { Job } from './tool-context.js'
 // Two calls are identical if their input is, either as it was written or as it was parsed: a default may be a fresh id
 // each time, or be spelt out only once.
 
-const keyOf = (name: string, input: unknown): string => fingerprint(`${name} ${canonicalJson(input)}`)
-const writtenKey = memoize(({ part }: CallState) => keyOf(part.name, part.input))
+/** See `ToolStarted`. */
+export function keysOf(job: Job): NonNullable<Job['keys']> {
+  if (job.keys) return job.keys
+  const { name, input } = job.call.part
+  const parsed = toJson(job.input)
+  const effect = effectKey(name, parsed)
+  job.keys = { effect, written: isSameJson(parsed, input) ? undefined : effectKey(name, input) }
+  return job.keys
+}
 
-/** See `ToolStarted.effect`. */
-export const effectOf: (job: Job) => string = memoize(({ tool, input }: Job) => keyOf(tool.name, toJson(input)))
-
-const indexOf = memoize((_tree: TaskTree) => ({ byKey: new Map<string, Set<CallState>>(), last: undefined as unknown }))
+function isIdentical(job: Job, name: string, input: unknown): boolean {
+  const { effect, written } = keysOf(job)
+  return [effect, written].includes(effectKey(name, input))
+}
 
 /** The other calls in the job's tree that have started and are identical to it. */
 function identicalCalls(job: Job): CallState[] {
-  const { effects } = job.run.tree
-  if (!effects.length) return []
-  const index = indexOf(job.run.tree)
-  const { byKey } = index
-  for (const call of effects.slice(effects.lastIndexOf(index.last as CallState) + 1)) {
-    for (const key of [call.effect as string, writtenKey(call)]) byKey.set(key, (byKey.get(key) ?? new Set()).add(call))
-  }
-  index.last = effects.at(-1)
-  const found = new Set([...(byKey.get(effectOf(job)) ?? []), ...(byKey.get(writtenKey(job.call)) ?? [])])
-  return [...found].filter((call) => call !== job.call)
+  const { effectsByKey } = job.run.tree
+  const { effect, written } = keysOf(job)
+  const asParsed = effectsByKey.get(effect)
+  const asWritten = written === undefined ? undefined : effectsByKey.get(written)
+  if (!asParsed && !asWritten) return []
+  return [...new Set([...(asParsed ?? []), ...(asWritten ?? [])])].filter((call) => call !== job.call)
 }
 
 function callsAbove(call: CallState): CallState[] {
@@ -44,17 +46,18 @@ function callsAbove(call: CallState): CallState[] {
 const leadOf = (call: CallState): RunState =>
   [call, ...callsAbove(call)].findLast((one) => one.round > 0)?.run ?? call.run
 
+const refuse = (reason: string): ToolResponse => failure('denied', `An identical call ${reason}`)
+
 /** The refusal of a call that would repeat a side effect of any task in its tree, if it would. */
 export function refuseRepeat(job: Job): ToolResponse | undefined {
   const { run, call, tool } = job
   if (tool.readOnly || tool.idempotent || tool.repeatable) return undefined
-  const refuse = (reason: string): ToolResponse => failure('denied', `An identical call ${reason}`)
-  const lead = leadOf(call)
 
   for (const tree of call.wait ? [] : run.open.log.unsettled) {
     for (const other of tree.waits) {
-      if (tree === run.tree && leadOf(other) !== lead) continue
-      const isSame = writtenKey(other) === writtenKey(call) || keyOf(other.part.name, other.input) === effectOf(job)
+      if (tree === run.tree && leadOf(other) !== leadOf(call)) continue
+      const isSame =
+        isIdentical(job, other.part.name, other.part.input) || isIdentical(job, other.part.name, other.input)
       if (isSame) return refuse('is already waiting. It will be carried out once.')
     }
   }
@@ -70,7 +73,7 @@ export function refuseRepeat(job: Job): ToolResponse | undefined {
     const nothingRanSince = last?.run === earlier.run && last.round === earlier.round
     if (finished?.status === 'unknown') return refuse('was already made, and may have taken effect.')
     if (finished?.error && nothingRanSince) return refuse('has just failed, and may have taken effect. Check first.')
-    if (leadOf(earlier) !== lead) continue
+    if (leadOf(earlier) !== leadOf(call)) continue
     if (finished?.status === 'ok' && callsAbove(earlier).some((above) => above.finished?.error)) {
       return refuse(`was already made by a task that did not finish: ${describeEffect(earlier)}`)
     }
@@ -85,7 +88,7 @@ export function findReplay(job: Job): PastEffect | undefined {
   if (!replayable.length || job.tool.readOnly || job.tool.resumable) return undefined
   return replayable.find(
     ({ group, effect, name, input }) =>
-      group === replayable[0]?.group && (effect === effectOf(job) || keyOf(name, input) === writtenKey(job.call)),
+      group === replayable[0]?.group && (effect === keysOf(job).effect || isIdentical(job, name, input)),
   )
 }
 

@@ -24,13 +24,17 @@ export async function retrying<Outcome>(
   attempt: () => Promise<Outcome>,
   retries: Retries<Outcome>,
 ): Promise<Outcome> {
-  let outcome: Outcome | undefined
-  let verdict = true as boolean | number
+  // Nearly every first attempt is the last, so it is made before any machinery or signal is set up.
+  let outcome = await attempt()
+  let verdict = retries.shouldRetry(outcome)
+  if (verdict === false || retries.attempts === 1) return outcome
   try {
     await pRetry(
       async (attemptNumber) => {
-        outcome = await attempt()
-        verdict = retries.shouldRetry(outcome)
+        if (attemptNumber > 1) {
+          outcome = await attempt()
+          verdict = retries.shouldRetry(outcome)
+        }
         if (attemptNumber >= retries.attempts) verdict = false
         if (verdict !== false) throw AGAIN
       },
@@ -44,7 +48,7 @@ export async function retrying<Outcome>(
         shouldConsumeRetry: () => verdict === true,
         async shouldRetry({ error, attemptNumber, retryDelay }) {
           if (error !== AGAIN) return false
-          retries.onRetry?.(outcome as Outcome, attemptNumber, verdict === true ? retryDelay : Number(verdict))
+          retries.onRetry?.(outcome, attemptNumber, verdict === true ? retryDelay : Number(verdict))
           if (verdict !== true) await scope.sleep(Number(verdict))
           return true
         },
@@ -52,7 +56,7 @@ export async function retrying<Outcome>(
     )
   } catch (thrown) {
     // An attempt that finished as the scope stopped still counts.
-    if (verdict !== false) throw scope.stopped ? scope.reason : thrown
+    if ((verdict as boolean | number) !== false) throw scope.stopped ? scope.reason : thrown
   }
-  return outcome as Outcome
+  return outcome
 }

@@ -16,12 +16,13 @@ import {
   recover,
   stoppedBeforeStart,
 } from './outcomes.js'
-import { effectOf, refuseRepeat } from './repeats.js'
+import { keysOf, refuseRepeat } from './repeats.js'
 import { retrying } from './retry.js'
 import { type Execution, invokeTool, type Job } from './tool-context.js'
 
 const RETRY_BASE_MS = 200
 const RETRY_MAX_MS = 10_000
+const NO_KEYS = { effect: undefined, written: undefined }
 
 /** The reason with which code is stopped when all of its child tasks wait. */
 export const SUSPENDED = Object.assign(new Error('The task waits, and is run again from the top later.'), {
@@ -53,14 +54,17 @@ export async function runCall(job: Job, context: CallContext): Promise<void> {
   }
 
   if (call.calls || call.subRuns) await closeChildren(run, call, { reason: 'The task that asked for it has ended.' })
+  const since = tool.resumable && attempts.before ? call.startedAt : startedAt
   const timed: Outcome = {
-    ...outcome,
+    response: outcome.response,
+    plain: outcome.plain,
+    interrupted: outcome.interrupted,
     attempts: tool.resumable ? call.attempts : attempts.before + attempts.count,
-    startedAt: tool.resumable && attempts.before ? call.startedAt : startedAt,
+    startedAt: since,
     queuedMs: Math.max(0, startedAt - context.readyAt),
+    durationMs: Math.max(0, Date.now() - since),
   }
-  timed.durationMs = Math.max(0, Date.now() - (timed.startedAt as number))
-  await (attempts.reachedTool ? finishOrAwait(job, timed) : finishCall(run, call, timed, tool))
+  await (attempts.reachedTool && tool.awaited ? finishOrAwait(job, timed) : finishCall(run, call, timed, tool))
   if (attempts.abandoned && call.finished?.status === 'unknown') void recordLateResult(job, attempts.abandoned)
 }
 
@@ -112,17 +116,26 @@ class Attempts {
   async #attempt(job: Job, scope: Scope): Promise<Outcome> {
     const { run, call, tool, input } = job
     const safe = isSafe(tool)
+    if (scope.stopped) return stoppedBeforeStart()
     // An identical call may have started while this one waited for its turn.
     const refusal = call.attempts ? undefined : refuseRepeat(this.job)
     if (refusal) return { response: refusal }
     // The start is durable before the tool runs. The write also proves that this process still holds the session.
-    const effect = tool.readOnly ? undefined : effectOf(this.job)
-    run.record(
-      { type: 'toolStarted', callId: call.id, safe, resumable: tool.resumable || undefined, effect },
-      call.owner.path,
-    )
+    const { effect, written } = tool.readOnly ? NO_KEYS : keysOf(this.job)
+    const resumable = tool.resumable || undefined
+    run.record({
+      type: 'toolStarted',
+      at: Date.now(),
+      task: call.owner.path,
+      callId: call.id,
+      safe,
+      resumable,
+      effect,
+      written,
+    })
     try {
-      await run.flush()
+      const writing = run.flush()
+      if (writing) await writing
     } catch {
       return {
         response: failure('cancelled', 'Its start could not be stored, so the tool did not run.'),

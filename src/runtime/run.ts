@@ -110,6 +110,8 @@ export class Run {
   readonly thrown: Map<CallState, unknown>
   /** The shared limits that its spend counts towards: its own and those of the runs above it. */
   meters: readonly Meter[]
+  /** What the program keeps between the steps of this run. */
+  scratch?: unknown
   #otherEvents = 0
   #conversationState?: ConversationState
 
@@ -172,7 +174,7 @@ export class Run {
   }
 
   /** Adds a fact to the log and emits its events. It is durable only after `flush`. */
-  record(fact: TaskFact & { at?: number }, task: string = this.path): void {
+  record(fact: TaskFact & { at?: number; task?: string }, task: string = fact.task ?? this.path): void {
     const entry = fact as TaskEntry
     entry.at ??= Date.now()
     entry.task = task

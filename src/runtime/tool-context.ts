@@ -16,6 +16,8 @@ export interface Job {
   call: CallState
   tool: AnyTool
   input: unknown
+  /** Its fingerprints, once they are needed. */
+  keys?: { effect: string; written?: string }
 }
 
 /** What only `execute` gets, of a tool's functions. */
@@ -39,10 +41,11 @@ export function taskOf(context: ToolContext): Pick<Job, 'run' | 'call'> {
 
 /** Calls one of a tool's functions, and gives up at its timeout or on a stop, even if the function does not. */
 export async function invokeTool<Value>(
-  { run, call, tool }: Omit<Job, 'input'>,
+  job: Omit<Job, 'input'>,
   action: (context: ToolContext) => Value | PromiseLike<Value>,
   execution?: Execution,
 ): Promise<Value> {
+  const { run, call, tool } = job
   const parent = execution?.scope ?? run.scope
   const scope = new Scope(parent)
   const timeoutMs = tool.timeoutMs ?? run.limits.toolTimeoutMs
@@ -63,7 +66,7 @@ export async function invokeTool<Value>(
   // Version 1 logs hold calls that were started with a key of this form.
   const key = fingerprint(`${tool.name} ${call.id}${call.generation ? ` ${call.generation}` : ''}`)
   const context = scope.withSignal<ToolContext & { [TASK]: unknown }>({
-    [TASK]: { run, call },
+    [TASK]: job,
     deps: run.deps,
     callId: call.id,
     idempotencyKey: `${run.runId}-${key}`,

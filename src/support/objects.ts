@@ -48,6 +48,20 @@ export function frozenItems<Item>(list: readonly Item[]): Item[] {
 export function canonicalJson(value: unknown): string {
   if (Array.isArray(value)) return `[${value.map(canonicalJson).join(',')}]`
   if (!isRecord(value)) return JSON.stringify(value) ?? 'null'
-  const keys = Object.keys(value).sort()
-  return `{${keys.map((key) => `${JSON.stringify(key)}:${canonicalJson(value[key])}`).join(',')}}`
+  let fields = ''
+  for (const key of Object.keys(value).sort())
+    fields += `${fields && ','}${JSON.stringify(key)}:${canonicalJson(value[key])}`
+  return `{${fields}}`
+}
+
+/** Whether two JSON values are equal, whatever the order of their keys. */
+export function isSameJson(first: unknown, second: unknown): boolean {
+  if (typeof first !== 'object' || typeof second !== 'object' || !first || !second) return first === second
+  const [one, other] = [first, second] as Record<string, unknown>[] as [
+    Record<string, unknown>,
+    Record<string, unknown>,
+  ]
+  const keys = Object.keys(one)
+  if (Array.isArray(one) !== Array.isArray(other) || keys.length !== Object.keys(other).length) return false
+  return keys.every((key) => isSameJson(one[key], other[key]))
 }

@@ -26,7 +26,13 @@ export function fingerprint(text: string): string {
     second = Math.imul(second ^ code, 0x5bd1e995)
     second ^= second >>> 15
   }
-  return (first >>> 0).toString(36).padStart(7, '0') + (second >>> 0).toString(36).padStart(7, '0')
+  return base36(first >>> 0) + base36(second >>> 0)
+}
+
+/** Seven digits. In two parts, since `toString` is several times slower for a number beyond 31 bits. */
+function base36(value: number): string {
+  const low = value % 1296
+  return (((value - low) / 1296) | 0).toString(36).padStart(5, '0') + (low | 0).toString(36).padStart(2, '0')
 }
 
 /** The message of whatever was thrown. It never throws itself. */

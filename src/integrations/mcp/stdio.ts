@@ -1,3 +1,4 @@
+import { printable } from '../../support/printable.js'
 import { type ChildProcess, type ChildProcessWithoutNullStreams, execFile, spawn } from 'node:child_process'
 import { once } from 'node:events'
 import type { Stream } from 'node:stream'
@@ -26,7 +27,7 @@ export async function stdioTransport(
   secrets: Secrets,
 ): Promise<{ transport: Transport; log(): string }> {
   const { StdioClientTransport, getDefaultEnvironment } = await import('@modelcontextprotocol/client/stdio')
-  const { command, args = [], cwd, onStderr = (text) => void process.stderr.write(secrets.hide(text)) } = server
+  const { command, args = [], cwd, onStderr = (text) => void process.stderr.write(printable(secrets.hide(text))) } = server
   const given = Object.entries(server.env ?? {}).filter((entry): entry is [string, string] => entry[1] !== undefined)
   const parameters = {
     command,
