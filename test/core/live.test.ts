@@ -215,11 +215,13 @@ describe.each([
       ['ann/1', 'Hello   there.'],
       ['ann/2', 'Refund.'],
       ['bob/1', 'Hi.'],
-      ['loopwright:data', 'x'],
     ]) {
       await agent.session(id)(text)
       await sleep(2)
     }
+    const internal = await agent.store.open('loopwright:data')
+    await internal.append([{ type: 'stateSet', at: Date.now(), key: 'a', value: 1 }])
+    await internal.release()
     const first = await agent.sessions({ limit: 2 })
     const rest = await agent.sessions({ limit: 2, cursor: first.cursor })
     expect([...first.sessions, ...rest.sessions].map(({ id }) => id)).toEqual(['bob/1', 'ann/2', 'ann/1'])
