@@ -3,7 +3,7 @@ import { join } from 'node:path'
 import { promisify } from 'node:util'
 import { FileStore } from 'loopwright/file'
 import { afterAll, beforeAll, expect, test } from 'vitest'
-import { note, scratchFolders, write } from '../stores/support/basics.js'
+import { scratchFolders, write } from '../stores/support/basics.js'
 import { SAMPLE_ID, writeEveryEntry } from '../stores/support/every-entry.js'
 import { startPostgres, startS3 } from './support/servers.js'
 
@@ -26,7 +26,8 @@ test('sessions, one of them too large for one write, come back whole through eve
   const dir = scratch()
   const [first, last] = ['first', 'last'].map((name) => new FileStore({ dir: join(dir, name) }))
   await writeEveryEntry(first)
-  await write(first, 'large', ...[...'abcde'].map((letter) => note(letter.repeat(8_000_000))))
+  const values = [...'abcde'].map((key) => ({ type: 'stateSet', at: 1, key, value: key.repeat(9_000_000) }))
+  await write(first, 'large', ...values)
   const stores = [
     `file:${dir}/first`,
     `${postgres.url}?tablePrefix=agents`,
