@@ -63,11 +63,18 @@ async function addSessions(store: Store, count: number): Promise<void> {
   })
 }
 
+/** The wall time and this process's CPU time, in milliseconds. */
+async function timed(work: () => Promise<void>): Promise<number[]> {
+  const [start, before] = [performance.now(), process.cpuUsage()]
+  await work()
+  const { user, system } = process.cpuUsage(before)
+  return [performance.now() - start, (user + system) / 1000]
+}
+
 async function reportFirstTurn(): Promise<void> {
   const { store, close } = await openStore(description)
-  const start = performance.now()
-  await turn(agentOn(store))
-  console.log(JSON.stringify([performance.now() - start, process.resourceUsage().maxRSS / 1024]))
+  const times = await timed(() => turn(agentOn(store)))
+  console.log(JSON.stringify([...times, process.resourceUsage().maxRSS / 1024]))
   await close()
 }
 
@@ -96,23 +103,28 @@ async function compareSizes(root: string): Promise<void> {
   }
   printTable(
     ['First turn in a fresh process', ...SIZES.map((size) => `At ${figure(size)} turns`), 'Ratio'],
-    await rowsOf(['Time, ms', 'Peak memory of the process, MB'], 9, firstTurn),
+    await rowsOf(['Wall time, ms', 'CPU, ms', 'Peak memory of the process, MB'], 9, firstTurn),
   )
 
   for (const [size, { store }] of opened.entries()) await addSessions(store, SIZES[size] as number)
   const pages = async (size: number): Promise<number[]> => {
     const times: number[] = []
     for (const query of Object.values(QUERIES)) {
-      const start = performance.now()
-      const { sessions } = await opened[size].store.sessions(query)
-      times.push(performance.now() - start)
-      if (sessions.length < 20) throw new Error(`${JSON.stringify(query)} found ${sessions.length} sessions.`)
+      const page = async (): Promise<void> => {
+        const { sessions } = await opened[size].store.sessions(query)
+        if (sessions.length < 20) throw new Error(`${JSON.stringify(query)} found ${sessions.length} sessions.`)
+      }
+      times.push(...(await timed(page)))
     }
     return times
   }
   printTable(
     ['A page of `sessions()`, ms', ...SIZES.map((size) => `Of ${figure(size)}`), 'Ratio'],
-    await rowsOf(Object.keys(QUERIES), 41, pages),
+    await rowsOf(
+      Object.keys(QUERIES).flatMap((title) => [`${title}: wall time`, `${title}: CPU`]),
+      41,
+      pages,
+    ),
   )
   for (const { close } of opened) await close()
 }

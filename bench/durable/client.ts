@@ -7,6 +7,7 @@ const CONTENDERS = {
   langgraph: () => import('./langgraph.ts'),
   strands: () => import('./strands.ts'),
   pi: () => import('./pi.ts'),
+  memory: () => import('./memory.ts'),
   floor: () => import('./floor.ts'),
 } satisfies Record<string, () => Promise<{ contender: DurableContender }>>
 

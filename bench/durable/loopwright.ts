@@ -1,6 +1,6 @@
 import { Agent, type Model, type Store, tool } from 'loopwright'
 import { FileStore } from 'loopwright/file'
-import { ANSWER, CONTEXT_WINDOW, type DurableContender, nextCall, QUESTION, TOOL } from './workload.ts'
+import { ANSWER, CONTEXT_WINDOW, type Durable, type DurableContender, nextCall, QUESTION, TOOL } from './workload.ts'
 
 const model: Model = {
   id: 'instant',
@@ -15,7 +15,9 @@ export function agentOn(store: Store): Agent {
   return new Agent({ model, tools: [tool({ ...rest, input: schema })], store })
 }
 
-export const contender: DurableContender = async (dir) => {
-  const agent = agentOn(new FileStore({ dir }))
+export function durableOn(store: Store): Durable {
+  const agent = agentOn(store)
   return { turn: async (id) => (await agent.session(id)(QUESTION)).text }
 }
+
+export const contender: DurableContender = async (dir) => durableOn(new FileStore({ dir }))

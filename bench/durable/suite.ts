@@ -10,7 +10,7 @@ type Name = DurableJob['contender']
 type Samples = Partial<Record<Name, number[]>>
 
 const PEERS: Name[] = ['langgraph', 'strands', 'pi']
-const ALL: Name[] = ['loopwright', ...PEERS, 'floor']
+const ALL: Name[] = ['loopwright', ...PEERS, 'floor', 'memory']
 /** The other two store the whole history again on each turn, so they take too long to reach a long session. */
 const WITH_LONG_SESSIONS: Name[] = ['loopwright', 'pi']
 
@@ -22,9 +22,8 @@ function kilobytesIn(dir: string): number {
 function rowOf(title: string, samples: Samples, target: string, best = Math.min): string[] {
   const value = (name: Name): number | undefined => samples[name] && median(samples[name])
   const bestPeer = best(...PEERS.flatMap((name) => value(name) ?? []))
-  const ratio = (name: Name): string => (samples[name] ? ((value(name) as number) / bestPeer).toFixed(2) : '')
   const cells = ALL.map((name) => (samples[name] ? figure(value(name) as number) : ''))
-  return [title, ...cells, ratio('loopwright'), ratio('floor'), target]
+  return [title, ...cells, ((value('loopwright') as number) / bestPeer).toFixed(2), target]
 }
 
 export async function compareDurable(stage: Stage, quick: boolean): Promise<void> {
@@ -48,7 +47,7 @@ export async function compareDurable(stage: Stage, quick: boolean): Promise<void
         record(throughput, contender, 1000 / wallMs)
       }
     }
-    for (const contender of ALL) {
+    for (const contender of ALL.filter((name) => name !== 'memory')) {
       const dir = newDir()
       await run({ contender, dir, sessions: 1, turns: 100 })
       record(bytes, contender, kilobytesIn(dir))
@@ -62,7 +61,7 @@ export async function compareDurable(stage: Stage, quick: boolean): Promise<void
     rmSync(root, { recursive: true, force: true })
   }
   printTable(
-    ['', 'loopwright', 'LangGraph', 'Strands', 'pi', 'Floor', 'Of the best peer', 'Floor, of the best peer', 'Target'],
+    ['', 'loopwright', 'LangGraph', 'Strands', 'pi', 'Syncs alone', 'Loop alone', 'Of the best peer', 'Target'],
     [
       rowOf('Wall time, ms a turn', wall, '0.50'),
       rowOf('CPU, ms a turn', cpu, '0.50'),

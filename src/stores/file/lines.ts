@@ -182,8 +182,10 @@ export function encodeBatch(
       note = { summary: current, offset: position.bytes, index: position.entries, lastValue: position.lastValue }
     }
     add(note ? `${json.slice(0, -1)}${NOTE_START}${JSON.stringify(note)}}\n` : `${json}\n`)
-    if (note) position.summary = clone(current)
-    if (needsBookmark) position.bookmarked = position.bytes
+    if (needsBookmark) {
+      position.summary = clone(current)
+      position.bookmarked = position.bytes
+    } else if (note) position.summary = { ...previous, state: current.state }
     position.entries++
   }
   const bytes = Buffer.from(text)
