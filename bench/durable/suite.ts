@@ -53,7 +53,8 @@ export async function compareDurable(stage: Stage, quick: boolean): Promise<void
       record(bytes, contender, kilobytesIn(dir))
     }
     const long = WITH_LONG_SESSIONS.map((contender) => ({ contender, dir: newDir(), sessions: 1 }))
-    for (const job of long) await run({ ...job, turns: longTurns })
+    // In parts, since one process has a time limit.
+    for (let turns = 0; turns < longTurns; turns += 500) for (const job of long) await run({ ...job, turns: 500 })
     for (let pass = 0; pass < 3 * passes; pass++) {
       for (const job of long) record(firstTurn, job.contender, (await run({ ...job, turns: 1 })).wallMs)
     }
