@@ -87,7 +87,7 @@ test('a process that dies before any one of its requests loses nothing, and leav
     hasDied = left < 0
     await sleep(50)
     const store = create({ prefix: dying.prefix })
-    if (requests > 2) await expire(store)
+    if ((await keysUnder(`${store.prefix}sessions/`)).length > 0) await expire(store)
     expect((await store.read('s')).entries).toEqual(log.slice(0, acknowledged))
     const states = (await store.sessions()).sessions.map(({ state }) => state)
     expect(states).toEqual([[], ['interrupted'], ['paused'], ['idle']][acknowledged / 2])
