@@ -1,0 +1,87 @@
+// Runs the library's main jobs on a real model, behind a server that this project did not write.
+import { Agent, checkModel, tool } from 'loopwright'
+import { afterAll, beforeAll, expect, test } from 'vitest'
+import { z } from 'zod'
+import { queryOrder, refundOrder } from '../../examples/order-support/tools.js'
+import { startServer, WINDOW } from './server.js'
+
+const systemPrompt = 'You help customers with their orders. Look an order up before you speak about it.'
+const callsOf = ({ toolCalls }) => toolCalls.map(({ name, input, status }) => [name, input.orderId, status])
+
+let server
+beforeAll(async () => {
+  server = await startServer()
+})
+afterAll(() => server?.stop())
+
+test('checkModel', async () => {
+  expect(await checkModel(server.model('check'))).toMatchObject({ ok: true })
+})
+
+test('order support', async () => {
+  const agent = new Agent({ model: server.model('orders'), systemPrompt, tools: [queryOrder, refundOrder] })
+  const asked = await agent('Where is order A123?')
+  expect(callsOf(asked)).toEqual([['query_order', 'A123', 'ok']])
+  expect(asked.text).toMatch(/delayed/i)
+  expect([asked.usage.outputTokens > 0, asked.costUsd]).toEqual([true, undefined])
+  const refunded = await agent('That is too late. Refund it, please.')
+  expect(callsOf(refunded)).toEqual([['refund_order', 'A123', 'ok']])
+  expect(refunded.text).toMatch(/refund/i)
+})
+
+test('typed output', async () => {
+  const output = z.object({ orderId: z.string(), quantity: z.number() })
+  const agent = new Agent({ model: server.model('output'), output })
+  const result = await agent('Extract the order: I bought 3 lamps in order A123.')
+  expect(result.output).toEqual({ orderId: 'A123', quantity: 3 })
+})
+
+test.each([
+  ['approved', { approved: true }, ['B456'], /cancel/i],
+  ['denied', { approved: false, reason: 'It has already shipped.' }, [], /shipped/i],
+])('an approval that is %s', async (name, decision, expected, answer) => {
+  const cancelled = []
+  const cancelOrder = tool({
+    name: 'cancel_order',
+    description: 'Cancel an order.',
+    input: z.object({ orderId: z.string() }),
+    needsApproval: true,
+    execute({ orderId }) {
+      cancelled.push(orderId)
+      return 'Cancelled.'
+    },
+  })
+  const session = new Agent({ model: server.model(name), tools: [cancelOrder] }).session('customer')
+  const { stopReason, pending } = await session('Cancel order B456.')
+  expect([stopReason, cancelled]).toEqual(['paused', []])
+  const result = await session.resume({ decisions: { [pending[0].id]: decision } })
+  expect([result.stopReason, cancelled]).toEqual(['completed', expected])
+  expect(result.text).toMatch(answer)
+})
+
+test('an abort, and the turn after it', async () => {
+  const agent = new Agent({ model: server.model('abort', { maxOutputTokens: 60 }) })
+  const run = agent.stream('Count from 1 to 300.')
+  let deltas = 0
+  for await (const event of run) if (event.type === 'textDelta' && ++deltas === 5) break
+  expect((await run.result).stopReason).toBe('aborted')
+  expect((await agent('Stop counting. What is the capital of France?')).text).toContain('Paris')
+})
+
+test('a conversation that outgrows the window', async () => {
+  const note = (day) => `Day ${day}: ${'The parcel is still waiting at the depot, and nobody has called. '.repeat(11)}`
+  const messages = [
+    { role: 'user', content: 'My order number is K742.' },
+    { role: 'assistant', content: 'Noted.' },
+    ...[1, 2, 3, 4, 5, 6, 7].flatMap((day) => [
+      { role: 'user', content: note(day) },
+      { role: 'assistant', content: 'Noted.' },
+    ]),
+  ]
+  const agent = new Agent({ model: server.model('window'), messages })
+  const { stopReason, text, rounds, usage } = await agent('What is my order number?')
+  expect([stopReason, rounds[0].attempts]).toEqual(['completed', 2])
+  expect(rounds[0].context.omittedMessages).toBeGreaterThan(0)
+  expect(usage.inputTokens).toBeLessThan(WINDOW)
+  expect(text).toContain('K742')
+})
