@@ -1,5 +1,5 @@
 // Runs the library's main jobs on a real model, behind a server that this project did not write.
-import { Agent, checkModel, tool } from 'loopwright'
+import { Agent, checkModel, summarize, tool } from 'loopwright'
 import { afterAll, beforeAll, expect, test } from 'vitest'
 import { z } from 'zod'
 import { queryOrder, refundOrder } from '../../examples/order-support/tools.js'
@@ -29,9 +29,9 @@ test('order support', async () => {
   expect(refunded.text).toMatch(/refund/i)
 })
 
-test('typed output', async () => {
+test('typed output that the server enforces', async () => {
   const output = z.object({ orderId: z.string(), quantity: z.number() })
-  const agent = new Agent({ model: server.model('output'), output })
+  const agent = new Agent({ model: server.model('output', { nativeOutput: true }), output })
   const result = await agent('Extract the order: I bought 3 lamps in order A123.')
   expect(result.output).toEqual({ orderId: 'A123', quantity: 3 })
 })
@@ -48,7 +48,7 @@ test.each([
     needsApproval: true,
     execute({ orderId }) {
       cancelled.push(orderId)
-      return 'Cancelled.'
+      return { status: 'cancelled' }
     },
   })
   const session = new Agent({ model: server.model(name), tools: [cancelOrder] }).session('customer')
@@ -68,20 +68,46 @@ test('an abort, and the turn after it', async () => {
   expect((await agent('Stop counting. What is the capital of France?')).text).toContain('Paris')
 })
 
-test('a conversation that outgrows the window', async () => {
-  const note = (day) => `Day ${day}: ${'The parcel is still waiting at the depot, and nobody has called. '.repeat(11)}`
-  const messages = [
-    { role: 'user', content: 'My order number is K742.' },
-    { role: 'assistant', content: 'Noted.' },
-    ...[1, 2, 3, 4, 5, 6, 7].flatMap((day) => [
-      { role: 'user', content: note(day) },
-      { role: 'assistant', content: 'Noted.' },
-    ]),
-  ]
-  const agent = new Agent({ model: server.model('window'), messages })
-  const { stopReason, text, rounds, usage } = await agent('What is my order number?')
-  expect([stopReason, rounds[0].attempts]).toEqual(['completed', 2])
+test('a call that fails validation is corrected', async () => {
+  const input = z.object({
+    orderId: z.string().refine((id) => /^[A-Z]\d+$/.test(id), 'must be in capitals, such as C789'),
+  })
+  const track = tool({ name: 'track', description: 'Track an order.', input, execute: () => ({ status: 'delivered' }) })
+  const agent = new Agent({ model: server.model('invalid'), tools: [track], limits: { maxRounds: 4 } })
+  expect(callsOf(await agent('Track order b456.'))).toEqual([
+    ['track', 'b456', 'error'],
+    ['track', 'B456', 'ok'],
+  ])
+})
+
+test('the last round ends with an answer', async () => {
+  const agent = new Agent({ model: server.model('last'), systemPrompt, tools: [queryOrder], limits: { maxRounds: 2 } })
+  expect(await agent('Where is order B456?')).toMatchObject({
+    stopReason: 'max_rounds',
+    text: expect.stringMatching(/delivered/i),
+  })
+})
+
+/** About 1,250 tokens, with a fact at each end. */
+const longHistory = [
+  'My order number is K742.',
+  ...[1, 2, 3, 4, 5, 6, 7].map(
+    (day) => `Day ${day}: ${'The parcel is still waiting at the depot, and nobody has called. '.repeat(11)}`,
+  ),
+  'The parcel holds a violin.',
+].flatMap((content) => [
+  { role: 'user', content },
+  { role: 'assistant', content: 'Noted.' },
+])
+
+test.each([
+  ['the default strategies', 'window', undefined, 'What does the parcel hold?', 'violin'],
+  ['a summary', 'summary', summarize(), 'What is my order number?', 'K742'],
+])('a conversation that outgrows the window, with %s', async (_, name, context, question, fact) => {
+  const agent = new Agent({ model: server.model(name), messages: longHistory, context })
+  const { stopReason, text, rounds, failedAttempts } = await agent(question)
+  expect([stopReason, failedAttempts[0].error.code]).toEqual(['completed', 'context_overflow'])
   expect(rounds[0].context.omittedMessages).toBeGreaterThan(0)
-  expect(usage.inputTokens).toBeLessThan(WINDOW)
-  expect(text).toContain('K742')
+  expect(rounds[0].usage.inputTokens).toBeLessThan(WINDOW)
+  expect(text).toContain(fact)
 })
