@@ -126,10 +126,7 @@ async function resolve(run: Run, config: AgentConfig): Promise<ActiveAgent> {
     new AgentError('invalid_config', 'The systemPrompt function did not return within limits.modelIdleMs.')
   const prompt = await scope.within(config.systemPrompt(run.deps), run.limits.modelIdleMs, tooSlow)
   const outputSchema = await output?.jsonSchema
-  // The instruction holds on providers that cannot enforce a schema.
-  const instruction =
-    outputSchema &&
-    `Give your final answer as JSON that fits this schema, with no other text:\n${JSON.stringify(outputSchema)}`
+  const instruction = outputSchema && outputInstruction(outputSchema)
   const system = prompt && instruction ? `${prompt}\n\n${instruction}` : (prompt ?? instruction)
   return withCurrentTools(run, { config, system, outputSchema })
 }
@@ -138,4 +135,11 @@ async function resolve(run: Run, config: AgentConfig): Promise<ActiveAgent> {
 export function mayWait({ tools, extraTools }: ActiveAgent, toolName: string): boolean {
   const found = tools.get(toolName) ?? extraTools?.get(toolName)
   return Boolean(found?.needsApproval || found?.awaited)
+}
+
+/** Asks for typed output, also where the provider cannot enforce it. Without its last line, small models repeat the schema. */
+function outputInstruction(schema: JsonSchema): string {
+  const fields = Object.keys(schema.properties ?? {}).map((name) => `${JSON.stringify(name)}: ...`)
+  const shape = fields.length ? `\nWrite the values, not the schema: {${fields.join(', ')}}` : ''
+  return `Give your final answer as JSON that fits this schema, with no other text:\n${JSON.stringify(schema)}${shape}`
 }

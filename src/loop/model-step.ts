@@ -20,7 +20,8 @@ import { checkPriced, recordFailure, spendOf } from './spend.js'
 import { toolChoiceFor } from './tool-choice.js'
 
 const LAST_ROUND_NOTICE =
-  'No more tools can be used for this request. Answer now with what you have, and say what is still undone.'
+  'No more tools can be used for this request. Answer the user now in plain words, from the results above. ' +
+  'If part of the request is not done, say so.'
 
 /**
  * One round: fits the context, calls the model and records its reply. It records none if a limit is reached first.

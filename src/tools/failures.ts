@@ -52,7 +52,7 @@ export function explainFailure({ kind, message, code, cause }: ToolCallError, ha
         'Do not repeat it. Check with another tool if there is one, or tell the user that it must be checked.'
       )
     case 'denied':
-      return `The call was denied and the tool did not run.${detail}`
+      return `The call was denied and the tool did not run.${detail}\nDo not repeat this call. Tell the user that it was denied.`
     case 'cancelled':
       return `The call was cancelled.${detail}`
     default: {

@@ -22,7 +22,7 @@ describe('limits', () => {
   it('keep the answer that the last round gives', async () => {
     const { agent, model } = setup([calls('t'), 'What I have'], { tools: [counting('t')], limits: { maxRounds: 2 } })
     expect(await agent('q')).toMatchObject({ stopReason: 'max_rounds', text: 'What I have' })
-    expect(textOf(model.requests[1].messages.at(-1).content)).toContain('Answer now')
+    expect(textOf(model.requests[1].messages.at(-1).content)).toContain('Answer the user now')
     expect((await setup(['a'], { limits: { maxRounds: 1 } }).agent('q')).stopReason).toBe('completed')
   })
 

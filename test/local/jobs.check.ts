@@ -29,9 +29,9 @@ test('order support', async () => {
   expect(refunded.text).toMatch(/refund/i)
 })
 
-test('typed output that the server enforces', async () => {
+test.each([false, true])('typed output, with nativeOutput %s', async (nativeOutput) => {
   const output = z.object({ orderId: z.string(), quantity: z.number() })
-  const agent = new Agent({ model: server.model('output', { nativeOutput: true }), output })
+  const agent = new Agent({ model: server.model(`output-${nativeOutput}`, { nativeOutput }), output })
   const result = await agent('Extract the order: I bought 3 lamps in order A123.')
   expect(result.output).toEqual({ orderId: 'A123', quantity: 3 })
 })
@@ -60,7 +60,7 @@ test.each([
 })
 
 test('an abort, and the turn after it', async () => {
-  const agent = new Agent({ model: server.model('abort', { maxOutputTokens: 60 }) })
+  const agent = new Agent({ model: server.model('abort') })
   const run = agent.stream('Count from 1 to 300.')
   let deltas = 0
   for await (const event of run) if (event.type === 'textDelta' && ++deltas === 5) break
@@ -70,10 +70,10 @@ test('an abort, and the turn after it', async () => {
 
 test('a call that fails validation is corrected', async () => {
   const input = z.object({
-    orderId: z.string().refine((id) => /^[A-Z]\d+$/.test(id), 'must be in capitals, such as C789'),
+    orderId: z.string().refine((id) => /^[A-Z]\d+$/.test(id), 'must start with a capital letter'),
   })
   const track = tool({ name: 'track', description: 'Track an order.', input, execute: () => ({ status: 'delivered' }) })
-  const agent = new Agent({ model: server.model('invalid'), tools: [track], limits: { maxRounds: 4 } })
+  const agent = new Agent({ model: server.model('invalid'), tools: [track], limits: { maxRounds: 3 } })
   expect(callsOf(await agent('Track order b456.'))).toEqual([
     ['track', 'b456', 'error'],
     ['track', 'B456', 'ok'],

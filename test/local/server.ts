@@ -8,6 +8,8 @@ import { OpenAIModel } from 'loopwright/openai'
 
 /** Small, so that a conversation outgrows it quickly. The models are not told: they learn it from the server's error. */
 export const WINDOW = 1024
+/** A small model may ramble until the window is full. */
+const MAX_OUTPUT_TOKENS = 120
 const TRANSCRIPTS = '.cache/local-transcripts'
 
 async function freePort(): Promise<number> {
@@ -52,6 +54,12 @@ export async function startServer() {
     await setTimeout(500)
   }
   const model = (transcript: string, options = {}) =>
-    new OpenAIModel({ modelId: 'smollm2', baseURL, fetch: recordingFetch(join(TRANSCRIPTS, transcript)), ...options })
+    new OpenAIModel({
+      modelId: 'smollm2',
+      baseURL,
+      maxOutputTokens: MAX_OUTPUT_TOKENS,
+      fetch: recordingFetch(join(TRANSCRIPTS, transcript)),
+      ...options,
+    })
   return { model, stop }
 }
