@@ -1,5 +1,5 @@
 // npm start                                a scripted conversation that needs no key
-// npm start -- --model openai:MODEL_ID     your own questions; also bedrock:MODEL_ID and ollama:MODEL_ID
+// npm start -- --model openai:MODEL_ID     your own questions; also bedrock:, ollama: and llama.cpp:
 import { createInterface } from 'node:readline'
 import { parseArgs } from 'node:util'
 import { Agent } from 'loopwright'

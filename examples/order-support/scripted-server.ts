@@ -23,7 +23,7 @@ const replies: ((last: string) => object)[] = [
 
 const roughTokens = (json: string): number => Math.ceil(json.length / 4)
 
-/** Gives the server's base URL. The server does not keep the process alive. */
+/** Returns the server's base URL. The server does not keep the process alive. */
 export async function startScriptedServer(): Promise<string> {
   const server = createServer(async (request, response) => {
     const body = await text(request)

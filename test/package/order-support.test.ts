@@ -55,5 +55,5 @@ test('a wrong key gives the fix and no stack trace', async () => {
 test('a model with no provider is refused, with the forms that work', async () => {
   const { code, stderr } = await start(['--model', 'gpt-4.1'])
   expect(code).toBe(1)
-  expect(stderr).toContain('openai:MODEL_ID, bedrock:MODEL_ID or ollama:MODEL_ID')
+  expect(stderr).toContain('openai:MODEL_ID, bedrock:MODEL_ID, ollama:MODEL_ID')
 })
