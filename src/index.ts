@@ -62,6 +62,8 @@ export type {
   ChildTasks,
   ConversationState,
   Decision,
+  NamedCall,
+  NamedTool,
   Runnable,
   Schema,
   StandardSchema,
@@ -74,6 +76,6 @@ export type { Range, Turn } from './runtime/reading.js'
 export { MemoryStore, type MemoryStoreOptions } from './stores/memory.js'
 export { printable } from './support/printable.js'
 export { type ReadResultOptions, readResultTool } from './tools/read-result.js'
-export { type ToolOptions, tool, type WaitingToolOptions } from './tools/tool.js'
+export { type ToolOptions, tool } from './tools/tool.js'
 export type { Flow, StepContext, StepOptions } from './workflow/flow.js'
 export { type Workflow, type WorkflowOptions, workflow } from './workflow/workflow.js'

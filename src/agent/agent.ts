@@ -1,21 +1,18 @@
 import { checkPriced } from '../loop/spend.js'
+import type { JsonSchema } from '../protocol/json.js'
+import type { Input } from '../protocol/messages.js'
+import type { Middleware } from '../protocol/middleware.js'
 import type { Model } from '../protocol/model.js'
-import type { AnyTool, Infer, Schema, Tool } from '../protocol/tool.js'
+import type { AnyTool, CallOf, Infer, NamedTool, Schema, StandardSchema } from '../protocol/tool.js'
 import { type AgentOptions, promptOf } from './options.js'
 import { SessionOwner } from './owner.js'
 import { AgentProgram } from './program.js'
 import { type SubAgentOptions, subAgentTool } from './sub-agent.js'
+import type { SystemPrompt } from './system-prompt.js'
 import { renderPrompt } from './system-prompt.js'
+import type { CallsOf, DepsOf, Known, TaskInput, ToolLike } from './typing.js'
 
-/**
- * A model, its tools and its limits. An agent is itself one conversation, and makes others with `session()`.
- *
- * ```ts
- * const agent = new Agent({ model, tools: [queryOrder] })
- * const result = await agent('Where is order A123?')
- * ```
- */
-export class Agent<Deps = unknown, Output = unknown> extends SessionOwner<Deps, Output> {
+class AgentBase<Deps, Output, Facts extends Known> extends SessionOwner<Deps, Output, Input, Facts> {
   readonly model: Model
   /** The system prompt as the model reads it; `undefined` when it is a function of `deps`, or there is none. */
   readonly systemPrompt: string | undefined
@@ -47,11 +44,66 @@ export class Agent<Deps = unknown, Output = unknown> extends SessionOwner<Deps, 
    * This agent as another's tool. Each call is a fresh conversation under this agent's own limits, which pauses and
    * resumes with its parent. `deps` and abort flow down. Events, records, waits, usage and cost flow up.
    */
-  asTool<Source extends Schema = never>(
-    options: SubAgentOptions<Source>,
-  ): Tool<[Source] extends [never] ? { input: string } : Infer<Source>, Output | string, Deps> {
+  asTool<Source extends Schema = StandardSchema<{ input: string }> & TaskInput, Name extends string = string>(
+    options: SubAgentOptions<Source, Name>,
+  ): NamedTool<Infer<Source>, Output | string, Deps, CallOf<NoInfer<Name>, Source, Output | string>, Facts['call']> {
     const readOnly = !this.#mayGainTools && this.tools.every((one) => one.readOnly)
     const toInput = (input: unknown): string => (typeof input === 'string' ? input : JSON.stringify(input))
     return subAgentTool(this, options, { readOnly, toInput }) as never
   }
 }
+
+/**
+ * A model, its tools and its limits. An agent is itself one conversation, and makes others with `session()`.
+ *
+ * ```ts
+ * const agent = new Agent({ model, tools: [queryOrder] })
+ * const result = await agent('Where is order A123?')
+ * ```
+ */
+export interface Agent<Deps = unknown, Output = unknown, Facts extends Known = Known>
+  extends AgentBase<Deps, Output, Facts> {}
+
+/** TypeScript infers either all type arguments or none, so this stands in for an output type that was left out. */
+type OutputTypeMissing = 'Leave out the type arguments of new Agent, or pass the output type as the second one'
+
+/** `AgentOptions`, in the form from which the compiler learns the most. `Given` are the names of the options that were passed. */
+type InferredOptions<Deps, Output, Tools extends readonly ToolLike[], Given extends keyof AgentOptions> = Omit<
+  AgentOptions<Deps & DepsOf<Tools[number]>, Output>,
+  'tools' | 'deps' | 'output' | 'middleware' | 'systemPrompt'
+> & {
+  tools?: Tools | (() => Tools)
+  deps?: Deps & NoInfer<DepsOf<Tools[number]>>
+  output?: StandardSchema<Output> | JsonSchema
+  middleware?: readonly Middleware<Deps & NoInfer<DepsOf<Tools[number]>>>[]
+  systemPrompt?: SystemPrompt | ((deps: Deps & NoInfer<DepsOf<Tools[number]>>) => SystemPrompt | Promise<SystemPrompt>)
+} & { [Name in Given]?: unknown }
+
+interface AgentConstructor {
+  /** Makes an agent. Its `deps`, output and tool calls are typed by what you pass, so it needs no type arguments. */
+  new <
+    Deps = unknown,
+    Output = OutputTypeMissing,
+    const Tools extends readonly ToolLike[] = readonly AnyTool<Deps>[],
+    Given extends keyof AgentOptions = keyof AgentOptions,
+  >(
+    options: InferredOptions<Deps, Output, Tools, Given>,
+  ): Agent<
+    Deps & DepsOf<Tools[number]>,
+    [Output, OutputTypeMissing] extends [OutputTypeMissing, Output] ? unknown : Output,
+    Known<
+      CallsOf<Tools[number], [Extract<Given, 'middleware' | 'handoffs'>] extends [never] ? false : true>,
+      'deps' extends Given ? boolean : undefined extends Deps & DepsOf<Tools[number]> ? boolean : true
+    >
+  >
+}
+
+/**
+ * A model, its tools and its limits. An agent is itself one conversation, and makes others with `session()`.
+ *
+ * ```ts
+ * const agent = new Agent({ model, tools: [queryOrder] })
+ * const result = await agent('Where is order A123?')
+ * ```
+ */
+export const Agent = Object.defineProperty(AgentBase, 'name', { value: 'Agent' }) as AgentConstructor

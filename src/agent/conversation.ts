@@ -1,11 +1,12 @@
 import { AgentError } from '../protocol/errors.js'
-import type { AgentEvent, EventOf, EventType, RunStream } from '../protocol/events.js'
+import type { EventOf, EventType, RunStream } from '../protocol/events.js'
 import { DENIES_PENDING } from '../protocol/input.js'
-import type { JsonObject } from '../protocol/json.js'
+import type { JsonObject, JsonSchema } from '../protocol/json.js'
 import type { Input, Message } from '../protocol/messages.js'
 import { atLeast, checkOptions, describeValue, is, type Rules, required } from '../protocol/options.js'
-import type { PendingCall, RunResult, ToolCall } from '../protocol/result.js'
+import type { PendingOf, RunResult, ToolCall, TurnResult } from '../protocol/result.js'
 import type { SessionState, Store } from '../protocol/store.js'
+import type { StandardSchema } from '../protocol/tool.js'
 import { type AttachOptions, attach } from '../runtime/attach.js'
 import { cancel, fork, type RewindOptions, rewind, stop } from '../runtime/branches.js'
 import { type ConversationSetup, Invocation } from '../runtime/invocation.js'
@@ -33,13 +34,14 @@ import {
   stopBackground,
 } from './background.js'
 import { checkRunOptions, type ResumeOptions, type RunOptions } from './options.js'
+import type { Known, OptionsArgument, StoredOutput, WithDeps } from './typing.js'
 
 /** What `status()` returns. */
-export interface ConversationStatus {
+export interface ConversationStatus<Call extends ToolCall = ToolCall> {
   state: SessionState
   /** The name of the agent that answers the next turn. */
   agent?: string
-  pending: PendingCall[]
+  pending: PendingOf<Call>[]
 }
 
 /** A conversation's setup, and what it needs from the agent or workflow that it belongs to. */
@@ -85,15 +87,31 @@ class Callable {
 }
 Object.setPrototypeOf(Callable.prototype, Function.prototype)
 
-export interface Conversation<Deps = unknown, Output = unknown, In = Input> {
+type TurnStream<Output, Call extends ToolCall> = RunStream<Output, Call, TurnResult<Output, Call>>
+
+/** Options that bring a schema for this run's output. */
+type WithOutput<Options, Output> = Options & { output: StandardSchema<Output> | JsonSchema }
+
+/** The call signatures of a conversation. They are those of a method, so that a typed agent fits a plainer type. */
+type Invoke<Deps, Output, In, Facts extends Known> = {
+  /** Runs one turn, with a schema for its output. The same as `invoke`. */
+  invoke<Typed>(
+    input: In,
+    options: WithDeps<WithOutput<RunOptions<Deps, Typed>, Typed>, Deps, Facts>,
+  ): Promise<TurnResult<Typed, Facts['call']>>
   /** Runs one turn. The same as `invoke`. */
-  // biome-ignore lint/style/useShorthandFunctionType: only an interface merges with the class
-  <Typed = Output>(input: In, options?: RunOptions<Deps, Typed>): Promise<RunResult<NoInfer<Typed>>>
-}
+  invoke(
+    input: In,
+    ...options: OptionsArgument<RunOptions<Deps, Output>, Deps, Facts>
+  ): Promise<TurnResult<Output, Facts['call']>>
+}['invoke']
+
+export interface Conversation<Deps = unknown, Output = unknown, In = Input, Facts extends Known = Known>
+  extends Invoke<Deps, Output, In, Facts> {}
 
 /** One conversation with an agent or a workflow. Call it like a function to run a turn. */
 // biome-ignore lint/suspicious/noUnsafeDeclarationMerging: `Callable` supplies the call signature
-export class Conversation<Deps = unknown, Output = unknown, In = Input> extends Callable {
+export class Conversation<Deps = unknown, Output = unknown, In = Input, Facts extends Known = Known> extends Callable {
   /** `undefined` for a conversation that is kept nowhere. */
   readonly sessionId: string | undefined
   readonly #setup: OwnedSetup
@@ -106,26 +124,56 @@ export class Conversation<Deps = unknown, Output = unknown, In = Input> extends 
     this.sessionId = setup.session.id
   }
 
+  /** `invoke`, with a schema for this run's output. */
+  invoke<Typed>(
+    input: In,
+    options: WithDeps<WithOutput<RunOptions<Deps, Typed>, Typed>, Deps, Facts>,
+  ): Promise<TurnResult<Typed, Facts['call']>>
   /**
    * Runs one turn. Limits, pauses, aborts and systemic tool failures resolve, with a `stopReason`.
    * Bad configuration, and a model or store that stays down, reject with an `AgentError`.
    */
-  invoke<Typed = Output>(input: In, options?: RunOptions<Deps, Typed>): Promise<RunResult<NoInfer<Typed>>> {
+  invoke(
+    input: In,
+    ...options: OptionsArgument<RunOptions<Deps, Output>, Deps, Facts>
+  ): Promise<TurnResult<Output, Facts['call']>>
+  invoke(input: In, options?: CallOptions): unknown {
     return this.#call(input, options)
   }
 
+  /** `stream`, with a schema for this run's output. */
+  stream<Typed>(
+    input: In,
+    options: WithDeps<WithOutput<RunOptions<Deps, Typed>, Typed>, Deps, Facts>,
+  ): TurnStream<Typed, Facts['call']>
   /** The same run as its events. It starts at once, and leaving the loop early aborts it. */
-  stream<Typed = Output>(input: In, options?: RunOptions<Deps, Typed>): RunStream<NoInfer<Typed>> {
+  stream(
+    input: In,
+    ...options: OptionsArgument<RunOptions<Deps, Output>, Deps, Facts>
+  ): TurnStream<Output, Facts['call']>
+  stream(input: In, options?: CallOptions): unknown {
     return streamOf((sink, scope) => this.#call(input, options, sink, scope))
   }
 
+  /** `resume`, with a schema for this run's output. */
+  resume<Typed>(
+    options: WithDeps<WithOutput<ResumeOptions<Deps, Typed>, Typed>, Deps, Facts>,
+  ): Promise<TurnResult<Typed, Facts['call']>>
   /** Goes on with a run that paused, crashed or failed. When nothing is open it returns the last result again. */
-  resume<Typed = Output>(options?: ResumeOptions<Deps, Typed>): Promise<RunResult<NoInfer<Typed>>> {
+  resume(
+    ...options: OptionsArgument<ResumeOptions<Deps, Output>, Deps, Facts>
+  ): Promise<TurnResult<Output, Facts['call']>>
+  resume(options?: CallOptions): unknown {
     return this.#call(RESUME, options)
   }
 
+  /** `resumeStream`, with a schema for this run's output. */
+  resumeStream<Typed>(
+    options: WithDeps<WithOutput<ResumeOptions<Deps, Typed>, Typed>, Deps, Facts>,
+  ): TurnStream<Typed, Facts['call']>
   /** `resume`, as its events. */
-  resumeStream<Typed = Output>(options?: ResumeOptions<Deps, Typed>): RunStream<NoInfer<Typed>> {
+  resumeStream(...options: OptionsArgument<ResumeOptions<Deps, Output>, Deps, Facts>): TurnStream<Output, Facts['call']>
+  resumeStream(options?: CallOptions): unknown {
     return streamOf((sink, scope) => this.#call(RESUME, options, sink, scope))
   }
 
@@ -133,9 +181,9 @@ export class Conversation<Deps = unknown, Output = unknown, In = Input> extends 
    * Follows the current or latest run, in whichever process it runs: from its start, or after the event with the id
    * `after`. Leaving the loop, or `abort()`, stops only the reading.
    */
-  attach(options: AttachOptions = {}): RunStream<Output> {
+  attach(options: AttachOptions = {}): TurnStream<Output, Facts['call']> {
     const read = (): AttachOptions => this.#checked('attach()', options, { after: is.text, requestId: is.text })
-    return attach(this.#setup, read) as RunStream<Output>
+    return attach(this.#setup, read) as never
   }
 
   /**
@@ -160,18 +208,18 @@ export class Conversation<Deps = unknown, Output = unknown, In = Input> extends 
   }
 
   /** What the conversation is doing, and what waits in it. It does not read the history. */
-  async status(): Promise<ConversationStatus> {
+  async status(): Promise<ConversationStatus<Facts['call']>> {
     this.#setup.guard?.()
     const { state, agent, pending } = await this.#setup.session.status()
-    return { state, agent, pending: clone(pending) }
+    return { state, agent, pending: clone(pending) as never }
   }
 
   /**
    * Listens to the runs made through this object. An agent also hears all of its sessions.
    * Listeners only watch: one that fails is reported as a `warning`. Returns the function that unsubscribes.
    */
-  on<Type extends EventType | '*'>(type: Type, listener: (event: EventOf<Type>) => unknown): () => void {
-    return this.#setup.listeners.on(type, listener as (event: AgentEvent) => unknown)
+  on<Type extends EventType | '*'>(type: Type, listener: (event: EventOf<Type, Facts['call']>) => unknown): () => void {
+    return this.#setup.listeners.on(type, listener as never)
   }
 
   /** The messages of the current branch, whatever the model still sees of them. */
@@ -180,19 +228,21 @@ export class Conversation<Deps = unknown, Output = unknown, In = Input> extends 
   }
 
   /** The result of every run of the current branch that has ended or is paused, oldest first. */
-  async runs(range: Range = {}): Promise<RunResult<Output>[]> {
-    return readRuns(this.#setup.session, this.#checked('runs()', range, RANGE_RULES)) as Promise<RunResult<Output>[]>
+  async runs(range: Range = {}): Promise<RunResult<StoredOutput<Output>, Facts['call']>[]> {
+    return readRuns(this.#setup.session, this.#checked('runs()', range, RANGE_RULES)) as never
   }
 
   /** The run that took this `requestId`, as it stands now; `undefined` if there is none. */
-  async turn(requestId: string): Promise<Turn<Output> | undefined> {
+  async turn(requestId: string): Promise<Turn<StoredOutput<Output>> | undefined> {
     this.#checked('turn()', { requestId }, { requestId: required(is.text) })
-    return readTurn(this.#setup.session, requestId) as Promise<Turn<Output> | undefined>
+    return readTurn(this.#setup.session, requestId) as Promise<Turn<StoredOutput<Output>> | undefined>
   }
 
   /** The runs of the current branch as they stand now, oldest first, including one that is under way. */
-  async turns(range: Range = {}): Promise<Turn<Output>[]> {
-    return readTurns(this.#setup.session, this.#checked('turns()', range, RANGE_RULES)) as Promise<Turn<Output>[]>
+  async turns(range: Range = {}): Promise<Turn<StoredOutput<Output>>[]> {
+    return readTurns(this.#setup.session, this.#checked('turns()', range, RANGE_RULES)) as Promise<
+      Turn<StoredOutput<Output>>[]
+    >
   }
 
   /** A copy of the conversation's durable state, as tools and middleware have set it. */
@@ -211,7 +261,7 @@ export class Conversation<Deps = unknown, Output = unknown, In = Input> extends 
   }
 
   /** Copies the conversation, or its part before a run, into the new session `id`. Nothing waits in the copy. */
-  async fork(id: string, options: { before?: string } = {}): Promise<Conversation<Deps, Output, In>> {
+  async fork(id: string, options: { before?: string } = {}): Promise<Conversation<Deps, Output, In, Facts>> {
     checkSessionId('fork()', id)
     checkNotInternal(id)
     const { before } = this.#checked('fork()', options, { before: is.text })
@@ -236,7 +286,7 @@ export class Conversation<Deps = unknown, Output = unknown, In = Input> extends 
     return options
   }
 
-  #call<Typed>(input: unknown, given: CallOptions = {}, sink?: EventSink, scope?: Scope): Promise<RunResult<Typed>> {
+  #call(input: unknown, given: CallOptions = {}, sink?: EventSink, scope?: Scope): Promise<RunResult> {
     const { program, guard } = this.#setup
     return new Invocation(this.#setup, sink, scope).perform(() => {
       const options = checkRunOptions(given, input === RESUME)
@@ -245,6 +295,6 @@ export class Conversation<Deps = unknown, Output = unknown, In = Input> extends 
       guard?.(options)
       checkNotInternal(this.sessionId)
       return { start, options }
-    }) as Promise<RunResult<Typed>>
+    })
   }
 }

@@ -57,48 +57,48 @@ export interface AgentOptions<Deps = unknown, Output = unknown> {
 /** What one turn takes. */
 export interface RunOptions<Deps = unknown, Output = unknown> {
   /** Stops the run, which then resolves as `aborted`. */
-  signal?: AbortSignal
+  signal?: AbortSignal | undefined
   /** Replaces the agent's `deps` for this run. A resume must give them again. */
-  deps?: Deps
+  deps?: Deps | undefined
   /** Laid over the agent's limits, for this run. */
-  limits?: Partial<Limits>
+  limits?: Partial<Limits> | undefined
   /** Replaces the agent's `output` for this run. A resume must give it again. */
-  output?: StandardSchema<Output> | JsonSchema
+  output?: StandardSchema<Output> | JsonSchema | undefined
   /** Makes a client's retry safe: the same id joins, resumes or returns the run, and never starts another. */
-  requestId?: string
+  requestId?: string | undefined
   /**
    * What to do if a turn is running, in any process. `queue` waits for it. `steer` adds the message to that turn before
    * its next model call, and returns that run's result. `interrupt` aborts it first. `reject` throws `conversation_busy`.
    * Default: `queue`, and `reject` for an agent's own conversation.
    */
-  whenBusy?: 'queue' | 'steer' | 'interrupt' | 'reject'
+  whenBusy?: 'queue' | 'steer' | 'interrupt' | 'reject' | undefined
   /**
    * Denies what waits before the turn starts, for chats in which the user is the approver: all of it, or the calls that
    * a function accepts. Default: false, and true for the `input` that `fromUIRequest` returns.
    */
-  denyPending?: boolean | ((call: PendingCall) => boolean)
+  denyPending?: boolean | ((call: PendingCall) => boolean) | undefined
   /** Goes on with a conversation whose open run, or active agent, is another agent's, as after a rename. Default: false. */
-  takeOver?: boolean
+  takeOver?: boolean | undefined
   /** Forces a tool call in the turn's first round, or with `none` forbids calls in all. A resume keeps the turn's. Default: `auto`. */
-  toolChoice?: ToolChoice
+  toolChoice?: ToolChoice | undefined
   /** More tools for this run, such as a browser's. The agent's own tool wins over one of the same name. A resume must pass them again. */
-  tools?: readonly AnyTool<Deps>[]
+  tools?: readonly AnyTool<Deps>[] | undefined
   /** Values to set in the conversation's state before the run starts or goes on. */
-  state?: Record<string, unknown>
+  state?: Record<string, unknown> | undefined
   /** A resume or a repeated `requestId` goes on only with a run that a crash cut off, never one that failed or was aborted. Default: false. */
-  onlyInterrupted?: boolean
+  onlyInterrupted?: boolean | undefined
   /** Called once the message, or the decisions and answers, are durable. It is not called if there is nothing to store. */
-  onAccepted?(): void
+  onAccepted?: (() => void) | undefined
 }
 
 /** What `resume` takes. With a `requestId` it is about that run, and otherwise about the latest. */
 export interface ResumeOptions<Deps = unknown, Output = unknown> extends RunOptions<Deps, Output> {
   /** Decisions on pending approvals, by their `id`. Calls that are left out stay pending. */
-  decisions?: Record<string, Decision>
+  decisions?: Record<string, Decision> | undefined
   /** Answers to pending calls of the kind `answer`, by their `id`. */
-  answers?: Record<string, unknown>
+  answers?: Record<string, unknown> | undefined
   /** Names the message that brought these decisions and answers. `turn()` lists it, so that a repeat can be recognized. */
-  replyId?: string
+  replyId?: string | undefined
 }
 
 const DEFAULT_LIMITS: Limits = {

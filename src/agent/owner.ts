@@ -12,6 +12,7 @@ import { MemoryStore } from '../stores/memory.js'
 import { Conversation, checkSessionId, type OwnedSetup } from './conversation.js'
 import type { AgentOptions } from './options.js'
 import { toSeed } from './seed.js'
+import type { Known } from './typing.js'
 
 /** What `session()` takes beside the id. */
 export interface SessionOptions {
@@ -32,11 +33,18 @@ const QUERY_RULES: Rules<SessionQuery> = {
 }
 
 /** What agents and workflows have in common: each is itself one conversation, and owns the sessions in a store. */
-export class SessionOwner<Deps = unknown, Output = unknown, In = Input> extends Conversation<Deps, Output, In> {
+export class SessionOwner<
+  Deps = unknown,
+  Output = unknown,
+  In = Input,
+  Facts extends Known = Known,
+> extends Conversation<Deps, Output, In, Facts> {
   /** The `name` option, or `''`. */
   override readonly name: string
   /** @internal What a run of it executes. */
   readonly [PROGRAM]: unknown
+  /** Only for the compiler. */
+  declare readonly '~output'?: Output
   readonly #setup: OwnedSetup
 
   /** @internal */
@@ -68,10 +76,10 @@ export class SessionOwner<Deps = unknown, Output = unknown, In = Input> extends 
   }
 
   /** A fresh conversation that is kept nowhere. */
-  session(): Conversation<Deps, Output, In>
+  session(): Conversation<Deps, Output, In, Facts>
   /** The conversation with this id, such as one user's. Its turns queue, in one process or across many. */
-  session(id: string, options?: SessionOptions): Conversation<Deps, Output, In>
-  session(...args: [id?: string, options?: SessionOptions]): Conversation<Deps, Output, In> {
+  session(id: string, options?: SessionOptions): Conversation<Deps, Output, In, Facts>
+  session(...args: [id?: string, options?: SessionOptions]): Conversation<Deps, Output, In, Facts> {
     const [id, options = {}] = args
     // An id that is missing by mistake must not quietly become a conversation that forgets, or that users share.
     if (args.length)

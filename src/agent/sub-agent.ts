@@ -9,8 +9,8 @@ import { schemaRule, tool } from '../tools/tool.js'
 import { inBackground } from './background.js'
 
 /** What `asTool()` takes. */
-export interface SubAgentOptions<Source extends Schema = Schema> {
-  name: string
+export interface SubAgentOptions<Source extends Schema = Schema, Name extends string = string> {
+  name: Name
   /** What the sub-agent does and when to hand it a task. */
   description: string
   /** The tool's arguments, which an agent gets as JSON. Default: `{ input: string }`, which it gets as text. */

@@ -1,3 +1,4 @@
+export { type CallToolOptions, callTool, type ToolTestResult } from '../testing/call-tool.js'
 export {
   type ModelContractCheck,
   type ModelHarness,

@@ -15,10 +15,11 @@ export type WarningCode =
   | 'content_removed'
   | 'result_unreadable'
   | 'late_write_failed'
+  | 'missing_deps'
   | 'release_failed'
 
 /** What sets each event apart. */
-export type EventBody =
+export type EventBody<Call extends ToolCall = ToolCall> =
   /** With `origin`, no person wrote the input: it is the report of a background sub-agent. */
   | { type: 'runStart'; input: ContentPart[]; resumed: boolean; requestId?: string; origin?: 'loop' }
   /** A message joined the running turn. */
@@ -35,19 +36,24 @@ export type EventBody =
   | { type: 'modelRetry'; round: number; model: string; attempt: number; delayMs: number; error: RunError }
   | ({ type: 'modelEnd'; round: number } & Round)
   /** Every `toolEnd` has one before it, also when the call never ran. */
-  | { type: 'toolStart'; call: ToolCall }
-  | { type: 'toolProgress'; call: ToolCall; data: unknown }
-  | { type: 'toolRetry'; call: ToolCall; attempt: number; delayMs: number; error: ToolCallError }
-  | { type: 'toolEnd'; call: ToolCall }
+  | { type: 'toolStart'; call: Call }
+  | { type: 'toolProgress'; call: Call; data: unknown }
+  | { type: 'toolRetry'; call: Call; attempt: number; delayMs: number; error: ToolCallError }
+  | { type: 'toolEnd'; call: Call }
   /** Another agent answers from here on. */
   | { type: 'handoff'; from?: string; to: string }
   | ({ type: 'compaction' } & Compaction)
   /** A tool has failed for good and the run stops. Someone should look. */
-  | { type: 'alert'; message: string; call: ToolCall }
+  | { type: 'alert'; message: string; call: Call }
   | { type: 'warning'; code: WarningCode; message: string; cause?: unknown }
   /** A sub-agent's run, model, text or compaction event, wrapped so that it cannot pass for this run's own. */
-  | { type: 'subAgent'; event: AgentEvent }
-  | { type: 'runEnd'; result: RunResult }
+  | SubAgentEvent
+  | { type: 'runEnd'; result: RunResult<unknown, Call> }
+
+interface SubAgentEvent {
+  type: 'subAgent'
+  event: AgentEvent
+}
 
 /** What every event has. */
 export interface EventOrigin {
@@ -62,17 +68,20 @@ export interface EventOrigin {
 }
 
 /** Something that happened in a run. */
-export type AgentEvent = EventBody & EventOrigin
+export type AgentEvent<Call extends ToolCall = ToolCall> = EventBody<Call> & EventOrigin
 
 /** The name of an event. */
 export type EventType = AgentEvent['type']
 
 /** The event of one type; for `*`, any event. */
-export type EventOf<Type extends EventType | '*'> = Type extends '*' ? AgentEvent : Extract<AgentEvent, { type: Type }>
+export type EventOf<Type extends EventType | '*', Call extends ToolCall = ToolCall> = Type extends '*'
+  ? AgentEvent<Call>
+  : Extract<AgentEvent<Call>, { type: Type }>
 
 /** A run as its events. Leaving a `for await` loop early aborts the run; a failed run throws after its `runEnd`. */
-export interface RunStream<Output = unknown> extends AsyncIterable<AgentEvent> {
-  readonly result: Promise<RunResult<Output>>
+export interface RunStream<Output = unknown, Call extends ToolCall = ToolCall, Result = RunResult<Output, Call>>
+  extends AsyncIterable<AgentEvent<Call>> {
+  readonly result: Promise<Result>
   /** Set if the stream only follows a run, as `attach()` does, so that leaving it or `abort()` stops only the reading. */
   readonly attached?: true
   /** Stops the run, which then resolves as `aborted`. */

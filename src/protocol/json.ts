@@ -6,3 +6,24 @@ export type JsonObject = { [key: string]: JsonValue }
 
 /** A JSON Schema document. */
 export type JsonSchema = { readonly [keyword: string]: unknown }
+
+/** The type that a value has once it has been stored: a `Date` is text, a `Set` a list, and so on. */
+export type Stored<Value> = unknown extends Value
+  ? JsonValue
+  : Value extends JsonValue
+    ? Value
+    : Value extends { toJSON(): infer Plain }
+      ? Value extends Uint8Array
+        ? string
+        : Stored<Plain>
+      : Value extends bigint | Uint8Array | ArrayBuffer
+        ? string
+        : Value extends readonly (infer Item)[] | ReadonlySet<infer Item>
+          ? Stored<Item>[]
+          : Value extends ReadonlyMap<unknown, infer Item>
+            ? { [key: string]: Stored<Item> }
+            : Value extends (...args: never[]) => unknown
+              ? never
+              : Value extends object
+                ? { -readonly [Key in keyof Value]: Stored<Value[Key]> }
+                : never

@@ -116,13 +116,13 @@ export interface ToolCall extends Timing {
 }
 
 /** A call that waits for the outside, at any depth of sub-agents and workflows. */
-export interface PendingCall {
+export interface PendingCall<Name extends string = string, Input = JsonValue> {
   /** It names this one call for ever. It is also the call's `id`, and the `callId` that its tool is given. */
   id: string
   /** An `approval` is resumed with `decisions`, and an `answer` with `answers`. */
   kind: 'approval' | 'answer'
-  name: string
-  input: JsonValue
+  name: Name
+  input: Input
   /** The name of the agent or workflow that made the call. */
   agent?: string
   /** With `answer`: what the answer must look like. */
@@ -131,7 +131,10 @@ export interface PendingCall {
   outOfBand?: true
 }
 
-/** A cut of the model's view. Its spend is that of any summary. */
+/** The pending form of each of these calls. */
+export type PendingOf<Call extends ToolCall> = Call extends unknown ? PendingCall<Call['name'], Call['input']> : never
+
+/** A compaction of the model's context. Its spend is that of any summary. */
 export interface Compaction extends Spend, Timing {
   /** The round that it made room for. */
   round: number
@@ -153,7 +156,7 @@ export interface Pause extends Timing {
  * All that happened in one turn, as plain data; `String(result)` is the text. Its spend is the sum over
  * `rounds`, `failedAttempts`, `compactions` and the `subRuns` of `toolCalls`. Its duration leaves out `pauses`.
  */
-export interface RunResult<Output = unknown> extends Spend, Timing {
+export interface RunResult<Output = unknown, Call extends ToolCall = ToolCall> extends Spend, Timing {
   runId: string
   /** The `requestId` of the call that started it. */
   requestId?: string
@@ -169,9 +172,9 @@ export interface RunResult<Output = unknown> extends Spend, Timing {
   /** With `failed` and `tool_failure`. */
   error?: RunError
   /** The calls that wait for `resume`, those of earlier turns included. */
-  pending: PendingCall[]
+  pending: PendingOf<Call>[]
   rounds: Round[]
-  toolCalls: ToolCall[]
+  toolCalls: Call[]
   /** What the replies cite, in order and without repeats. */
   sources: Source[]
   failedAttempts: FailedAttempt[]
@@ -180,3 +183,9 @@ export interface RunResult<Output = unknown> extends Spend, Timing {
   /** The messages that this run added. */
   messages: Message[]
 }
+
+/** The result of a run. Where there is an output schema, a run that is `completed` has its `output`. */
+export type TurnResult<Output, Call extends ToolCall = ToolCall> = RunResult<Output, Call> &
+  (unknown extends Output
+    ? unknown
+    : { stopReason: 'completed'; output: Output } | { stopReason: Exclude<StopReason, 'completed'> })

@@ -1,4 +1,4 @@
-import type { JsonSchema, JsonValue } from './json.js'
+import type { JsonObject, JsonSchema, JsonValue, Stored } from './json.js'
 import type { Limits } from './limits.js'
 import type { ToolDefinition } from './model.js'
 import type { RunResult, ToolCall } from './result.js'
@@ -17,7 +17,7 @@ export interface StandardSchema<Value = unknown> {
   readonly '~standard': {
     readonly vendor: string
     readonly validate: (value: unknown) => StandardResult<Value> | Promise<StandardResult<Value>>
-    readonly types?: { readonly output: Value } | undefined
+    readonly types?: { readonly input?: unknown; readonly output: Value } | undefined
   }
 }
 
@@ -30,6 +30,20 @@ export type Infer<Source> = Source extends { readonly '~standard': { readonly ty
     ? Value
     : unknown
   : Record<string, unknown>
+
+/** The type of a value as it is written for a schema, before defaults and transforms. */
+export type InferInput<Source> = Source extends { readonly '~standard': { readonly types?: infer Types } }
+  ? NonNullable<Types> extends { readonly input: infer Value }
+    ? Value
+    : unknown
+  : JsonObject
+
+/** The record of a call of one tool. Its `input` has this type unless it failed validation or had to be repaired. */
+export interface NamedCall<Name extends string, Input, Output> extends Omit<ToolCall, 'name' | 'input' | 'output'> {
+  name: Name
+  input: Input
+  output?: Output
+}
 
 /** The parsed value, or a line for each field that is wrong. */
 export type Validation = { value: unknown; problems?: undefined } | { problems: string[] }
@@ -56,7 +70,8 @@ export const PROGRAM: unique symbol = Symbol.for('loopwright.program')
 /** An agent or a workflow. */
 export interface Runnable<Output = unknown> {
   readonly [PROGRAM]: unknown
-  runs(): Promise<RunResult<Output>[]>
+  /** Only for the compiler. */
+  readonly '~output'?: Output
 }
 
 /** What a run inside a tool or a workflow takes. */
@@ -172,6 +187,17 @@ export interface Tool<Input = never, Output = unknown, Deps = unknown>
   /** @internal For a handoff: the name of the agent that the call makes active. */
   readonly handoff?: string
 }
+
+/** A tool whose calls the compiler knows: its own, and with `Inner` those of the sub-agent behind it. */
+export interface NamedTool<Input, Output, Deps, Own extends { name: string }, Inner = never>
+  extends Tool<Input, Output, Deps> {
+  readonly name: Own['name']
+  /** Only for the compiler. */
+  readonly '~calls'?: { own: Own; inner: Inner }
+}
+
+/** The record of a call of a tool with this name, schema and output. */
+export type CallOf<Name extends string, Source, Output> = NamedCall<Name, Stored<InferInput<Source>>, Stored<Output>>
 
 /** Any tool that can run with these `deps`. */
 export type AnyTool<Deps = unknown> = Tool<never, unknown, Deps>

@@ -165,6 +165,10 @@ class Attempts {
         const response = failure(safe ? 'cancelled' : 'unknown', 'It was stopped while the tool was running.')
         return { response, interrupted: safe }
       }
+      if (thrown instanceof TypeError && run.deps === undefined && /undefined/.test(thrown.message)) {
+        const message = `"${tool.name}" threw a TypeError, and this run has no deps. If the tool reads them, pass deps to the agent or the call.`
+        run.warn('missing_deps', message, thrown)
+      }
       const response = classifyThrow(thrown, safe)
       return (response.status === 'unknown' && (await recover(job))) || { response, plain: response.status === 'ok' }
     }

@@ -2,23 +2,35 @@ import { AgentError } from '../protocol/errors.js'
 import type { JsonSchema } from '../protocol/json.js'
 import type { ToolDefinition } from '../protocol/model.js'
 import { atLeast, checkOptions, is, type Rules, required, rule } from '../protocol/options.js'
-import type { AnyTool, Infer, Schema, Tool, ToolBehavior } from '../protocol/tool.js'
+import type { AnyTool, CallOf, Infer, NamedTool, Schema, ToolBehavior } from '../protocol/tool.js'
 import { isRecord } from '../support/objects.js'
 import { compileSchema } from './schema.js'
 
 /** What `tool()` takes. */
-export interface ToolOptions<Source extends Schema, Output, Deps> extends ToolBehavior<Infer<Source>, Output, Deps> {
+export interface ToolOptions<Source extends Schema, Output, Deps, Name extends string = string>
+  extends ToolBehavior<Infer<Source>, Output, Deps> {
+  /** Letters, digits, `_` and `-`; at most 64. */
+  name: Name
   /** The arguments. `.describe()` documents one and `.default()` makes it optional. They are always validated. */
   input: Source
 }
 
-/** What `tool()` takes for a tool whose result comes from outside: from a user, a browser or a webhook. */
-export interface WaitingToolOptions<Source extends Schema, Answer extends Schema, Deps>
-  extends Omit<ToolOptions<Source, Infer<Answer>, Deps>, 'execute' | 'recover'>,
-    Partial<Pick<ToolBehavior<Infer<Source>, unknown, Deps>, 'execute' | 'recover'>> {
-  /** The call waits until `resume({ answers })` brings a value that fits this, which is its output. An `execute` runs once before the wait. */
-  answer: Answer
+/** `ToolOptions`, in the form from which the compiler learns the most, and with `answer`. */
+interface InferredOptions<Source extends Schema, Output, Deps, Name extends string, Answer extends Schema, ApprovalDeps>
+  extends Omit<ToolOptions<Source, Output, Deps, Name>, 'execute' | 'needsApproval' | 'toModel'> {
+  /** Does the work. Throw a `ToolError` to say what kind of failure it met. With an `answer` it is optional, and runs once before the wait. */
+  execute?: ToolBehavior<Infer<Source>, Output, Deps & NoInfer<ApprovalDeps>>['execute']
+  /** Pauses the run until `resume` brings a decision. A predicate that throws or returns nothing never lets the tool run. */
+  // It has a type parameter of its own, or writing it first would fix `Deps` before `execute` is read.
+  needsApproval?: ToolBehavior<Infer<Source>, Output, ApprovalDeps>['needsApproval']
+  /** The call waits until `resume({ answers })` brings a value that fits this schema, and that value is its output. */
+  answer?: Answer
+  /** What the model sees in place of the output, which the record keeps: text, JSON or parts. It may be async. */
+  toModel?(output: OutputOf<Output, Answer>): unknown
 }
+
+type OutputOf<Output, Answer> = [Answer] extends [never] ? Output : Infer<Answer>
+type AnyOptions = InferredOptions<Schema, unknown, unknown, string, Schema, unknown>
 
 /** Further attempts after a transient failure, unless a tool sets its own `retries`. */
 export const DEFAULT_RETRIES = 2
@@ -33,7 +45,7 @@ export const schemaRule = rule(
 export const TOOL_NAME = /^[\w-]{1,64}$/
 
 /** The rules for the options of `tool()`. */
-export const TOOL_RULES: Rules<WaitingToolOptions<Schema, Schema, unknown>> = {
+export const TOOL_RULES: Rules<AnyOptions> = {
   name: required(
     rule('1 to 64 letters, digits, _ or -', (value) => typeof value === 'string' && TOOL_NAME.test(value)),
   ),
@@ -63,16 +75,23 @@ export const TOOL_RULES: Rules<WaitingToolOptions<Schema, Schema, unknown>> = {
  * Defines a tool. It is taken to have side effects, and so is never run twice, unless it is `readOnly` or
  * `idempotent`. To type `deps`, annotate the context: `execute: (input, { deps }: ToolContext<MyDeps>) => ...`.
  */
-export function tool<Source extends Schema, Output, Deps = unknown>(
-  options: ToolOptions<Source, Output, Deps>,
-): Tool<Infer<Source>, Output, Deps>
-/** Defines a tool whose call pauses the run until its answer comes from outside. */
-export function tool<Source extends Schema, Answer extends Schema, Deps = unknown>(
-  options: WaitingToolOptions<Source, Answer, Deps>,
-): Tool<Infer<Source>, Infer<Answer>, Deps>
-export function tool(
-  options: Omit<WaitingToolOptions<Schema, Schema, unknown>, 'answer'> & { answer?: Schema },
-): AnyTool {
+export function tool<
+  Source extends Schema,
+  Output,
+  Deps = unknown,
+  Name extends string = string,
+  Answer extends Schema = never,
+  ApprovalDeps = Deps,
+>(
+  options: InferredOptions<Source, Output, Deps, Name, Answer, ApprovalDeps> &
+    ([Answer] extends [never] ? { execute: unknown } : unknown),
+): NamedTool<
+  Infer<Source>,
+  OutputOf<Output, Answer>,
+  Deps & ApprovalDeps,
+  CallOf<NoInfer<Name>, Source, OutputOf<Output, Answer>>
+>
+export function tool(options: AnyOptions): AnyTool {
   const owner = typeof options?.name === 'string' ? `Tool ${JSON.stringify(options.name)}` : 'tool()'
   checkOptions(owner, options, TOOL_RULES)
   const { name, description, answer, execute } = options

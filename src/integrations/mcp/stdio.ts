@@ -1,4 +1,3 @@
-import { printable } from '../../support/printable.js'
 import { type ChildProcess, type ChildProcessWithoutNullStreams, execFile, spawn } from 'node:child_process'
 import { once } from 'node:events'
 import type { Stream } from 'node:stream'
@@ -7,6 +6,7 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { stripVTControlCharacters } from 'node:util'
 import type { JSONRPCMessage, Transport } from '@modelcontextprotocol/client'
 import type { StdioServerParameters } from '@modelcontextprotocol/client/stdio'
+import { printable } from '../../support/printable.js'
 import { lineSplitter, withExactResult } from './lines.js'
 import type { StdioServer } from './options.js'
 import type { Sdk } from './sdk.js'
@@ -27,7 +27,12 @@ export async function stdioTransport(
   secrets: Secrets,
 ): Promise<{ transport: Transport; log(): string }> {
   const { StdioClientTransport, getDefaultEnvironment } = await import('@modelcontextprotocol/client/stdio')
-  const { command, args = [], cwd, onStderr = (text) => void process.stderr.write(printable(secrets.hide(text))) } = server
+  const {
+    command,
+    args = [],
+    cwd,
+    onStderr = (text) => void process.stderr.write(printable(secrets.hide(text))),
+  } = server
   const given = Object.entries(server.env ?? {}).filter((entry): entry is [string, string] => entry[1] !== undefined)
   const parameters = {
     command,

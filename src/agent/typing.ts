@@ -1,0 +1,69 @@
+import type { JsonValue, Stored } from '../protocol/json.js'
+import type { ToolCall } from '../protocol/result.js'
+import type { NamedCall, ToolContext } from '../protocol/tool.js'
+
+// What the compiler works out from an agent's options. Nothing in this file exists at run time.
+
+/** What is known about an agent beyond its `deps` and output. This widest form fits every agent. */
+export interface Known<Call extends ToolCall = ToolCall, NeedsDeps extends boolean = boolean> {
+  /** The calls that it can make. */
+  call: Call
+  /** `true` if its tools need `deps` that the agent was not given, so that each call must pass them. */
+  needsDeps: NeedsDeps
+}
+
+/** The options of a call, which cannot be left out if they must bring `deps`. */
+export type OptionsArgument<Options, Deps, Facts extends Known> = Facts['needsDeps'] extends true
+  ? [options: Options & { deps: Deps }]
+  : [options?: Options]
+
+/** The same for options that are always passed. */
+export type WithDeps<Options, Deps, Facts extends Known> = Facts['needsDeps'] extends true
+  ? Options & { deps: Deps }
+  : Options
+
+/** An output as it is read from the log, where no schema has turned text back into a `Date`. */
+export type StoredOutput<Output> = unknown extends Output ? unknown : Stored<Output>
+
+/** Any tool. It says nothing of `deps`, so that a tool written inside the list infers none from it. */
+export interface ToolLike {
+  readonly name: string
+  readonly definition: unknown
+}
+
+/** The `deps` that serve all of these tools. */
+export type DepsOf<Tool> = (
+  Tool extends { execute(input: never, context: ToolContext<infer Deps>): unknown }
+    ? (deps: Deps) => void
+    : never
+) extends (deps: infer All) => void
+  ? All
+  : unknown
+
+type DeclaredBy<Tool> = Tool extends { readonly name: infer Name extends string; readonly '~calls'?: infer Calls }
+  ? Calls extends { own: infer Own extends ToolCall; inner: infer Inner }
+    ?
+        | (string extends Name ? OtherCall : Name extends Own['name'] ? Own : OtherCall)
+        | (ToolCall extends Inner ? OtherCall : Inner)
+    : OtherCall
+  : never
+
+/** A call of a tool whose name the compiler does not know. Its `never` keeps the other calls' inputs narrow. */
+type OtherCall = NamedCall<string, never, never>
+
+/** The tools that the library and providers add by themselves. */
+type BuiltInCall = NamedCall<
+  'read_result' | 'withdraw_call' | 'web_search' | 'web_fetch' | 'file_search' | 'code_execution' | 'code_interpreter',
+  JsonValue,
+  JsonValue
+>
+
+/** The calls of an agent with these tools. `Open` is true if middleware or a handoff may bring more. */
+export type CallsOf<Tool, Open extends boolean> = [Exclude<DeclaredBy<Tool>, { input: never }>] extends [never]
+  ? ToolCall
+  : Extract<DeclaredBy<Tool> | BuiltInCall | (Open extends true ? OtherCall : never), ToolCall>
+
+/** The arguments of a sub-agent's tool that has no schema of its own. */
+export interface TaskInput {
+  readonly '~standard': { readonly types?: { readonly input: { input: string }; readonly output: { input: string } } }
+}
