@@ -1,3 +1,6 @@
+export { chatHandler } from '../integrations/web/chat-handler.js'
+export { type ChatMessage, toUIMessages } from '../integrations/web/ui-history.js'
 export { toUIMessageResponse } from '../integrations/web/ui-messages.js'
 export { fromUIRequest, type UIRequest } from '../integrations/web/ui-request.js'
+export type { ChatMetadata } from '../integrations/web/ui-writer.js'
 export { type AiSdkLanguageModel, AiSdkModel, type AiSdkModelOptions } from '../models/ai-sdk/model.js'

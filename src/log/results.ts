@@ -52,6 +52,7 @@ export function toolCallOf(call: CallState, thrown?: ThrownValues, atStart = fal
   if (finished?.error) record.error = callError(finished.error, thrown?.get(call))
   if (finished && call.acted) record.sideEffect = true
   if (finished?.replayOf !== undefined) record.replayed = true
+  if (call.wait) record.waitedFor = isOutOfBand(call) ? 'outOfBand' : call.wait.kind
   if (call.subRuns) record.subRuns = call.subRuns.map((subRun) => resultOf(subRun, undefined, thrown))
   if (call.calls) record.subCalls = Array.from(call.calls.values(), (inner) => toolCallOf(inner, thrown))
   return record
@@ -67,9 +68,14 @@ function toPending(calls: CallState[]): PendingCall[] {
   return (waiting.length ? waiting : open.filter((call) => !call.attempts)).map(waitOf)
 }
 
-/** The record of a call that waits. */
-export function waitOf({ id, part, input, wait, agent, run, owner, round, attempts }: CallState): PendingCall {
+function isOutOfBand({ wait, attempts, owner, run, round }: CallState): boolean {
   const isStep = owner === run && round === 0
+  return wait?.kind === 'answer' && (attempts > 0 || isStep)
+}
+
+/** The record of a call that waits. */
+export function waitOf(call: CallState): PendingCall {
+  const { id, part, input, wait, agent, run } = call
   return defined({
     id,
     kind: wait?.kind ?? 'approval',
@@ -77,7 +83,7 @@ export function waitOf({ id, part, input, wait, agent, run, owner, round, attemp
     input: clone(input),
     agent: agent ?? run.owner.agent,
     answerSchema: clone(wait?.answerSchema),
-    outOfBand: (wait?.kind === 'answer' && (attempts > 0 || isStep)) || undefined,
+    outOfBand: isOutOfBand(call) || undefined,
   })
 }
 

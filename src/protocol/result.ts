@@ -105,6 +105,8 @@ export interface ToolCall extends Timing {
   queuedMs: number
   /** The provider ran it, as with web search. It has no timing, and its fee is in `costUsd`. */
   byProvider?: true
+  /** It waits, or once waited, for this. `outOfBand` is an answer of the kind that `PendingCall` describes. */
+  waitedFor?: 'approval' | 'answer' | 'outOfBand'
   /** The runs of the sub-agent behind this call. */
   subRuns?: RunResult[]
   /** The calls that this one made with `runTool`. */

@@ -96,7 +96,10 @@ describe('approvals', () => {
     const { pending } = await agent('not the first', { denyPending: ({ input }) => input.n === 1 })
     expect(pending).toMatchObject([{ input: { n: 2 } }])
     expect(model.requests[1].tools.map(({ name }) => name)).toContain('withdraw_call')
-    expect(statuses(await agent.resume(approve(...pending)))).toEqual(['denied', 'ok'])
+    expect((await agent.resume(approve(...pending))).toolCalls).toMatchObject([
+      { status: 'denied', waitedFor: 'approval' },
+      { status: 'ok', waitedFor: 'approval' },
+    ])
     expect(refund.runs).toEqual([{ n: 2 }])
   })
 

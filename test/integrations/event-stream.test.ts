@@ -4,6 +4,7 @@ import { Agent, ModelError, ToolError, toEventStreamResponse, tool } from 'loopw
 import { ScriptedModel } from 'loopwright/testing'
 import { expect, onTestFinished, test, vi } from 'vitest'
 import { z } from 'zod'
+import { gate } from '../core/helpers.js'
 import { calls } from './support/calls.js'
 import { serve } from './support/http.js'
 import { shop } from './support/shop.js'
@@ -117,6 +118,42 @@ test('a client that disconnects aborts the run, and the session goes on', async 
     stopReason: 'aborted',
     toolCalls: [{ status: 'unknown' }],
   })
+})
+
+test("with onDisconnect: 'continue', a client that reconnects gets the rest, with no gap and no repeat", async () => {
+  const { open, opened } = gate()
+  const { agent } = shop(async () => {
+    await opened
+    return { text: ['It has ', 'shipped.'] }
+  })
+  const { url } = await serve(({ headers }) => {
+    const after = headers.get('last-event-id')
+    const stream = after ? agent.session('u').attach({ after }) : agent.session('u').stream('Where?')
+    return toEventStreamResponse(stream, { onDisconnect: 'continue', onError() {} })
+  })
+  let lastId
+  const parser = createParser({ onEvent: ({ id }) => (lastId = id) })
+  for await (const text of (await fetch(url)).body.pipeThrough(new TextDecoderStream())) {
+    parser.feed(text)
+    if (text.includes('modelStart')) break
+  }
+  const reconnect = async (id) => (await read(await fetch(url, { headers: { 'last-event-id': id } }))).events
+  const rest = reconnect(lastId)
+  open()
+  expect((await rest).map(({ type, text }) => text ?? type).join('')).toBe('It has shipped.runEnd')
+  expect(await reconnect('nonsense')).toMatchObject([{ type: 'runEnd', result: { error: { code: 'invalid_input' } } }])
+})
+
+test('the bytes of a typed output grow in line with its size', async () => {
+  const sizeOf = async (words) => {
+    const text = ['{"text":"', ...Array(words).fill('word '), '"}']
+    const { of, raw } = await read(
+      toEventStreamResponse(shop([{ text }]).agent.stream('Hi', { output: z.object({ text: z.string() }) })),
+    )
+    expect(of('outputDelta').length).toBeGreaterThan(20)
+    return raw.length
+  }
+  expect((await sizeOf(2000)) / (await sizeOf(200))).toBeLessThan(15)
 })
 
 test('a silent run keeps its connection alive', async () => {

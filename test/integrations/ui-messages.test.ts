@@ -1,39 +1,23 @@
-import { AbstractChat, DefaultChatTransport, lastAssistantMessageIsCompleteWithApprovalResponses } from 'ai'
-import { Agent, ModelError } from 'loopwright'
+import { DefaultChatTransport, lastAssistantMessageIsCompleteWithApprovalResponses } from 'ai'
+import { Agent, ModelError, tool } from 'loopwright'
 import { fromUIRequest, toUIMessageResponse } from 'loopwright/ai-sdk'
 import { ScriptedModel } from 'loopwright/testing'
 import { expect, test, vi } from 'vitest'
+import { z } from 'zod'
 import { calls } from './support/calls.js'
+import { Chat, outline } from './support/chat.js'
 import { serve } from './support/http.js'
 import { shop } from './support/shop.js'
 
-/** The client behind `useChat`, with plain state in place of React's. */
-class Chat extends AbstractChat {
-  constructor(options) {
-    const state = {
-      status: 'ready',
-      messages: [],
-      pushMessage: (message) => state.messages.push(structuredClone(message)),
-      popMessage: () => state.messages.pop(),
-      replaceMessage: (index, message) => state.messages.splice(index, 1, structuredClone(message)),
-      snapshot: (value) => structuredClone(value),
-    }
-    super({ ...options, state })
-  }
-}
-
 async function chatWith(agent, options = {}, chatOptions = {}) {
   const { url } = await serve(async (request) => {
-    const { input, requestId, decisions } = fromUIRequest(await request.json())
+    const { input, requestId, decisions, answers } = fromUIRequest(await request.json())
     const session = agent.session('user')
-    const stream = decisions ? session.resumeStream({ decisions }) : session.stream(input, { requestId })
+    const stream = decisions ? session.resumeStream({ decisions, answers }) : session.stream(input, { requestId })
     return toUIMessageResponse(stream, { onError() {}, ...options })
   })
   return new Chat({ transport: new DefaultChatTransport({ api: url }), ...chatOptions })
 }
-
-const outline = (chat) =>
-  chat.lastMessage.parts.flatMap(({ type, text, state }) => (type === 'step-start' ? [] : (text ?? `${type} ${state}`)))
 
 const SCRIPT = [
   {
@@ -109,6 +93,24 @@ test('approvals can come one at a time, and twice', async () => {
   chat.messages = beforeTheAnswer
   await chat.sendMessage()
   expect([chat.status, outline(chat).slice(1), refunds]).toEqual(['ready', DECIDED, ['A']])
+})
+
+test('a new message denies the calls that wait', async () => {
+  const { agent, refunds } = shop([calls('refund'), 'Fine.'])
+  const chat = await chatWith(agent)
+  await chat.sendMessage({ text: 'Refund it.' })
+  await chat.sendMessage({ text: 'Never mind.' })
+  const [first] = await agent.session('user').runs()
+  expect([first.toolCalls[0].status, refunds, outline(chat)]).toEqual(['denied', [], ['Fine.']])
+})
+
+test('a question is answered from the page', async () => {
+  const ask = tool({ name: 'ask', description: 'Asks.', input: z.object({}), answer: z.string() })
+  const chat = await chatWith(shop([calls('lookup'), calls('ask'), 'Blue it is.'], { tools: [ask] }).agent)
+  await chat.sendMessage({ text: 'A chair.' })
+  await chat.addToolOutput({ tool: 'ask', toolCallId: chat.lastMessage.parts.at(-1).toolCallId, output: 'Blue' })
+  await chat.sendMessage()
+  expect(outline(chat).slice(1)).toEqual(['tool-ask output-available', 'Blue it is.'])
 })
 
 test('regenerate repeats no work, and takes up a failed run; an edit is a new turn', async () => {

@@ -4,7 +4,8 @@ import { AgentError } from '../../protocol/errors.js'
 import type { RunStream } from '../../protocol/events.js'
 import type { PendingCall } from '../../protocol/result.js'
 import type { Decision } from '../../protocol/tool.js'
-import { callIdsOf } from '../web/browser-events.js'
+import type { AttachOptions } from '../../runtime/attach.js'
+import { callsOf } from '../web/browser-events.js'
 import { HttpError } from './errors.js'
 import { accepted, follow } from './streams.js'
 
@@ -21,6 +22,8 @@ export interface ClientDecisions {
   decisions?: Record<string, Pick<Decision, 'approved' | 'reason'>>
   answers?: Record<string, unknown>
 }
+
+type DecideOptions = Pick<ResumeOptions, 'requestId' | 'signal' | 'tools' | 'state' | 'replyId' | 'onAccepted'>
 
 const forbidden = (message: string): HttpError => new HttpError(403, 'forbidden', `${message} Nothing was changed.`)
 
@@ -39,17 +42,29 @@ export class ClientSession {
     this.#context = context
   }
 
-  /** Starts a turn, which denies the waiting calls that are the user's to decide. It rejects if the turn is refused. */
-  send(input: unknown, options: Omit<RunOptions, 'deps' | 'denyPending' | 'takeOver'> = {}): Promise<RunStream> {
+  /**
+   * Starts a turn, which denies the waiting calls that are the user's to decide, unless `denyPending` is false. It rejects
+   * if the turn is refused.
+   */
+  send(
+    input: unknown,
+    options: Omit<RunOptions, 'deps' | 'denyPending' | 'takeOver'> & { denyPending?: false } = {},
+  ): Promise<RunStream> {
     const { deps, mayDecide } = this.#context
-    return this.#serve(this.conversation.stream(input as string, { ...options, deps, denyPending: mayDecide }))
+    return this.#serve(
+      this.conversation.stream(input as string, {
+        ...options,
+        deps,
+        denyPending: options.denyPending === false ? false : mayDecide,
+      }),
+    )
   }
 
   /**
    * Goes on with a run. It throws a 403 if one of the calls is not the user's to decide. A call that no longer waits is
    * ignored, since the first decision stands. A client cannot edit the input of a call.
    */
-  async decide(given: ClientDecisions, options: Pick<ResumeOptions, 'requestId' | 'signal'> = {}): Promise<RunStream> {
+  async decide(given: ClientDecisions, options: DecideOptions = {}): Promise<RunStream> {
     const { deps, mayDecide } = this.#context
     const ids = Object.keys({ ...given.decisions, ...given.answers })
     const waiting = (await this.conversation.status()).pending.filter(({ id }) => ids.includes(id))
@@ -58,7 +73,7 @@ export class ClientSession {
     // Only calls that were checked are passed on: another could begin to wait before the session is free.
     const checked = <Value>(values: Record<string, Value> = {}): [string, Value][] =>
       Object.entries(values).filter(([id]) => waiting.some((call) => call.id === id))
-    if (!waiting.length) return this.#repeat(ids)
+    if (!waiting.length) return options.requestId ? this.follow(options) : this.#repeat(ids)
     const decisions = Object.fromEntries(
       checked(given.decisions).map(([id, decision]) => [
         id,
@@ -74,16 +89,19 @@ export class ClientSession {
     const { state } = await this.conversation.status()
     if (state === 'running' || state === 'interrupted') return this.follow()
     const [latest] = await this.conversation.runs({ last: 1 })
-    if (latest && ids.some((id) => callIdsOf(latest).has(id))) return this.follow()
+    if (latest && ids.some((id) => callsOf(latest).has(id))) return this.follow()
     throw new HttpError(400, 'invalid_decision', 'No call with that id is waiting. Nothing was changed.')
   }
 
-  /** Follows the latest run, from its start or after an event. If its process has died, the run goes on in this one. */
-  follow(options: { after?: string } = {}): RunStream {
+  /** Follows a run, as `attach()` does. If its process has died, the run goes on in this one, with these `tools`. */
+  follow({ after, requestId, tools }: AttachOptions & Pick<RunOptions, 'tools'> = {}): RunStream {
+    return follow(this.conversation, { after, requestId }, () => this.revive({ tools }))
+  }
+
+  /** Goes on, in the background, with a run whose process has died. */
+  revive({ tools }: Pick<RunOptions, 'tools'> = {}): void {
     const { deps, track } = this.#context
-    return follow(this.conversation, options.after, () =>
-      track(this.conversation.resume({ deps, onlyInterrupted: true })),
-    )
+    track(this.conversation.resume({ deps, tools, onlyInterrupted: true }))
   }
 
   /** Aborts the running turn. Calls that wait go on waiting. */

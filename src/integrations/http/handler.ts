@@ -137,6 +137,7 @@ export function callerOf<Deps>(options: Omit<HandlerOptions<Deps>, 'authenticate
     if (typeof userApproves === 'function') return (userApproves(call, user) ?? isQuestion) === true
     return isQuestion || (typeof userApproves === 'boolean' ? userApproves : userApproves.includes(call.name))
   }
+  const audience = { ...options, mayDecide }
   const track = (work: Promise<unknown>): void => {
     const settled = work.catch(error)
     waitUntil?.(settled)
@@ -149,9 +150,9 @@ export function callerOf<Deps>(options: Omit<HandlerOptions<Deps>, 'authenticate
     sessions: own.list,
     json: (request) => readJson(request, maxBodyBytes),
     visible: {
-      event: (event) => toBrowserEvent(event, options),
-      call: (call) => toBrowserCall(call, options),
-      result: (result) => toBrowserResult(result, options),
+      event: (event) => toBrowserEvent(event, audience),
+      call: (call) => toBrowserCall(call, audience),
+      result: (result) => toBrowserResult(result, audience),
       error,
     },
   }

@@ -1,6 +1,7 @@
 import type { Conversation } from '../../agent/conversation.js'
 import type { AgentEvent, RunStream } from '../../protocol/events.js'
 import type { RunResult } from '../../protocol/result.js'
+import type { AttachOptions } from '../../runtime/attach.js'
 import { Scope } from '../../support/scope.js'
 
 /** How long a response is held back to learn whether its run was accepted. A turn that is queued can take longer. */
@@ -65,8 +66,8 @@ export async function accepted(stream: RunStream): Promise<RunStream> {
   )
 }
 
-/** Follows the latest run. Whenever the process that ran it has died, `revive` must go on with it in this one. */
-export function follow(conversation: Conversation, after: string | undefined, revive: () => void): RunStream {
+/** Follows a run. Whenever the process that ran it has died, `revive` must go on with it in this one. */
+export function follow(conversation: Conversation, { after, requestId }: AttachOptions, revive: () => void): RunStream {
   let stream: RunStream | undefined
   let left = false
 
@@ -76,7 +77,7 @@ export function follow(conversation: Conversation, after: string | undefined, re
     for (let again = true; again && !left; ) {
       again = false
       if (state === 'interrupted') revive()
-      stream = conversation.attach({ after })
+      stream = conversation.attach({ after, requestId })
       for await (const event of stream) {
         if (event.type === 'runEnd' && event.result.stopReason === 'aborted' && event.id !== doubted) {
           // A run whose process died also reads as aborted, and another reader may have revived it already.
@@ -99,8 +100,9 @@ export function follow(conversation: Conversation, after: string | undefined, re
   let result: Promise<RunResult> | undefined
   const lastResult = async (): Promise<RunResult> => {
     let ended: RunResult | undefined
-    for await (const event of follow(conversation, after, revive)) if (event.type === 'runEnd') ended = event.result
-    return ended ?? conversation.attach({ after }).result
+    for await (const event of follow(conversation, { after, requestId }, revive))
+      if (event.type === 'runEnd') ended = event.result
+    return ended ?? conversation.attach({ after, requestId }).result
   }
   return reader(
     () => iterator.next(),

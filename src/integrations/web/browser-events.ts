@@ -1,5 +1,5 @@
 import type { ErrorCode } from '../../protocol/errors.js'
-import type { AgentEvent } from '../../protocol/events.js'
+import type { EventBody, EventOrigin } from '../../protocol/events.js'
 import type { JsonValue } from '../../protocol/json.js'
 import { type Source, textOf } from '../../protocol/messages.js'
 import { is, type Rules } from '../../protocol/options.js'
@@ -17,6 +17,15 @@ export interface Disclosure {
   /** Send the messages of errors, which can name hosts, accounts and data. Default: false. */
   errorDetails?: boolean
 }
+
+/** Who is looking. A user also sees the input of the calls that are theirs to decide, and their own answers. */
+export interface Audience extends Disclosure {
+  /** Default: `isAskedOfUser`. */
+  mayDecide?(call: PendingCall): boolean
+}
+
+/** Whether a page can be expected to settle a call: an approval, a question or a browser tool. */
+export const isAskedOfUser = (call: PendingCall): boolean => !call.outOfBand
 
 /** The rules for the options of `Disclosure`. */
 export const DISCLOSURE_RULES: Rules<Disclosure> = {
@@ -55,7 +64,10 @@ export type BrowserEvent =
   | { type: 'runEnd'; result: BrowserResult }
 
 /** What a browser may know of an event. Fields are picked, never removed, so a new one cannot leak. */
-export function toBrowserEvent(event: AgentEvent, shown: Disclosure): BrowserEvent | undefined {
+export function toBrowserEvent(
+  event: EventBody & Pick<EventOrigin, 'runId' | 'parentCallId'>,
+  shown: Audience,
+): BrowserEvent | undefined {
   const { parentCallId } = event
   switch (event.type) {
     case 'runStart':
@@ -89,17 +101,32 @@ export function toBrowserEvent(event: AgentEvent, shown: Disclosure): BrowserEve
 }
 
 /** What a browser may know of a call. */
-export function toBrowserCall(call: ToolCall, { toolOutput, errorDetails }: Disclosure): BrowserToolCall {
-  const { id, name, input, status, error, byProvider } = call
-  const visible: BrowserToolCall = { id, name, input, status, byProvider }
-  if (toolOutput && status === 'ok') visible.output = toolOutput === true ? call.output : toJson(toolOutput(call))
+export function toBrowserCall(call: ToolCall, audience: Audience): BrowserToolCall {
+  const { toolOutput, errorDetails, mayDecide = isAskedOfUser } = audience
+  const { id, name, input, status, error, byProvider, waitedFor } = call
+  const kind = waitedFor === 'approval' ? waitedFor : 'answer'
+  const isUsers = !!waitedFor && mayDecide({ id, name, input, kind, outOfBand: waitedFor === 'outOfBand' || undefined })
+  // Code builds the input of a workflow's step, often from the output of earlier steps.
+  const showsInput = call.round > 0 || isUsers || toolOutput === true
+  const visible: BrowserToolCall = { id, name, input: showsInput ? input : {}, status, byProvider }
+  if (status === 'ok') {
+    if (toolOutput === true || (isUsers && kind === 'answer')) visible.output = call.output
+    else if (toolOutput) visible.output = toJson(toolOutput(call))
+  }
   if (error) visible.error = { kind: error.kind, message: errorDetails ? error.message : undefined }
   return visible
 }
 
 /** What a browser may know of a result. */
-export function toBrowserResult(result: RunResult, { errorDetails }: Disclosure): BrowserResult {
+export function toBrowserResult(result: RunResult, audience: Audience): BrowserResult {
   const { runId, text, output, stopReason, pending, sources, error } = result
+  const { errorDetails, mayDecide = isAskedOfUser } = audience
+  const toBrowserWait = (call: PendingCall): PendingCall => {
+    const { id, kind, name, input, agent, answerSchema, outOfBand } = call
+    if (mayDecide(call)) return { id, kind, name, input, agent, answerSchema, outOfBand }
+    const record = callsOf(result).get(id)
+    return { id, kind, name, input: record ? toBrowserCall(record, audience).input : {}, agent, outOfBand }
+  }
   return {
     runId,
     text,
@@ -113,15 +140,11 @@ export function toBrowserResult(result: RunResult, { errorDetails }: Disclosure)
 
 const toBrowserSource = ({ url, title, citedText }: Source): Source => ({ url, title, citedText })
 
-function toBrowserWait({ id, kind, name, input, agent, answerSchema, outOfBand }: PendingCall): PendingCall {
-  return { id, kind, name, input, agent, answerSchema, outOfBand }
-}
-
-/** The ids of a run's calls, at any depth. */
-export function callIdsOf({ toolCalls }: Pick<RunResult, 'toolCalls'>, ids = new Set<string>()): Set<string> {
-  for (const { id, subCalls = [], subRuns = [] } of toolCalls) {
-    ids.add(id)
-    for (const inner of [{ toolCalls: subCalls }, ...subRuns]) callIdsOf(inner, ids)
+/** A run's calls at any depth, by id. */
+export function callsOf(run: Pick<RunResult, 'toolCalls'>, calls = new Map<string, ToolCall>()): Map<string, ToolCall> {
+  for (const call of run.toolCalls) {
+    calls.set(call.id, call)
+    for (const inner of [{ toolCalls: call.subCalls ?? [] }, ...(call.subRuns ?? [])]) callsOf(inner, calls)
   }
-  return ids
+  return calls
 }

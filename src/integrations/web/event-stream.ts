@@ -40,6 +40,9 @@ const HEADERS = {
 /** Proxies close a connection that is silent for long, as it is while a slow tool runs. */
 const KEEP_ALIVE_MS = 15_000
 
+/** Each `outputDelta` holds the whole output so far. Sending ever fewer of them keeps the bytes linear in its size. */
+const PARTIAL_GROWTH = 1.05
+
 /** One server-sent event. JSON has no raw line breaks, so no text can start an event of its own. */
 export const frame = (data: object, id?: string): string =>
   `data: ${JSON.stringify(data)}\n${id === undefined ? '' : `id: ${id}\n`}\n`
@@ -107,6 +110,8 @@ export function streamResponse(stream: AsyncIterable<AgentEvent>, format: EventF
   const encoder = new TextEncoder()
   let ended = false
   let failed = false
+  let partials = 0
+  let nextPartial = 0
   let cancelled = false
   let keepAlive: ReturnType<typeof setInterval> | undefined
 
@@ -122,6 +127,10 @@ export function streamResponse(stream: AsyncIterable<AgentEvent>, format: EventF
     }
     if (step.done) return undefined
     ended = step.value.type === 'runEnd'
+    if (step.value.type === 'outputDelta') {
+      if (++partials < nextPartial) return ''
+      nextPartial = Math.floor(partials * PARTIAL_GROWTH)
+    }
     return format.encode(step.value)
   }
 

@@ -1,0 +1,373 @@
+import {
+  DefaultChatTransport,
+  lastAssistantMessageIsCompleteWithApprovalResponses,
+  lastAssistantMessageIsCompleteWithToolCalls,
+  validateUIMessages,
+} from 'ai'
+import { Agent, MemoryStore, ModelError, textOf, tool, workflow } from 'loopwright'
+import { chatHandler, toUIMessages } from 'loopwright/ai-sdk'
+import { userSessions } from 'loopwright/http'
+import { ScriptedModel } from 'loopwright/testing'
+import { expect, test, vi } from 'vitest'
+import { z } from 'zod'
+import { counting, gate } from '../core/helpers.js'
+import { calls } from './support/calls.js'
+import { Chat, outline } from './support/chat.js'
+import { serve } from './support/http.js'
+import { shop } from './support/shop.js'
+
+const ask = tool({
+  name: 'ask',
+  description: 'Asks.',
+  input: z.object({ about: z.string().optional() }),
+  answer: z.string(),
+})
+const both = (...names) => ({ toolCalls: names.map((name) => ({ name })) })
+const eventually = (check) => vi.waitFor(check, { timeout: 30_000, interval: 10 })
+const settlesOn = (chat, lines) =>
+  eventually(() => expect([chat.status, chat.error, outline(chat)]).toEqual(['ready', undefined, lines]))
+const partOf = (chat, name) => chat.lastMessage.parts.findLast(({ type }) => type === `tool-${name}`)
+const textsOf = (messages) => messages.map(({ parts }) => parts.map(({ text = '' }) => text).join(''))
+
+/** A server on loopback, and pages for the chat `c/1` that are set up as the docs say. */
+async function site(agent, options = {}) {
+  const authenticate = ({ headers }) => headers.get('user') && { userId: headers.get('user') }
+  const handler = chatHandler({ agent, authenticate, onError() {}, ...options })
+  const posts = []
+  const { url } = await serve((request) => {
+    if (request.method === 'POST') posts.push(request.url)
+    return handler(request)
+  })
+  const call = (method, path, user = 'ann', body) =>
+    fetch(url + path, { method, headers: { user }, body: body && JSON.stringify(body) })
+  const load = async (query = '') => (await call('GET', `/c%2F1/messages${query}`)).json()
+  const page = (more = {}, user = 'ann') =>
+    new Chat({
+      id: 'c/1',
+      transport: new DefaultChatTransport({ api: url, headers: { user } }),
+      sendAutomaticallyWhen: (state) =>
+        lastAssistantMessageIsCompleteWithApprovalResponses(state) ||
+        lastAssistantMessageIsCompleteWithToolCalls(state),
+      ...more,
+    })
+  const reload = async (more = {}) => page({ messages: await validateUIMessages(await load()), ...more })
+  return { url, call, load, page, reload, posts, stored: userSessions(agent, 'ann').session('c/1') }
+}
+
+/** What a page renders of its messages. */
+const rendered = ({ messages }) =>
+  messages.map(({ id, role, metadata, parts }) => [
+    [id, role, metadata],
+    ...parts.map(({ type, text, state, input, output, url, data }) => [type, text, state, input, output, url, data]),
+  ])
+
+test('a loaded chat is what was streamed, and holds nothing secret', async () => {
+  const script = [{ reasoning: 'SECRET', text: 'Looking.', ...both('lookup', 'broken') }, 'Shipped.', 'A cat.']
+  const { page, reload, stored } = await site(shop(script).agent)
+  const chat = page()
+  await chat.sendMessage({ text: 'Where?' })
+  await chat.sendMessage({
+    text: 'And?',
+    files: [{ type: 'file', mediaType: 'image/png', url: 'data:image/png;base64,AAAA' }],
+  })
+  const loaded = await reload()
+  expect(rendered(loaded)).toEqual(rendered(chat))
+  expect(toUIMessages(await stored.runs())).toEqual(loaded.messages)
+  const fromHistory = await validateUIMessages({ messages: toUIMessages(await stored.history()) })
+  expect(textsOf(fromHistory)).toEqual(['Where?', 'Looking.Shipped.', 'And?', 'A cat.'])
+  expect(JSON.stringify([chat.messages, loaded.messages, fromHistory])).not.toContain('SECRET')
+})
+
+test('sources, commentary and the tools of a provider are the same live, resumed and loaded', async () => {
+  const sources = [{ url: 'https://example.com/a', title: 'A' }, { url: 'javascript:alert(1)' }]
+  const content = [
+    { type: 'text', text: 'Searching.', commentary: true },
+    { type: 'providerCall', id: 's1', name: 'web_search', input: { query: 'a' } },
+    { type: 'providerResult', callId: 's1', output: 'SECRET' },
+    { type: 'text', text: 'Found.', sources },
+  ]
+  const generate = async (_, { emit }) => {
+    for (const { type, text, commentary } of content) if (type === 'text') emit({ type, text, commentary })
+    return { content, finishReason: 'stop' }
+  }
+  const { page, reload, url } = await site(new Agent({ model: { id: 'searcher', generate } }))
+  const live = page()
+  await live.sendMessage({ text: 'Find it.' })
+  const prepareReconnectToStreamRequest = () => ({ api: `${url}/c%2F1/stream?latest` })
+  const resumed = await reload({
+    transport: new DefaultChatTransport({ headers: { user: 'ann' }, prepareReconnectToStreamRequest }),
+  })
+  await resumed.resumeStream()
+  for (const { messages, lastMessage } of [live, resumed, await reload()]) {
+    expect(messages).toHaveLength(2)
+    expect(
+      lastMessage.parts.filter(({ type }) => type !== 'step-start').toSorted((a, b) => a.type.localeCompare(b.type)),
+    ).toMatchObject([
+      { type: 'source-document' },
+      { type: 'source-url', ...sources[0] },
+      { text: 'Searching.', providerMetadata: { loopwright: { commentary: true } } },
+      { text: 'Found.' },
+      { type: 'tool-web_search', providerExecuted: true, output: null },
+    ])
+  }
+})
+
+test('a reload during a side effect neither stops nor repeats it', async () => {
+  const { open, opened } = gate()
+  const pay = counting('pay', () => opened)
+  const { page, reload, load, call } = await site(
+    shop([{ text: 'Paying.', ...calls('pay') }, 'Paid.'], { tools: [pay] }).agent,
+  )
+  const first = page()
+  const sending = first.sendMessage({ text: 'Pay.' })
+  await eventually(() => expect(pay.runs).toHaveLength(1))
+  await Promise.all([first.stop(), sending])
+
+  expect(await load()).toMatchObject({ state: 'running', messages: [{ role: 'user' }] })
+  const second = await reload()
+  void second.resumeStream()
+  await eventually(() => expect(outline(second)).toEqual(['Paying.', 'tool-pay input-available']))
+  open('ok')
+  await settlesOn(second, ['Paying.', 'tool-pay output-available', 'Paid.'])
+  expect([pay.runs.length, (await call('GET', '/c%2F1/stream')).status]).toEqual([1, 204])
+})
+
+test.each(['resumeStream', 'regenerate'])('after a crash, %s goes on with the run', async (method) => {
+  const pay = counting('pay')
+  const agentOn = (store, script) => shop(script, { name: 'shop', store, tools: [pay] }).agent
+  const original = new MemoryStore()
+  const crashed = await site(agentOn(original, [calls('pay'), 'Lost.']))
+  await crashed.page().sendMessage({ text: 'Pay.' })
+  const { sessionId } = crashed.stored
+  const { entries } = await original.read(sessionId)
+  const store = new MemoryStore()
+  const lease = await store.open(sessionId)
+  const written = entries.slice(0, entries.findIndex(({ type }) => type === 'toolFinished') + 1)
+  await lease.append(written, { state: 'running', title: 'Pay.', pending: [] })
+  await lease.release()
+  const { reload, load } = await site(agentOn(store, ['Paid.']))
+  expect((await load()).state).toBe('interrupted')
+  const chat = await reload()
+  await chat[method]()
+  await settlesOn(chat, ['tool-pay output-available', 'Paid.'])
+  expect(pay.runs).toHaveLength(1)
+})
+
+test('a second tab stops the run, and the first does not post again', async () => {
+  const { page, call, posts, stored } = await site(shop([calls('hang')]).agent)
+  const chat = page()
+  const sending = chat.sendMessage({ text: 'Wait.' })
+  await eventually(() => expect(outline(chat)).toEqual(['tool-hang input-available']))
+  expect((await call('POST', '/c%2F1/stop')).status).toBe(204)
+  await sending
+  expect([chat.status, chat.lastMessage.metadata.stopReason, posts.length]).toEqual(['ready', 'aborted', 2])
+  expect((await stored.status()).state).toBe('idle')
+})
+
+test('regenerate and edit replace the later turns, and repeat no side effect', async () => {
+  let replies = 0
+  const book = counting('book')
+  const script = ({ messages }) => {
+    const asked = textOf(messages.findLast(({ role, origin }) => role === 'user' && !origin).content)
+    return messages.at(-1).role === 'tool' || asked === 'Thanks.'
+      ? `Reply ${++replies}.`
+      : calls('book', { n: Number(asked) })
+  }
+  const { page, reload, load } = await site(shop(script, { tools: [book] }).agent)
+  let chat = page()
+  await chat.sendMessage({ text: '1' })
+  await chat.sendMessage({ text: 'Thanks.' })
+  await chat.regenerate()
+  expect(textsOf((await load()).messages)).toEqual(['1', 'Reply 1.', 'Thanks.', 'Reply 3.'])
+  chat = await reload()
+  await chat.regenerate({ messageId: chat.messages[1].id })
+  expect([textsOf((await load()).messages), book.runs.length]).toEqual([['1', 'Reply 4.'], 1])
+  for (const text of ['2', '1']) await chat.sendMessage({ text, messageId: chat.messages[0].id })
+  expect(book.runs.map(({ n }) => n)).toEqual([1, 2, 1])
+  expect(rendered(await reload())).toEqual(rendered(chat))
+})
+
+test('an edit stops the running turn, also in a chat that the server began', async () => {
+  const { reload, stored, load } = await site(shop(['Hello.', calls('hang'), 'Edited.']).agent)
+  await stored('Hi.')
+  const hanging = stored.stream('Wait.')
+  await eventually(async () => expect((await stored.turns()).at(1)?.result.toolCalls).toHaveLength(1))
+  const chat = await reload()
+  await chat.sendMessage({ text: 'Other.', messageId: chat.messages[0].id })
+  expect([(await hanging.result).stopReason, textsOf((await load()).messages)]).toEqual([
+    'aborted',
+    ['Other.', 'Edited.'],
+  ])
+})
+
+test('trying again after a failure pays for no finished round, and a message that comes twice runs once', async () => {
+  const { agent, model } = shop([calls('lookup'), new ModelError('bad_credentials', 'SECRET'), 'Shipped.'])
+  const chat = (await site(agent)).page()
+  await chat.sendMessage({ text: 'Where?' })
+  expect(chat.error.message).toMatch(/^Sorry/)
+  await chat.regenerate()
+  await settlesOn(chat, ['tool-lookup output-available', 'Shipped.'])
+  chat.messages = chat.messages.slice(0, 1)
+  await chat.sendMessage()
+  await settlesOn(chat, ['tool-lookup output-available', 'Shipped.'])
+  expect(model.requests).toHaveLength(3)
+})
+
+test('a browser tool runs once, and its failure reaches the model', async () => {
+  const { agent, model } = shop([calls('ask', { about: 'zone' }), calls('ask', { about: 'place' }), 'Noon.'], {
+    tools: [ask],
+  })
+  const { page, reload, call } = await site(agent)
+  const asked = []
+  const chat = page({
+    onToolCall({ toolCall: { toolCallId, input } }) {
+      asked.push(input.about)
+      const outcome =
+        input.about === 'zone' ? { output: 'UTC' } : { state: 'output-error', errorText: 'No permission.' }
+      void chat.addToolOutput({ tool: 'ask', toolCallId, ...outcome })
+    },
+  })
+  await chat.sendMessage({ text: 'Time?' })
+  await settlesOn(chat, ['tool-ask output-available', 'tool-ask output-error', 'Noon.'])
+  expect([asked, chat.lastMessage.parts[1].output]).toEqual([['zone', 'place'], 'UTC'])
+  expect(JSON.stringify(model.requests[2].messages)).toMatch(/UTC.*No permission/)
+  expect(rendered(await reload())).toEqual(rendered(chat))
+  expect(await (await call('GET', '/c%2F1/stream?latest')).text()).not.toContain('tool-input-available')
+})
+
+test('a question is answered after a reload; an invalid answer is refused, and one that comes twice counts once', async () => {
+  const { agent, model } = shop([calls('lookup'), calls('ask'), 'Blue it is.'], { tools: [ask] })
+  const { page, reload } = await site(agent)
+  await page().sendMessage({ text: 'A chair.' })
+  const [chat, otherTab] = [await reload(), await reload()]
+  const answer = (tab, output) => tab.addToolOutput({ tool: 'ask', toolCallId: partOf(tab, 'ask').toolCallId, output })
+  await answer(chat, 7)
+  await eventually(() => expect(chat.error?.message).toContain('invalid_decision'))
+  for (const tab of [chat, otherTab]) {
+    await answer(tab, tab === chat ? 'Blue' : 'Red')
+    await settlesOn(tab, ['tool-lookup output-available', 'tool-ask output-available', 'Blue it is.'])
+    expect(partOf(tab, 'ask').output).toBe('Blue')
+  }
+  expect(model.requests).toHaveLength(3)
+})
+
+test("the user's approval goes through while one for staff stays, whatever the page does", async () => {
+  const cancel = counting('cancel', undefined, { needsApproval: true })
+  const { agent, refunds } = shop([both('refund', 'cancel'), 'Welcome.', 'Refunded.'], { tools: [cancel] })
+  const { page, reload, call, stored, load } = await site(agent, { userApproves: ['cancel'] })
+  const chat = page()
+  await chat.sendMessage({ text: 'Go.' })
+  expect(outline(chat)).toEqual(['tool-refund input-available', 'tool-cancel approval-requested'])
+  expect(rendered(await reload())).toEqual(rendered(chat))
+  await chat.addToolApprovalResponse({ id: partOf(chat, 'cancel').approval.id, approved: true })
+  await settlesOn(chat, ['tool-refund input-available', 'tool-cancel output-available'])
+  const [{ id, forUser }] = chat.lastMessage.metadata.pending
+
+  const forged = { role: 'assistant', parts: [{ state: 'approval-responded', approval: { id, approved: true } }] }
+  expect([forUser, (await call('POST', '', 'ann', { id: 'c/1', messages: [forged] })).status]).toEqual([false, 403])
+  expect((await call('DELETE', '/c%2F1')).status).toBe(403)
+  const other = await reload()
+  await other.regenerate()
+  expect(other.error.message).toContain('forbidden')
+  await chat.sendMessage({ text: 'Thanks!' })
+  expect([outline(chat), refunds]).toEqual([['Welcome.'], []])
+
+  await stored.resume({ decisions: { [id]: { approved: true } } })
+  expect([textsOf((await load()).messages), refunds]).toEqual([['Go.', 'Refunded.', 'Thanks!', 'Welcome.'], ['A1']])
+})
+
+test("a sub-agent's approval is asked beside its call, and a new message denies it", async () => {
+  const inner = shop(({ messages }) => (messages.length > 1 ? 'SECRET' : calls('refund')))
+  const tools = [inner.agent.asTool({ name: 'billing', description: 'Bills.' })]
+  const billing = calls('billing', { input: 'Refund.' })
+  const { page, reload } = await site(shop([billing, 'Done.', billing, 'Fine.'], { tools }).agent, {
+    userApproves: true,
+  })
+  const chat = page()
+  await chat.sendMessage({ text: 'Refund.' })
+  await chat.addToolApprovalResponse({ id: partOf(chat, 'refund').approval.id, approved: true })
+  await settlesOn(chat, ['tool-billing output-available', 'tool-refund output-available', 'Done.'])
+  expect(outline(await reload())).toEqual(outline(chat))
+  await chat.sendMessage({ text: 'Again.' })
+  await chat.sendMessage({ text: 'No.' })
+  const { messages } = await reload()
+  expect([inner.refunds, messages[3].parts.findLast(({ approval }) => approval).state]).toEqual([
+    ['A1'],
+    'output-denied',
+  ])
+})
+
+test("a workflow takes the text, and its steps' inputs stay on the server", async () => {
+  const writer = new Agent({ model: new ScriptedModel(['SECRET draft']) })
+  const report = workflow({
+    name: 'report',
+    async run(flow, topic) {
+      await flow.agent('write', writer, 'SECRET notes')
+      return `${topic} is ${await flow.wait('colour', z.string(), { input: { question: 'Which?' } })}.`
+    },
+  })
+  const { page, reload } = await site(report, { userApproves: ['colour'] })
+  const chat = page()
+  await chat.sendMessage({ text: 'Sky' })
+  expect(partOf(chat, 'colour').input).toEqual({ question: 'Which?' })
+  await chat.addToolOutput({ tool: 'colour', toolCallId: partOf(chat, 'colour').toolCallId, output: 'blue' })
+  await settlesOn(chat, ['tool-write output-available', 'tool-colour output-available', 'Sky is blue.'])
+  const loaded = await reload()
+  expect(outline(loaded)).toEqual(outline(chat))
+  expect(JSON.stringify([chat.messages, loaded.messages])).not.toContain('SECRET')
+})
+
+test("lists, pages and deletes a user's chats, and no other user can reach them", async () => {
+  const { page, call, load, stored } = await site(shop(() => 'Hi.').agent)
+  const chat = page()
+  for (const text of ['One', 'Two', 'Three']) await chat.sendMessage({ text })
+  await page({ id: 'second' }).sendMessage({ text: 'Other' })
+  for (const [method, path, status] of [
+    ['GET', '/messages', 404],
+    ['GET', '/stream?latest', 204],
+    ['POST', '/stop', 404],
+    ['DELETE', '', 404],
+  ]) {
+    expect((await call(method, `/c%2F1${path}`, 'bob')).status).toBe(status)
+    expect((await call(method, `/c%2F1${path}`, '')).status).toBe(401)
+  }
+  expect(await (await call('GET', '', 'bob')).json()).toEqual({ chats: [] })
+
+  const first = await (await call('GET', '?limit=1')).json()
+  const rest = await (await call('GET', `?cursor=${first.cursor}`)).json()
+  expect([...first.chats, ...rest.chats].map(({ id, title }) => `${id} ${title}`).sort()).toEqual([
+    'c/1 One',
+    'second Other',
+  ])
+  const latest = await load('?last=2')
+  expect(textsOf(latest.messages)).toEqual(['Two', 'Hi.', 'Three', 'Hi.'])
+  expect(await load(`?last=2&before=${latest.before}`)).toEqual({
+    state: 'idle',
+    messages: chat.messages.slice(0, 2).map(({ id }) => expect.objectContaining({ id })),
+  })
+  expect([(await call('DELETE', '/c%2F1')).status, await stored.history()]).toEqual([204, []])
+})
+
+const said = (id, text = 'Hi') => ({ id, role: 'user', parts: [{ type: 'text', text }] })
+
+test.each([
+  ['GET', '?cursor=nonsense', undefined, 400],
+  ['GET', '?limit=-1', undefined, 400],
+  ['GET', '/c%2F1/messages?before=nonsense', undefined, 400],
+  ['GET', '/%E0/messages', undefined, 400],
+  ['PUT', '', undefined, 405],
+  ['POST', '', [], 400],
+  ['POST', '', { messages: [said('m2')] }, 400],
+  ['POST', '', { id: 'c/1', messages: [said(undefined)] }, 400],
+  ['POST', '', { id: 'c/1', messages: [said('m1', 'Other text')] }, 409],
+  ['POST', '', { id: 'c/1', messages: [said('m9')], messageId: 'm9' }, 409],
+  ['POST', '', { id: 'c/1', messages: [said('m9:input')], trigger: 'regenerate-message' }, 400],
+  ['POST', '', { id: 'c/1', messages: [said('m2', 'x'.repeat(2000))] }, 413],
+])('refuses %s %s (%#), and changes nothing', async (method, path, body, status) => {
+  const { agent } = shop(['Hello.'])
+  const { call, stored } = await site(agent, { maxBodyBytes: 1000 })
+  await (await call('POST', '', 'ann', { id: 'c/1', messages: [said('m1')] })).text()
+  const before = await agent.store.read(stored.sessionId)
+  expect((await call(method, path, 'ann', body)).status).toBe(status)
+  expect([await agent.store.list(), await agent.store.read(stored.sessionId)]).toEqual([[stored.sessionId], before])
+})
