@@ -72,7 +72,7 @@ export type {
 } from './protocol/tool.js'
 export type { Pricing, Spend, Usage } from './protocol/usage.js'
 export type { AttachOptions } from './runtime/attach.js'
-export type { Range, Turn } from './runtime/reading.js'
+export type { Range, Reply, Turn } from './runtime/reading.js'
 export { MemoryStore, type MemoryStoreOptions } from './stores/memory.js'
 export { printable } from './support/printable.js'
 export { type ReadResultOptions, readResultTool } from './tools/read-result.js'

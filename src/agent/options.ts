@@ -82,7 +82,7 @@ export interface RunOptions<Deps = unknown, Output = unknown> {
   /** Forces a tool call in the turn's first round, or with `none` forbids calls in all. A resume keeps the turn's. Default: `auto`. */
   toolChoice?: ToolChoice | undefined
   /** More tools for this run, such as a browser's. The agent's own tool wins over one of the same name. A resume must pass them again. */
-  tools?: readonly AnyTool<Deps>[] | undefined
+  tools?: readonly AnyTool<never>[] | undefined
   /** Values to set in the conversation's state before the run starts or goes on. */
   state?: Record<string, unknown> | undefined
   /** A resume or a repeated `requestId` goes on only with a run that a crash cut off, never one that failed or was aborted. Default: false. */

@@ -3,6 +3,7 @@ import type { SessionLog } from '../log/session-log.js'
 import { pendingIn } from '../log/summary.js'
 import type { TaskTree } from '../log/task-tree.js'
 import { AgentError } from '../protocol/errors.js'
+import type { JsonObject } from '../protocol/json.js'
 import type { ContentPart, Message } from '../protocol/messages.js'
 import type { RunResult } from '../protocol/result.js'
 import type { SessionPage, SessionQuery, SessionState, Store } from '../protocol/store.js'
@@ -28,7 +29,14 @@ export interface Turn<Output = unknown> {
   /** When it last made progress, in epoch milliseconds. */
   updatedAt: number
   /** What callers sent, in order: the input, any steering messages, and each resume that had a `replyId`. */
-  received: ({ id?: string; input: ContentPart[] } | { id: string; callIds: string[] })[]
+  received: ({ id?: string; input: ContentPart[] } | Reply)[]
+}
+
+/** What came of a resume that had a `replyId`, by the ids of its calls. */
+export interface Reply {
+  id: string
+  decisions: Record<string, { approved: boolean }>
+  answers: JsonObject
 }
 
 /** The ids of sessions in which the library and its extensions keep data that is no conversation. */
@@ -105,10 +113,9 @@ async function turnOf(session: Session, tree: TaskTree): Promise<Turn> {
   const { root, entries, active } = tree
   const received = entries.flatMap((entry): Turn['received'] => {
     if (entry.task !== root.path) return []
-    if (entry.type === 'resumed') return entry.reply ? [entry.reply] : []
-    return entry.type === 'turnStarted' || entry.type === 'steered'
-      ? [{ id: entry.request?.id, input: entry.input }]
-      : []
+    if (entry.type === 'resumed') return entry.reply ? [replyOf(tree, entry.reply)] : []
+    const isMessage = entry.type === 'turnStarted' || entry.type === 'steered'
+    return isMessage && !entry.origin ? [{ id: entry.request?.id, input: entry.input }] : []
   })
   const resting = root.end ? 'idle' : 'paused'
   return {
@@ -117,6 +124,17 @@ async function turnOf(session: Session, tree: TaskTree): Promise<Turn> {
     updatedAt: root.lastEntryAt,
     received: clone(received),
   }
+}
+
+function replyOf({ root }: TaskTree, { id, callIds }: { id: string; callIds: string[] }): Reply {
+  const reply: Reply = { id, decisions: {}, answers: {} }
+  for (const call of [...root.calls.values()].flatMap((own) => own.withDescendants())) {
+    if (!callIds.includes(call.id)) continue
+    if (call.wait?.kind === 'answer' && call.finished?.status === 'ok')
+      reply.answers[call.id] = call.finished.output ?? null
+    else reply.decisions[call.id] = { approved: call.decision?.approved === true }
+  }
+  return reply
 }
 
 /** One page of a store's conversations. */

@@ -83,7 +83,7 @@ test('a call brings tools and state for one run, and a reply is listed under its
   expect(await session.state()).toEqual({ theme: 'dark', seen: 'dark' })
 
   expect((await session.resume({ answers: { [id]: 'Blue' }, replyId: 'r', tools })).text).toBe('Done.')
-  expect((await session.turn('a')).received[1]).toEqual({ id: 'r', callIds: [id] })
+  expect((await session.turn('a')).received[1]).toEqual({ id: 'r', decisions: {}, answers: { [id]: 'Blue' } })
   expect(impostor.runs).toEqual([])
   await session('Again')
   expect(model.requests.at(-1).tools.map(({ name }) => name)).toEqual(['own'])

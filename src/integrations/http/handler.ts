@@ -78,9 +78,9 @@ export interface Protocol<Deps = unknown> {
   errorResponse?(error: HttpError, request: Request): Response
 }
 
-const RULES: Rules<HandlerOptions> = {
+/** The rules for the options of `callerOf`. */
+export const CALLER_RULES: Rules<Omit<HandlerOptions, 'authenticate'>> = {
   agent: required(rule('an agent or a workflow', (value) => is.function.test((value as Servable | null)?.sessions))),
-  authenticate: required(rule('a function that returns { userId } for a request', is.function.test)),
   userApproves: rule(
     'true, false, a list of tool names or a function',
     (value) => is.booleanOrFunction.test(value) || (Array.isArray(value) && value.every(is.text.test)),
@@ -89,6 +89,11 @@ const RULES: Rules<HandlerOptions> = {
   onError: is.function,
   waitUntil: is.function,
   ...DISCLOSURE_RULES,
+}
+
+const RULES: Rules<HandlerOptions> = {
+  ...CALLER_RULES,
+  authenticate: required(rule('a function that returns { userId } for a request', is.function.test)),
 }
 
 const jsonError = ({ status, code, message }: HttpError): Response =>

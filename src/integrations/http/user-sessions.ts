@@ -2,10 +2,15 @@ import type { Conversation } from '../../agent/conversation.js'
 import { AgentError } from '../../protocol/errors.js'
 import { checkOptions, describeValue, is } from '../../protocol/options.js'
 import type { SessionPage, SessionQuery } from '../../protocol/store.js'
+import type { AnyTool, Schema } from '../../protocol/tool.js'
 
 /** An agent or a workflow. */
 export interface Servable<Deps = unknown> {
   readonly name: string
+  readonly description?: string
+  /** A workflow's input schema. */
+  readonly input?: Schema
+  asTool(options: { name: string; description: string }): AnyTool<never>
   session(id: string): Conversation<Deps, unknown, never>
   sessions(query?: SessionQuery): Promise<SessionPage>
 }

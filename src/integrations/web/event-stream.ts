@@ -15,11 +15,11 @@ export interface WebResponseOptions extends Disclosure {
 }
 
 /** One way to write a run as server-sent events. Each method returns the text to send, or `''` for none. */
-export interface EventFormat {
+export interface EventFormat<Event = AgentEvent> {
   headers?: ConstructorParameters<typeof Headers>[0]
   /** Sent before the first event. */
   start?(): string
-  encode(event: AgentEvent): string
+  encode(event: Event): string
   /** Called if the stream throws. `afterRunEnd` says that a `runEnd` has already told the client. */
   fail?(thrown: unknown, afterRunEnd: boolean): string
 }
@@ -105,7 +105,7 @@ function withDefaults(given: EventFormat['headers'], defaults: EventFormat['head
  * Events as a `text/event-stream` response, with a comment every 15 seconds while it is silent. They are taken only as
  * fast as the client reads, and the stream is left when the client goes away.
  */
-export function streamResponse(stream: AsyncIterable<AgentEvent>, format: EventFormat): Response {
+export function streamResponse<Event = AgentEvent>(stream: AsyncIterable<Event>, format: EventFormat<Event>): Response {
   const events = stream[Symbol.asyncIterator]()
   const encoder = new TextEncoder()
   let ended = false
@@ -118,7 +118,7 @@ export function streamResponse(stream: AsyncIterable<AgentEvent>, format: EventF
   /** `undefined` at the end of the stream. */
   const nextText = async (): Promise<string | undefined> => {
     if (failed) return undefined
-    let step: IteratorResult<AgentEvent>
+    let step: IteratorResult<Event>
     try {
       step = await events.next()
     } catch (thrown) {
@@ -126,8 +126,9 @@ export function streamResponse(stream: AsyncIterable<AgentEvent>, format: EventF
       return format.fail?.(thrown, ended)
     }
     if (step.done) return undefined
-    ended = step.value.type === 'runEnd'
-    if (step.value.type === 'outputDelta') {
+    const { type } = step.value as AgentEvent
+    ended = type === 'runEnd'
+    if (type === 'outputDelta') {
       if (++partials < nextPartial) return ''
       nextPartial = Math.floor(partials * PARTIAL_GROWTH)
     }

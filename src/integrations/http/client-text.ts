@@ -1,0 +1,52 @@
+import type { JsonValue } from '../../protocol/json.js'
+import { type ContentPart, textOf } from '../../protocol/messages.js'
+import type { PendingCall } from '../../protocol/result.js'
+import { parseExactJson } from '../../tools/exact-json.js'
+import { HttpError } from './errors.js'
+import type { Servable } from './user-sessions.js'
+
+// Protocols carry text where a run takes values, and the other way round.
+
+/**
+ * What a run starts with, for a client's text or parts. A workflow gets the text, parsed if it has an input schema and
+ * the text is a JSON object or list.
+ */
+export function inputFor(agent: Servable, input: unknown): unknown {
+  const parts: Partial<ContentPart & { url: unknown }>[] = Array.isArray(input) ? input : []
+  // A provider reads an s3:// or gs:// URL with the server's own credentials.
+  if (parts.some((part) => part?.url !== undefined && !/^(https?|data):/i.test(String(part.url)))) {
+    throw new HttpError(400, 'invalid_input', 'The url of a file must start with https:// or http://.')
+  }
+  if ('model' in agent) return input
+  if (parts.some(({ type }) => type !== 'text'))
+    throw new HttpError(400, 'invalid_input', 'This workflow takes no files.')
+  const text = typeof input === 'string' ? input : parts.map((part) => textOf([part as ContentPart])).join('\n')
+  return agent.input && /^[[{]/.test(text.trimStart()) ? jsonOrText(text) : text
+}
+
+/** The answer that a text stands for: the text itself if the call takes text, and otherwise the JSON in it. */
+export function answerFromText({ answerSchema }: PendingCall, text: string): JsonValue {
+  return [answerSchema?.type].flat().includes('string') ? text : jsonOrText(text)
+}
+
+function jsonOrText(text: string): JsonValue {
+  try {
+    return parseExactJson(text)
+  } catch {
+    return text
+  }
+}
+
+/** What to ask a person about a call that waits. An input with a `question` or a `message` is asked in those words. */
+export function questionOf({ kind, name, input }: PendingCall): string {
+  if (kind === 'approval') return `Approve ${name} with ${JSON.stringify(input)}?`
+  const { question, message } = Object(input)
+  const words = question ?? message
+  return typeof words === 'string' && words ? words : `Answer ${name} with ${JSON.stringify(input)}.`
+}
+
+/** A short id that always is the same for the same JSON value. */
+export async function digestOf(value: unknown): Promise<string> {
+  const hash = await crypto.subtle.digest('SHA-256', new TextEncoder().encode(JSON.stringify(value)))
+  return Array.from(new Uint8Array(hash, 0, 16), (byte) => byte.toString(16).padStart(2, '0')).join('')
+}

@@ -1,0 +1,77 @@
+import type { AgentEvent, RunStream } from '../../protocol/events.js'
+import type { Turn } from '../../runtime/reading.js'
+import { Scope } from '../../support/scope.js'
+import { streamResponse } from '../web/event-stream.js'
+import type { ClientSession } from './client-session.js'
+
+const DECISION_WAIT_MS = 600_000
+const MAX_POLL_MS = 1_000
+
+/** How to write a protocol's own events as server-sent events. */
+export interface FrameFormat<Frame> {
+  encode(frame: Frame): string
+  /** The last text to send, if the events throw. */
+  fail(thrown: unknown): string
+  /** Called when the client goes away. It must end any wait in the events. */
+  leave(): void
+}
+
+/** `streamResponse` for a generator. It rejects if the generator throws at once, so that a refusal can get a status. */
+export async function framesResponse<Frame>(
+  frames: AsyncGenerator<Frame>,
+  format: FrameFormat<Frame>,
+): Promise<Response> {
+  let first: IteratorResult<Frame> | undefined = await frames.next()
+  const iterator: AsyncIterator<Frame> = {
+    async next() {
+      const taken = first
+      first = undefined
+      return taken ?? frames.next()
+    },
+    async return() {
+      format.leave()
+      // A generator returns only after the step that it is in, which the client need not wait for.
+      frames.return(undefined).catch(() => {})
+      return { done: true, value: undefined }
+    },
+  }
+  return streamResponse({ [Symbol.asyncIterator]: () => iterator }, format)
+}
+
+/** The events of a client session's stream, up to its `runEnd` or until `signal` aborts. A failed run does not throw. */
+export async function* eventsOf(run: RunStream, signal: AbortSignal): AsyncGenerator<AgentEvent, void> {
+  if (signal.aborted) return
+  signal.addEventListener('abort', run.abort)
+  try {
+    for await (const event of run) {
+      yield event
+      if (event.type === 'runEnd') return
+    }
+  } finally {
+    signal.removeEventListener('abort', run.abort)
+  }
+}
+
+/** Resolves after `ms`, or rejects when `signal` aborts. */
+export async function pause(ms: number, signal: AbortSignal): Promise<void> {
+  await Scope.of(signal).sleep(ms)
+}
+
+/** Waits up to ten minutes for a paused turn to be decided on, in any process. Returns whether it was. */
+export async function waitForDecision(
+  { conversation }: ClientSession,
+  paused: Turn,
+  signal: AbortSignal,
+): Promise<boolean> {
+  const deadline = performance.now() + DECISION_WAIT_MS
+  for (
+    let delayMs = 10;
+    !signal.aborted && performance.now() < deadline;
+    delayMs = Math.min(delayMs * 1.5, MAX_POLL_MS)
+  ) {
+    const { pending } = await conversation.status()
+    if (!paused.result.pending.every(({ id }) => pending.some((call) => call.id === id))) return true
+    await pause(delayMs, signal).catch(() => {})
+  }
+  return false
+}
