@@ -106,6 +106,9 @@ describe.each(['import', 'require'] as const)('by %s', (how) => {
   test.each([
     ['anthropic', '@anthropic-ai/sdk', "new Agent({ model: new entry.AnthropicModel({ modelId: 'claude' }) })('Hi')"],
     ['mcp', '@modelcontextprotocol/client', "entry.connectMcp({ url: 'http://127.0.0.1:9/mcp' })"],
+    ['mcp', '@modelcontextprotocol/server', 'entry.serveMcpStdio({ agent })'],
+    ['a2a', '@a2a-js/sdk', 'entry'],
+    ['ag-ui', '@ag-ui/core', 'entry'],
     ['code-mode', 'quickjs-wasi', "entry.codeMode({ tools: [{ name: 'a', validate() {} }] })"],
     ['otel', '@opentelemetry/api', "new Agent({ model, middleware: [entry.otel()] })('Hi')"],
     ['temporal', '@temporalio/activity', 'entry.agentActivities({ agent })'],

@@ -1,0 +1,1 @@
+export { type AgUiHandlerOptions, agUiHandler } from '../extensions/ag-ui/handler.js'

@@ -1,0 +1,258 @@
+import {
+  type AGUIEvent,
+  type AssistantMessage,
+  EventType,
+  type Interrupt,
+  type Message,
+  type RunAgentInput,
+  type RunFinishedOutcome,
+} from '@ag-ui/core'
+import { type Caller, questionOf } from '../../entries/http.js'
+import type { AgentEvent, BrowserToolCall, PendingCall, RunResult } from '../../index.js'
+import { isFrontEnd } from './run-input.js'
+
+const APPROVAL_SCHEMA = {
+  type: 'object',
+  properties: { approved: { type: 'boolean' }, reason: { type: 'string' } },
+  required: ['approved'],
+}
+
+/** The agent, or one of its sub-agents, and what it is writing. */
+interface Speaker {
+  subagentRunId?: string
+  /** The message of the current round, which also holds that round's calls. */
+  message?: AssistantMessage
+  isWriting?: boolean
+  reasoningId?: string
+}
+
+/** A call's id is unique only in its own conversation, and a sub-agent has another. */
+const withUniqueId = ({ subagentRunId }: Speaker, call: BrowserToolCall): BrowserToolCall =>
+  subagentRunId ? { ...call, id: `${subagentRunId}/${call.id}` } : call
+
+/** Turns a run's events into AG-UI's. It tracks the client's messages, so that it neither repeats nor leaves any. */
+export class Translator {
+  #messages: Message[]
+  #out: AGUIEvent[] = []
+  readonly #root: Speaker = {}
+  readonly #subAgents = new Map<string, Speaker>()
+  readonly #callNames = new Map<string, string>()
+  readonly #answered = new Set<string>()
+
+  constructor(
+    readonly input: RunAgentInput,
+    readonly caller: Caller,
+    /** A sub-agent's text is the output of a tool, so it is shown only where all such output is. */
+    readonly showsSubAgentText: boolean,
+  ) {
+    this.#messages = [...input.messages]
+    this.#index()
+  }
+
+  /** Takes back the client's messages after the one with this id, since their run is about to be sent from its start. */
+  startOver(messageId: string): AGUIEvent[] {
+    const kept = this.#messages.findLastIndex(({ id }) => id === messageId) + 1
+    if (kept < this.#messages.length) this.#replaceMessages(this.#messages.slice(0, kept))
+    return this.#take()
+  }
+
+  translate(event: AgentEvent): AGUIEvent[] {
+    if (event.type === 'subAgent') this.#fromSubAgent(event.event, event.parentCallId)
+    else {
+      // A call that a tool makes by itself has no speaker, and is not shown.
+      const speaker = event.parentCallId === undefined ? this.#root : this.#subAgents.get(event.runId)
+      if (speaker) this.#from(speaker, event)
+    }
+    return this.#take()
+  }
+
+  /** The events that end the stream. */
+  finish(full: RunResult): AGUIEvent[] {
+    const { threadId, runId } = this.input
+    const { stopReason, pending, error, output, text } = this.caller.visible.result(full)
+    const waits = stopReason === 'paused' ? pending : []
+    const ownWaits = waits.filter(({ id }) => full.toolCalls.some((call) => call.id === id))
+    for (const call of ownWaits) this.#announce(this.#root, call)
+    const frontEnd = ownWaits.filter((call) => isFrontEnd(call, this.input) && this.caller.mayDecide(call))
+    const interrupts = waits.filter((call) => !frontEnd.includes(call)).map((call) => this.#interruptOf(call))
+
+    for (const [subagentRunId, speaker] of this.#subAgents) {
+      this.#close(speaker)
+      if (waits.length)
+        this.#out.push({ type: EventType.SUBAGENT_FINISHED, subagentRunId, outcome: { type: 'suspended' } })
+      else this.#out.push({ type: EventType.SUBAGENT_ERROR, subagentRunId, message: 'The sub-agent did not finish.' })
+    }
+    // A run that a limit ended has a reply that no model wrote.
+    if (text && !error && stopReason !== 'completed' && !this.#root.message?.content?.includes(text)) {
+      this.#nextRound(this.#root)
+      this.#write(this.#root, text)
+    }
+    this.#close(this.#root)
+
+    if (error) return [...this.#take(), { type: EventType.RUN_ERROR, code: error.code, message: error.message ?? text }]
+    let outcome: RunFinishedOutcome = { type: stopReason === 'aborted' ? 'cancelled' : 'success' }
+    if (interrupts.length) outcome = { type: 'interrupt', interrupts }
+    else if (frontEnd.length) outcome = { type: 'success', pendingToolCallIds: frontEnd.map(({ id }) => id) }
+    const result = output ?? undefined
+    return [
+      ...this.#take(),
+      { type: EventType.RUN_FINISHED, threadId, runId, outcome, result, metadata: { stopReason } },
+    ]
+  }
+
+  #interruptOf(call: PendingCall): Interrupt {
+    const { id, kind, name, input, answerSchema } = call
+    const about = { id, toolCallId: this.#callNames.has(id) ? id : undefined, metadata: { name, input } }
+    if (!this.caller.mayDecide(call)) return { ...about, reason: 'external', message: 'Someone else has to decide.' }
+    const message = questionOf(call)
+    if (kind === 'approval') return { ...about, reason: 'tool_call', message, responseSchema: APPROVAL_SCHEMA }
+    return { ...about, reason: 'input_required', message, responseSchema: answerSchema }
+  }
+
+  #from(speaker: Speaker, raw: AgentEvent): void {
+    const event = raw.type === 'runEnd' ? undefined : this.caller.visible.event(raw)
+    const { subagentRunId } = speaker
+    switch (event?.type) {
+      case 'modelStart':
+        this.#nextRound(speaker)
+        break
+      case 'modelRetry': {
+        const { message } = speaker
+        this.#nextRound(speaker)
+        if (message) this.#replaceMessages(this.#messages.filter((one) => one !== message))
+        break
+      }
+      case 'textDelta':
+        this.#write(speaker, event.text)
+        break
+      case 'reasoningDelta':
+        this.#reason(speaker, event.text)
+        break
+      case 'toolStart':
+        this.#announce(speaker, withUniqueId(speaker, event.call))
+        break
+      case 'toolEnd':
+        this.#report(speaker, withUniqueId(speaker, event.call))
+        break
+      case 'toolProgress':
+      case 'handoff':
+      case 'source': {
+        const { type: name, ...value } = event
+        this.#out.push({ type: EventType.CUSTOM, name, value, subagentRunId })
+      }
+    }
+  }
+
+  #fromSubAgent(event: AgentEvent, parentToolCallId = ''): void {
+    const { runId: subagentRunId } = event
+    const speaker = this.#subAgents.get(subagentRunId)
+    if (!speaker) {
+      if (event.type !== 'runStart') return
+      this.#subAgents.set(subagentRunId, { subagentRunId })
+      const name = this.#callNames.get(parentToolCallId) ?? 'agent'
+      this.#out.push({ type: EventType.SUBAGENT_STARTED, subagentRunId, name, parentToolCallId })
+    } else if (event.type === 'runEnd') {
+      this.#close(speaker)
+      // One that stopped early may go on within this stream, and an id can finish only once.
+      if (event.result.stopReason !== 'completed') return
+      this.#subAgents.delete(subagentRunId)
+      this.#out.push({ type: EventType.SUBAGENT_FINISHED, subagentRunId })
+    } else if (this.showsSubAgentText || event.type === 'modelStart') this.#from(speaker, event)
+  }
+
+  #messageOf(speaker: Speaker): AssistantMessage {
+    if (!speaker.message) {
+      speaker.message = { id: crypto.randomUUID(), role: 'assistant', subagentRunId: speaker.subagentRunId }
+      this.#messages.push(speaker.message)
+    }
+    return speaker.message
+  }
+
+  #write(speaker: Speaker, delta: string): void {
+    if (!delta) return
+    if (speaker.reasoningId) this.#close(speaker)
+    const message = this.#messageOf(speaker)
+    const about = { messageId: message.id, subagentRunId: speaker.subagentRunId }
+    if (!speaker.isWriting) this.#out.push({ type: EventType.TEXT_MESSAGE_START, role: 'assistant', ...about })
+    speaker.isWriting = true
+    message.content = (message.content ?? '') + delta
+    this.#out.push({ type: EventType.TEXT_MESSAGE_CONTENT, delta, ...about })
+  }
+
+  #reason(speaker: Speaker, delta: string): void {
+    const about = { messageId: speaker.reasoningId ?? crypto.randomUUID(), subagentRunId: speaker.subagentRunId }
+    if (!speaker.reasoningId) {
+      this.#out.push({ type: EventType.REASONING_START, ...about })
+      this.#out.push({ type: EventType.REASONING_MESSAGE_START, role: 'reasoning', ...about })
+    }
+    speaker.reasoningId = about.messageId
+    this.#out.push({ type: EventType.REASONING_MESSAGE_CONTENT, delta, ...about })
+  }
+
+  #announce(speaker: Speaker, { id, name, input }: Pick<BrowserToolCall, 'id' | 'name' | 'input'>): void {
+    if (this.#callNames.has(id)) return
+    this.#callNames.set(id, name)
+    this.#close(speaker)
+    const message = this.#messageOf(speaker)
+    const delta = JSON.stringify(input)
+    message.toolCalls ??= []
+    message.toolCalls.push({ id, type: 'function', function: { name, arguments: delta } })
+    const about = { toolCallId: id, subagentRunId: speaker.subagentRunId }
+    this.#out.push(
+      { type: EventType.TOOL_CALL_START, toolCallName: name, parentMessageId: message.id, ...about },
+      { type: EventType.TOOL_CALL_ARGS, delta, ...about },
+      { type: EventType.TOOL_CALL_END, ...about },
+    )
+  }
+
+  #report({ subagentRunId }: Speaker, { id: toolCallId, status, output, error }: BrowserToolCall): void {
+    if (this.#answered.has(toolCallId)) return
+    this.#answered.add(toolCallId)
+    const sent = this.input.messages.findLast((one) => one.role === 'tool' && one.toolCallId === toolCallId)
+    const shown =
+      typeof output === 'string' ? output : JSON.stringify(output === undefined ? { status, error } : output)
+    const content = sent?.role === 'tool' ? sent.content : shown
+    const messageId = crypto.randomUUID()
+    this.#messages.push({ id: messageId, role: 'tool', toolCallId, content, subagentRunId })
+    this.#out.push({ type: EventType.TOOL_CALL_RESULT, role: 'tool', messageId, toolCallId, content, subagentRunId })
+  }
+
+  #nextRound(speaker: Speaker): void {
+    this.#close(speaker)
+    speaker.message = undefined
+  }
+
+  #close(speaker: Speaker): void {
+    const { subagentRunId, reasoningId, message, isWriting } = speaker
+    if (reasoningId) {
+      this.#out.push({ type: EventType.REASONING_MESSAGE_END, messageId: reasoningId, subagentRunId })
+      this.#out.push({ type: EventType.REASONING_END, messageId: reasoningId, subagentRunId })
+    }
+    if (isWriting && message) this.#out.push({ type: EventType.TEXT_MESSAGE_END, messageId: message.id, subagentRunId })
+    speaker.reasoningId = undefined
+    speaker.isWriting = false
+  }
+
+  /** A snapshot is the protocol's only way to take back what was streamed. */
+  #replaceMessages(messages: Message[]): void {
+    this.#messages = messages
+    this.#index()
+    this.#out.push({ type: EventType.MESSAGES_SNAPSHOT, messages: structuredClone(messages) })
+  }
+
+  #index(): void {
+    this.#callNames.clear()
+    this.#answered.clear()
+    for (const message of this.#messages) {
+      if (message.role === 'tool') this.#answered.add(message.toolCallId)
+      if (message.role !== 'assistant') continue
+      for (const call of message.toolCalls ?? []) this.#callNames.set(call.id, call.function.name)
+    }
+  }
+
+  #take(): AGUIEvent[] {
+    const events = this.#out
+    this.#out = []
+    return events
+  }
+}

@@ -1,0 +1,46 @@
+import type { ElicitRequestFormParams } from '@modelcontextprotocol/server'
+import { answerFromText, type ClientDecisions, questionOf } from '../../entries/http.js'
+import type { PendingCall } from '../../index.js'
+import type { Sdk } from './sdk.js'
+
+type FormSchema = ElicitRequestFormParams['requestedSchema']
+
+/** A form holds only flat fields. Any other answer is asked for in one field, as JSON text if need be. */
+function shapeOf(sdk: Sdk, { answerSchema = {} }: PendingCall): { schema: FormSchema; isWrapped: boolean } {
+  const fits = (requestedSchema: object): boolean =>
+    sdk.isSpecType.ElicitRequestFormParams({ message: '', requestedSchema })
+  const { $schema, ...answer } = answerSchema
+  const { type, properties, required } = answer
+  const flat = { type, properties, required }
+  if (fits(flat)) return { schema: flat as FormSchema, isWrapped: false }
+  const field = (schema: object) => ({ type: 'object', properties: { answer: schema }, required: ['answer'] })
+  const asText = { type: 'string', description: `JSON that fits this schema: ${JSON.stringify(answer)}` }
+  return { schema: field(fits(field(answer)) ? answer : asText) as FormSchema, isWrapped: true }
+}
+
+/** The elicitation for a call that waits. An approval has no fields: accepting it approves the call. */
+export function formOf(sdk: Sdk, call: PendingCall): ElicitRequestFormParams {
+  const requestedSchema: FormSchema =
+    call.kind === 'approval' ? { type: 'object', properties: {} } : shapeOf(sdk, call).schema
+  return { mode: 'form', message: questionOf(call), requestedSchema }
+}
+
+/** What the client's responses, by the ids of the calls, decide. A form that was declined or dismissed denies its call. */
+export function decisionsIn(sdk: Sdk, responses: Record<string, unknown>, pending: PendingCall[]): ClientDecisions {
+  const decisions: [string, { approved: boolean }][] = []
+  const answers: [string, unknown][] = []
+  for (const call of pending) {
+    const response = sdk.inputResponse(responses, call.id)
+    if (response.kind !== 'elicit') continue
+    const { action, content = {} } = response
+    if (action !== 'accept' || call.kind === 'approval') {
+      decisions.push([call.id, { approved: action === 'accept' && content.approved !== false }])
+    } else if (!shapeOf(sdk, call).isWrapped) answers.push([call.id, content])
+    else
+      answers.push([
+        call.id,
+        typeof content.answer === 'string' ? answerFromText(call, content.answer) : content.answer,
+      ])
+  }
+  return { decisions: Object.fromEntries(decisions), answers: Object.fromEntries(answers) }
+}

@@ -1,0 +1,31 @@
+import type { HandlerOptions, User } from '../../entries/http.js'
+import { optionRules as is, type OptionRules } from '../../index.js'
+
+/** How an agent or a workflow appears to MCP clients. */
+export interface McpToolOptions {
+  /** The name of the tool and of the server. Default: the agent's `name`, or else `agent`. */
+  name?: string
+  /** What the tool does and when to use it. Default: the agent's `description`. */
+  description?: string
+  /** The version that the server reports. Default: `1.0.0`. */
+  version?: string
+}
+
+/** What `mcpHandler()` takes. */
+export interface McpHandlerOptions<Deps = unknown> extends HandlerOptions<Deps>, McpToolOptions {
+  /** The origins of web pages that may call the server, beside those on localhost. Default: none. */
+  allowedOrigins?: readonly string[]
+  /** The URL of your OAuth protected resource metadata. A 401 names it, so that clients can sign in. */
+  resourceMetadataUrl?: string
+}
+
+/** What `serveMcpStdio()` takes. */
+export interface McpStdioOptions<Deps = unknown>
+  extends Omit<HandlerOptions<Deps>, 'authenticate' | 'maxBodyBytes' | 'waitUntil'>,
+    McpToolOptions {
+  /** Who the calls are made for. Default: `{ userId: 'local' }`. */
+  user?: User<NoInfer<Deps>>
+}
+
+/** The rules for `McpToolOptions`. */
+export const TOOL_RULES: OptionRules<McpToolOptions> = { name: is.text, description: is.text, version: is.text }

@@ -1,0 +1,120 @@
+import { MemoryStore, workflow } from 'loopwright'
+import { connectMcp, mcpHandler } from 'loopwright/mcp'
+import { describe, expect, test, vi } from 'vitest'
+import { z } from 'zod'
+import { failure, onRequest, remote, setup } from '../core/helpers.js'
+import { mcpClient } from './support/clients.js'
+import { served, shop } from './support/shop.js'
+import { post, start } from './support/start.js'
+
+const task = (input: string, rest = {}) => ({ name: 'shop', arguments: { input }, ...rest })
+
+/** Two servers that share only a store take the requests in turn. */
+async function replicas() {
+  const store = new MemoryStore()
+  const effects: string[] = []
+  const shops = [0, 1].map(() => shop({ store: remote(store), act: (name) => effects.push(name) }))
+  const handlers = shops.map(({ agent }) => mcpHandler({ agent, ...served }))
+  let count = 0
+  return { url: await start((request) => handlers[count++ % 2](request)), effects, agent: shops[0].agent }
+}
+
+describe.each(['legacy', 'auto'])('with a %s client', (mode) => {
+  test('the agent is one tool, with progress, and a call with an id runs once', async () => {
+    const { url, effects } = await replicas()
+    const client = await mcpClient(url, { mode })
+    expect((await client.listTools()).tools).toMatchObject([{ name: 'shop', description: 'Sells.' }])
+    const progress = []
+    const call = task('charge', { _meta: { 'loopwright/requestId': 'order-1' } })
+    const { content } = await client.callTool(call, { onprogress: ({ message }) => progress.push(message) })
+    expect(content).toEqual([{ type: 'text', text: 'Result: charge done' }])
+    expect(progress).toContain('Running charge.')
+    expect([(await client.callTool(call)).content, effects]).toEqual([content, ['charge']])
+    await (await mcpClient(url, { mode, user: 'bob' })).callTool(call)
+    expect(effects).toHaveLength(2)
+  })
+
+  test('waits are forms, whichever server gets the response', async () => {
+    const { url, effects } = await replicas()
+    const forms = []
+    const contents = [{ answer: 'Blue' }, { inches: 9 }, {}]
+    const onForm = (form) => ({ action: 'accept', content: contents[forms.push(form) - 1] })
+    const result = await (await mcpClient(url, { mode, onForm })).callTool(task('colour size refund'))
+    expect(forms.map(({ requestedSchema }) => Object.keys(requestedSchema.properties))).toEqual([
+      ['answer'],
+      ['inches'],
+      [],
+    ])
+    expect([forms[0].message, result.content[0].text]).toEqual(['Which colour?', 'Result: refund done'])
+
+    const declining = await mcpClient(url, { mode, onForm: () => ({ action: 'decline' }) })
+    expect((await declining.callTool(task('refund'))).isError).toBeUndefined()
+    expect((await declining.callTool(task('wire'))).content[0].text).toContain('waits for a person to decide on wire')
+    expect((await (await mcpClient(url, { mode })).callTool(task('refund'))).isError).toBe(true)
+    expect(effects).toEqual(['refund'])
+  })
+
+  test('cancelling a call stops its run', async () => {
+    const { url, agent } = await replicas()
+    const states = async () => (await agent.sessions()).sessions.map(({ state }) => state)
+    const cancel = new AbortController()
+    const call = failure((await mcpClient(url, { mode })).callTool(task('charge hang'), { signal: cancel.signal }))
+    await vi.waitFor(async () => expect(await states()).toEqual(['running']), 10_000)
+    cancel.abort()
+    await call
+    await vi.waitFor(async () => expect(await states()).toEqual(['idle']), 10_000)
+  })
+
+  test('a workflow has its own schema and structured output, and failures are tool errors', async () => {
+    const double = workflow({
+      name: 'double',
+      input: z.object({ n: z.number() }),
+      run: (_flow, { n }) => ({ n: n * 2 }),
+    })
+    const client = await mcpClient(await start(mcpHandler({ agent: double, ...served })), { mode })
+    expect((await client.listTools()).tools[0].inputSchema.required).toEqual(['n'])
+    expect((await client.callTool({ name: 'double', arguments: { n: 2 } })).structuredContent).toEqual({ n: 4 })
+    expect((await client.callTool({ name: 'double', arguments: {} })).isError).toBe(true)
+    expect((await failure(client.callTool(task('Hi')))).code).toBe(-32602)
+
+    const failed = await (await mcpClient((await replicas()).url, { mode })).callTool(task('fail'))
+    expect([failed.isError, JSON.stringify(failed).includes('db.internal')]).toEqual([true, false])
+  })
+})
+
+test('a question travels from one agent to another through connectMcp', async () => {
+  const server = await connectMcp({ url: (await replicas()).url, headers: { 'x-user': 'ann' }, elicitation: true })
+  const session = setup(onRequest(['shop', { input: 'colour' }]), { tools: server.tools }).agent.session('s')
+  const [{ id }] = (await session('Go')).pending
+  const { toolCalls } = await session.resume({ answers: { [id]: { answer: 'Blue' } } })
+  expect(JSON.stringify(toolCalls[0].output)).toContain('Result: Blue')
+  await server.close()
+})
+
+test("one user cannot answer another's form", async () => {
+  const { url, agent, effects } = await replicas()
+  await (await mcpClient(url, { mode: 'legacy' })).callTool(task('refund'))
+  const [{ id }] = (await agent.sessions()).sessions
+  const [call] = (await agent.session(id).status()).pending
+  const accept = { jsonrpc: '2.0', id: `${id.split('/')[1]} ${call.id}`, result: { action: 'accept' } }
+  const headers = { accept: 'application/json, text/event-stream', 'mcp-session-id': 'any' }
+  await post(url, accept, { ...headers, 'x-user': 'bob' })
+  expect((await agent.session(id).status()).pending).toEqual([call])
+  await post(url, accept, headers)
+  await vi.waitFor(() => expect(effects).toEqual(['refund']), 10_000)
+})
+
+test('refusals are JSON-RPC errors', async () => {
+  const resourceMetadataUrl = 'https://shop.example/.well-known/oauth-protected-resource'
+  const url = await start(mcpHandler({ agent: shop().agent, ...served, maxBodyBytes: 100, resourceMetadataUrl }))
+  const cases = [
+    ['{', {}, 400, -32700],
+    ['x'.repeat(200), {}, 413, -32600],
+    [{}, { origin: 'https://other.example' }, 403, -32600],
+  ]
+  for (const [body, headers, status, code] of cases) {
+    const response = await post(url, body, headers)
+    expect([response.status, (await response.json()).error.code]).toEqual([status, code])
+  }
+  expect((await post(url, {}, { 'x-user': '' })).headers.get('www-authenticate')).toContain(resourceMetadataUrl)
+})
