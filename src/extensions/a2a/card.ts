@@ -10,9 +10,9 @@ export interface CardOptions {
    * Where clients reach the handler: a URL, or a path on the host that served the card. Set it behind a proxy.
    * Default: the address at which the card was asked for, without `.well-known/agent-card.json`.
    */
-  url?: string
+  url?: string | undefined
   /** Fields of the agent card, in the protocol's JSON, such as `version`, `skills` and `securitySchemes`. */
-  card?: JsonObject
+  card?: JsonObject | undefined
 }
 
 /** The agent card, in the protocol's JSON. */

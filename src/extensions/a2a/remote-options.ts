@@ -5,11 +5,14 @@ export interface RemoteAgentOptions<Deps = unknown> {
   /** The agent's address, or that of its card. */
   url: string | URL
   /** Sent with every request, such as `{ authorization }`. A function is called with the run's `deps`. */
-  headers?: Record<string, string> | ((deps: Deps) => Record<string, string> | Promise<Record<string, string>>)
+  headers?:
+    | Record<string, string>
+    | ((deps: Deps) => Record<string, string> | Promise<Record<string, string>>)
+    | undefined
   /** Other origins that the card may send requests to, with your headers. Default: none. */
-  allowedOrigins?: readonly string[]
+  allowedOrigins?: readonly string[] | undefined
   /** Default: the global `fetch`. */
-  fetch?: typeof fetch
+  fetch?: typeof fetch | undefined
 }
 
 /** What the `asTool()` of a remote agent takes. */
@@ -18,7 +21,7 @@ export interface RemoteToolOptions {
   /** What the remote agent does and when to hand it a task. */
   description: string
   /** How long the remote may work without finishing or asking a question. Then its task is cancelled. Default: 30 minutes. */
-  timeoutMs?: number
+  timeoutMs?: number | undefined
 }
 
 /** An agent that is served over A2A. */

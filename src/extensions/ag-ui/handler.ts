@@ -16,9 +16,9 @@ import { Translator } from './translator.js'
 /** What `agUiHandler()` takes. */
 export interface AgUiHandlerOptions<Deps = unknown> extends HandlerOptions<Deps> {
   /** The keys of the conversation's state that the client sees: those it may only `read`, and those it may also `write`. Default: none. */
-  state?: { read?: readonly string[]; write?: readonly string[] }
+  state?: { read?: readonly string[]; write?: readonly string[] } | undefined
   /** What becomes of the run when the client goes away, which is also what its stop button does. Default: `continue`. */
-  onDisconnect?: 'abort' | 'continue'
+  onDisconnect?: 'abort' | 'continue' | undefined
 }
 
 const isKeyList = ([name, keys]: [string, unknown]): boolean =>
@@ -123,11 +123,13 @@ async function start(
       const decidesFirst = answers || decided.some(({ approved }) => approved)
       return decidesFirst ? { run: await session.decide(given, options), next: send } : { run: await send() }
     }
-    // The conversation goes on with a run that failed, and refuses an id that comes back with other content.
+    // The conversation goes on with a run that stopped early, and refuses an id that comes back with other content.
     const [first] = known.received
     const isSame = first && 'input' in first && textOf(first.input).endsWith(contentToText(message.content))
-    const hasFailed = known.state === 'idle' && known.result.stopReason === 'failed'
-    if (!answers && !decided.length && (hasFailed || !isSame)) return { run: await send() }
+    const stoppedEarly = known.state === 'idle' && ['failed', 'aborted'].includes(known.result.stopReason)
+    if (!answers && !decided.length && (stoppedEarly || !isSame)) {
+      return { run: await send(), replaces: stoppedEarly ? undefined : message.id }
+    }
   }
   if (answers || decided.length) return { run: await session.decide(given, options) }
   if (!message) throw new HttpError(400, 'invalid_input', 'The request has neither a user message nor an answer.')

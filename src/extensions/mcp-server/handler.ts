@@ -59,7 +59,7 @@ export function mcpHandler<Deps = unknown>(options: McpHandlerOptions<Deps>): (r
     )
   }
 
-  const handle = createHandler(options, { name: 'mcpHandler', rules: RULES, serve, errorResponse })
+  const handle = createHandler(options as McpHandlerOptions, { name: 'mcpHandler', rules: RULES, serve, errorResponse })
   const tool = new AgentTool(options as McpHandlerOptions)
   return handle
 }

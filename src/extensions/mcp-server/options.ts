@@ -4,19 +4,19 @@ import { optionRules as is, type OptionRules } from '../../index.js'
 /** How an agent or a workflow appears to MCP clients. */
 export interface McpToolOptions {
   /** The name of the tool and of the server. Default: the agent's `name`, or else `agent`. */
-  name?: string
+  name?: string | undefined
   /** What the tool does and when to use it. Default: the agent's `description`. */
-  description?: string
+  description?: string | undefined
   /** The version that the server reports. Default: `1.0.0`. */
-  version?: string
+  version?: string | undefined
 }
 
 /** What `mcpHandler()` takes. */
 export interface McpHandlerOptions<Deps = unknown> extends HandlerOptions<Deps>, McpToolOptions {
   /** The origins of web pages that may call the server, beside those on localhost. Default: none. */
-  allowedOrigins?: readonly string[]
+  allowedOrigins?: readonly string[] | undefined
   /** The URL of your OAuth protected resource metadata. A 401 names it, so that clients can sign in. */
-  resourceMetadataUrl?: string
+  resourceMetadataUrl?: string | undefined
 }
 
 /** What `serveMcpStdio()` takes. */
@@ -24,7 +24,7 @@ export interface McpStdioOptions<Deps = unknown>
   extends Omit<HandlerOptions<Deps>, 'authenticate' | 'maxBodyBytes' | 'waitUntil'>,
     McpToolOptions {
   /** Who the calls are made for. Default: `{ userId: 'local' }`. */
-  user?: User<NoInfer<Deps>>
+  user?: User<NoInfer<Deps>> | undefined
 }
 
 /** The rules for `McpToolOptions`. */
