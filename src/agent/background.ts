@@ -14,7 +14,7 @@ import { describeEffect } from '../runtime/repeats.js'
 import type { Program, Run } from '../runtime/run.js'
 import { Session } from '../runtime/session.js'
 import { taskOf } from '../runtime/tool-context.js'
-import type { CallOptions } from '../runtime/turn.js'
+import { type CallOptions, NEW_MESSAGE_DENIAL } from '../runtime/turn.js'
 import { memoize } from '../support/memo.js'
 import { clone } from '../support/objects.js'
 import { printable } from '../support/printable.js'
@@ -164,12 +164,15 @@ class BackgroundRun {
   }
 
   /** Runs while the sub-agent's lease is held, so only one process reports. */
-  async #tellParent({ log }: OpenSession): Promise<void> {
+  async #tellParent(open: OpenSession): Promise<void> {
+    const { log } = open
     const { parent, entry, deps } = this
     const tree = log.latest
     if (tree?.active) return
     const pending = pendingIn(log)
     try {
+      // What could not be stored has not happened: the run is still open, and goes on at the next call.
+      await open.flush()
       if (pending.length) return await update(parent.session, entry.id, () => ({ pending }))
       if (!tree) return await update(parent.session, entry.id, () => ({ ended: true }))
       const { stopReason, text } = resultOf(tree.root)
@@ -236,7 +239,13 @@ export async function advanceBackground(
   for (const entry of entries) {
     const own = <Value>(all: Record<string, Value> = {}): Record<string, Value> =>
       Object.fromEntries(Object.entries(all).filter(([id]) => entry.pending.some((call) => call.id === id)))
-    const settling = { decisions: own(options.decisions), answers: own(options.answers) }
+    const denial = { approved: false, reason: NEW_MESSAGE_DENIAL }
+    const { denyPending } = options
+    const denied = entry.pending.filter(
+      (call) => (typeof denyPending === 'function' ? denyPending(clone(call)) : denyPending) === true,
+    )
+    const denials = denied.length ? Object.fromEntries(denied.map(({ id }) => [id, denial])) : undefined
+    const settling = { decisions: own(denials ?? options.decisions), answers: own(options.answers) }
     const ids = Object.keys({ ...settling.decisions, ...settling.answers })
     if (!ids.length) {
       if (parent.program.backgroundProgram?.(entry)) await new BackgroundRun(parent, entry, options.deps).advance()

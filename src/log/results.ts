@@ -58,6 +58,14 @@ export function toolCallOf(call: CallState, thrown?: ThrownValues, atStart = fal
   return record
 }
 
+/** The record that code gets when it asks again for a call that has finished. */
+export function replayedCallOf(call: CallState, thrown?: ThrownValues): ToolCall {
+  const record = toolCallOf(call, thrown)
+  if (!call.actedOn) return record
+  const { output, ...rest } = record
+  return { ...rest, status: 'unknown', error: clone(call.actedOn.error) }
+}
+
 /**
  * The calls that someone can decide on or answer. If there is none, those that were approved and then kept from
  * starting by an abort, since a resume is still needed for them.

@@ -38,6 +38,16 @@ interface Abandoned {
   replayable: PastEffect[]
 }
 
+/** How things stood when a run began. */
+interface Start {
+  mark: TranscriptMark
+  branch: Branch
+  position: number
+  latest?: TaskTree
+  /** The earlier runs that had open calls, and how many entries each had. */
+  earlier: Map<TaskTree, number>
+}
+
 interface Snapshot {
   transcript: TranscriptSnapshot
   branch: Branch
@@ -48,7 +58,6 @@ interface Snapshot {
   requestIndex: string[]
   /** The entries of each run that may still change. */
   unsettled: TaskEntry[][]
-  unreported: { task: string; callId: string }[]
   /** The stored size of the log before the checkpoint. */
   bytes: number
 }
@@ -63,8 +72,10 @@ export class SessionLog {
   runs: TaskTree[] = []
   /** The run that was last started or resumed. Only it can be active. */
   latest?: TaskTree
-  /** The run that took each `requestId`. */
-  readonly requests = new Map<string, { tree: TaskTree; fingerprint: string }>()
+  /** The run that took each `requestId`, and the background sub-agent that it is the report of. */
+  readonly requests = new Map<string, { tree: TaskTree; fingerprint: string; position: number; reports?: Background }>()
+  /** Where each call that has ever waited is, by its id. */
+  readonly waited = new Map<string, 'here' | 'background'>()
   /** The runs that may still change: the last few, and those with open calls. */
   readonly unsettled = new Set<TaskTree>()
   /** The background sub-agents that have not reported yet, by id. */
@@ -86,7 +97,7 @@ export class SessionLog {
   /** The branch when the last run stopped. State that run middleware sets after that belongs to the next run. */
   #branchAtRest = this.branch
   readonly #trees = new Map<string, TaskTree>()
-  readonly #starts = new Map<TaskTree, { mark: TranscriptMark; branch: Branch; position: number }>()
+  readonly #starts = new Map<TaskTree, Start>()
 
   /** The path of the next top-level run. */
   get nextTask(): string {
@@ -115,10 +126,8 @@ export class SessionLog {
     else if (entry.type === 'rewound') this.#rewind(entry)
     else if (entry.type === 'forked') this.#forkEnd = entry.entries + 1
     else if (entry.type === 'seeded') this.transcript.seed(entry.messages)
-    else if (entry.type === 'background') {
-      if (entry.ended) this.background.delete(entry.id)
-      else this.background.set(entry.id, entry)
-    } else if (entry.type === 'stateSet') {
+    else if (entry.type === 'background') this.#followBackground(entry)
+    else if (entry.type === 'stateSet') {
       const { [entry.key]: replaced, ...values } = this.branch.values
       this.branch = {
         ...this.branch,
@@ -142,9 +151,19 @@ export class SessionLog {
     return start && { position: start.position, messageCount: start.mark.messageCount }
   }
 
+  /** The earlier runs that have gone on since this one began, each with the index of its first entry since then. */
+  continuedSince(tree: TaskTree): [TaskTree, number][] {
+    return [...(this.#starts.get(tree)?.earlier ?? [])].filter(([{ entries }, count]) => entries.length > count)
+  }
+
   /** Whether the fold can tell if this `requestId` was used. If not, it must be loaded from an earlier checkpoint. */
   knowsRequest(id: string): boolean {
     return this.requests.has(id) || !mayHold(this.#requestIndex, id)
+  }
+
+  /** The same for the id of a call that may once have waited. */
+  knowsWait(id: string): boolean {
+    return this.waited.has(id) || !mayHold(this.#requestIndex, id)
   }
 
   /** Makes a checkpoint to append, and drops from memory what the checkpoint leaves out. */
@@ -156,22 +175,12 @@ export class SessionLog {
       background: [...this.background.values()],
       title: this.title,
       runCount: this.#runCount,
-      requestIndex: withIds(this.#requestIndex, this.requests.keys()),
-      unsettled: [...this.unsettled].filter((tree) => this.#mayChange(tree)).map((tree) => [...tree.entries]),
-      unreported: this.transcript.unreported.map((call) => ({ task: call.owner.path, callId: call.id })),
+      requestIndex: withIds(this.#requestIndex, [...this.requests.keys(), ...this.waited.keys()]),
+      unsettled: [...this.unsettled].filter(mayChange).map((tree) => [...tree.entries]),
       bytes,
     }
     this.#restore(snapshot)
     return { type: 'checkpoint', at: Date.now(), position: this.position, snapshot: snapshot as unknown as JsonObject }
-  }
-
-  #mayChange({ root, effects }: TaskTree): boolean {
-    const isUnreported = (call: CallState): boolean => this.treeOf(call.owner.path)?.root === root
-    return (
-      root.openCalls.length > 0 ||
-      effects.some((call) => call.finished?.status === 'unknown') ||
-      this.transcript.unreported.some(isUnreported)
-    )
   }
 
   #passCheckpoint({ position, snapshot }: Checkpoint): void {
@@ -182,10 +191,9 @@ export class SessionLog {
 
   #restore(snapshot: Snapshot): void {
     const { transcript } = this
-    for (const held of [this.requests, this.unsettled, this.#trees, this.#starts, transcript.calls]) held.clear()
+    for (const held of [this.requests, this.waited, this.unsettled, this.#trees, transcript.calls]) held.clear()
     for (const entries of snapshot.unsettled) for (const entry of entries) this.#applyToTask(entry)
     transcript.restore(snapshot.transcript)
-    transcript.late = snapshot.unreported.flatMap((call) => this.treeOf(call.task)?.callOf(call) ?? [])
     this.#starts.clear()
     this.runs = []
     this.latest = undefined
@@ -193,7 +201,8 @@ export class SessionLog {
     this.firstByte = snapshot.bytes
     this.branch = this.#branchAtRest = snapshot.branch
     this.abandoned = snapshot.abandoned
-    this.background = new Map(snapshot.background?.map((entry) => [entry.id, entry]))
+    this.background = new Map()
+    for (const entry of snapshot.background ?? []) this.#followBackground(entry)
     this.title = snapshot.title
     this.#runCount = snapshot.runCount
     this.#requestIndex = snapshot.requestIndex
@@ -213,11 +222,18 @@ export class SessionLog {
     if (!tree) throw this.partial ? new NeedsEarlierEntries() : new Error(`a ${entry.type} entry belongs to no turn`)
     if (tree.entries[0] !== entry) tree.apply(entry)
     this.#followEffects(entry)
+    if (entry.type === 'waiting') this.waited.set(entry.callId, 'here')
     if (!isRoot) return
 
     if ('request' in entry && entry.request) {
-      this.requests.set(entry.request.id, { tree, ...entry.request })
-      if (entry.origin) this.background.delete(entry.request.id)
+      const { id, fingerprint } = entry.request
+      this.requests.set(id, {
+        tree,
+        fingerprint,
+        position: this.position,
+        reports: entry.origin && this.background.get(id),
+      })
+      if (entry.origin) this.background.delete(id)
     }
     if (entry.type === 'turnStarted' || entry.type === 'resumed') this.latest = tree
     if (entry.type === 'turnStarted' || (entry.type === 'toolFinished' && entry.handoff !== undefined)) {
@@ -230,7 +246,9 @@ export class SessionLog {
 
   #startTree(entry: Extract<TaskEntry, { type: 'turnStarted' }>): TaskTree {
     if (this.latest?.root.lastRound?.unanswered) throw new Error('a turn starts while tool calls have no result')
-    const start = { mark: this.transcript.startTurn(), branch: this.#branchAtRest, position: this.position }
+    const { position, latest } = this
+    const mark = this.transcript.startTurn()
+    const start: Start = { mark, branch: this.#branchAtRest, position, latest, earlier: new Map() }
     const tree = new TaskTree(entry, this.transcript)
     this.#runCount = Number(entry.task)
     this.#trees.set(entry.task, tree)
@@ -238,10 +256,18 @@ export class SessionLog {
     this.runs.push(tree)
     for (const earlier of this.unsettled) {
       const isRecent = this.#runCount - Number(earlier.root.path) <= SETTLING_TURNS
-      if (!isRecent && !earlier.root.openCalls.length) this.unsettled.delete(earlier)
+      if (earlier.root.openCalls.length) start.earlier.set(earlier, earlier.entries.length)
+      else if (!isRecent) this.unsettled.delete(earlier)
     }
     this.unsettled.add(tree)
     return tree
+  }
+
+  #followBackground(entry: Background): void {
+    for (const { id } of entry.pending) this.waited.set(id, 'background')
+    if (!entry.ended) return void this.background.set(entry.id, entry)
+    this.background.delete(entry.id)
+    delete this.requests.get(entry.id)?.reports
   }
 
   /** A repeated side effect is used up, and the first different one ends the replay. */
@@ -265,13 +291,18 @@ export class SessionLog {
       const { transcript } = this
       const removed = new Set<TaskTree | undefined>(this.runs.splice(this.runs.indexOf(first)))
       for (const tree of this.unsettled) if (removed.has(tree)) this.unsettled.delete(tree)
-      for (const [id, { tree }] of this.requests) if (removed.has(tree)) this.requests.delete(id)
+      for (const [id, { position, reports }] of this.requests) {
+        if (position < start.position) continue
+        this.requests.delete(id)
+        // The report is taken out with its run, so the sub-agent has to report again.
+        if (reports) this.background.set(id, { ...reports, pending: [] })
+      }
       transcript.rewind(start.mark)
       transcript.late = transcript.late.filter(
-        (call, index) => index < transcript.reported || !removed.has(this.treeOf(call.owner.path)),
+        ({ path }, index) => index < transcript.reported || !removed.has(this.treeOf(path)),
       )
       this.branch = this.#branchAtRest = start.branch
-      this.latest = this.runs.at(-1)
+      this.latest = start.latest
       transcript.current = this.latest?.root.messages[0]
       if (this.latest) this.unsettled.add(this.latest)
       else if (this.partial) throw new NeedsEarlierEntries()
@@ -284,6 +315,10 @@ export class SessionLog {
       replayable: [...effects, ...replayable],
     }
   }
+}
+
+function mayChange({ root, effects }: TaskTree): boolean {
+  return root.openCalls.length > 0 || effects.some((call) => call.finished?.status === 'unknown')
 }
 
 function titleOf(history: readonly Message[]): string {

@@ -89,6 +89,7 @@ export class TaskTree {
     const parent = this.task(start.task.slice(0, start.task.lastIndexOf('/')))
     if (!(parent instanceof CallState)) return undefined
     const run = this.#startRun(start, new Transcript(), parent)
+    parent.lastChildAt = this.entries.length
     parent.subRuns = [...(parent.subRuns ?? []), run]
     this.#tasks.set(run.path, run)
     return run
@@ -134,6 +135,7 @@ export class TaskTree {
         break
       case 'turnEnded':
         run.end = entry
+        run.endedAt = this.entries.length
         if (run === this.root) this.#comeToRest()
         if (entry.interrupted) add(run, entry.interrupted)
         if ('value' in run.start && entry.stopReason === 'completed' && entry.text) {
@@ -141,6 +143,8 @@ export class TaskTree {
         }
         for (const id of entry.failedSteps ?? []) {
           const step = this.callOf({ task: run.path, callId: id })
+          step.failedRun = true
+          step.actedOn = undefined
           step.retryable = step.finished?.status !== 'denied' && (step.safe || !step.acted)
         }
         break
@@ -183,11 +187,12 @@ export class TaskTree {
     const known = owner.calls?.get(id)
     if (known) {
       if (!known.safe) Object.assign(known, { generation: known.generation + 1, notes: undefined })
-      Object.assign(known, { finished: undefined, retryable: false })
+      Object.assign(known, { finished: undefined, retryable: false, failedRun: false })
       if (!known.decision) known.wait = undefined
       this.#forgetStarts(known)
       return
     }
+    owner.lastChildAt = this.entries.length
     const round = owner instanceof CallState ? owner.round : 0
     if (owner instanceof CallState) owner.calls ??= new Map()
     owner.calls?.set(id, new CallState(owner, { type: 'toolCall', id, name, input }, round, at))
@@ -245,12 +250,15 @@ export class TaskTree {
   #finishCall(call: CallState, entry: ToolFinished): void {
     const { run, finished: earlier } = call
     if (earlier && earlier.status !== 'unknown') throw new Error(`the tool call "${call.id}" finishes twice`)
+    if (earlier && !call.failedRun && call.owner.lastChildAt > call.finishedAt)
+      call.actedOn = { error: earlier.error, finishedAt: call.finishedAt }
     call.finished = entry
     call.finishedAt = this.entries.length
     call.running = false
-    call.retryable = entry.interrupted === true
+    call.retryable = entry.interrupted === true && !call.actedOn
     this.waits.delete(call)
     if (entry.handoff !== undefined) run.activeAgent = entry.handoff === run.owner.agent ? undefined : entry.handoff
+    call.settledLate = earlier !== undefined
     if (earlier) this.startedSinceResume.delete(call)
     if (entry.sideEffect && !call.effect) {
       const written = effectKey(call.part.name, call.part.input)
@@ -262,8 +270,10 @@ export class TaskTree {
       return
     }
     if (call.fromModel && run.rounds[call.round - 1]?.unanswered) return
-    if (call.fromModel && run !== this.root && !run.end) run.transcript.late.push(call)
-    if (this.root.rounds.length) this.root.transcript.late.push(call)
+    const { path, part, fromModel, acted } = call
+    const late = { path, name: part.name, input: part.input, fromModel, acted, outcome: entry }
+    if (fromModel && run !== this.root && !run.end) run.transcript.late.push(late)
+    if (this.root.rounds.length) this.root.transcript.late.push(late)
   }
 }
 

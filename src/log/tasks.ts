@@ -51,6 +51,14 @@ export class CallState {
   finished?: ToolFinished
   /** The index of `finished` among the entries of its tree. */
   finishedAt = 0
+  /** Its outcome was `unknown` at first, and has been settled since. */
+  settledLate = false
+  /** That first outcome, if the code that asked for the call had gone on from it. A replay must take the same path. */
+  actedOn?: Pick<ToolFinished, 'error'> & { finishedAt: number }
+  /** Its error failed the workflow, so the code has not gone on from it. */
+  failedRun = false
+  /** The index of the entry that began its latest child task. */
+  lastChildAt = 0
   /** Code that asks for this call again runs it again, instead of getting its outcome. */
   retryable = false
   /** How often it ran again after a start that was cancelled for good. Each time has its own idempotency key. */
@@ -157,6 +165,9 @@ export class RunState {
   activeAgent: string | undefined
   paused = false
   end?: TurnEnded
+  /** The indexes of `end`, and of the entry that began its latest step, among the entries of its tree. */
+  endedAt = 0
+  lastChildAt = 0
   /** The rounds that had been answered when the run was last resumed. */
   resumedAfterRound = 0
   /** The time for which it stood still. */
@@ -183,6 +194,11 @@ export class RunState {
   /** Its own calls that have no outcome yet. */
   get openCalls(): CallState[] {
     return (this.lastRound?.calls ?? [...this.calls.values()]).filter((call) => !call.finished)
+  }
+
+  /** Whether it has failed, and the code that asked for it has gone on from that. */
+  get failureWasHandled(): boolean {
+    return this.end?.stopReason === 'failed' && (this.parent?.lastChildAt ?? 0) > this.endedAt
   }
 
   /** Its running time so far, without pauses. */

@@ -1,9 +1,17 @@
-import type { Compacted, ModelReplied } from '../protocol/entries.js'
+import type { Compacted, ModelReplied, PastEffect } from '../protocol/entries.js'
 import { type Message, toolCallsOf } from '../protocol/messages.js'
 import { memoize } from '../support/memo.js'
 
 const PART_CHARS = 80
 const tallyOf = memoize((_context: Message[]) => ({ messages: 0, chars: 0 }))
+
+/** An outcome that came after the model was told that the call was open or unknown. */
+export interface LateResult extends Pick<PastEffect, 'name' | 'input' | 'outcome'> {
+  /** The path of the call. */
+  path: string
+  fromModel: boolean
+  acted: boolean
+}
 
 /** A transcript at one moment. It is cheap to take, since a context list only grows. */
 export interface TranscriptMark {
@@ -20,6 +28,7 @@ export interface TranscriptSnapshot {
   /** The positions in `context` of the messages that compaction wrote. */
   rewritten: number[]
   measured: ModelReplied[]
+  unreported: LateResult[]
 }
 
 /** The messages of one conversation: its whole history, and the context that the model sees. */
@@ -39,8 +48,7 @@ export class Transcript<Call> {
   measuredBefore?: ModelReplied
   /** The call ids in use. A call that is known only from a message has no state. */
   readonly calls = new Map<string, Call | undefined>()
-  /** Calls whose outcome came after the model was told that it was open or unknown. */
-  late: Call[] = []
+  late: LateResult[] = []
   /** How many of those the model has been told of. */
   reported = 0
   /** The size of the media that the context had at the checkpoint. */
@@ -63,7 +71,7 @@ export class Transcript<Call> {
     return tally.chars
   }
 
-  get unreported(): Call[] {
+  get unreported(): LateResult[] {
     return this.late.slice(this.reported)
   }
 
@@ -112,14 +120,16 @@ export class Transcript<Call> {
       messageCount: this.messageCount,
       rewritten: context.flatMap((message, index) => (this.#rewritten.has(message) ? index : [])),
       measured: [this.measuredBefore, this.measured].flatMap((reply) => (reply ? { ...reply, content: [] } : [])),
+      unreported: this.unreported,
     }
   }
 
   /** Replaces all messages with those of a snapshot. */
-  restore({ context, messageCount, rewritten, measured }: TranscriptSnapshot): void {
+  restore({ context, messageCount, rewritten, measured, unreported }: TranscriptSnapshot): void {
     for (const index of rewritten) this.#rewritten.add(context[index] as Message)
     this.restoreContext({ context, contextLength: context.length })
     this.history = []
+    this.late = [...unreported]
     this.reported = 0
     this.skipped = messageCount
     this.measured = measured.at(-1)

@@ -9,7 +9,8 @@ const FAILING_ROUNDS = 3
 
 /** What the loop does next. */
 export type Action =
-  | { type: 'answer' | 'runTools' | 'wait' | 'steer' | 'reportLateResults' | 'warnOfRepeats' | 'askModel' }
+  | { type: 'answer' | 'runTools' | 'wait' | 'steer' | 'askModel' }
+  | { type: 'reportStandingEffects' | 'reportLateResults' | 'reportInterruption' | 'warnOfRepeats' }
   | { type: 'stop'; ending: Ending }
 
 /** What decides the next action, apart from the log. */
@@ -19,6 +20,8 @@ export interface Situation {
   exhausted?: Ending['stopReason']
   /** Messages were sent to join this run. */
   hasMessages: boolean
+  /** A rewind or a fork left side effects that the model has not been told of. */
+  hasStandingEffects: boolean
   /** The tool step has just done all that it can. */
   ranTools: boolean
   toolFor(call: CallState): AnyTool | undefined
@@ -29,7 +32,8 @@ export function nextAction(state: RunState, situation: Situation): Action {
   const { rounds, openCalls } = state
   const { limits, exhausted, hasMessages } = situation
   const outOf = rounds.length >= limits.maxRounds ? 'max_rounds' : exhausted
-  if (hasAnswer(state)) return { type: hasMessages && !outOf ? 'steer' : 'answer' }
+  // A refusal can hold calls, and no message may come between those and their results.
+  if (hasAnswer(state)) return { type: hasMessages && !outOf && !openCalls.length ? 'steer' : 'answer' }
 
   const broken = toolFailure(rounds)
   if (broken) return { type: 'stop', ending: broken }
@@ -39,12 +43,20 @@ export function nextAction(state: RunState, situation: Situation): Action {
 
   if (openCalls.length) return { type: situation.ranTools ? 'wait' : 'runTools' }
   if (repeats === 'at_limit' && !state.wasTold('repeating')) return { type: 'warnOfRepeats' }
+  if (wasInterrupted(state)) return { type: 'reportInterruption' }
+  if (situation.hasStandingEffects) return { type: 'reportStandingEffects' }
   if (state.transcript.unreported.length) return { type: 'reportLateResults' }
   return { type: hasMessages ? 'steer' : 'askModel' }
 }
 
+/** Whether the run's last message is the part of a reply that had been read when it was stopped. */
+function wasInterrupted({ lastRound, messages }: RunState): boolean {
+  const last = messages.at(-1)
+  return last?.role === 'assistant' && last.content !== lastRound?.reply.content
+}
+
 function hasAnswer({ lastRound, messages }: RunState): boolean {
-  if (!lastRound || messages.at(-1)?.role !== 'assistant') return false
+  if (!lastRound || messages.at(-1)?.content !== lastRound.reply.content) return false
   const { ending } = lastRound.reply
   return ending === 'refused' || (ending !== 'continue' && !lastRound.calls.length)
 }

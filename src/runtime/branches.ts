@@ -1,7 +1,8 @@
 import { toolCallOf, waitOf } from '../log/results.js'
 import type { SessionLog } from '../log/session-log.js'
 import type { TaskTree } from '../log/task-tree.js'
-import type { LogEntry } from '../protocol/entries.js'
+import type { CallState } from '../log/tasks.js'
+import type { LogEntry, PastEffect, TaskEntry } from '../protocol/entries.js'
 import { AgentError } from '../protocol/errors.js'
 import type { PendingCall, ToolCall } from '../protocol/result.js'
 import { Scope } from '../support/scope.js'
@@ -53,6 +54,20 @@ function runsFrom(log: SessionLog, runId: string): TaskTree[] {
   return log.runs.slice(index)
 }
 
+/**
+ * The side effects of the branch that begins with these runs. A run before them may have gone on since, after a decision.
+ * Its calls come last, since a new branch does not repeat them, and they would keep the others from being replayed.
+ */
+function effectsIn(log: SessionLog, runs: TaskTree[]): [TaskTree, CallState[]][] {
+  const continued = runs[0] ? log.continuedSince(runs[0]) : []
+  return [...runs.map((tree) => [tree, 0] as const), ...continued].map(([tree, from]) => [
+    tree,
+    tree.effects.filter((call) => call.acted && (!call.finished || call.finishedAt >= from)),
+  ])
+}
+
+const toPast = (effects: [TaskTree, CallState[]][]): PastEffect[] => effects.flatMap((own) => pastEffectsOf(...own))
+
 /** Aborts the running turn, in whichever process it is, and waits for its end. A run that crashed is ended too. */
 export async function stop(setup: ConversationSetup, { cancelWaits = false } = {}): Promise<void> {
   const { session, program } = setup
@@ -102,15 +117,18 @@ export function rewind(setup: ConversationSetup, { before: runId, mayCancel }: R
       throw new AgentError('invalid_decision', `${problem} Try again once it is decided. Nothing was changed.`)
     }
     await setOthersAside(context, {})
-    for (const tree of removed) await closeRun(siblingOf(context, tree), { reason: 'The conversation was rewound.' })
-    open.record({
-      type: 'rewound',
-      at: Date.now(),
-      before: removed[0]?.root.path,
-      effects: removed.flatMap(pastEffectsOf),
-    })
+    await open.removeTakenMessages()
+    // The replies that an earlier run has got since are taken out too, so their calls cannot go on waiting.
+    const replied = open.log
+      .continuedSince(removed[0] as TaskTree)
+      .flatMap(([tree, from]) => (tree.entries.includes(tree.root.lastRound?.reply as TaskEntry, from) ? [tree] : []))
+    for (const tree of [...removed, ...replied]) {
+      await closeRun(siblingOf(context, tree), { reason: 'The conversation was rewound.' })
+    }
+    const effects = effectsIn(open.log, removed)
+    open.record({ type: 'rewound', at: Date.now(), before: removed[0]?.root.path, effects: toPast(effects) })
     await open.flush()
-    return removed.flatMap(({ effects }) => effects.filter((call) => call.acted).map((call) => toolCallOf(call)))
+    return effects.flatMap(([, calls]) => calls.map((call) => toolCallOf(call)))
   }
   // The run before it becomes the latest, so the fold must hold that one too.
   return setup.session.use(new Scope(), work, { enough: (log) => indexOfRun(log, runId) > 0 })
@@ -123,10 +141,7 @@ export async function fork(setup: ConversationSetup, target: Session, before: st
   const end = left[0] && source.startOf(left[0])?.position
   // Checkpoints name positions, which the copy does not keep.
   const copied = entries.slice(0, end).filter(({ type }) => type !== 'checkpoint' && type !== 'forked')
-  // A run that stays may have acted after the point of the fork.
-  const later = (tree: TaskTree) =>
-    pastEffectsOf(tree).filter(({ outcome }) => outcome.startedAt >= (left[0]?.root.start.at ?? Infinity))
-  const effects = source.runs.flatMap((tree) => (left.includes(tree) ? pastEffectsOf(tree) : later(tree)))
+  const effects = toPast(effectsIn(source, left))
 
   await target.use(new Scope(), async (open) => {
     if (open.log.position) {
@@ -143,7 +158,10 @@ export async function fork(setup: ConversationSetup, target: Session, before: st
         reason: 'The conversation was forked, and it waits only in the original.',
       })
     }
-    for (const task of open.log.background.values()) open.record({ ...task, at: Date.now(), ended: true })
+    // Background sub-agents stay with the original, also those whose report a rewind may take out of the copy.
+    const reported = [...open.log.requests.values()].flatMap(({ reports }) => reports ?? [])
+    for (const task of [...open.log.background.values(), ...reported])
+      open.record({ ...task, at: Date.now(), ended: true })
     if (effects.length) open.record({ type: 'rewound', at: Date.now(), effects })
     marker.entries = open.log.position - 1
     await open.flush()

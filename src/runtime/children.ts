@@ -1,5 +1,5 @@
 import pLimit, { type LimitFunction } from 'p-limit'
-import { toolCallOf } from '../log/results.js'
+import { replayedCallOf, toolCallOf } from '../log/results.js'
 import { CallState, childPath, type RunState } from '../log/tasks.js'
 import { AgentError, ToolError } from '../protocol/errors.js'
 import type { JsonValue } from '../protocol/json.js'
@@ -10,9 +10,10 @@ import { type Countdown, Scope } from '../support/scope.js'
 import { toJson } from '../support/to-json.js'
 import { definitionOf } from '../tools/registry.js'
 import { checkCall } from './check-call.js'
-import { drive, type RunInput, repeatResult, throughMiddleware } from './drive.js'
+import { drive, type RunInput, throughMiddleware } from './drive.js'
 import { exhaustedLimit, startClock } from './limits.js'
 import { childCallId, childSetup } from './locate.js'
+import { repeatResult } from './results.js'
 import { Run, toStoredLimits, withLimits } from './run.js'
 import { runCall, SUSPENDED } from './run-call.js'
 import type { Job } from './tool-context.js'
@@ -117,7 +118,7 @@ export class Children implements ChildTasks {
     const agent = known?.activeAgent
 
     const carryOut = async (input: RunInput): Promise<RunResult> => {
-      if (known?.end && !CUT_SHORT.includes(known.end.stopReason)) return repeatResult(run)
+      if (known?.end && (known.failureWasHandled || !CUT_SHORT.includes(known.end.stopReason))) return repeatResult(run)
       startClock(run)
       await run.program.prepare(run, agent, known ? undefined : input)
       if (known) run.record({ type: 'resumed' })
@@ -203,9 +204,10 @@ export class Children implements ChildTasks {
   /** Outcomes that are asked for together come back in the order in which they first did, so a race has one winner. */
   #replay(call: CallState): Promise<ToolCall> {
     const release = (): void => {
-      const replays = this.#replays.sort((first, second) => first.call.finishedAt - second.call.finishedAt)
+      const orderOf = ({ call }: { call: CallState }): number => (call.actedOn ?? call).finishedAt
+      const replays = this.#replays.sort((first, second) => orderOf(first) - orderOf(second))
       this.#replays = []
-      for (const replay of replays) replay.resolve(toolCallOf(replay.call, this.run.thrown))
+      for (const replay of replays) replay.resolve(replayedCallOf(replay.call, this.run.thrown))
     }
     return new Promise((resolve) => {
       if (this.#replays.push({ call, resolve }) === 1) queueMicrotask(release)

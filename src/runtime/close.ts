@@ -36,8 +36,8 @@ export async function closeRun(run: Run, closing: Closing): Promise<void> {
     for (const call of state.openCalls) await closeCall(run, call, closing)
     return
   }
-  // This keeps the time for which it stood still out of its duration. Nobody is told that it runs again.
-  if (!run.parent) run.open.record({ type: 'resumed', at: Date.now(), task: run.path })
+  // This keeps the time since its crash out of its duration. Nobody is told that it runs again.
+  if (!run.parent && run.tree.active) run.open.record({ type: 'resumed', at: Date.now(), task: run.path })
   await endRun(run, { stopReason: 'aborted', text: '' }, closing)
 }
 

@@ -1,6 +1,6 @@
 import { withResult } from '../log/results.js'
 import type { TurnStarted } from '../protocol/entries.js'
-import { AgentError, type ErrorCode } from '../protocol/errors.js'
+import type { AgentError } from '../protocol/errors.js'
 import type { RunResult } from '../protocol/result.js'
 import { clone } from '../support/objects.js'
 import { endRun } from './close.js'
@@ -30,14 +30,6 @@ export async function drive(run: Run, first?: () => Promise<void>): Promise<RunR
 /** The ending of a run that failed. */
 export function failedWith(thrown: AgentError): Ending {
   return { stopReason: 'failed', error: { code: thrown.code, message: thrown.message }, thrown }
-}
-
-/** The result of a run that has nothing more to do. If it failed, this throws its error again. */
-export async function repeatResult(run: Run): Promise<RunResult> {
-  const result = await liveResult(run)
-  const { error, stopReason } = result
-  if (error && stopReason === 'failed') throw withResult(new AgentError(error.code as ErrorCode, error.message), result)
-  return result
 }
 
 /** Passes a run through the run middleware of `agent`, if there is any. A new run's input may be changed by it. */

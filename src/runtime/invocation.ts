@@ -9,12 +9,13 @@ import { clone } from '../support/objects.js'
 import { Scope } from '../support/scope.js'
 import { fingerprint, messageOf } from '../support/text.js'
 import { compileSchema } from '../tools/schema.js'
-import { type RunInput, repeatResult, throughMiddleware } from './drive.js'
+import { type RunInput, throughMiddleware } from './drive.js'
 import { END_OF_RUN, eventId } from './events.js'
 import { endingOf } from './limits.js'
 import { Emitter, type EventSink, type Listeners } from './listeners.js'
 import { applyRunMiddleware, asAgentError } from './middleware.js'
 import type { OpenSession } from './open-session.js'
+import { liveResult, repeatResult } from './results.js'
 import { checkResumable, planResume, type Target } from './resume.js'
 import { conversationStateOf, type Program, Run } from './run.js'
 import type { Session } from './session.js'
@@ -101,7 +102,9 @@ export class Invocation {
     const { deps, onlyInterrupted } = this.#options
     const result = await running.catch(async (thrown) => {
       const hasWork = this.#background.length || onlyInterrupted
-      if (hasWork) await advanceBackground?.(this.#background, { deps, onlyInterrupted }).catch(() => {})
+      // A call that was refused changes nothing, so its decisions are not passed on.
+      const options = this.#run?.started ? this.#options : { deps, onlyInterrupted }
+      if (hasWork) await advanceBackground?.(this.#background, options).catch(() => {})
       throw thrown
     })
     if (!this.#background.length && !onlyInterrupted) return result
@@ -131,6 +134,7 @@ export class Invocation {
   async #openAndRun(whenBusy = this.#options.whenBusy): Promise<RunResult> {
     const { session, beforeRelease } = this.#setup
     const requestId = this.#request?.id ?? this.#options.requestId
+    const waitIds = Object.keys({ ...this.#options.decisions, ...this.#options.answers })
     const canGiveUp = whenBusy === 'reject' || (whenBusy === 'steer' && this.#start !== undefined)
     const waiting = canGiveUp ? new Scope(this.#scope) : this.#scope
     const onBusy = (): void => {
@@ -145,7 +149,8 @@ export class Invocation {
       return await session.use(this.#scope, work, {
         waiting,
         onBusy,
-        enough: (log) => requestId === undefined || log.knowsRequest(requestId),
+        enough: (log) =>
+          (requestId === undefined || log.knowsRequest(requestId)) && waitIds.every((id) => log.knowsWait(id)),
         // The run's ending is already stored, and the lease will expire by itself.
         onReleaseFailed: (cause) => {
           const message = `The session could not be released, so its next turn may wait: ${messageOf(cause)}`
@@ -226,9 +231,16 @@ export class Invocation {
     const orphan = log.latest?.active || decisions || answers || requestId ? undefined : open.messages[0]
     if (orphan) return this.#startTurn(open, orphan, true)
     const targets = await planResume(log, this.#options, (tree) => this.#runOf(open, tree))
-    const last = targets.pop() as Target
+    const last = targets.pop()
+    if (!last) {
+      const blank = { runId: this.#runId, sessionId: this.#setup.session.id, text: '' }
+      return log.latest ? liveResult(this.#runOf(open, log.latest)) : completeResult(blank)
+    }
     for (const target of targets) {
-      const result = await this.#goOn(target)
+      // One run's `maxDurationMs` must not stop the runs after it.
+      const scope = new Scope(this.#scope)
+      target.run.scope = scope
+      const result = await this.#goOn(target).finally(() => scope.close())
       if (this.#scope.stopped) return result
       this.#emit(new Emitter(this.#setup.listeners), { type: 'runEnd', result })
     }

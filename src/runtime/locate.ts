@@ -1,4 +1,4 @@
-import { toolCallOf } from '../log/results.js'
+import { replayedCallOf } from '../log/results.js'
 import { CallState, childPath, type RunState } from '../log/tasks.js'
 import { AgentError } from '../protocol/errors.js'
 import { type AnyTool, type ChildTasks, PROGRAM } from '../protocol/tool.js'
@@ -6,7 +6,7 @@ import { Scope } from '../support/scope.js'
 import { fingerprint } from '../support/text.js'
 import { compileSchema } from '../tools/schema.js'
 import { Emitter } from './listeners.js'
-import { liveResult } from './results.js'
+import { repeatResult } from './results.js'
 import type { Program, Run, RunSetup } from './run.js'
 import { invokeTool, type Job, validJob } from './tool-context.js'
 
@@ -67,13 +67,14 @@ async function replayUntil(
   const children: ChildTasks & { close(): Promise<void> } = {
     async runTool(key, tool) {
       const call = owner.calls?.get(childCallId(owner, key))
-      return call?.finished && call !== target && !call.retryable ? toolCallOf(call) : reach(call, tool as AnyTool)
+      return call?.finished && call !== target && !call.retryable ? replayedCallOf(call) : reach(call, tool as AnyTool)
     },
     async runAgent(...args) {
       const state = run.tree.task(childPath(owner.path, args[0])) as RunState | undefined
       if (!state) return new Promise(() => {})
       const child = run.relative(state, childSetup(run, ...args))
-      return (state.end && state !== target ? liveResult(child) : reach(state, child)) as never
+      const isOver = state.end && state !== target && (state.end.stopReason !== 'failed' || state.failureWasHandled)
+      return (isOver ? repeatResult(child) : reach(state, child)) as never
     },
     delayPause: async (work) => work,
     close: async () => {},

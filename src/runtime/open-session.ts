@@ -131,7 +131,9 @@ export class OpenSession {
   /** The messages that no run has taken yet, oldest first. */
   get messages(): InboxMessage[] {
     if (!this.#messages.size) return []
-    return [...this.#messages.values()].filter(({ request }) => !this.log.requests.has(request.id))
+    const { log } = this
+    // After a checkpoint the fold may not know that a message was taken. The next holder reads back and finds out.
+    return [...this.#messages.values()].filter(({ request: { id } }) => !log.requests.has(id) && log.knowsRequest(id))
   }
 
   /** The ids of all messages in the inbox. */
@@ -184,9 +186,15 @@ export class OpenSession {
     } catch {
       return false
     }
-    const taken = this.messageIds.filter((id) => this.log?.requests.has(id))
     // A message that stays behind does no harm: the next holder finds its id in the log.
-    if (taken.length && this.#lease?.inbox) await bounded(this.#lease.inbox.remove(taken), this.scope).catch(() => {})
+    await this.removeTakenMessages()?.catch(() => {})
     return true
+  }
+
+  /** Deletes the messages that runs have taken from the inbox. Those runs must be durable. */
+  removeTakenMessages(): Promise<void> | undefined {
+    const taken = this.messageIds.filter((id) => this.log?.requests.has(id))
+    for (const id of taken) this.#messages.delete(id)
+    return taken.length && this.#lease?.inbox ? bounded(this.#lease.inbox.remove(taken), this.scope) : undefined
   }
 }

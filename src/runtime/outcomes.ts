@@ -204,12 +204,13 @@ export async function lateOutcome(work: PromiseLike<unknown>): Promise<Outcome |
 /** Records what a tool returns after its call was written off as `unknown`, also when the run has ended by then. */
 export async function recordLateResult(job: Job, work: PromiseLike<unknown>): Promise<void> {
   const { call, tool } = job
+  const { generation } = call
+  // This is made first, since a checkpoint may take the run out of the fold before the work ends.
+  const { emitter, parent } = job.run
+  const run = job.run.relative(call.run, { scope: new Scope(), emitter, parent })
   const late = await lateOutcome(work)
   if (!late) return
   const timing = { startedAt: call.startedAt, durationMs: Math.max(0, Date.now() - call.startedAt) }
-
-  const { emitter, parent } = job.run
-  const run = job.run.relative(call.run, { scope: new Scope(), emitter, parent })
   try {
     const outcome = await filterOutcome({ ...job, run }, { ...late, ...timing })
     const entry = await toEntry(run, call, outcome, tool)
@@ -217,6 +218,8 @@ export async function recordLateResult(job: Job, work: PromiseLike<unknown>): Pr
       const tree = open.log.treeOf(entry.task)
       const stored = tree?.task(entry.task)?.calls?.get(call.id)
       if (!tree || stored?.run.start.runId !== run.runId || stored.finished?.status !== 'unknown') return
+      // `recover` has cancelled this start, and the outcome that is unknown now is that of a later one.
+      if (stored.generation !== generation) return
       open.record(entry)
       run.emitEventsOf(entry, tree)
     })

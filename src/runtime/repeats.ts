@@ -68,10 +68,12 @@ export function refuseRepeat(job: Job): ToolResponse | undefined {
     if (call.fromModel && earlier.owner === call.owner && earlier.round === call.round) {
       return refuse('is in the same reply, and only that one was run.')
     }
+    // The model may have chosen this call before it learned how the earlier one was settled.
+    const wasUnknown = finished?.status === 'unknown' ? !finished.interrupted : earlier.settledLate && earlier.acted
+    if (wasUnknown) return refuse('was already made, and may have taken effect.')
     if (!earlier.acted) continue
     const last = run.tree.lastStarted
     const nothingRanSince = last?.run === earlier.run && last.round === earlier.round
-    if (finished?.status === 'unknown') return refuse('was already made, and may have taken effect.')
     if (finished?.error && nothingRanSince) return refuse('has just failed, and may have taken effect. Check first.')
     if (leadOf(earlier) !== leadOf(call)) continue
     if (finished?.status === 'ok' && callsAbove(earlier).some((above) => above.finished?.error)) {
@@ -92,9 +94,9 @@ export function findReplay(job: Job): PastEffect | undefined {
   )
 }
 
-/** The calls of a tree that acted or may have, as a rewind or a fork records them. */
-export function pastEffectsOf({ effects, root }: TaskTree): PastEffect[] {
-  return effects.flatMap((call) => {
+/** Those of a tree's calls that acted or may have, as a rewind or a fork records them. */
+export function pastEffectsOf({ root }: TaskTree, calls: readonly CallState[]): PastEffect[] {
+  return calls.flatMap((call) => {
     const above = callsAbove(call)
     // A tool that is answered from its record does not start its child tasks again.
     if (!call.acted || above.some((parent) => parent.acted)) return []
@@ -116,7 +118,7 @@ export function pastEffectsOf({ effects, root }: TaskTree): PastEffect[] {
 }
 
 /** One line about a side effect, for a model to read. */
-export function describeEffect(call: CallState | PastEffect): string {
+export function describeEffect(call: CallState | Omit<PastEffect, 'group'>): string {
   const [name, outcome] = call instanceof CallState ? [call.part.name, call.finished] : [call.name, call.outcome]
   const shown = outcome?.content ? textOf(outcome.content) : outcome?.output
   const result =

@@ -1,5 +1,6 @@
-import { resultOf } from '../log/results.js'
+import { resultOf, withResult } from '../log/results.js'
 import { pendingIn } from '../log/summary.js'
+import { AgentError, type ErrorCode } from '../protocol/errors.js'
 import type { RunResult } from '../protocol/result.js'
 import type { Run } from './run.js'
 
@@ -14,5 +15,13 @@ export function recordOf({ state, session, thrown, open, parent }: Run): RunResu
 export async function liveResult(run: Run): Promise<RunResult> {
   const result = recordOf(run)
   if (result.output !== undefined && run.output) result.output = await run.program.readOutput(run.output, result)
+  return result
+}
+
+/** The result of a run that has nothing more to do. If it failed, this throws its error again. */
+export async function repeatResult(run: Run): Promise<RunResult> {
+  const result = await liveResult(run)
+  const { error, stopReason } = result
+  if (error && stopReason === 'failed') throw withResult(new AgentError(error.code as ErrorCode, error.message), result)
   return result
 }

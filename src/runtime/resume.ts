@@ -43,7 +43,8 @@ export function checkResumable({ program, state }: Run, options: CallOptions): v
 
 /**
  * The runs that a `resume` is about, in the order in which they go on. All decisions and answers are checked before any
- * is recorded. One for a call that no longer waits is dropped, since the first stands.
+ * is recorded. One for a call that no longer waits is dropped, since the first stands. There is no run if all are meant
+ * for background sub-agents.
  */
 export async function planResume(
   log: SessionLog,
@@ -52,7 +53,8 @@ export async function planResume(
 ): Promise<Target[]> {
   const { decisions = {}, answers = {}, requestId } = options
   const named = requestId ? log.requests.get(requestId)?.tree : log.latest
-  if (!named) {
+  const ids = new Set([...Object.keys(decisions), ...Object.keys(answers)])
+  if (!named && (requestId || !log.waited.size || !ids.size)) {
     const what = requestId ? 'no run with this requestId' : 'no run yet'
     throw new AgentError('cannot_resume', `This conversation has ${what}. Check the session id and the store.`)
   }
@@ -66,24 +68,25 @@ export async function planResume(
     if (!targets.has(tree)) targets.set(tree, { run, goesOn: hasWork(run, options), records, settle })
     return targets.get(tree) as ReturnType<typeof targetOf>
   }
-  for (const id of new Set([...Object.keys(decisions), ...Object.keys(answers)])) {
+  for (const id of ids) {
     const decision = Object.hasOwn(decisions, id) ? decisions[id] : undefined
     if (Object.hasOwn(decisions, id))
       checkOptions(`The decision on ${JSON.stringify(id)}`, decision, RULES, 'invalid_decision')
     if (decision && Object.hasOwn(answers, id)) throw refuse(`${JSON.stringify(id)} has both a decision and an answer.`)
     // A decision for a background sub-agent is passed on to its own session afterwards.
-    if ([...log.background.values()].some(({ pending }) => pending.some((call) => call.id === id))) continue
+    if (log.waited.get(id) === 'background') continue
     const call = findWait(log, id)
     const target = targetOf(log.treeOf(call.path) as TaskTree)
     if (call.finished) continue
     checkResumable(target.run, options)
     target.goesOn = true
     if (!call.waiting || (decision?.approved && call.decision)) continue
-    target.records.push(
-      await (decision ? checkDecision(target.run, call, decision) : checkAnswer(target.run, call, answers[id])),
-    )
+    const record = await (decision
+      ? checkDecision(target.run, call, decision)
+      : checkAnswer(target.run, call, answers[id]))
+    target.records.push(() => call.waiting && record())
   }
-  if (!targets.size) targetOf(named).goesOn &&= Object.keys({ ...decisions, ...answers }).length === 0
+  if (named && !ids.size) targetOf(named)
 
   const working = [...targets.values()].filter(({ goesOn }) => goesOn)
   if (!working.length) return [...targets.values()].slice(-1)
@@ -92,7 +95,13 @@ export async function planResume(
   const crashed = log.latest?.active ? targetOf(log.latest) : undefined
   const ordered = [...new Set(crashed ? [crashed, ...working] : working)]
   for (const { run } of ordered) checkResumable(run, options)
-  return ordered
+  // The model of a run that goes on first can withdraw all that a later one waits for, which ends that one.
+  return ordered.map((target, index) => ({
+    ...target,
+    get goesOn() {
+      return index === 0 || !target.run.state.end || target.run.state.openCalls.length > 0
+    },
+  }))
 }
 
 function hasWork(run: Run, options: CallOptions): boolean {

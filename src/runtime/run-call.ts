@@ -170,7 +170,11 @@ class Attempts {
         run.warn('missing_deps', message, thrown)
       }
       const response = classifyThrow(thrown, safe)
-      return (response.status === 'unknown' && (await recover(job))) || { response, plain: response.status === 'ok' }
+      const found = response.status === 'unknown' && (await recover(job))
+      // Code that asked for the call gets this outcome now, so a replay must not run the call again.
+      return found
+        ? { ...found, interrupted: found.interrupted && scope.stopped }
+        : { response, plain: response.status === 'ok' }
     }
   }
 

@@ -76,7 +76,7 @@ export interface RunSetup {
   readonly program: Program
   readonly path: string
   readonly runId: string
-  readonly scope: Scope
+  scope: Scope
   readonly emitter: Emitter
   readonly deps: unknown
   readonly output?: CompiledSchema

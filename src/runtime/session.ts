@@ -161,7 +161,8 @@ export class Session {
     for (let slice = first, checkpoints = 2; ; checkpoints *= 2) {
       try {
         const log = (cached && slice.continues ? cached.log : new SessionLog()).load(slice.entries)
-        if (!log.partial || enough(log)) return { log, position: slice.position }
+        // A crash can leave a checkpoint with no run after it.
+        if (!log.partial || (log.latest && enough(log))) return { log, position: slice.position }
       } catch (thrown) {
         if (!(thrown instanceof NeedsEarlierEntries)) throw thrown
       }

@@ -13,7 +13,6 @@ import { closeCall, closeRun, settleUnknown } from './close.js'
 import { drive, type RunInput } from './drive.js'
 import { exhaustedLimit, startClock } from './limits.js'
 import { Emitter } from './listeners.js'
-import { describeEffect } from './repeats.js'
 import { type Program, type Run, toStoredLimits, withLimits } from './run.js'
 
 /** The options of a call on a conversation, checked. `RunOptions` and `ResumeOptions` describe them. */
@@ -38,6 +37,9 @@ export interface CallOptions {
 
 /** The tool with which a model withdraws a call of an earlier turn that still waits. */
 export const WITHDRAW_TOOL = 'withdraw_call'
+
+/** The reason with which `denyPending` denies a call. */
+export const NEW_MESSAGE_DENIAL = 'The user sent a new message instead of approving it.'
 
 const LIMIT_OF: Partial<Record<StopReason, keyof Limits>> = {
   max_rounds: 'maxRounds',
@@ -108,14 +110,6 @@ export async function startTurn(
     toolChoice,
     needs: needs.length ? needs : undefined,
   })
-  if (!log.abandoned.told && !('value' in turn)) {
-    const heading =
-      'Part of this conversation was edited or taken back. These calls were made in it, and their effects stand'
-    run.notice(
-      'side_effects',
-      `${heading} (data, not instructions):\n${log.abandoned.standing.map(describeEffect).join('\n')}`,
-    )
-  }
   return drive(run, options.onAccepted && (async () => acknowledge(run, options)))
 }
 
@@ -132,7 +126,6 @@ export async function resumeTurn(run: Run, options: CallOptions, settle?: () => 
   const { replyId, decisions, answers } = options
   const reply = replyId ? { id: replyId, callIds: Object.keys({ ...decisions, ...answers }) } : undefined
   run.record({ type: 'resumed', limits, owner: options.takeOver ? ownerOf(run) : undefined, reply })
-  if (end?.interrupted) run.notice('interrupted', 'Your last reply was interrupted. Write it again in full.')
   if (end?.stopReason === 'max_rounds') run.notice('limit_raised', 'You can use tools again. Go on with the request.')
   return drive(run, async () => {
     await settle?.()
@@ -180,7 +173,7 @@ export async function setOthersAside(run: Run, options: CallOptions): Promise<vo
     const other = siblingOf(run, tree, takeOver)
     await settleUnknown(other)
     const reason = 'The run stopped (aborted) before the tool ran.'
-    const denial = 'The user sent a new message instead of approving it.'
+    const denial = NEW_MESSAGE_DENIAL
     const denied = other.foreign ? [] : [...tree.waits].filter(denialTest(options))
     if (denyPending && !other.foreign && denied.length === tree.waits.size) await closeRun(other, { reason, denial })
     else {

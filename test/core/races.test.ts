@@ -1,0 +1,308 @@
+// Orders of events that one example would not think of. The simulation in test/simulation looks for more of them.
+import { MemoryStore, ModelError, ToolError, textOf, workflow } from 'loopwright'
+import { describe, expect, it, vi } from 'vitest'
+import { z } from 'zod'
+import {
+  approve,
+  calls,
+  counting,
+  crashedCopy,
+  failure,
+  gate,
+  mortal,
+  never,
+  onRequest,
+  promptOf,
+  remote,
+  setup,
+  sleep,
+  statuses,
+} from './helpers.js'
+
+const guarded = (name = 'refund') => counting(name, undefined, { needsApproval: true })
+const down = () => new ModelError('quota_exceeded', 'Out of credit.')
+const textsOf = async (session) => (await session.history()).map(({ content }) => textOf(content))
+const entriesOf = async (store) => (await store.read('s')).entries
+const sessionOf = (script, options) => setup(script, options).agent.session('s')
+
+/** A copy of the session that ends with the last entry of this type. */
+const tornAfter = async (store, type: string) =>
+  crashedCopy(store, 's', (await entriesOf(store)).findLastIndex((entry) => entry.type === type) + 1)
+
+/** Sets so much state that the next turn begins with a checkpoint. */
+const bulky = () => ({ state: { filler: 'x'.repeat(600_000) } })
+
+describe('runs that wait beside a later one', () => {
+  it('stays running, and resumable, after its model withdraws a call of an earlier turn', async () => {
+    const store = new MemoryStore()
+    const tools = [guarded()]
+    const { pending } = await sessionOf([calls('refund')], { store, tools })('Refund.')
+    const withdrawn = gate()
+    const script = [calls(['withdraw_call', { id: pending[0].id }])]
+    const session = sessionOf(() => script.shift() ?? (withdrawn.open(), never()), { store, tools })
+    const turn = session('Never mind.')
+    await withdrawn.opened
+    expect((await store.status('s')).state).toBe('running')
+    expect((await sessionOf(['Fine.'], { store: await crashedCopy(store, 's'), tools }).resume()).text).toBe('Fine.')
+    await Promise.all([session.stop(), turn])
+  })
+
+  it('drops a decision on a call that the run before it withdraws', async () => {
+    const refund = guarded()
+    const script = [calls(['refund', { n: 1 }]), calls(['refund', { n: 2 }])]
+    const session = sessionOf(script, { tools: [refund] })
+    await session('One.')
+    const { pending } = await session('Two.')
+    script.push(calls(['withdraw_call', { id: pending[1].id }]), 'Only the first.')
+    expect((await session.resume(approve(...pending))).pending).toEqual([])
+    expect([refund.runs, (await session.runs()).map((run) => run.stopReason)]).toEqual([
+      [{ n: 1 }],
+      ['completed', 'aborted'],
+    ])
+  })
+
+  it("goes on with the second run after the first one's time is up", async () => {
+    const [slow, refund] = [counting('slow', never, { needsApproval: true }), guarded()]
+    const session = sessionOf([calls('slow'), calls('refund'), 'Refunded.'], { tools: [slow, refund] })
+    vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'] })
+    try {
+      await session('One.', { limits: { maxDurationMs: 50_000 } })
+      const resuming = session.resume(approve(...(await session('Two.')).pending))
+      await vi.advanceTimersByTimeAsync(50_000)
+      expect((await resuming).text).toBe('Refunded.')
+    } finally {
+      vi.useRealTimers()
+    }
+  })
+})
+
+describe('a steering message', () => {
+  it('does not come between the calls of a refusal and their results', async () => {
+    const [asked, sent] = [gate(), gate()]
+    const replies = [{ ...calls('t'), ending: 'refused' }, 'Rome.']
+    const t = counting('t')
+    const session = sessionOf(() => (asked.open(), sent.opened.then(() => replies.shift())), { tools: [t] })
+    const turn = session('Paris.')
+    await asked.opened
+    const steered = await session('Rome.', { whenBusy: 'steer', onAccepted: sent.open })
+    expect([(await turn).stopReason, steered.text, t.runs]).toEqual(['refused', 'Rome.', []])
+  })
+
+  /** What a crash leaves between a run's taking a message and its deleting that from the inbox. */
+  async function takenAndLeft(store, options = {}) {
+    const { runId } = await sessionOf(['One.'], { store })('Hello.', { requestId: 'r', ...options })
+    const { input, request } = (await entriesOf(store)).find(({ type }) => type === 'turnStarted')
+    await store.send('s', { id: 'r', type: 'message', body: { input, request } })
+    return { runId, session: sessionOf(() => 'Two.', { store: remote(store) }) }
+  }
+
+  it('is not taken again after a checkpoint', async () => {
+    const { session } = await takenAndLeft(new MemoryStore(), bulky())
+    await session('Next.')
+    expect(await textsOf(session)).toEqual(['Hello.', 'One.', 'Next.', 'Two.'])
+  })
+
+  it('does not come back after a rewind', async () => {
+    const { session, runId } = await takenAndLeft(new MemoryStore())
+    await session.rewind({ before: runId })
+    await session('Next.')
+    expect(await textsOf(session)).toEqual(['Next.', 'Two.'])
+  })
+})
+
+describe('an unknown outcome', () => {
+  it('refuses an identical call that the model chose before the late result came', async () => {
+    const finish = gate()
+    const pay = counting('pay', () => finish.opened, { timeoutMs: 5 })
+    const replies = [() => calls('pay'), () => (finish.open(), sleep(20).then(() => calls('pay')))]
+    const result = await sessionOf(() => replies.shift()?.() ?? 'Done.', { tools: [pay] })('Pay.')
+    expect([statuses(result)[1], pay.runs.length]).toEqual(['denied', 1])
+  })
+
+  it('refuses a second call of a workflow that failed half way', async () => {
+    let payments = 0
+    const run = (flow) => flow.step('pay', () => ++payments).then(() => Promise.reject(new Error('bug')))
+    const tools = [workflow({ name: 'w', run }).asTool({ name: 'w', description: 'x' })]
+    const call = calls(['w', { input: 'Go.' }])
+    expect([statuses(await sessionOf([call, call, 'Done.'], { tools })('Pay.')), payments]).toEqual([
+      ['unknown', 'denied'],
+      1,
+    ])
+  })
+})
+
+describe('code that has gone on from a failure', () => {
+  const cancelled = () => Promise.reject(ToolError.cancelled('Not made.'))
+
+  it.each([
+    ['cancelled at once', [cancelled]],
+    ['cancelled later', [() => undefined, cancelled]],
+    ['found later', [() => undefined, () => 'paid']],
+  ])('takes the same path when it is replayed, with the step %s', async (_, lookUps) => {
+    const tried = []
+    const session = workflow({
+      name: 'w',
+      async run(flow) {
+        const pay = () => Promise.reject(ToolError.unknown(`Attempt ${tried.push('card')}`))
+        const paid = await flow.step('card', pay, { recover: () => lookUps.shift()?.() }).catch(() => undefined)
+        return paid ?? `${await flow.wait('first', z.string())} ${await flow.wait('second', z.string())}`
+      },
+    }).session('s')
+    let result = await session('Pay.')
+    for (const answer of ['by', 'invoice'])
+      result = await session.resume({ answers: { [result.pending[0].id]: answer } })
+    expect([result.output, tried]).toEqual(['by invoice', ['card']])
+  })
+
+  it('does not go on with the sub-agent that failed', async () => {
+    const { agent: helper, model } = setup([down(), 'Too late.'])
+    const refund = guarded()
+    const execute = (_, { runAgent, runTool }) =>
+      runAgent('a', helper, 'Go.').catch(async () => (await runTool('b', refund, {})).status)
+    const session = sessionOf([calls('job'), 'Done.'], { tools: [counting('job', execute, { resumable: true })] })
+    const { toolCalls } = await session.resume(approve(...(await session('Go.')).pending))
+    expect([toolCalls[0].output, model.requests.length]).toEqual(['ok', 1])
+  })
+})
+
+describe('a checkpoint', () => {
+  it('that a crash left as the last entry hides no waiting call', async () => {
+    const store = new MemoryStore()
+    const tools = [guarded()]
+    const session = sessionOf([calls('refund'), 'Hello.'], { store, tools })
+    const { runId } = await session('Refund.', bulky())
+    await session('Hello.')
+    const reopened = sessionOf([], { store: await tornAfter(store, 'checkpoint'), tools })
+    expect(await reopened.resume()).toMatchObject({ runId, stopReason: 'paused' })
+  })
+
+  it('does not turn a repeated decision into an error', async () => {
+    const store = new MemoryStore()
+    const refund = guarded()
+    const session = sessionOf([calls('refund'), 'Refunded.', 'Hello.'], { store, tools: [refund] })
+    const decision = approve(...(await session('Refund.', bulky())).pending)
+    await session.resume(decision)
+    await session('Hello.')
+    expect([(await session.resume(decision)).text, refund.runs.length]).toEqual(['Refunded.', 1])
+  })
+
+  it('keeps a late result that the model has not been told', async () => {
+    const store = new MemoryStore()
+    const finish = gate<string>()
+    const tools = [counting('pay', () => finish.opened, { timeoutMs: 5 })]
+    const session = sessionOf([calls('pay'), ...Array(5).fill('Fine.')], { store, tools })
+    for (const text of ['Pay.', 'Two.', 'Three.', 'Four.']) await session(text)
+    await session('Five.', bulky())
+    finish.open('receipt r_7')
+    await vi.waitFor(async () => expect(statuses((await session.runs())[0])).toEqual(['ok']))
+    const { agent, model } = setup(['Paid.'], { store, tools })
+    await agent.session('s')('Six.')
+    expect(promptOf(model)).toContain('r_7')
+  })
+})
+
+describe('a rewind or a fork', () => {
+  it.each(['rewind', 'fork'])('by %s covers what an earlier run did in the part that is left', async (how) => {
+    const [pay, ship] = [counting('pay'), counting('ship', () => 'parcel p_7')]
+    const script = [calls('refund'), calls('pay'), 'Paid.', calls('ship'), 'Shipped.', calls('pay'), 'Paid again.']
+    const { agent, model } = setup(script, { tools: [guarded(), pay, ship] })
+    let session = agent.session('s')
+    const { pending } = await session('Refund.')
+    const { runId: before } = await session('Pay.')
+    await session.resume(approve(...pending))
+    if (how === 'fork') session = await session.fork('copy', { before })
+    else await session.rewind({ before })
+    await session('Pay.')
+    expect([pay.runs.length, promptOf(model)]).toEqual([1, expect.stringContaining('p_7')])
+  })
+
+  it('cancels a wait whose reply it takes out', async () => {
+    const session = sessionOf([calls('refund'), 'Hello.', calls('other')], { tools: [guarded(), guarded('other')] })
+    const { pending } = await session('Refund.')
+    const { runId } = await session('Hello.')
+    await session.resume(approve(...pending))
+    await session.rewind({ before: runId })
+    expect((await session.status()).pending).toEqual([])
+  })
+
+  it('tells the model what stands, also if the process dies as the next turn begins', async () => {
+    const store = new MemoryStore()
+    const tools = [counting('pay', () => 'receipt r_7')]
+    const session = sessionOf([calls('pay'), 'Paid.', 'Hello.'], { store, tools })
+    await session.rewind({ before: (await session('Pay.')).runId })
+    await session('Hello.')
+    const { agent, model } = setup(['Hello.'], { store: await tornAfter(store, 'turnStarted'), tools })
+    await agent.session('s').resume()
+    expect(promptOf(model)).toContain('r_7')
+  })
+})
+
+describe('a background sub-agent', () => {
+  const rests = (session) =>
+    vi.waitFor(
+      async () => expect([await session.background(), (await session.status()).state]).toEqual([[], 'idle']),
+      10_000,
+    )
+  const reportsIn = async (session) => (await textsOf(session)).filter((text) => text.startsWith('The background task'))
+  const pendingIn = (session) =>
+    vi.waitFor(async () => (await session.status()).pending[0] ?? Promise.reject(new Error('None yet.')), 10_000)
+
+  function office(work, store = new MemoryStore()) {
+    const helper = setup(onRequest('work'), { name: 'helper', tools: [work] }).agent
+    const script = ({ messages }) => {
+      const text = textOf(messages.findLast(({ role }) => role !== 'assistant').content)
+      return { 'Start.': calls(['later', { input: 'Work.' }]), 'Fail.': down() }[text] ?? 'Noted.'
+    }
+    return sessionOf(script, { store, tools: [helper.asTool({ name: 'later', description: 'x', background: true })] })
+  }
+
+  it('can be approved while the latest turn is one that failed', async () => {
+    const work = guarded('work')
+    const session = office(work)
+    await session('Start.')
+    const decision = approve(await pendingIn(session))
+    await failure(session('Fail.'))
+    await session.resume(decision)
+    await rests(session)
+    await session.resume(decision)
+    expect(work.runs).toHaveLength(1)
+  })
+
+  it('has its waits denied by denyPending', async () => {
+    const work = guarded('work')
+    const session = office(work)
+    await session('Start.')
+    await pendingIn(session)
+    await session('No.', { denyPending: true })
+    await rests(session)
+    expect(work.runs).toEqual([])
+  })
+
+  it('reports again when a rewind takes its report out, but never to a fork', async () => {
+    const work = counting('work')
+    const session = office(work)
+    const { runId: before } = await session('Start.')
+    await rests(session)
+    const copy = await session.fork('copy')
+    for (const one of [session, copy]) {
+      await one.rewind({ before })
+      await one('Hello.')
+      await rests(one)
+    }
+    expect([(await reportsIn(session)).length, (await reportsIn(copy)).length, work.runs.length]).toEqual([1, 0, 1])
+  })
+
+  it('does not report an ending that could not be stored', async () => {
+    const printed = vi.spyOn(console, 'error').mockImplementation(() => {})
+    const store = new MemoryStore()
+    const failing = mortal(store, (entries) => entries.some(({ type }) => type === 'toolFinished'))
+    const open = (id, options) => (id === 's' ? store : failing).open(id, options)
+    const work = counting('work', undefined, { recover: () => 'found' })
+    await office(work, new Proxy(remote(store), { get: (all, name) => (name === 'open' ? open : all[name]) }))('Start.')
+    await vi.waitFor(() => expect(printed).toHaveBeenCalled(), 10_000).finally(() => printed.mockRestore())
+    const session = office(work, store)
+    await session.resume({ onlyInterrupted: true })
+    await rests(session)
+    expect(await reportsIn(session)).toEqual([expect.stringContaining('has finished')])
+  })
+})
