@@ -1,48 +1,51 @@
-import { setImmediate } from 'node:timers/promises'
-import { Agent } from 'loopwright'
-import { ScriptedModel } from 'loopwright/testing'
 import { afterEach, expect, it, vi } from 'vitest'
-import { seeded } from '../support/mocks/index.js'
-import { live } from './world.js'
+import { seeded } from '../support/mocks/server.js'
+import { simulate, warmUp } from './simulate.js'
+import { Users } from './users.js'
+import { World } from './world.js'
 
-// SIMULATION_RUNS=100000 for the long version; SIMULATION_SEED picks the first session's seed.
-const RUNS = Number(process.env.SIMULATION_RUNS ?? 600)
+// SIMULATION_RUNS=100000 for the long version. SIMULATION_SEED picks the first conversation's seed.
+const RUNS = Number(process.env.SIMULATION_RUNS ?? 1_200)
 const FIRST_SEED = Number(process.env.SIMULATION_SEED ?? 1)
-const RUNS_PER_SESSION = 20
+
+const each = (prefix: string, names: string) => names.split(' ').map((name) => `${prefix} ${name}`)
+
+/** A simulation in which one of these never happens has stopped testing it. */
+const MUST_HAPPEN = [
+  ...each('ends', 'completed paused aborted max_rounds max_duration tool_failure failed'),
+  ...each('call', 'ok error denied cancelled unknown'),
+  ...each('entry', 'steered waiting decided deferred callOpened compacted stateSet background rewound checkpoint'),
+  ...each('event', 'handoff modelRetry toolRetry subAgent alert'),
+  ...each('meanwhile', 'steer interrupt stop decide kill attach'),
+  ...each('recover', 'finds cancels throws'),
+  ...each('side effect at depth', '0 1 2'),
+  ...['crash', 'torn batch', 'checkpoint compared', 'followed', 'fork', 'replayed', 'raised limit', 'withdrawn'],
+  ...['late result', 'recover cannot tell'],
+]
 
 afterEach(() => {
   vi.useRealTimers()
   vi.restoreAllMocks()
 })
 
-it(`holds every rule over ${RUNS} runs with faults, aborts, pauses, cuts and restarts`, {
-  timeout: Infinity,
-}, async () => {
-  // What loads on first use must be there before the clock is taken over.
-  await new Agent({ model: new ScriptedModel([]) }).asTool({ name: 'warm', description: 'up' }).validate({})
-  vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout', 'Date', 'performance'] })
+it(`holds every rule over ${RUNS} runs with faults, crashes, waits and edits`, { timeout: Infinity }, async () => {
+  await warmUp()
+  vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout', 'setInterval', 'clearInterval', 'Date', 'performance'] })
   const jitter = vi.spyOn(Math, 'random')
+  const uuid = vi.spyOn(crypto, 'randomUUID')
+  // A process that has died says that its background work could not report.
+  const printed = vi.spyOn(console, 'error').mockImplementation(() => {})
+  const nextTimer = () => vi.getTimerCount() > 0 && Boolean(vi.advanceTimersToNextTimer())
   const seen = new Map<string, number>()
 
-  for (let seed = FIRST_SEED; seed < FIRST_SEED + RUNS / RUNS_PER_SESSION; seed++) {
+  for (let seed = FIRST_SEED; (seen.get('run') ?? 0) < RUNS; seed++) {
+    let ids = 0
     jitter.mockClear().mockImplementation(seeded(seed))
-    let over = false
-    const outcome = live(seed, RUNS_PER_SESSION, seen)
-      .catch((error) => error)
-      .finally(() => {
-        over = true
-      })
-    for (await setImmediate(); !over; await setImmediate()) {
-      expect(vi.getTimerCount(), `seed ${seed} waits for nothing that can happen`).toBeGreaterThan(0)
-      vi.advanceTimersToNextTimer()
-    }
-    const error = await outcome
-    if (error) throw new Error(`Seed ${seed} broke a rule.`, { cause: error })
-    expect(vi.getTimerCount(), `seed ${seed} left a timer`).toBe(0)
+    uuid.mockClear().mockImplementation(() => `0-0-0-0-${++ids}`)
+    printed.mockClear()
+    await simulate(new Users(new World(seed, seen)), nextTimer).catch((cause) => {
+      throw new Error(`Seed ${seed} broke a rule: ${cause.message}`, { cause })
+    })
   }
-
-  const endings =
-    'completed paused aborted max_rounds max_tokens max_cost max_duration truncated refused tool_failure failed'
-  const others = 'store_failed ok error denied cancelled unknown compaction modelRetry toolRetry subAgent alert'
-  expect([...seen.keys()]).toEqual(expect.arrayContaining(`${endings} ${others}`.split(' ')))
+  expect(MUST_HAPPEN.filter((what) => !seen.has(what))).toEqual([])
 })
