@@ -83,7 +83,11 @@ async function render(
   if (!call.fromModel)
     return { output: response.status === 'ok' ? recordOutput(response.output, Infinity).json : undefined }
   if (response.status !== 'ok') {
-    const text = explainFailure(response.error, sideEffect && !call.safe) + reportEffects(call)
+    const wasDeclined = response.status === 'denied' && call.wait?.kind === 'answer' && call.attempts > 0
+    const explanation = wasDeclined
+      ? `The tool ran, so do not repeat the call, but no answer will come. ${response.error.message}`
+      : explainFailure(response.error, sideEffect && !call.safe)
+    const text = explanation + reportEffects(call)
     return { content: [{ type: 'text', text: excerpt(text, maxChars) }] }
   }
   const { output } = response

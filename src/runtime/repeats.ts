@@ -69,14 +69,14 @@ export function refuseRepeat(job: Job): ToolResponse | undefined {
       return refuse('is in the same reply, and only that one was run.')
     }
     // The model may have chosen this call before it learned how the earlier one was settled.
-    const wasUnknown = finished?.status === 'unknown' ? !finished.interrupted : earlier.settledLate && earlier.acted
+    const wasUnknown = finished?.status === 'unknown' || (earlier.settledLate && earlier.acted)
     if (wasUnknown) return refuse('was already made, and may have taken effect.')
     if (!earlier.acted) continue
     const last = run.tree.lastStarted
     const nothingRanSince = last?.run === earlier.run && last.round === earlier.round
     if (finished?.error && nothingRanSince) return refuse('has just failed, and may have taken effect. Check first.')
     if (leadOf(earlier) !== leadOf(call)) continue
-    if (finished?.status === 'ok' && callsAbove(earlier).some((above) => above.finished?.error)) {
+    if (finished && callsAbove(earlier).some((above) => above.finished?.error)) {
       return refuse(`was already made by a task that did not finish: ${describeEffect(earlier)}`)
     }
     if (++times >= run.limits.maxRepeats) return refuse(`was already made ${times} times for this request.`)

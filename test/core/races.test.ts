@@ -39,7 +39,7 @@ describe('runs that wait beside a later one', () => {
     const { pending } = await sessionOf([calls('refund')], { store, tools })('Refund.')
     const withdrawn = gate()
     const script = [calls(['withdraw_call', { id: pending[0].id }])]
-    const session = sessionOf(() => script.shift() ?? (withdrawn.open(), never()), { store, tools })
+    const session = sessionOf(() => script.shift() ?? Promise.resolve(withdrawn.open()).then(never), { store, tools })
     const turn = session('Never mind.')
     await withdrawn.opened
     expect((await store.status('s')).state).toBe('running')
@@ -81,7 +81,11 @@ describe('a steering message', () => {
     const [asked, sent] = [gate(), gate()]
     const replies = [{ ...calls('t'), ending: 'refused' }, 'Rome.']
     const t = counting('t')
-    const session = sessionOf(() => (asked.open(), sent.opened.then(() => replies.shift())), { tools: [t] })
+    const reply = () => {
+      asked.open()
+      return sent.opened.then(() => replies.shift())
+    }
+    const session = sessionOf(reply, { tools: [t] })
     const turn = session('Paris.')
     await asked.opened
     const steered = await session('Rome.', { whenBusy: 'steer', onAccepted: sent.open })
@@ -114,7 +118,11 @@ describe('an unknown outcome', () => {
   it('refuses an identical call that the model chose before the late result came', async () => {
     const finish = gate()
     const pay = counting('pay', () => finish.opened, { timeoutMs: 5 })
-    const replies = [() => calls('pay'), () => (finish.open(), sleep(20).then(() => calls('pay')))]
+    const again = () => {
+      finish.open()
+      return sleep(20).then(() => calls('pay'))
+    }
+    const replies = [() => calls('pay'), again]
     const result = await sessionOf(() => replies.shift()?.() ?? 'Done.', { tools: [pay] })('Pay.')
     expect([statuses(result)[1], pay.runs.length]).toEqual(['denied', 1])
   })
@@ -129,6 +137,15 @@ describe('an unknown outcome', () => {
       1,
     ])
   })
+})
+
+it('a call that ran, and whose answer is declined, is not said to have never run', async () => {
+  const { agent, model } = setup([calls('sign'), 'Sent.'], {
+    tools: [counting('sign', undefined, { answer: z.string() })],
+  })
+  const { pending } = await agent('Get it signed.')
+  await agent.resume({ decisions: { [pending[0].id]: { approved: false } } })
+  expect(promptOf(model)).toMatch(/The tool ran, so do not repeat/)
 })
 
 describe('code that has gone on from a failure', () => {

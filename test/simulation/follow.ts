@@ -11,8 +11,9 @@ const recorded = (events) =>
 /** Follows the latest run as a page does that is reloaded again and again, and checks for gaps and repeats. */
 export async function follow(users: Users) {
   const { world } = users
-  const faults = () => world.failedWrites
-  const faultsBefore = faults()
+  // A reader in the run's own process also gets events whose entries are lost, until that run has wound down.
+  const since = Date.now() - 1_000
+  const wereEntriesLost = () => world.lastLossAt > since
   const events = []
   for (let reloads = 0; events.at(-1)?.type !== 'runEnd' && reloads < 8; reloads++) {
     const until = events.length + 1 + world.dice.upTo(reloads < 7 ? 8 : 1_000)
@@ -20,8 +21,7 @@ export async function follow(users: Users) {
       for await (const event of session.attach({ after: events.at(-1)?.id })) if (events.push(event) === until) break
     }, /cannot_resume|invalid_input/)
   }
-  // A reader in the run's own process also gets events whose entries are then lost.
-  if (!events.length || faults() > faultsBefore) return
+  if (!events.length || wereEntriesLost()) return
 
   let text = ''
   for (const event of events) {
@@ -30,7 +30,7 @@ export async function follow(users: Users) {
     if (event.type === 'modelEnd') assert.equal(text, event.text, 'attached text has a gap or a repeat')
   }
   const whole = await users.attempt((session) => collect(session.attach({ after: events[0].id })), /invalid_input/)
-  if (!whole || faults() > faultsBefore) return
+  if (!whole || wereEntriesLost()) return
   const pieced = recorded(events.slice(1))
   assert.deepEqual(pieced, recorded(whole).slice(0, pieced.length), 'attached events have a gap or a repeat')
   world.count('followed')

@@ -45,7 +45,7 @@ export class Process {
     if (this.dead) return
     this.dead = true
     this.#world.count('crash')
-    this.#world.failedWrites++
+    this.#world.lastLossAt = Date.now()
     for (const lease of this.#leases) setTimeout(() => lease.release(), LEASE_MS)
   }
 
@@ -79,7 +79,7 @@ export class Process {
     const world = this.#world
     const isFork = entries[0].type === 'forked'
     const fault = world.strikes(0.02) && world.dice.pick(['crash', 'crash', 'crash', 'failed write', 'lost lease'])
-    if (fault) world.failedWrites++
+    if (fault) world.lastLossAt = Date.now()
     if (fault === 'lost lease') await lease.release()
     // A fork that is cut off is refused as damaged, by design.
     const kept = fault && !isFork ? entries.slice(0, world.dice.upTo(entries.length)) : entries

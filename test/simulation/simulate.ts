@@ -21,7 +21,8 @@ async function live(users: Users) {
   await comeToRest(users)
   const last = await users.say()
   await comeToRest(users)
-  assert.match(last.stopReason, /completed|paused/, 'the next turn does not work')
+  // A workflow's plan may take one of its agents past `maxRounds`.
+  assert.match(last.error?.message ?? last.stopReason, /completed|paused|max_rounds/, 'the next turn does not work')
   users.connect(0).process.kill()
   await checkRecord(users, users.connect(0).session)
   for (const id of await users.store.list()) checkCheckpoints(world, (await users.store.read(id)).entries)

@@ -14,8 +14,8 @@ export class World {
   calm = false
   /** The model starts no more work, so that the session can be brought to rest. */
   closing = false
-  /** The writes that were lost or torn, and the crashes. */
-  failedWrites = 0
+  /** When a process last died or failed to write. */
+  lastLossAt = -Infinity
   /** The jobs that took effect, each with the call that did it. */
   readonly done = new Map<string, { call: string; key: string }>()
   /** The jobs that a person has approved. */
