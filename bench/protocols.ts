@@ -9,8 +9,8 @@ import { z } from 'zod'
 import { figure, median, printTable } from './harness/figures.ts'
 
 const TURNS = 300
-const PASSES = 7
-const WARM_UP_PASSES = 3
+const PASSES = 15
+const WARM_UP_PASSES = 6
 const QUESTION = 'Where is order A123?'
 const LAST_WORD = 'Friday.'
 const ANSWER = [...Array(19).fill('word '), LAST_WORD]
@@ -90,7 +90,11 @@ const CONTENDERS: Record<string, Contender> = {
 
 const times = new Map(Object.keys(CONTENDERS).map((name) => [name, [] as number[]]))
 for (let pass = -WARM_UP_PASSES; pass < PASSES; pass++) {
-  for (const [name, contender] of Object.entries(CONTENDERS)) {
+  // Each contender collects some garbage of the one before it, so the order changes with every pass.
+  const order = Object.entries(CONTENDERS).map((entry) => ({ entry, place: Math.random() }))
+  for (const {
+    entry: [name, contender],
+  } of order.sort((one, other) => one.place - other.place)) {
     const turn = contender(makeAgent())
     const before = process.cpuUsage()
     for (let index = 0; index < TURNS; index++) {

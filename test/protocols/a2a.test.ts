@@ -150,7 +150,6 @@ describe.each(['JSONRPC', 'HTTP+JSON'])('over %s', (binding) => {
     expect(JSON.stringify(task)).not.toContain('db.internal')
     const program = message({ raw: 'AAAA', mediaType: 'application/x-executable' })
     expect(await reasonOf(client.sendMessage(program))).toBe('CONTENT_TYPE_NOT_SUPPORTED')
-    expect(await reasonOf(client.sendMessage(message({ url: 's3://bucket/key' })))).toBe('INVALID_PARAMS')
     const pushed = message('Hi', {}, { taskPushNotificationConfig: { url: 'http://127.0.0.1:9' } })
     expect(await reasonOf(client.sendMessage(pushed))).toBe('PUSH_NOTIFICATION_NOT_SUPPORTED')
   })
@@ -215,4 +214,15 @@ test('a message for a working task joins its run', async () => {
   await vi.waitFor(() => expect(sent).toHaveBeenCalled(), 10_000)
   release.open()
   expect([(await steered).id, answerOf(await steered)]).toEqual([id, 'Result: Rome'])
+})
+
+test("a file's bytes reach the model, and a link only as text", async () => {
+  const { agent, model } = shop()
+  const client = await a2aClient(await start(a2aHandler({ agent, ...served })))
+  const parts = [{ raw: btoa('a,b'), mediaType: 'text/csv', filename: 'order.csv' }, { url: 's3://bucket/key' }]
+  await client.sendMessage(message('', { parts }))
+  expect(model.requests[0].messages[0].content).toEqual([
+    { type: 'document', mediaType: 'text/csv', name: 'order.csv', data: btoa('a,b') },
+    { type: 'text', text: expect.stringContaining('s3://bucket/key') },
+  ])
 })

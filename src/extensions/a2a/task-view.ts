@@ -72,8 +72,9 @@ export function answerParts({ text, output }: Pick<RunResult, 'text' | 'output'>
 
 function statusParts({ state, result }: Turn, caller: Caller): object[] | undefined {
   if (state === 'running' || state === 'interrupted') return undefined
-  const { text, stopReason, pending, error } = caller.visible.result(result)
+  const { text, stopReason, error } = caller.visible.result(result)
   if (state === 'paused') {
+    const { pending } = result
     const own = pending.filter(caller.mayDecide)
     const waitsForOthers = pending.filter((call) => !own.includes(call)).map(({ name }) => name)
     const prompt = own[0] ? promptOf(own[0]) : `The task waits for someone else to decide on ${waitsForOthers[0]}.`

@@ -69,12 +69,15 @@ export class Translator {
   /** The events that end the stream. */
   finish(full: RunResult): AGUIEvent[] {
     const { threadId, runId } = this.input
-    const { stopReason, pending, error, output, text } = this.caller.visible.result(full)
-    const waits = stopReason === 'paused' ? pending : []
+    const { stopReason, pending: shown, error, output, text } = this.caller.visible.result(full)
+    const waits = stopReason === 'paused' ? shown : []
+    const decidable = new Set(full.pending.filter(this.caller.mayDecide).map(({ id }) => id))
     const ownWaits = waits.filter(({ id }) => full.toolCalls.some((call) => call.id === id))
     for (const call of ownWaits) this.#announce(this.#root, call)
-    const frontEnd = ownWaits.filter((call) => isFrontEnd(call, this.input) && this.caller.mayDecide(call))
-    const interrupts = waits.filter((call) => !frontEnd.includes(call)).map((call) => this.#interruptOf(call))
+    const frontEnd = ownWaits.filter((call) => isFrontEnd(call, this.input) && decidable.has(call.id))
+    const interrupts = waits
+      .filter((call) => !frontEnd.includes(call))
+      .map((call) => this.#interruptOf(call, decidable.has(call.id)))
 
     for (const [subagentRunId, speaker] of this.#subAgents) {
       this.#close(speaker)
@@ -100,10 +103,10 @@ export class Translator {
     ]
   }
 
-  #interruptOf(call: PendingCall): Interrupt {
+  #interruptOf(call: PendingCall, isUsers: boolean): Interrupt {
     const { id, kind, name, input, answerSchema } = call
     const about = { id, toolCallId: this.#callNames.has(id) ? id : undefined, metadata: { name, input } }
-    if (!this.caller.mayDecide(call)) return { ...about, reason: 'external', message: 'Someone else has to decide.' }
+    if (!isUsers) return { ...about, reason: 'external', message: 'Someone else has to decide.' }
     const message = questionOf(call)
     if (kind === 'approval') return { ...about, reason: 'tool_call', message, responseSchema: APPROVAL_SCHEMA }
     return { ...about, reason: 'input_required', message, responseSchema: answerSchema }

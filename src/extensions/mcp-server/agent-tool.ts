@@ -7,7 +7,16 @@ import type {
   ServerContext,
 } from '@modelcontextprotocol/server'
 import { type Caller, type ClientSession, digestOf, eventsOf, HttpError, type Servable } from '../../entries/http.js'
-import type { AnyTool, BrowserEvent, BrowserResult, JsonValue, PendingCall, RunStream, Schema } from '../../index.js'
+import type {
+  AnyTool,
+  BrowserEvent,
+  BrowserResult,
+  JsonValue,
+  PendingCall,
+  RunResult,
+  RunStream,
+  Schema,
+} from '../../index.js'
 import { decisionsIn, formOf } from './forms.js'
 import type { McpToolOptions } from './options.js'
 import type { Sdk } from './sdk.js'
@@ -115,12 +124,13 @@ class Call {
     for (;;) {
       const result = await this.#report(run)
       const own = result?.stopReason === 'paused' ? result.pending.filter(caller.mayDecide) : []
-      if (!own.length) return toCallResult(result)
+      if (!own.length) return toCallResult(result && caller.visible.result(result))
       if (!hooks && this.#clientTakesForms) {
         const forms = own.map((call) => [call.id, sdk.inputRequired.elicit(formOf(sdk, call))])
         return sdk.inputRequired({ inputRequests: Object.fromEntries(forms), requestState: sessionId })
       }
-      if (!(await hooks?.ask?.(this.server, sessionId, own, context))) return toCallResult(result)
+      if (!(await hooks?.ask?.(this.server, sessionId, own, context)))
+        return toCallResult(result && caller.visible.result(result))
       run = session.follow({ requestId: REQUEST_ID })
     }
   }
@@ -148,7 +158,7 @@ class Call {
   }
 
   /** Reads a run to its end, with progress if the client asked for it. Returns nothing if the client has gone. */
-  async #report(run: RunStream): Promise<BrowserResult | undefined> {
+  async #report(run: RunStream): Promise<RunResult | undefined> {
     const { _meta, notify, signal } = this.context.mcpReq
     const progressToken = _meta?.progressToken
     const tell = async (message: string | undefined): Promise<void> => {
@@ -160,8 +170,8 @@ class Call {
     const heartbeat = setInterval(tell, HEARTBEAT_MS, 'Still working.')
     try {
       for await (const raw of eventsOf(run, signal)) {
+        if (raw.type === 'runEnd') return raw.result
         const event = this.caller.visible.event(raw)
-        if (event?.type === 'runEnd') return event.result
         await tell(event && progressOf(event))
       }
       return undefined

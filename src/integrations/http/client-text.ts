@@ -12,16 +12,19 @@ import type { Servable } from './user-sessions.js'
  * the text is a JSON object or list.
  */
 export function inputFor(agent: Servable, input: unknown): unknown {
-  const parts: Partial<ContentPart & { url: unknown }>[] = Array.isArray(input) ? input : []
-  // A provider reads an s3:// or gs:// URL with the server's own credentials.
-  if (parts.some((part) => part?.url !== undefined && !/^(https?|data):/i.test(String(part.url)))) {
-    throw new HttpError(400, 'invalid_input', 'The url of a file must start with https:// or http://.')
-  }
-  if ('model' in agent) return input
+  const parts: ContentPart[] = Array.isArray(input) ? input.map(withoutLink) : []
+  if ('model' in agent) return Array.isArray(input) ? parts : input
   if (parts.some(({ type }) => type !== 'text'))
     throw new HttpError(400, 'invalid_input', 'This workflow takes no files.')
-  const text = typeof input === 'string' ? input : parts.map((part) => textOf([part as ContentPart])).join('\n')
+  const text = typeof input === 'string' ? input : parts.map((part) => textOf([part])).join('\n')
   return agent.input && /^[[{]/.test(text.trimStart()) ? jsonOrText(text) : text
+}
+
+/** A provider would fetch a file's URL with the server's rights and from its network, so the model gets only the address. */
+function withoutLink(part: ContentPart): ContentPart {
+  const { url, name, mediaType } = Object(part)
+  if (url === undefined || String(url).startsWith('data:')) return part
+  return { type: 'text', text: `A link to a file, which was not opened: ${JSON.stringify({ url, name, mediaType })}` }
 }
 
 /** The answer that a text stands for: the text itself if the call takes text, and otherwise the JSON in it. */
