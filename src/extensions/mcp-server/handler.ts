@@ -4,7 +4,7 @@ import { checkOptions, optionRules as is } from '../../index.js'
 import { AgentTool, type CallHooks } from './agent-tool.js'
 import { LegacySessions, newSessionId, type RpcMessage, SESSION_HEADER } from './legacy-sessions.js'
 import { type McpHandlerOptions, type McpStdioOptions, TOOL_RULES } from './options.js'
-import { loadSdk, missingSdk, type Sdk } from './sdk.js'
+import { loadSdk, loadStdio, type Sdk } from './sdk.js'
 
 const isUrl = (value: unknown): boolean => typeof value === 'string' && URL.canParse(value)
 const RULES = {
@@ -86,9 +86,6 @@ export async function serveMcpStdio<Deps = unknown>(
   checkOptions('serveMcpStdio', options, { ...CALLER_RULES, ...TOOL_RULES, user: is.object })
   const caller = callerOf(options, options.user ?? { userId: 'local' })
   const tool = new AgentTool(options as McpStdioOptions)
-  const [sdk, { serveStdio }] = await Promise.all([
-    loadSdk(),
-    import('@modelcontextprotocol/server/stdio').catch(missingSdk),
-  ])
+  const [sdk, { serveStdio }] = await Promise.all([loadSdk(), loadStdio()])
   return serveStdio(() => tool.serverFor(sdk, caller))
 }

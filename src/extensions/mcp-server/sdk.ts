@@ -1,18 +1,33 @@
 import { AgentError } from '../../index.js'
 
-/** The server SDK. It loads on first use, so that the MCP client needs none of it. */
+// The server SDK loads on first use, so that the MCP client needs none of it. Each import is inside a `try`, which
+// tells bundlers that it is optional.
+
+/** The server SDK. */
 export type Sdk = typeof import('@modelcontextprotocol/server')
 
-/** Throws the error for an SDK that could not be loaded. */
-export function missingSdk(cause: unknown): never {
+function missingSdk(cause: unknown): AgentError {
   const message = 'Serving MCP needs its server SDK. Install it: npm install @modelcontextprotocol/server'
-  throw new AgentError('missing_dependency', message, { cause })
+  return new AgentError('missing_dependency', message, { cause })
 }
 
-let loading: Promise<Sdk> | undefined
+let loaded: Sdk | undefined
 
 /** Loads the server SDK, once. */
-export function loadSdk(): Promise<Sdk> {
-  loading ??= import('@modelcontextprotocol/server').catch(missingSdk)
-  return loading
+export async function loadSdk(): Promise<Sdk> {
+  try {
+    loaded ??= await import('@modelcontextprotocol/server')
+    return loaded
+  } catch (cause) {
+    throw missingSdk(cause)
+  }
+}
+
+/** Loads the SDK's stdio transport. */
+export async function loadStdio(): Promise<typeof import('@modelcontextprotocol/server/stdio')> {
+  try {
+    return await import('@modelcontextprotocol/server/stdio')
+  } catch (cause) {
+    throw missingSdk(cause)
+  }
 }
