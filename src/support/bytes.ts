@@ -1,6 +1,6 @@
 const CHUNK_BYTES = 8192
 
-/** Bytes as base64, on any runtime. */
+/** Encodes bytes as base64, on any runtime. */
 export function toBase64(source: ArrayBufferView | ArrayBuffer): string {
   const bytes = ArrayBuffer.isView(source)
     ? new Uint8Array(source.buffer, source.byteOffset, source.byteLength)
@@ -12,7 +12,7 @@ export function toBase64(source: ArrayBufferView | ArrayBuffer): string {
   return btoa(binary)
 }
 
-/** The bytes that some base64 holds. It throws if that is not base64. */
+/** Decodes base64 to bytes. Throws if the text is not base64. */
 export function bytesFromBase64(base64: string): Uint8Array {
   const binary = atob(base64)
   const bytes = new Uint8Array(binary.length)
@@ -20,12 +20,12 @@ export function bytesFromBase64(base64: string): Uint8Array {
   return bytes
 }
 
-/** The UTF-8 text that some base64 holds. It throws if that is not base64. */
+/** Decodes base64 to UTF-8 text. Throws if the text is not base64. */
 export function textFromBase64(base64: string): string {
   return new TextDecoder().decode(bytesFromBase64(base64))
 }
 
-/** Whether a value holds raw bytes. It goes by tag, which holds across realms. */
+/** Whether a value holds raw bytes. It checks the string tag, because `instanceof` fails across realms. */
 export function isBytes(value: unknown): value is Uint8Array | ArrayBuffer {
   const tag = (value as { [Symbol.toStringTag]?: unknown } | undefined)?.[Symbol.toStringTag]
   return tag === 'Uint8Array' || tag === 'ArrayBuffer'

@@ -13,7 +13,7 @@ export function causeChain(thrown: unknown): Record<string, unknown>[] {
   return chain
 }
 
-/** Whether a request timed out or lost its connection, so that nobody knows if it arrived. */
+/** Whether a request timed out or lost its connection, in which case it may or may not have arrived. */
 export function isNetworkFailure(thrown: unknown): boolean {
   const matches = (pattern: RegExp, value: unknown): boolean => typeof value === 'string' && pattern.test(value)
   return causeChain(thrown).some(
@@ -25,7 +25,7 @@ export function isNetworkFailure(thrown: unknown): boolean {
   )
 }
 
-/** The HTTP status of a failure, wherever the common clients put it. */
+/** Reads the HTTP status of an error from the fields that common HTTP clients use. */
 export function httpStatusOf(thrown: unknown): number | undefined {
   for (const link of causeChain(thrown)) {
     const response = isRecord(link.response) ? link.response : {}

@@ -1,6 +1,6 @@
 import type { Scope } from './scope.js'
 
-/** A first-come, first-served lock for each key. A key that nobody holds takes no memory. */
+/** A first-come, first-served lock for each key. Unlocked keys use no memory. */
 export class Mutexes {
   readonly #waiting = new Map<string, Set<() => void>>()
 
@@ -8,12 +8,12 @@ export class Mutexes {
     return this.#waiting.has(key)
   }
 
-  /** How many wait behind the holder. */
+  /** The number of callers queued behind the current holder. */
   waiting(key: string): number {
     return this.#waiting.get(key)?.size ?? 0
   }
 
-  /** Takes its place in the line at once, and gives the function that unlocks. Rejects if `scope` stops first. */
+  /** Joins the queue synchronously, and resolves with the unlock function. Rejects if `scope` stops first. */
   async lock(key: string, scope?: Scope): Promise<() => void> {
     const held = this.#waiting.get(key)
     const line = held ?? new Set()
@@ -35,7 +35,7 @@ export class Mutexes {
       await (scope ? scope.race(admitted) : admitted)
       return unlock
     } catch (reason) {
-      // If its turn came in the same moment, it must pass the lock on.
+      // If the lock was granted just as the scope stopped, pass it on to the next caller.
       if (!line.delete(admit)) unlock()
       throw reason
     }

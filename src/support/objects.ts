@@ -5,7 +5,7 @@ export function isRecord(value: unknown): value is Record<string, unknown> {
   return typeof value === 'object' && value !== null && !Array.isArray(value)
 }
 
-/** The same fields, less those that are `undefined`. */
+/** A copy of an object without its `undefined` fields. */
 export function defined<Value extends object>(fields: Value): Value {
   const kept = {} as Value
   for (const key in fields) if (fields[key] !== undefined) kept[key] = fields[key]
@@ -13,8 +13,8 @@ export function defined<Value extends object>(fields: Value): Value {
 }
 
 /**
- * A deep copy of plain data, without `undefined` fields, as JSON would give it. Unlike `structuredClone` it shares
- * strings, so its cost does not grow with their size.
+ * Deep-copies plain data and drops `undefined` fields, as a JSON round trip would. Unlike `structuredClone` it shares
+ * strings, so the cost does not depend on their length.
  */
 export function clone<Value>(value: Value): Value {
   if (typeof value !== 'object' || value === null) return value
@@ -28,7 +28,7 @@ export function clone<Value>(value: Value): Value {
   return copy
 }
 
-/** Freezes plain data all the way down. */
+/** Freezes plain data recursively. */
 export function deepFreeze<Value>(value: Value): Value {
   if (typeof value !== 'object' || value === null || Object.isFrozen(value)) return value
   for (const field of Object.values(value)) deepFreeze(field)
@@ -37,7 +37,7 @@ export function deepFreeze<Value>(value: Value): Value {
 
 const frozenOf = memoize((_list: readonly unknown[]) => ({ count: 0 }))
 
-/** A copy of a list that only grows, with its items frozen. Only the new ones are looked at. */
+/** Copies an append-only list and freezes its items. Items that an earlier call froze are skipped. */
 export function frozenItems<Item>(list: readonly Item[]): Item[] {
   const frozen = frozenOf(list)
   while (frozen.count < list.length) deepFreeze(list[frozen.count++])

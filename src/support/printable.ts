@@ -5,12 +5,15 @@ const COLOR_CODE = /\u001b\[[\d;]*m/g
 const UNPRINTABLE = /[\p{Control}\p{Bidi_Control}\p{Surrogate}]/gu
 const WHITESPACE: Record<string, string> = { '\n': '\n', '\r': '', '\t': '  ' }
 
-/** Makes untrusted text safe for a terminal: no control character but the line feed, and none that reorders text. */
+/**
+ * Makes untrusted text safe to print in a terminal. No control character except the line feed gets through, and no
+ * character that changes the text's direction.
+ */
 export function printable(text: string): string {
   return text.replace(COLOR_CODE, '').replace(UNPRINTABLE, (char) => WHITESPACE[char] ?? '\ufffd')
 }
 
-/** The start of untrusted text, printable and on one line, so that it cannot pass for a log line of its own. */
+/** Truncates untrusted text to one printable line, so that it cannot be mistaken for a separate log line. */
 export function oneLine(text: string, maxChars = 200): string {
   const line = printable(sliceText(text, 0, maxChars * 8))
     .replace(/\s+/g, ' ')

@@ -3,7 +3,7 @@ import { memoize } from './memo.js'
 const LONGEST_TIMER_MS = 2 ** 31 - 1
 const ABANDONED = Object.assign(new Error('Nothing waits for this work any more.'), { name: 'AbortError' })
 
-/** `setTimeout` for any delay, `Infinity` included. Gives a function that cancels it. */
+/** `setTimeout` for any delay, including `Infinity`. Returns a function that cancels the timer. */
 export function after(delayMs: number, action: () => void): () => void {
   if (delayMs === Infinity) return () => {}
   let timer: ReturnType<typeof setTimeout>
@@ -21,7 +21,9 @@ export function isThenable<Value>(value: Value | PromiseLike<Value>): value is P
 }
 
 const SCOPE = Symbol('scope')
-/** One getter for all. A getter in an object literal is allocated in V8's old space, and keeps its whole run alive. */
+/**
+ * A shared getter. One written in an object literal is allocated in V8's old space, and keeps its whole run in memory.
+ */
 const LAZY_SIGNAL = {
   enumerable: true,
   configurable: true,
@@ -31,11 +33,11 @@ const LAZY_SIGNAL = {
 }
 
 /**
- * A stretch of work that can be stopped, and that stops with its parent. It does the job of an
- * `AbortController`, but makes the costly `AbortSignal` only if someone asks for it.
+ * A cancellable unit of work, which also stops when its parent does. It replaces `AbortController`, and creates the
+ * expensive `AbortSignal` only when `signal` is read.
  */
 export class Scope {
-  /** The scope that stops with a signal. However many runs share a signal, it gets one listener. */
+  /** Returns the scope that stops when a signal aborts. A signal gets one listener, however many runs share it. */
   static readonly of: (signal: AbortSignal) => Scope = memoize((signal: AbortSignal) => {
     const scope = new Scope()
     if (signal.aborted) scope.stop(signal.reason)
@@ -61,23 +63,23 @@ export class Scope {
     return this.#controller.signal
   }
 
-  /** Whether anyone has asked for `signal`. */
+  /** Whether `signal` has been read. */
   get isObserved(): boolean {
     return this.#controller !== undefined
   }
 
-  /** Gives an object this scope's `signal`, which is still made only if someone reads it. */
+  /** Adds this scope's `signal` to an object, as a lazy getter. */
   withSignal<Holder extends { signal: AbortSignal }>(holder: Omit<Holder, 'signal'>): Holder {
     ;(holder as { [SCOPE]?: Scope })[SCOPE] = this
     return Object.defineProperty(holder, 'signal', LAZY_SIGNAL) as Holder
   }
 
-  /** Stops when `parent` does, until this scope is closed. */
+  /** Stops this scope when `parent` stops, unless it has been closed by then. */
   follow(parent: Scope): void {
     this.#cleanups.push(parent.onStop((reason) => this.stop(reason)))
   }
 
-  /** Stops after a while, unless this scope is closed first. */
+  /** Stops this scope after `delayMs`, unless it has been closed by then. */
   stopAfter(delayMs: number, reason: () => unknown): void {
     this.#cleanups.push(after(delayMs, () => this.stop(reason())))
   }
@@ -90,7 +92,7 @@ export class Scope {
     this.#controller?.abort(reason)
   }
 
-  /** Lets go of parents and timers. Every scope that has either must be closed. */
+  /** Detaches from parents and clears timers. Every scope that has either must be closed. */
   close(): void {
     for (const cleanup of this.#cleanups) cleanup()
   }
@@ -101,7 +103,7 @@ export class Scope {
     this.stop(ABANDONED)
   }
 
-  /** Settles as `work` does, or rejects the moment this scope stops, whether or not the work takes notice. */
+  /** Settles as `work` does, but rejects as soon as this scope stops, even if the work ignores that. */
   race<Value>(work: Value | PromiseLike<Value>): Value | Promise<Value> {
     if (!isThenable(work)) return work
     return new Promise((resolve, reject) => {
@@ -149,7 +151,9 @@ export class Scope {
   }
 }
 
-/** Stops a scope once some code has taken too long by itself. The time starts anew after each piece of work that it delegates. */
+/**
+ * A timeout that counts only a function's own time. It restarts after each piece of work that the function delegates.
+ */
 export class Countdown {
   #started = false
   #delegated = 0

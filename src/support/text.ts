@@ -6,7 +6,7 @@ export function sliceText(text: string, from: number, to: number = text.length):
   return text.slice(boundary(from), boundary(to))
 }
 
-/** At most `maxChars` of a text: its start and its end, around a marker that says how much is missing. */
+/** Truncates a text to `maxChars`, keeping its start and end around a marker that says how much was removed. */
 export function excerpt(text: string, maxChars: number, hint = ''): string {
   if (text.length <= maxChars) return text
   const marker = (omitted: number): string => `\n[truncated: ${omitted} of ${text.length} characters left out${hint}]\n`
@@ -16,7 +16,7 @@ export function excerpt(text: string, maxChars: number, hint = ''): string {
   return head + marker(text.length - head.length - tail.length) + tail
 }
 
-/** A short, stable digest that tells texts apart. It is not cryptographic. */
+/** A short, stable, non-cryptographic hash of a text. */
 export function fingerprint(text: string): string {
   let first = 0x811c9dc5
   let second = 0x9e3779b9
@@ -29,7 +29,9 @@ export function fingerprint(text: string): string {
   return base36(first >>> 0) + base36(second >>> 0)
 }
 
-/** Seven digits. In two parts, since `toString` is several times slower for a number beyond 31 bits. */
+/**
+ * Encodes a number as seven base-36 digits. It uses two parts, since `toString` is several times slower above 31 bits.
+ */
 function base36(value: number): string {
   const low = value % 1296
   return (((value - low) / 1296) | 0).toString(36).padStart(5, '0') + (low | 0).toString(36).padStart(2, '0')

@@ -5,8 +5,8 @@ type Json = string | number | boolean | null | Json[] | { [key: string]: Json }
 const MAX_DEPTH = 200
 
 /**
- * Any value as JSON data, without ever throwing. A BigInt or a non-finite number becomes text, a Map an object,
- * a Set a list, a Date ISO text, bytes base64, and a cycle `[Circular]`. Past about `maxChars` the rest is left out.
+ * Converts any value to JSON data, and never throws. A BigInt or non-finite number becomes a string, a Map an object, a
+ * Set an array, a Date an ISO string, bytes base64, and a cycle `[Circular]`. Output stops at about `maxChars`.
  */
 export function toJson(root: unknown, maxChars = Infinity): Json | undefined {
   return convert([root], 0, { ancestors: [], charsLeft: maxChars })
@@ -58,7 +58,7 @@ function convert(holder: object, key: string | number, walk: Walk): Json | undef
   }
 }
 
-/** What stands for an object that JSON has no form for; any other object stands for itself. */
+/** Replaces an object that JSON cannot represent. Any other object is returned unchanged. */
 function simplify(value: object): unknown {
   const { toJSON } = value as { toJSON?: unknown }
   if (typeof toJSON === 'function') return isBytes(value) ? toBase64(value) : toJSON.call(value)
@@ -75,7 +75,7 @@ function simplify(value: object): unknown {
       return [...(value as Set<unknown>)]
     case 'Error':
       return { name: (value as Error).name, message: (value as Error).message }
-    // As `{}`, these two would pass for an empty result.
+    // These two would serialize as `{}`, which looks like an empty result.
     case 'Promise':
       return '[A promise that was not awaited]'
     case 'Response':
