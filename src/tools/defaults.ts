@@ -3,8 +3,8 @@ import { canonicalJson } from '../support/objects.js'
 import { fits, intendedShapes, type Shape, shapesAt } from './shapes.js'
 
 /**
- * A copy of `input` with the defaults of a plain JSON Schema. A default that would make a valid input invalid, such as
- * one that conflicts with another field, is left out.
+ * Copies `input` and applies the defaults of a plain JSON Schema. A default is skipped if it would make valid input
+ * invalid, for example by conflicting with another field.
  */
 export function withDefaults(input: JsonValue, shapes: Shape[], isValid: (value: JsonValue) => boolean): JsonValue {
   const names = new Set<string>()
@@ -19,7 +19,7 @@ export function withDefaults(input: JsonValue, shapes: Shape[], isValid: (value:
   return withAccepted()
 }
 
-/** `enclosing` holds the defaults being filled in, so that a recursive schema ends. */
+/** `enclosing` tracks the defaults that are being applied, which stops a recursive schema from looping. */
 function fill(
   value: JsonValue,
   shapes: Shape[],
@@ -35,7 +35,7 @@ function fill(
   const fields = Object.entries(value).map(([name, field]) => [name, fillAt(name, field)])
   for (const name of intended[0]?.fields ?? []) {
     if (Object.hasOwn(value, name)) continue
-    // Where the value could be one of several alternatives, they must agree.
+    // If several alternatives could apply, a default is used only when they all agree on it.
     const defaults = intended.map((shape) => shape.at(name).find((inner) => inner.default !== undefined)?.default)
     const [fallback] = defaults
     if (fallback === undefined || enclosing.includes(fallback) || !fits(shapesAt(intended, name), fallback)) continue

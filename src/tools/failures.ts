@@ -4,23 +4,26 @@ import type { ToolCallError } from '../protocol/result.js'
 import { causeChain, httpStatusOf, isNetworkFailure } from '../support/failures.js'
 import { messageOf } from '../support/text.js'
 
-// Failures that come from what the caller asked for, and say nothing about the health of the tool.
+// HTTP statuses that mean the request was wrong. They do not count as an outage of the tool.
 const MISTAKE_STATUSES = [400, 404, 405, 406, 409, 410, 412, 413, 414, 415, 416, 422, 423, 428]
 const MISTAKE_CODE = /^E(NOENT|EXIST|NOTDIR|ISDIR|NOTEMPTY|NAMETOOLONG|LOOP|ACCES|PERM)$/
 
-/** A call's error, with the thrown value beside it where JSON and loggers do not see it. */
+/** Builds a call's error. The thrown value is attached as a non-enumerable `cause`, so JSON and loggers skip it. */
 export function callError({ kind, message, code }: ToolCallError, cause?: unknown): ToolCallError {
   const error = code === undefined ? { kind, message } : { kind, message, code }
   return cause === undefined ? error : Object.defineProperty(error, 'cause', { value: cause })
 }
 
-/** A call that did not succeed. The status follows from the kind. */
+/** Builds the response for a failed call. The status is derived from `kind`. */
 export function failure(kind: ToolCallError['kind'], message: string, cause?: unknown, code?: string): ToolResponse {
   const status = kind === 'unknown' || kind === 'denied' || kind === 'cancelled' ? kind : 'error'
   return { status, error: callError({ kind, message, code }, cause) }
 }
 
-/** Sorts what a tool threw. A lost connection or a server's error is `transient` for a `safe` tool, and `unknown` for any other. */
+/**
+ * Classifies what a tool threw. A lost connection or a server error is `transient` for a `safe` tool, otherwise
+ * `unknown`.
+ */
 export function classifyThrow(thrown: unknown, safe: boolean): ToolResponse {
   const message = messageOf(thrown)
   if (thrown instanceof ToolError) {
@@ -38,7 +41,10 @@ export function classifyThrow(thrown: unknown, safe: boolean): ToolResponse {
   )
 }
 
-/** What the model reads about a failed call. Of a thrown value it learns only a `ToolError`'s own message, or a `code`. */
+/**
+ * The text that the model reads for a failed call. Of a thrown value, only a `ToolError`'s message or a `code` is
+ * included.
+ */
 export function explainFailure({ kind, message, code, cause }: ToolCallError, hasSideEffects: boolean): string {
   const detail = cause === undefined || cause instanceof ToolError ? ` ${message}` : ''
   switch (kind) {

@@ -5,16 +5,16 @@ import { isInexactNumber } from './exact-json.js'
 import { repairNames } from './repair.js'
 import { fits, intendedShapes, type Shape, shapesAt } from './shapes.js'
 
-/** Something wrong with one part of a value. */
+/** A validation problem at one path in a value. */
 export interface Problem {
   path: PropertyKey[]
   message: string
 }
 
 /**
- * Finds what a validator would lose without a word: the digits of a number that JavaScript cannot hold, optional fields
- * under a wrong name, and the fields that a union drops when it falls through to a looser alternative. `output` is
- * `undefined` for a refused input.
+ * Finds data that a validator would silently lose: the digits of a number that JavaScript cannot hold, misnamed
+ * optional fields, and fields that a union drops by matching a looser alternative. `output` is `undefined` if
+ * validation failed.
  */
 export function findLosses(input: unknown, output: unknown, shapes: Shape[], path: PropertyKey[] = []): Problem[] {
   if (typeof input === 'string' && isInexactNumber(input)) {

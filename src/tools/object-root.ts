@@ -2,7 +2,7 @@ import type { JsonSchema } from '../protocol/json.js'
 import { isRecord } from '../support/objects.js'
 import { stepsOf } from './shapes.js'
 
-/** The one field of a schema that had to be wrapped. */
+/** The name of the field that wraps a non-object schema. */
 export const WRAPPER_KEY = 'value'
 
 const REFUSED_AT_ROOT = ['anyOf', 'oneOf', 'allOf', 'enum', 'not', '$ref']
@@ -10,10 +10,10 @@ const REF_INTO_ROOT = /^#(?!\/(definitions|\$defs)\/)(?=\/|$)/
 
 const wrappers = new WeakSet<JsonSchema>()
 
-/** Whether `objectRoot` made this schema by putting another in a field. */
+/** Whether this schema is a wrapper that `objectRoot` created. */
 export const isWrapper = (schema: JsonSchema | undefined): boolean => !!schema && wrappers.has(schema)
 
-/** Providers take only a plain object as the root of a schema. Any other root, a union for one, is put in a field. */
+/** Wraps any root that is not a plain object, such as a union, in a field. Providers accept only object roots. */
 export function objectRoot({ $schema, ...given }: JsonSchema): { schema: JsonSchema; wrapped: boolean } {
   const schema = withoutUnusedDefinitions(given)
   const isObject = schema.type === 'object' || (schema.type === undefined && 'properties' in schema)
@@ -47,7 +47,7 @@ function withoutUnusedDefinitions(schema: JsonSchema): JsonSchema {
     ['$defs', new Map()],
     ['definitions', new Map()],
   ])
-  // The list grows while it is read.
+  // A work list: items are appended during the loop.
   const reachable: unknown[] = [body]
   for (const node of reachable) {
     if (typeof node !== 'object' || node === null) continue

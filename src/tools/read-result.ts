@@ -4,18 +4,21 @@ import type { AnyTool } from '../protocol/tool.js'
 import { sliceText } from '../support/text.js'
 import { tool } from './tool.js'
 
-/** What `readResultTool` takes. */
+/** Options of `readResultTool()`. */
 export interface ReadResultOptions {
-  /** The size of a page. Keep it well under `limits.maxToolResultChars`. Default: 8,000. */
+  /** The page size in characters. Keep it well under `limits.maxToolResultChars`. Default: 8,000. */
   pageChars?: number
 }
 
 const RULES: Rules<ReadResultOptions> = { pageChars: atLeast(100) }
 
-/** What is shown on either side of a match. */
+/** The number of characters shown on each side of a search match. */
 const AROUND_CHARS = 150
 
-/** Makes the tool `read_result`, with which the model pages through or searches a result that it saw shortened. */
+/**
+ * Creates the `read_result` tool, which lets the model page through or search a result that was shortened. Agents get
+ * this tool automatically when it is needed. Add it to `tools` to change the page size or to offer it from the start.
+ */
 export function readResultTool(options: ReadResultOptions = {}): AnyTool {
   checkOptions('readResultTool', options, RULES)
   const { pageChars = 8_000 } = options
@@ -48,7 +51,9 @@ export function readResultTool(options: ReadResultOptions = {}): AnyTool {
 
 let builtIn: AnyTool | undefined
 
-/** The `read_result` that an agent with no tool of that name is offered once a result has been shortened. */
+/**
+ * The default `read_result`. It is offered once a result has been shortened, unless the agent has a tool of that name.
+ */
 export function builtInReadResult(): AnyTool {
   builtIn ??= readResultTool()
   return builtIn

@@ -11,7 +11,7 @@ const registryByFirstTool = new WeakMap<AnyTool, ToolRegistry>()
 
 /** An agent's tools, by name. */
 export class ToolRegistry {
-  /** The registry of these tools. It throws on a duplicate name, and on anything that is not a tool. */
+  /** Returns the registry for these tools. Throws on a duplicate name, or on a value that is not a tool. */
   static of(tools: readonly AnyTool[]): ToolRegistry {
     const [first] = tools
     const known = first && registryByFirstTool.get(first)
@@ -21,7 +21,7 @@ export class ToolRegistry {
     return registry
   }
 
-  /** Returns a function for the current registry of `own` and `others`, which stays the same until the tools change. */
+  /** Returns a getter for the registry of `own` and `others`. It returns the same registry until the tools change. */
   static current(own: readonly AnyTool[] | (() => readonly AnyTool[]), others: readonly AnyTool[]): () => ToolRegistry {
     const list = (): AnyTool[] => {
       const tools = typeof own === 'function' ? own() : own
@@ -61,7 +61,10 @@ export class ToolRegistry {
     return this.#byName.get(name) ?? (name === 'read_result' ? builtInReadResult() : undefined)
   }
 
-  /** What the model is shown: the same list every time, so that its bytes can be cached. */
+  /**
+   * The definitions that are sent to the model. The same array is returned each time, so its serialized form can be
+   * cached.
+   */
   definitions(): Promise<ToolDefinition[]> {
     this.#definitions ??= Promise.all(this.all.map(definitionOf))
     return this.#definitions
@@ -72,7 +75,7 @@ function holds({ all }: ToolRegistry, tools: readonly AnyTool[]): boolean {
   return all.length === tools.length && tools.every((tool, index) => tool === all[index])
 }
 
-/** What was given in place of a tool, and the way from there to one. */
+/** Describes a value that was passed in place of a tool, and how to fix that. */
 function describeMistake(value: unknown): string {
   const { asTool, tools } = Object(value)
   if (asTool) return 'an agent. Pass agent.asTool({ name, description }).'
@@ -81,10 +84,10 @@ function describeMistake(value: unknown): string {
   return `${describeValue(value)}. Make it with tool()${typeof value === 'function' ? ', or call it if it makes one' : ''}.`
 }
 
-/** What the model is shown of a tool. It also loads what the tool needs to validate its input. */
+/** Returns the definition that is sent to the model, and loads the tool's validator. */
 export async function definitionOf({ name, description, input, definition }: AnyTool): Promise<ToolDefinition> {
   if (!isStandard(input)) await loadPlainValidator()
   const made = await definition
-  // A copy such as `{ ...tool, name }` goes by its own name and description.
+  // A copy such as `{ ...tool, name }` uses its own name and description.
   return made.name === name && made.description === description ? made : { ...made, name, description }
 }

@@ -6,13 +6,13 @@ import { isRecord } from '../support/objects.js'
 import { excerpt } from '../support/text.js'
 import { toJson } from '../support/to-json.js'
 
-/** The most of one output that the record keeps. */
+/** The maximum size of a tool's output in the stored record. */
 const MAX_RECORD_CHARS = 16 * 1024 * 1024
 
-/** A result as it is stored: the record's copy and the model's. */
+/** A tool result in its stored form: the output for the record, and the content for the model. */
 export type Rendering = Pick<ToolFinished, 'output' | 'content' | 'excerptOf'>
 
-/** Makes an output JSON, once, for the record. It never throws. */
+/** Converts an output to JSON for the record. Never throws. */
 export function recordOutput(
   output: unknown,
   maxChars = MAX_RECORD_CHARS,
@@ -24,7 +24,7 @@ export function recordOutput(
   return { json: kept, text: kept }
 }
 
-/** Renders what the model is `shown`: the output, or what `toModel` made of it. It throws if that is a broken image. */
+/** Renders `shown`, the output or the result of `toModel`, as content for the model. Throws on invalid media. */
 export function renderOutput(
   { json, text: outputText }: ReturnType<typeof recordOutput>,
   shown: unknown,
@@ -47,8 +47,8 @@ export function renderOutput(
 const ownLine = (part: ContentPart): ContentPart => (part.type === 'text' ? { ...part, text: `${part.text}\n` } : part)
 
 /**
- * The value as content parts, if that is what it is. Data from an API can look like a text part or an image URL, so
- * outside `toModel` only media with their own bytes count.
+ * Returns the value as content parts if it has that shape. API data can look like a text part or an image URL by
+ * accident, so outside `toModel` only media with inline bytes are recognized.
  */
 function partsOf(value: unknown, fromToModel: boolean): ContentPart[] | undefined {
   const items: unknown[] = Array.isArray(value) ? value : [value]

@@ -9,10 +9,7 @@ const PYTHON_WORDS: Record<string, JsonValue> = { True: true, False: false, None
 /** Text that cannot be meant as several items. */
 const SINGLE_ITEM = /^[^\s,;|[\]{}"'，、；]+$/
 
-/**
- * Fixes the encoding mistakes that have exactly one reading, and leaves the rest as it is. The result must be
- * validated again.
- */
+/** Fixes encoding mistakes that have exactly one interpretation, and leaves the rest. Validate the result again. */
 export function repair(given: JsonValue, shapes: Shape[]): JsonValue {
   const readings = fits(shapes, given) ? [] : readingsOf(given, shapes).filter((reading) => fits(shapes, reading))
   const value = readings.length === 1 ? (readings[0] as JsonValue) : given
@@ -25,7 +22,9 @@ export function repair(given: JsonValue, shapes: Shape[]): JsonValue {
   return value.map((item, index) => repair(item, shapesAt(intended, index)))
 }
 
-/** The value that a text encodes, through any number of layers. Any other value is returned as it is. */
+/**
+ * Parses a string that holds JSON, repeatedly if it was encoded more than once. Other values are returned unchanged.
+ */
 export function decode(value: JsonValue): JsonValue {
   if (typeof value !== 'string') return value
   if (Object.hasOwn(PYTHON_WORDS, value)) return PYTHON_WORDS[value] as JsonValue
@@ -39,7 +38,7 @@ export function decode(value: JsonValue): JsonValue {
   return parsed === value ? value : decode(parsed)
 }
 
-/** What a value of the wrong type may stand for. */
+/** The possible interpretations of a value that has the wrong type. */
 function readingsOf(value: JsonValue, shapes: Shape[]): JsonValue[] {
   const decoded = decode(value)
   const readings = new Set([decoded])
@@ -74,7 +73,7 @@ function repairFields(object: JsonObject, shapes: Shape[]): JsonValue {
   return Object.fromEntries(fields)
 }
 
-/** The object taken out of its envelope, with its fields spelled as the schema spells them. */
+/** Removes a wrapper such as `arguments`, and renames fields to the schema's spelling. */
 export function repairNames(object: JsonObject, shapes: Shape[]): JsonObject {
   const declared = [...new Set(shapes.flatMap(({ fields }) => fields))]
   const keys = Object.keys(object)
@@ -92,7 +91,7 @@ export function repairNames(object: JsonObject, shapes: Shape[]): JsonObject {
   return Object.fromEntries(Object.entries(object).map(([key, field]) => [nameOf(key), field]))
 }
 
-/** The same for `order_id`, `orderId` and `Order-ID`. */
+/** Normalizes a name, so that `order_id`, `orderId` and `Order-ID` compare equal. */
 function spelling(name: string): string {
   return name.replace(/(?<=[^_ -])[_ -]/g, '').toLowerCase()
 }

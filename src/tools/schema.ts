@@ -9,12 +9,17 @@ import { repairing, strictly, unwrapping, type Validator } from './validation.js
 import { plainCheck, standardCheck } from './validators.js'
 import { checkRepresentable, isZod3, isZod4, zod4JsonSchema, zodValidation } from './zod.js'
 
-/** A schema in the two forms that the loop needs. */
+/** A schema prepared for the loop: JSON Schema for the model, and a validator. */
 export interface CompiledSchema {
-  /** What the model is shown: always an object root. A promise only for zod 3, whose converter loads on demand. */
+  /**
+   * The schema sent to the model, always with an object root. It is a promise only for zod 3, whose converter loads on
+   * demand.
+   */
   jsonSchema: JsonSchema | Promise<JsonSchema>
   validate: Validator
-  /** For a value that code passes, not a model: the schema as it is, and a check that repairs nothing. */
+  /**
+   * For values that come from code and not from a model: the unwrapped schema, and a validator that does no repairs.
+   */
   exact: { jsonSchema: JsonSchema | Promise<JsonSchema>; validate: Validator }
 }
 
@@ -22,7 +27,7 @@ const SHAPING_KEYWORDS = ['type', 'properties', '$ref', 'anyOf', 'oneOf', 'allOf
 
 const compiled = new WeakMap<Schema, CompiledSchema>()
 
-/** Prepares a schema, once. One that no model can satisfy throws, naming `owner` and the field. */
+/** Compiles a schema, and caches the result. Throws, naming `owner` and the field, if no model could satisfy it. */
 export function compileSchema(owner: string, schema: Schema): CompiledSchema {
   let result = compiled.get(schema)
   if (result) return result
@@ -73,7 +78,7 @@ function toJsonSchema(schema: Schema): JsonSchema | Promise<JsonSchema> {
   if (isStandard(schema)) {
     const { jsonSchema, vendor } = schema['~standard'] as { vendor: string; jsonSchema?: StandardConverter }
     if (jsonSchema) return jsonSchema.input({ target: 'draft-07' })
-    throw new Error(`this ${vendor} schema gives no JSON Schema. Use its Standard JSON Schema adapter, or zod.`)
+    throw new Error(`this ${vendor} schema does not provide JSON Schema. Use its Standard JSON Schema adapter, or zod.`)
   }
   const fields = [schema, schema.properties].filter(isRecord).flatMap(Object.values)
   if (fields.some(isStandard)) throw new Error('wrap the fields in z.object({ ... }).')

@@ -6,42 +6,59 @@ import type { AnyTool, CallOf, Infer, NamedTool, Schema, ToolBehavior } from '..
 import { isRecord } from '../support/objects.js'
 import { compileSchema } from './schema.js'
 
-/** What `tool()` takes. */
+/** Options of `tool()`. */
 export interface ToolOptions<Source extends Schema, Output, Deps, Name extends string = string>
   extends ToolBehavior<Infer<Source>, Output, Deps> {
-  /** Letters, digits, `_` and `-`; at most 64. */
+  /** The name that the model calls: 1 to 64 letters, digits, `_` or `-`. */
   name: Name
-  /** The arguments. `.describe()` documents one and `.default()` makes it optional. They are always validated. */
+  /**
+   * The schema of the arguments, which are always validated. `.describe()` documents a field, and `.default()` makes it
+   * optional.
+   */
   input: Source
 }
 
-/** `ToolOptions`, in the form from which the compiler learns the most, and with `answer`. */
+/** `ToolOptions` plus `answer`, written so that TypeScript can infer the tool's types. */
 interface InferredOptions<Source extends Schema, Output, Deps, Name extends string, Answer extends Schema, ApprovalDeps>
   extends Omit<ToolOptions<Source, Output, Deps, Name>, 'execute' | 'needsApproval' | 'toModel'> {
-  /** Does the work. Throw a `ToolError` to say what kind of failure it met. With an `answer` it is optional, and runs once before the wait. */
+  /**
+   * Runs the tool. Throw a `ToolError` to classify a failure. With an `answer` schema it is optional, and runs once
+   * before the call waits.
+   */
   execute?: ToolBehavior<Infer<Source>, Output, Deps & NoInfer<ApprovalDeps>>['execute']
-  /** Pauses the run until `resume` brings a decision. A predicate that throws or returns nothing never lets the tool run. */
-  // It has a type parameter of its own, or writing it first would fix `Deps` before `execute` is read.
+  /**
+   * Pauses the run until `resume` receives a decision. A predicate that throws or returns nothing never lets the tool
+   * run.
+   */
+  // A separate type parameter, because otherwise writing this option first would fix `Deps` before `execute` is
+  // inferred.
   needsApproval?: ToolBehavior<Infer<Source>, Output, ApprovalDeps>['needsApproval']
-  /** The call waits until `resume({ answers })` brings a value that fits this schema, and that value is its output. */
+  /**
+   * Makes the call wait until `resume({ answers })` receives a value that matches this schema. That value is the call's
+   * output.
+   */
   answer?: Answer
-  /** What the model sees in place of the output, which the record keeps: text, JSON or parts. It may be async. */
+  /**
+   * Returns what the model sees instead of the output: text, JSON or content parts. It may be async. The record keeps
+   * the output.
+   */
   toModel?(output: OutputOf<Output, Answer>): unknown
 }
 
+/** A tool's output type: that of its `answer` schema if it has one, otherwise what `execute` returns. */
 type OutputOf<Output, Answer> = [Answer] extends [never] ? Output : Infer<Answer>
 type AnyOptions = InferredOptions<Schema, unknown, unknown, string, Schema, unknown>
 
-/** Further attempts after a transient failure, unless a tool sets its own `retries`. */
+/** Retries after a transient failure, unless a tool sets its own `retries`. */
 export const DEFAULT_RETRIES = 2
 
-/** What a schema option must be. Some libraries' schemas are functions. */
+/** The option rule for a schema. It accepts functions, since some libraries' schemas are callable. */
 export const schemaRule = rule(
   'a zod schema, a Standard Schema or JSON Schema',
   (value) => isRecord(value) || (typeof value === 'function' && '~standard' in value),
 )
 
-/** The names that every provider takes. */
+/** Tool names that every provider accepts. */
 export const TOOL_NAME = /^[\w-]{1,64}$/
 
 /** The rules for the options of `tool()`. */
@@ -51,7 +68,7 @@ export const TOOL_RULES: Rules<AnyOptions> = {
   ),
   description: required(is.text),
   input: required(schemaRule),
-  // A generator's body would never run, and its call would pass for done.
+  // A generator's body would never run, yet its call would be recorded as successful.
   execute: rule(
     'a function that is not a generator (report progress with context.progress)',
     (value) => typeof value === 'function' && !Object.prototype.toString.call(value).includes('Generator'),
@@ -72,8 +89,10 @@ export const TOOL_RULES: Rules<AnyOptions> = {
 }
 
 /**
- * Defines a tool. It is taken to have side effects, and so is never run twice, unless it is `readOnly` or
- * `idempotent`. To type `deps`, annotate the context: `execute: (input, { deps }: ToolContext<MyDeps>) => ...`.
+ * Defines a tool. Unless it is `readOnly` or `idempotent`, it is assumed to have side effects, and a call is never run
+ * twice.
+ *
+ * To type `deps`, annotate the context: `execute: (input, { deps }: ToolContext<MyDeps>) => ...`.
  */
 export function tool<
   Source extends Schema,

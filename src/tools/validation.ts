@@ -12,12 +12,14 @@ export type Validator = (input: JsonValue) => Validation | Promise<Validation>
 
 const MAX_PROBLEMS = 20
 
-/** Validates a value as it is. */
+/** Returns a validator that does no repairs. */
 export function strictly(check: Check): Validator {
   return (input) => andThen(check(input), ({ value, problems }) => (problems.length ? describe(problems) : { value }))
 }
 
-/** Validates a value. One that fails is repaired, if it has exactly one reading, and validated again. */
+/**
+ * Returns a validator that repairs an invalid value if it has exactly one interpretation, and then validates it again.
+ */
 export function repairing(check: Check, shapes: Shape[]): Validator {
   const validate: Validator = (input) =>
     andThen(check(input), ({ value, problems }): Validation => {
@@ -36,8 +38,8 @@ export function repairing(check: Check, shapes: Shape[]): Validator {
 }
 
 /**
- * Reads a value out of the wrapper that the model was shown. Models often leave the wrapper out, which is accepted
- * only if the schema knows every field: an alternative whose fields are all optional would match any other object.
+ * Returns a validator that first removes the `value` wrapper. Models often omit the wrapper. That is accepted only if
+ * the schema declares every field, because an alternative with only optional fields would match any object.
  */
 export function unwrapping(validate: Validator, shapes: Shape[]): Validator {
   return (given) => {

@@ -7,14 +7,14 @@ import { withDefaults } from './defaults.js'
 import type { Problem } from './losses.js'
 import { type Shape, stepsOf } from './shapes.js'
 
-/** The parsed value, or what is wrong. */
-export interface Verdict {
+/** The parsed value, or the validation problems. */
+export interface CheckResult {
   value?: unknown
   problems: Problem[]
 }
 
 /** Checks a value against a schema. The value that it returns shares no object with its input. */
-export type Check = (input: JsonValue) => Verdict | Promise<Verdict>
+export type Check = (input: JsonValue) => CheckResult | Promise<CheckResult>
 
 /** The part of a Standard Schema that validates. */
 export type Validating = Pick<StandardSchema['~standard'], 'validate'>
@@ -41,7 +41,7 @@ export function andThen<Value, Next>(
 
 /** Validates with a Standard Schema. Where it wants a `Date`, ISO text is turned into one. */
 export function standardCheck(standard: Validating): Check {
-  const check = (holder: { root: unknown }): Verdict | Promise<Verdict> =>
+  const check = (holder: { root: unknown }): CheckResult | Promise<CheckResult> =>
     andThen(standard.validate(holder.root), (outcome) => {
       if (!outcome.issues) return { value: outcome.value, problems: [] }
       const problems = outcome.issues.flatMap((issue) => flatten(issue, []))
@@ -64,7 +64,7 @@ function flatten(issue: ZodIssue, prefix: PropertyKey[]): Problem[] {
   return branches.filter((branch) => distance(branch) === closest).flat()
 }
 
-/** A time with no offset is refused: it would mean another moment on every server. */
+/** A time with no offset is refused, because its meaning would depend on the server's time zone. */
 function reviveDate(holder: object, path: PropertyKey[]): boolean {
   type Node = Record<PropertyKey, unknown> | undefined
   const parent = path.slice(0, -1).reduce((node: Node, step) => node?.[step] as Node, holder as Node)
@@ -88,7 +88,9 @@ const LONE_SURROGATE = /%ED%[AB].%../gi
 
 let PlainValidator: typeof JsonSchemaValidator | undefined
 
-/** Loads what plain JSON Schema needs. Done before a run, it takes nothing from a tool's timeout. */
+/**
+ * Loads the JSON Schema validator. It is called before a run, so that loading does not count towards a tool's timeout.
+ */
 export async function loadPlainValidator(): Promise<void> {
   PlainValidator ??= (await import('@cfworker/json-schema')).Validator
 }
@@ -100,7 +102,7 @@ export function plainCheck(schema: JsonSchema, shapes: Shape[]): Check {
   const isDynamic = JSON.stringify(own).includes('"$dynamicRef"')
   const draft = String($schema).includes('draft-04') ? '4' : isDynamic ? '2020-12' : undefined
   let loaded: JsonSchemaValidator | undefined
-  return function check(input): Verdict | Promise<Verdict> {
+  return function check(input): CheckResult | Promise<CheckResult> {
     if (!PlainValidator) return loadPlainValidator().then(() => check(input))
     loaded ??= new PlainValidator(own, draft, false)
     const validator = loaded

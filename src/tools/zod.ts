@@ -4,12 +4,12 @@ import type { SchemaIssue, StandardSchema } from '../protocol/tool.js'
 import { isRecord } from '../support/objects.js'
 import type { Validating } from './validators.js'
 
-/** A zod 3 schema, as far as this library looks into it. */
+/** The parts of a zod 3 schema that this library reads. */
 export interface Zod3Schema {
   _def: { typeName: string }
 }
 
-// The two versions are told apart by shape, since an app may hold both, in any number of copies.
+// Detects the zod version by shape, since an app may load both versions, and several copies of each.
 
 export function isZod4(schema: unknown): schema is $ZodType {
   return isRecord(schema) && isRecord(schema._zod) && '~standard' in schema
@@ -19,7 +19,10 @@ export function isZod3(schema: unknown): schema is Zod3Schema {
   return isRecord(schema) && !isZod4(schema) && isRecord(schema._def) && '~standard' in schema
 }
 
-/** What the model must send for a zod 4 schema: its input side, so defaults are optional and transforms work. */
+/**
+ * Converts the input side of a zod 4 schema to JSON Schema, so that fields with defaults are optional and transforms
+ * work.
+ */
 export function zod4JsonSchema(schema: $ZodType): JsonSchema {
   return toJSONSchema(schema, {
     io: 'input',
@@ -65,8 +68,8 @@ interface AsyncParser {
 }
 
 /**
- * How to validate with a zod schema. Its Standard Schema method tries a sync parse first, which runs an async
- * refinement twice and drops the first promise, whose rejection would end the process.
+ * Returns the validator for a zod schema. Zod's Standard Schema method is avoided because it tries a sync parse first.
+ * That runs an async refinement twice and drops the first promise, whose rejection would crash the process.
  */
 export function zodValidation(schema: ($ZodType | Zod3Schema) & StandardSchema & AsyncParser): Validating {
   const isCustom = (check: Partial<$ZodCheck>): boolean => check._zod?.def.check === 'custom'
@@ -95,7 +98,7 @@ function nodesOf(schema: $ZodType | Zod3Schema): ZodNode[] {
     const definition = (isZod4(node) ? node._zod.def : node._def) as unknown as Record<string, unknown>
     const type = isZod4(node) ? node._zod.def.type : node._def.typeName.slice(3).toLowerCase()
     nodes.set(node, { type, definition, path })
-    // What a pipe or a preprocessor hands on does not come from the model.
+    // The output side of a pipe or a preprocessor does not come from the model.
     if ((definition.effect as { type?: string } | undefined)?.type === 'preprocess') return
     const { shape, getter, out, checks, ...children } = definition
     const fields = typeof shape === 'function' ? shape() : (shape ?? {})
