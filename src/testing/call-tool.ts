@@ -4,20 +4,20 @@ import type { ToolCall } from '../protocol/result.js'
 import type { Tool } from '../protocol/tool.js'
 import { workflow } from '../workflow/workflow.js'
 
-/** What `callTool` takes. */
+/** Options of `callTool()`. */
 export interface CallToolOptions<Deps = unknown> {
   deps?: Deps
   /** The conversation's state before the call. */
   state?: Record<string, unknown>
-  /** For a tool with an `answer`: that answer. Without it the call stays `pending`. */
+  /** The answer, for a tool with an `answer` schema. Without it the call stays `pending`. */
   answer?: unknown
   signal?: AbortSignal
 }
 
-/** The record of the call, and what else it did. */
+/** The result of `callTool()`: the call's record, plus its approval, state and progress. */
 export interface ToolTestResult<Output> extends Omit<ToolCall, 'output'> {
   output?: Output
-  /** Whether the call asked for approval, which `callTool` gives. */
+  /** Whether the call asked for approval. `callTool` always approves it. */
   neededApproval: boolean
   /** The conversation's state after the call. */
   state: Record<string, unknown>

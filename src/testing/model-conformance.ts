@@ -5,12 +5,12 @@ import { type Usage, usageOf } from '../protocol/usage.js'
 import { canonicalJson, deepFreeze } from '../support/objects.js'
 import { excerpt, messageOf } from '../support/text.js'
 
-/** What the fake provider behind a model must answer, in its own protocol. */
+/** The reply that the fake provider must send, in its own wire protocol. */
 export interface ProviderReply {
-  /** One delta an entry. */
+  /** Each entry is sent as one delta. */
   text?: string[]
   reasoning?: string
-  /** `arguments` is their text, which may be empty or cut off. */
+  /** `arguments` is the raw JSON text, which may be empty or truncated. */
   toolCalls?: { name: string; arguments: string }[]
   /** `length`: the output limit was reached. `filter`: a content filter stopped it. Default: a normal ending. */
   stop?: 'length' | 'filter'
@@ -18,29 +18,34 @@ export interface ProviderReply {
   usage?: Partial<Usage>
   /** The provider's error for a wrong key, a rate limit, too long a prompt, a bad request or an outage. */
   error?: 'auth' | 'throttled' | 'overflow' | 'invalid' | 'outage'
-  /** After the content and before the ending: the connection breaks, closes cleanly, or stays open in silence. */
+  /**
+   * A failure to simulate after the content: `cut` breaks the connection, `unfinished` closes it cleanly with no finish
+   * reason, and `stall` leaves it open and silent.
+   */
   fault?: 'cut' | 'unfinished' | 'stall'
 }
 
-/** A model in front of a fake provider. */
+/** A model connected to a fake provider. */
 export interface ModelUnderTest {
   model: Model
   /** The body of each request so far, and a promise that resolves once the provider sees it end. */
   requests: readonly { raw: string; closed: Promise<unknown> }[]
+  /** Shuts the fake provider down. */
   close?(): void | Promise<void>
 }
 
-/** How the suite reaches the model under test. */
+/** Tells `modelConformance` how to create the model under test. */
 export interface ModelHarness {
-  /** Makes a model whose provider answers every request with `reply`. It is called once for each check. */
+  /** Creates a model whose provider answers every request with `reply`. It is called once for each check. */
   create(reply: ProviderReply): ModelUnderTest | Promise<ModelUnderTest>
   /** Whether the provider can send reasoning text. Default: true. */
   reasoning?: boolean
 }
 
-/** One check. `run` rejects, saying what differed, if the model breaks the contract. */
+/** One conformance check for a model. */
 export interface ModelContractCheck {
   name: string
+  /** Runs the check. Rejects with the difference if the model breaks the contract. */
   run(): Promise<void>
 }
 
@@ -135,7 +140,7 @@ const CHECKS: Check[] = [
     },
   ],
   [
-    'cut-off arguments are marked, never mended',
+    'truncated arguments are marked, never repaired',
     { ...calls('{"id":"A'), stop: 'length' },
     async ({ ask }) => {
       const { content, ending } = await ask()
@@ -242,8 +247,8 @@ async function runCheck(harness: ModelHarness, [name, reply, check]: Check): Pro
 }
 
 /**
- * The contract of `Model` as checks for any test runner:
- * `for (const { name, run } of modelConformance({ create })) test(name, run)`.
+ * Returns checks of the `Model` contract, for any test runner: `for (const { name, run } of modelConformance({ create
+ * })) test(name, run)`.
  */
 export function modelConformance(harness: ModelHarness): ModelContractCheck[] {
   return CHECKS.filter(([, reply]) => !reply.reasoning || harness.reasoning !== false).map((check) => ({

@@ -11,11 +11,13 @@ import { canonicalJson, clone } from '../support/objects.js'
 import { failure } from '../tools/failures.js'
 import { recordOutput } from '../tools/render.js'
 
-/** What `ReplayModel` takes beside the recording. */
+/** Options of `ReplayModel`. */
 export interface ReplayOptions {
-  /** Really runs all tools (true) or the named ones, and checks them against the recording. Default: false. */
+  /**
+   * Runs all tools (`true`) or the named ones for real, and compares their results with the recording. Default: false.
+   */
   runTools?: boolean | readonly string[]
-  /** For an agent that has a cost limit. Default: none. */
+  /** A price, which is needed if the agent has a cost limit. Default: none. */
   pricing?: Pricing
 }
 
@@ -25,15 +27,15 @@ const RULES: Rules<ReplayOptions> = {
 }
 
 /**
- * Plays a saved run, or the runs of one session in order, with no provider. Tool calls get their recorded results,
- * so no tool runs. Where the agent departs from the recording, the run rejects with `replay_diverged`.
+ * Replays a saved run, or the runs of one session in order, without a provider. Tool calls return their recorded
+ * results, so no tool runs. If the agent departs from the recording, the run rejects with `replay_diverged`.
  */
 export class ReplayModel implements Model {
   readonly id: string
   readonly pricing?: Pricing
-  /** The recorded model's window is not known, and nothing that fitted into it may be refused. */
+  /** Effectively unlimited: the recorded model's window is unknown, and every recorded request must fit. */
   readonly contextWindow = 100_000_000
-  /** Follows the run and answers its tool calls. An agent takes it from its model by itself. */
+  /** Tracks the run and answers its tool calls. An agent installs it automatically when this is its `model`. */
   readonly middleware: Middleware = {
     name: 'replay',
     run: async (request, next) => {
@@ -54,7 +56,7 @@ export class ReplayModel implements Model {
   #reply?: ModelResponse
   /** The recorded calls of the latest reply that have not reached a tool yet. */
   #open = new Map<string, ToolCall>()
-  /** A tool cannot fail the run, so what it did differently waits here for the next step. */
+  /** A tool hook cannot fail the run, so a difference that it finds is kept here and thrown at the next step. */
   #difference?: AgentError
 
   constructor(recording: RunResult | readonly RunResult[], options: ReplayOptions = {}) {
@@ -65,6 +67,7 @@ export class ReplayModel implements Model {
     this.pricing = options.pricing
   }
 
+  /** Returns the next recorded reply. */
   async generate(_request: ModelRequest, io: ModelIO): Promise<ModelResponse> {
     // Without the middleware, the recorded calls would go to the real tools.
     if (!this.#reply) {
@@ -88,7 +91,7 @@ export class ReplayModel implements Model {
   }
 
   #diverged(where: string, recorded: string, found: string): AgentError {
-    // Long texts that start alike are quoted from shortly before where they part.
+    // Long texts with a common start are quoted from just before the first difference.
     let same = 0
     while (same < recorded.length && recorded[same] === found[same]) same++
     const quote = (text: string): string => oneLine(same > 100 ? `…${text.slice(same - 40)}` : text, 300)

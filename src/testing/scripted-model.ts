@@ -7,12 +7,12 @@ import { pairToolCalls } from '../protocol/pairing.js'
 import type { Pricing, Usage } from '../protocol/usage.js'
 import { toJson } from '../support/to-json.js'
 
-/** A reply in full. */
+/** A scripted reply with more than text. */
 export interface ScriptedTurn {
-  /** A list is streamed piece by piece. */
+  /** The reply's text. An array is streamed as one delta for each item. */
   text?: string | readonly string[]
   reasoning?: string
-  /** `unparsedInput` stands for arguments that are not valid JSON. */
+  /** The tools to call. Use `unparsedInput` to simulate arguments that are not valid JSON. */
   toolCalls?: readonly { name: string; input?: unknown; id?: string; unparsedInput?: string }[]
   /** Default: `complete`. */
   ending?: ModelEnding
@@ -20,14 +20,14 @@ export interface ScriptedTurn {
   usage?: Partial<Usage>
 }
 
-/** A text answer, an error to throw, or a reply in full. */
+/** One scripted reply: a text answer, an error to throw, or a `ScriptedTurn`. */
 export type ScriptedReply = string | Error | ScriptedTurn
 
-/** The replies in order, or a function that gives each. */
+/** The replies in order, or a function that returns the reply to each request. */
 export type Script =
   readonly ScriptedReply[] | ((request: ModelRequest, io: ModelIO) => ScriptedReply | Promise<ScriptedReply>)
 
-/** What `ScriptedModel` takes beside its script. */
+/** Options of `ScriptedModel`. */
 export interface ScriptedModelOptions {
   /** Default: `scripted`. */
   id?: string
@@ -51,7 +51,10 @@ const TURN_RULES: Rules<ScriptedTurn> = {
   usage: is.object,
 }
 
-/** A model for tests. It follows a script, records its requests, and refuses histories that a provider would. */
+/**
+ * A model for tests. It returns scripted replies and records its requests. Like a real provider, it refuses a history
+ * in which a tool call has no result.
+ */
 export class ScriptedModel implements Model {
   readonly id: string
   readonly contextWindow?: number
@@ -73,6 +76,7 @@ export class ScriptedModel implements Model {
     this.pricing = options.pricing
   }
 
+  /** Records the request, and returns the next scripted reply. */
   async generate(request: ModelRequest, io: ModelIO): Promise<ModelResponse> {
     this.requests.push(request)
     const fault = faultIn(request.messages)
@@ -86,7 +90,7 @@ export class ScriptedModel implements Model {
         `ScriptedModel has no reply for request ${this.requests.length}. Add one to its script.`,
       )
     }
-    // By its stack, since a test runner's sandbox may have an Error class of its own.
+    // Detects an error by its stack, since a test runner's sandbox may have its own Error class.
     if (typeof reply === 'object' && 'stack' in reply) throw reply
     const turn = (typeof reply === 'string' ? { text: reply } : reply) as ScriptedTurn
     checkOptions('A reply of ScriptedModel', turn, TURN_RULES)

@@ -3,22 +3,28 @@ import type { LogPosition, Store } from '../protocol/store.js'
 import { A, AWKWARD_TEXTS, B, C, holding, holds, isHeld, note, outcomeOf, same, write } from './store-check-helpers.js'
 import { checkAbandonedRun, OPTIONAL_CHECKS } from './store-optional-checks.js'
 
-/** How the suite reaches the store under test. */
+/** Tells `storeConformance` how to create the store under test. */
 export interface StoreHarness<Tested extends Store = Store> {
-  /** Makes a store that holds no sessions. It is called once for each check. */
+  /** Creates an empty store. It is called once for each check. */
   create(): Tested | Promise<Tested>
   /** Makes a held lease look as if its holder had frozen. Without it, takeovers are not checked. */
   expire?(store: Tested, sessionId: string): void | Promise<void>
 }
 
-/** One check. `run` rejects, saying what differed, if the store breaks the contract. */
+/** One conformance check for a store. */
 export interface StoreCheck {
   name: string
+  /** Runs the check. Rejects with the difference if the store breaks the contract. */
   run(): Promise<void>
 }
 
-/** Checks what both `read` and `open` give after a position. */
-async function gives(store: Store, after: LogPosition, continues: boolean, entries: LogEntry[]): Promise<void> {
+/** Checks what `read` and `open` return after a position. */
+async function checkReadAfter(
+  store: Store,
+  after: LogPosition,
+  continues: boolean,
+  entries: LogEntry[],
+): Promise<void> {
   for (const slice of [await store.read('s', { after }), await holding(store.open('s', { after }), async (it) => it)]) {
     same('the slice', { continues: slice.continues, entries: slice.entries }, { continues, entries })
   }
@@ -64,33 +70,33 @@ const CHECKS: Record<string, (store: Store) => Promise<void>> = {
     same('the entries that were passed in', JSON.stringify(entries), before)
     await write(store, 's', note(large))
     await holds(store, 's', [...entries, note(large)])
-    await gives(store, first, true, [note(large)])
+    await checkReadAfter(store, first, true, [note(large)])
   },
   async 'any string is a session of its own'(store) {
     for (const id of AWKWARD_TEXTS) await write(store, id, note(id))
     for (const id of AWKWARD_TEXTS) await holds(store, id, [note(id)])
     same('the list', (await store.list()).sort(), [...AWKWARD_TEXTS].sort())
   },
-  async 'a position gives only what follows it'(store) {
+  async 'a read after a position returns only what follows it'(store) {
     const first = await write(store, 's', A)
-    await gives(store, first, true, [])
+    await checkReadAfter(store, first, true, [])
     await write(store, 's', B, C)
-    await gives(store, first, true, [B, C])
+    await checkReadAfter(store, first, true, [B, C])
     const { position } = await store.read('s', { after: first })
     same('the count', position.entries, 3)
-    await gives(store, position, true, [])
+    await checkReadAfter(store, position, true, [])
   },
-  async 'deleting removes one session, and voids its positions'(store) {
+  async 'deleting removes one session, and invalidates its positions'(store) {
     await write(store, 'other', C)
     const old = await write(store, 's', A)
     await holding(store.open('s'), (lease) => lease.delete())
     await holding(store.open('unknown'), (lease) => lease.delete())
     same('the list', await store.list(), ['other'])
-    await gives(store, old, false, [])
+    await checkReadAfter(store, old, false, [])
     await write(store, 's', A, B)
-    await gives(store, old, false, [A, B])
+    await checkReadAfter(store, old, false, [A, B])
   },
-  async 'a lease keeps others out of its session alone, and a wait can be aborted'(store) {
+  async 'a lease locks only its own session, and a wait can be aborted'(store) {
     await holding(store.open('s'), async () => {
       same('the session is held', await isHeld(store, 's'), true)
       await write(store, 'other', A)
@@ -124,9 +130,8 @@ async function checkTakeover(store: Store, expire: () => unknown, before: LogEnt
 }
 
 /**
- * The contract of `Store` as checks for any test runner:
- * `for (const { name, run } of storeConformance({ create })) test(name, run)`.
- * The checks of an optional member pass if the store does not have it.
+ * Returns checks of the `Store` contract, for any test runner: `for (const { name, run } of storeConformance({ create
+ * })) test(name, run)`. Checks of an optional member pass if the store does not have it.
  */
 export function storeConformance<Tested extends Store>(harness: StoreHarness<Tested>): StoreCheck[] {
   const checks: Record<string, (store: Tested) => Promise<void>> = { ...CHECKS, ...OPTIONAL_CHECKS }

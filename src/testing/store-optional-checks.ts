@@ -90,7 +90,7 @@ export const OPTIONAL_CHECKS: Record<string, Check> = {
     same('what follows', [after.entries, (await store.read('s', { after })).entries], [7, [B]])
   }),
 
-  'status gives the latest summary': given(['status'], async (store) => {
+  'status returns the latest summary': given(['status'], async (store) => {
     same('an unknown session', (await store.status('s')) === undefined, true)
     const pending = [{ id: 'call', kind: 'approval' as const, name: 'refund', input: { order: 'a\0\ud800' } }]
     const paused: SessionSummary = { state: 'paused', title: '订单\n\0"', agent: 'billing', pending }
@@ -193,7 +193,7 @@ export const OPTIONAL_CHECKS: Record<string, Check> = {
     same('the items for the next holder', await waitingItems(store, 's'), ['y', 'a', 'late'].map(message))
   }),
 
-  'a message that nobody is there to take makes a session interrupted': given(['send'], async (store) => {
+  'an inbox message with no lease holder makes a session interrupted': given(['send'], async (store) => {
     await save(store, 's', summary('paused'))
     await store.send('s', { id: 'stop', type: 'signal', body: {} })
     await hasState(store, 'paused')
@@ -238,7 +238,9 @@ export const OPTIONAL_CHECKS: Record<string, Check> = {
   }),
 }
 
-/** A holder that froze counts as gone, and what it does on waking changes neither the status nor the inbox. */
+/**
+ * Checks that a frozen holder counts as gone, and that it can change neither the status nor the inbox when it wakes.
+ */
 export async function checkAbandonedRun(store: Store, expire: () => unknown): Promise<void> {
   await holding(store.open('s'), async (frozen) => {
     await frozen.append([A], summary('running'))

@@ -23,7 +23,7 @@ describe('a store with none of the optional members', () => {
 
 test.each([
   ['readsFromCheckpoints', true, 'a read can start at a checkpoint'],
-  ['status', async () => undefined, 'status gives the latest summary'],
+  ['status', async () => undefined, 'status returns the latest summary'],
   ['sessions', async () => ({ sessions: [] }), 'a bad query is refused'],
   ['send', async () => {}, 'inbox items reach the holder once and in order, and stay until removed'],
   ['delete', async () => {}, 'delete waits for the lease, and removes the inbox too'],
@@ -35,7 +35,11 @@ test.each([
 
 test.each([
   ['folds case', (id, options) => [id.toLowerCase(), options], 'any string is a session of its own'],
-  ['ignores positions', (id, { signal } = {}) => [id, { signal }], 'a position gives only what follows it'],
+  [
+    'ignores positions',
+    (id, { signal } = {}) => [id, { signal }],
+    'a read after a position returns only what follows it',
+  ],
 ])('the suite fails a store that %s', async (_, alter, check) => {
   const { run } = storeConformance({ create: () => flawed(alter) }).find(({ name }) => name === check)
   await expect(run()).rejects.toThrow(/expected .* but got/s)
