@@ -5,14 +5,14 @@ import { checkOptions, is, required } from '../protocol/options.js'
 import { Scope } from '../support/scope.js'
 import { DEFAULT_RETRY } from './retry-policy.js'
 
-/** What `checkModel` found. It holds no secret, so it is safe to print. */
+/** The result of `checkModel()`. It contains no secret, so it is safe to print. */
 export interface ModelCheck {
   ok: boolean
-  /** What is wrong, such as `no_credentials`, `no_access`, `unknown_model` or `unreachable`. */
+  /** The error code, such as `no_credentials`, `no_access`, `unknown_model` or `unreachable`. */
   cause?: ErrorCode
-  /** The same in a sentence, with the provider's own words. */
+  /** A description of the failure, including the provider's message. */
   message?: string
-  /** What to do about it. */
+  /** How to fix it. */
   fix?: string
   durationMs: number
 }
@@ -24,8 +24,9 @@ const PROBE: ModelRequest = {
 }
 
 /**
- * Makes one minimal call, with no retry, to tell setup problems from logic problems. Of a `FallbackModel` it checks
- * every candidate. It gives up after `timeoutMs` (default: 30,000), and does not reject for a failed call.
+ * Checks credentials, access and the model id with one minimal call and no retry. For a `FallbackModel`, every
+ * candidate is checked. It gives up after `timeoutMs` (default: 30,000). A failed call is reported in the result, not
+ * thrown.
  */
 export async function checkModel(model: Model, options: { timeoutMs?: number } = {}): Promise<ModelCheck> {
   checkOptions('checkModel()', { ...options, model }, { model: required(is.model), timeoutMs: is.positive })
@@ -33,7 +34,10 @@ export async function checkModel(model: Model, options: { timeoutMs?: number } =
   const startedAt = Date.now()
   const scope = new Scope()
   const tooSlow = { fix: 'Check the endpoint, and any proxy or firewall on the way to it.' }
-  scope.stopAfter(timeoutMs, () => new ModelError('unreachable', `No answer came within ${timeoutMs} ms.`, tooSlow))
+  scope.stopAfter(
+    timeoutMs,
+    () => new ModelError('unreachable', `The model did not respond within ${timeoutMs} ms.`, tooSlow),
+  )
   try {
     const call = { scope, retry: { ...DEFAULT_RETRY, attempts: 1 }, idleMs: Infinity }
     for (const candidate of candidatesOf(model)) await callModel(candidate, PROBE, call)
@@ -44,7 +48,7 @@ export async function checkModel(model: Model, options: { timeoutMs?: number } =
       ok: false,
       cause: code,
       message: fix ? message.replace(fix, '').trim() : message,
-      fix: fix ?? "Act on the message, and check the model's options.",
+      fix: fix ?? "Fix the cause in the message, and check the model's options.",
       durationMs: Date.now() - startedAt,
     }
   } finally {

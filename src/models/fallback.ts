@@ -7,8 +7,9 @@ import { Scope } from '../support/scope.js'
 import { DEFAULT_RETRY } from './retry-policy.js'
 
 /**
- * Tries models in order. It moves on at once after an outage or a spent quota, and after throttling once the retries
- * are used up; a mistake in setup or in the request is thrown, not hidden. Each round's `model` says who answered.
+ * Tries several models in order. It switches immediately after an outage or an exhausted quota, and after throttling
+ * once the retries are used up. Configuration errors and bad requests are thrown. Each round's `model` names the model
+ * that answered.
  */
 export class FallbackModel implements Model {
   readonly id: string
@@ -26,18 +27,18 @@ export class FallbackModel implements Model {
     this.candidates = [...models]
   }
 
-  /** The smallest that a candidate declares, so that any of them can take over. */
+  /** The smallest window among the candidates, so that any of them can take over. */
   get contextWindow(): number | undefined {
     const windows = this.candidates.flatMap((model) => model.contextWindow ?? [])
     return windows.length ? Math.min(...windows) : undefined
   }
 
-  /** The primary's. */
+  /** The first candidate's output limit. */
   get maxOutputTokens(): number | undefined {
     return this.candidates[0]?.maxOutputTokens
   }
 
-  /** The primary's. Each round is priced by the model that answered it. */
+  /** The first candidate's price. Each round is priced by the model that answered it. */
   get pricing(): Pricing | undefined {
     return this.candidates[0]?.pricing
   }
@@ -48,7 +49,10 @@ export class FallbackModel implements Model {
     return loading.length ? Promise.all(loading).then(() => {}) : undefined
   }
 
-  /** For use outside an agent, which calls the candidates itself: one try on each, until some text has gone out. */
+  /**
+   * Tries each candidate once, and stops switching once text has been emitted. An agent does not use this: it calls the
+   * candidates itself.
+   */
   async generate(request: ModelRequest, io: ModelIO): Promise<ModelResponse> {
     let emitted = false
     const answer = await callModel(this, request, {

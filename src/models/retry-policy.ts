@@ -1,7 +1,7 @@
 import type { RetryPolicy } from '../loop/call-model.js'
 import { toModelError } from './shared/classify.js'
 
-/** How model calls are retried when no option says otherwise. */
+/** The default retry policy for model calls. */
 export const DEFAULT_RETRY: RetryPolicy = {
   attempts: 4,
   baseDelayMs: 500,

@@ -18,11 +18,13 @@ export interface AiSdkLanguageModel {
   readonly provider: string
   readonly modelId: string
   readonly supportedUrls?: SupportedUrls | PromiseLike<SupportedUrls>
+  /** Starts a streaming call. */
   doStream(options: never): PromiseLike<{ stream: unknown }>
 }
 
 /** The options of `AiSdkModel`. `params` are call options of the AI SDK, such as `providerOptions` or `topP`. */
 export interface AiSdkModelOptions extends Omit<ModelOptions, 'modelId'> {
+  /** The AI SDK language model. */
   model: AiSdkLanguageModel
   /** Prompt caching with Anthropic's provider. Default: true. */
   cache?: boolean
@@ -51,7 +53,7 @@ const SELLERS = new Map([
 const SOURCES =
   "The key comes from the AI SDK provider's apiKey option, else from that provider's environment variable."
 
-/** Any AI SDK language model, alone or with options. */
+/** Adapts any AI SDK language model. Pass the model itself, or an options object that contains it. */
 export class AiSdkModel extends ProviderModel {
   readonly #model: AiSdkLanguageModel
   readonly #cache: boolean
@@ -61,7 +63,7 @@ export class AiSdkModel extends ProviderModel {
     const options = (isRecord(given) && 'doStream' in given ? { model: given } : given) as AiSdkModelOptions
     super('AiSdkModel', options, RULES, options?.model?.modelId)
     this.#model = options.model
-    // The caller's own cache marks take the place of the library's, so that their number and order stay legal.
+    // If the caller set cache markers, the library adds none, so that their number and order stay valid.
     const { tools, providerOptions } = this.settings.params
     const marked = /"cache_?control"/i.test(JSON.stringify([tools, providerOptions]))
     this.#cache = (options.cache ?? true) && options.model.provider.includes('anthropic') && !marked

@@ -4,7 +4,7 @@ import { claudeReasoning, geminiThinking, reasoningEffort, temperatureAt } from 
 
 type ProviderOptions = Record<string, Record<string, unknown> | undefined>
 
-/** A tool choice as the AI SDK spells it. */
+/** Converts a tool choice to the AI SDK's format. */
 export const aiSdkChoice = (choice: ToolChoice): object =>
   typeof choice === 'object' ? { type: 'tool', toolName: choice.name } : { type: choice }
 

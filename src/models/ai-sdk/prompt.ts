@@ -13,7 +13,7 @@ import { SCHEMA_DIALECTS, type SchemaDialect, schemaDialectFor } from '../shared
 import { acceptsForcedChoice } from '../shared/tool-choice.js'
 import { isGoogle } from './options.js'
 
-/** By media type, the addresses that a provider fetches itself. */
+/** The URL patterns that a provider fetches itself, by media type. */
 export type SupportedUrls = Record<string, RegExp[]>
 
 interface PromptMessage {
@@ -64,7 +64,7 @@ function takesBytes(part: MediaPart, modelId: string, provider: string): boolean
   return part.type === 'audio' && provider.endsWith('.chat') && fitsChat(part, modelId)
 }
 
-/** Requests that suit whichever provider is behind an AI SDK model. */
+/** Builds the dialect for the provider behind an AI SDK model. */
 export function aiSdkDialect(settings: Settings, version: string, provider: string, urls: SupportedUrls): Dialect {
   const { modelId, media, params } = settings
   const thinking = (params.providerOptions as { anthropic?: { thinking?: unknown } } | undefined)?.anthropic?.thinking

@@ -59,7 +59,7 @@ function toUsage({ usage = {}, providerMetadata: metadata }: StreamPart, provide
       cacheWrite1hTokens: usage.raw?.cache_creation?.ephemeral_1h_input_tokens,
     }
   }
-  // Version 2 passes on each provider's own way of counting.
+  // In version 2, each provider counts tokens in its own way.
   const written =
     metadata?.anthropic?.cacheCreationInputTokens ?? (metadata?.bedrock?.usage as JsonObject)?.cacheWriteInputTokens
   const cacheWriteTokens = Number(written) || 0

@@ -26,7 +26,7 @@ export interface AnthropicModelOptions extends ModelOptions, EndpointOptions, Ca
   maxOutputTokens?: number
 }
 
-/** The API needs an output limit. Other makers' models behind it accept this one. */
+/** The API requires an output limit. Models from other vendors behind it accept this value. */
 const UNKNOWN_MODEL_OUTPUT_TOKENS = 8192
 
 const RULES: Rules<AnthropicModelOptions> = { ...MODEL_RULES, ...ENDPOINT_RULES, cache: CACHE_RULE }
@@ -85,7 +85,7 @@ export class AnthropicModel extends ProviderModel {
     this.#endpoint = undefined
   }
 
-  /** The SDK's version of the API refuses sampling settings, so a model that has some uses the version that takes them. */
+  /** The SDK's default API version refuses sampling settings, so a model that has any uses an older version. */
   #versionHeaders(apiKey: string | undefined): Record<string, string | null> | undefined {
     const { temperature, params } = this.settings
     if ((temperature ?? params.temperature ?? params.top_p ?? params.top_k) === undefined) return undefined

@@ -46,7 +46,7 @@ function isPaused({ items }: Piece): boolean {
   return blocks.at(-1)?.type.endsWith('_tool_result') || blocks.some(isOpen)
 }
 
-/** How a model behind the Messages API wants its requests. */
+/** Builds the dialect for the Messages API. */
 export function anthropicDialect(settings: Settings): Dialect {
   const { modelId, media, params } = settings
   const accepts = (part: MediaPart): boolean => media && isCommonMedia(part)
@@ -120,7 +120,7 @@ export function anthropicBody(
     max_tokens,
     ...params
   } = settings.params as Params
-  // A `cache_control` on the request marks the last block, and takes the place of the library's marks.
+  // A top-level `cache_control` marks the last block, and replaces the library's markers.
   const marks = [...more.map((tool) => tool.cache_control), cache_control].filter((mark) => !!mark)
   const plan = planCache(!cache_control && cache, marks)
   const legal = (mark: CacheMark | undefined): CacheMark | undefined => (mark ? plan.given.shift() : undefined)

@@ -188,7 +188,7 @@ export function anthropicParser(reply: Reply): (event: AnthropicEvent) => void {
       if (start.data) block.providerData = { anthropic: { redacted: start.data } }
     } else if (block.type === 'reasoning') {
       const { input, unparsedInput } = parseArguments(opaque)
-      // The output limit cut the call off, so the provider will never run it.
+      // The output limit truncated the call, so the provider will never run it.
       if (unparsedInput !== undefined) return
       const whole = opaque ? { ...start, input: input as JsonObject } : start
       const part = providerPartOf(whole)
@@ -200,7 +200,7 @@ export function anthropicParser(reply: Reply): (event: AnthropicEvent) => void {
 
   /** A message may come with its content, as when the provider's code calls a tool or a server does not stream. */
   function startMessage(message: WholeMessage): void {
-    // A gateway that tries again in the middle would have the calls of both tries run.
+    // If a gateway restarted the reply midway, the tool calls of both attempts would run.
     if (started && started.id !== message.id) throw reply.broken('began again in the middle')
     if (started) return
     started = message

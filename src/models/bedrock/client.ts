@@ -8,7 +8,7 @@ const VARIABLES = [
   ...['ENDPOINT_URL', 'ENDPOINT_URL_BEDROCK_RUNTIME', 'CONFIG_FILE', 'SHARED_CREDENTIALS_FILE', 'USE_FIPS_ENDPOINT'],
 ].map((name) => `AWS_${name}`)
 
-/** A client costs milliseconds to make and may fetch credentials, so models with equal settings share one. */
+/** Creating a client takes milliseconds and may fetch credentials, so models with equal settings share one. */
 const clients = new Map<string, BedrockRuntimeClient>()
 const identities = new WeakMap<object, number>()
 let identityCount = 0
@@ -20,10 +20,10 @@ function byIdentity(_name: string, value: unknown): unknown {
   return { identity: identities.get(value as object) }
 }
 
-/** The client for these settings and the present environment. */
+/** Returns the shared client for these settings and the current environment. */
 export function sharedClient(config: BedrockRuntimeClientConfig): BedrockRuntimeClient {
   const key = JSON.stringify([config, VARIABLES.map((name) => globalThis.process?.env?.[name])], byIdentity)
-  // The SDK would prefer any credentials that it finds to a token, and a token in the environment to both.
+  // By default the SDK prefers any credentials it finds to a token, and a token in the environment to both.
   const scheme = config.token ? 'httpBearerAuth' : config.credentials && 'sigv4'
   return recent(
     clients,

@@ -51,7 +51,7 @@ export async function readFrames<Event>(
   let size = 0
   let needed = LENGTH_BYTES
 
-  /** The event before. Nearly every frame repeats its headers, which cost more to decode than the payload. */
+  /** The previous event. Nearly every frame repeats its headers, which cost more to decode than the payload. */
   let last: EventFrame | undefined
 
   function decodeEvent(bytes: Uint8Array): EventFrame {

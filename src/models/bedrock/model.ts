@@ -59,12 +59,13 @@ export class BedrockModel extends ProviderModel {
   /** Whether Bedrock has refused to stream a request with tools to this model. */
   #toolsNeedWholeReply = false
 
+  /** Creates the model. Credentials are not read until the first call. */
   constructor(options: BedrockModelOptions) {
     super('BedrockModel', options, RULES)
     if (options.client && (options.region || options.clientConfig)) {
       throw new AgentError(
         'invalid_config',
-        'BedrockModel: "region" and "clientConfig" cannot go with "client". Set them on the client.',
+        'BedrockModel: "region" and "clientConfig" cannot be used with "client". Set them on the client.',
       )
     }
     this.#options = { ...options }

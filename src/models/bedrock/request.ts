@@ -19,7 +19,7 @@ function contentBlock(part: ContentPart, documents: { count: number }): object {
   if (part.type === 'text') return { text: part.text }
   const media = { format: formatOf(part), source: part.data ? { bytes: part.data } : { s3Location: { uri: part.url } } }
   if (part.type !== 'document') return { [part.type]: media }
-  // A name takes few characters, and must be unique in the request.
+  // Bedrock allows few characters in a name, and each name must be unique in the request.
   const name = (part.name ?? '')
     .replace(/[^a-z\d()[\]-]+/gi, ' ')
     .slice(0, 100)
@@ -38,7 +38,7 @@ function replyBlock(part: AssistantPart): object {
 
 const isDocument = (part: { type: string }): boolean => part.type === 'document'
 
-/** How a model behind the Converse API wants its requests. */
+/** Builds the dialect for the Converse API. */
 export function bedrockDialect(settings: Settings): Dialect {
   const { modelId } = settings
   // Only these take media and a status in a result, or a result and text in one message.
@@ -105,7 +105,7 @@ export function withSomeTool(request: ModelRequest): ModelRequest {
   return lacking ? { ...request, tools: [PLACEHOLDER] } : request
 }
 
-/** A cache point fails the request on a model that has no cache, so only known models get one unasked. */
+/** A cache point fails the request on a model without caching, so by default only known models get one. */
 function cacheFor(modelId: string, cache: CacheOptions['cache']): boolean | '1h' {
   const version = claudeVersion(modelId)
   if (cache === '1h') return version === 3.7 || modelId.includes('nova') || cache

@@ -16,7 +16,7 @@ export interface ConverseRequest {
   signal: AbortSignal
 }
 
-/** One request, and what came of it. */
+/** One request and its outcome. */
 interface Exchange extends ConverseRequest {
   response?: HttpResponse
   failure?: unknown
@@ -24,7 +24,9 @@ interface Exchange extends ConverseRequest {
 
 type FindExchange = (input: object) => Exchange
 
-/** By the command's input, because a shared client resolves its middleware once and reuses it for every request. */
+/**
+ * Keyed by the command's input, because a shared client resolves its middleware once and reuses it for every request.
+ */
 const exchanges = new WeakMap<object, Exchange>()
 const sharedExchange: FindExchange = (input) => exchanges.get(input) as Exchange
 
@@ -37,7 +39,7 @@ const streamOf = (body: HttpResponse['body']): Body =>
 /** Keeps the outcome of a request in its exchange, and returns a response with an empty body for the SDK to parse. */
 async function intercept(exchange: Exchange, send: () => Promise<{ response: unknown }>): Promise<HttpResponse> {
   let name = 'Error'
-  // A retry strategy that retries every error comes here again, and must not send again.
+  // A retry strategy that retries every error calls this again. The request must not be sent a second time.
   if (!exchange.failure) {
     try {
       const { statusCode, headers, body } = (await send()).response as HttpResponse
@@ -46,7 +48,7 @@ async function intercept(exchange: Exchange, send: () => Promise<{ response: unk
         return new HttpResponse({ statusCode, headers, body: exchange.streaming ? noEvents() : new Uint8Array() })
       const refusal = await readRefusal(statusCode, headers, exchange.response.body, exchange.signal)
       refusal.name = headers['x-amzn-errortype']?.split(':')[0] ?? refusal.name
-      // By this name the SDK knows to refresh credentials that were refused.
+      // The SDK refreshes its credentials when it sees this error name.
       if (statusCode === 403) name = refusal.name
       throw refusal
     } catch (error) {

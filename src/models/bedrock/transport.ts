@@ -14,7 +14,7 @@ function createHandler(): RequestHandler {
   const agent = { keepAlive: true, maxSockets: Infinity, maxFreeSockets: 1024, timeout: CONNECTION_MS }
   const http1 = new NodeHttpHandler({ httpAgent: agent, httpsAgent: agent, connectionTimeout: CONNECTION_MS })
   const http2 = new NodeHttp2Handler()
-  /** The handler that each endpoint without TLS has answered. */
+  /** For each plain HTTP endpoint, the handler that worked. */
   const answered = new Map<string, RequestHandler>()
 
   return {

@@ -24,7 +24,7 @@ interface Slot {
 /** After this many fragments that each repeat the previous one, a server is taken to send all the arguments each time. */
 const CUMULATIVE_AFTER = 4
 
-/** Follows JSON text as it arrives, to tell whether its brackets have closed without reading any of it twice. */
+/** Tracks whether the brackets of streaming JSON have closed, reading each character once. */
 class Progress {
   isWhole = false
   #depth = 0
@@ -48,7 +48,7 @@ class Progress {
   }
 }
 
-/** Some servers end by sending a whole call again, perhaps spaced or quoted anew. That must not run it twice. */
+/** Some servers end by repeating a whole call, perhaps with different spacing or quoting. It must not run twice. */
 function repeats({ call, progress, renamed }: Slot, id: string, name: string, text: string): boolean {
   const same = id ? id === call.id && (!name || name === call.name) : !name && !renamed
   if (!same || !progress.isWhole || text.length * 2 < call.arguments.length) return false
@@ -57,7 +57,7 @@ function repeats({ call, progress, renamed }: Slot, id: string, name: string, te
   return JSON.stringify(again) === JSON.stringify(jsonOrText(call.arguments))
 }
 
-/** Sorts the fragments of a Chat Completions stream into calls. */
+/** Assembles the fragments of a Chat Completions stream into tool calls. */
 export class CallAssembler {
   readonly #reply: Reply
   readonly #byId = new Map<string, Slot>()
@@ -91,7 +91,10 @@ export class CallAssembler {
     if (!isBlank(text)) slot.renamed = false
   }
 
-  /** What a fragment adds to a call's arguments. Until it is clear that they repeat, both readings are kept. */
+  /**
+   * Returns the new part of a call's arguments. Both interpretations are kept until it is clear whether fragments are
+   * cumulative.
+   */
   #newPart(slot: Slot, text: string): string {
     const { call, growth } = slot
     if (!text) return text
@@ -137,7 +140,7 @@ export class CallAssembler {
     return slot
   }
 
-  /** Takes an id that comes late, and a name that comes again, longer or in parts. */
+  /** Handles an id that arrives late, and a name that is repeated, extended or sent in parts. */
   #rename(slot: Slot, id: string, name: string): void {
     const { call } = slot
     if (id && !call.id) {

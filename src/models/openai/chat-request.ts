@@ -27,7 +27,7 @@ const AUDIO_FORMATS = new Map([
 /** Gemini 3 refuses a call without a signature. This documented value stands in for calls that others made. */
 const UNSIGNED = { google: { thought_signature: 'skip_thought_signature_validator' } }
 
-/** A part of a user message, as Chat Completions spells it. */
+/** Converts a part of a user message to the Chat Completions format. */
 export function chatPart(part: ContentPart): object {
   if (part.type === 'text') return { type: 'text', text: part.text }
   if (part.type === 'image') return { type: 'image_url', image_url: { url: urlOf(part) } }
@@ -74,7 +74,7 @@ function encodeReply({ content }: AssistantMessage, replay: boolean, modelId: st
   return [item]
 }
 
-/** How a model behind Chat Completions wants its requests. */
+/** Builds the dialect for Chat Completions. */
 export function chatDialect(settings: Settings): Dialect {
   const { modelId, media } = settings
   const accepts = (part: MediaPart): boolean => media && fitsChat(part, modelId)
@@ -118,7 +118,7 @@ export function chatBody(request: ModelRequest, history: History, settings: Sett
   }))
   const system = systemOf(request)
   const schema = nativeSchema(request, settings, ENFORCES_SCHEMA.test(modelId))
-  // OpenAI's reasoning models refuse the older name, and many other servers know no other.
+  // OpenAI's reasoning models refuse the older field name, and many other servers know only that one.
   const newerName =
     /(openai|azure)\.com$/.test(host) || /^(gpt-[5-9]|o\d)/.test(modelId) || 'max_completion_tokens' in params
   const messages = history.pieces.map((piece) => piece.bytes)

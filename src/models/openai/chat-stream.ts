@@ -133,7 +133,7 @@ export function chatParser(reply: Reply): (chunk: ChatChunk) => void {
     } else if (choice.message && !streamed) {
       read({ ...choice.message, tool_calls: choice.message.tool_calls?.map((call, index) => ({ ...call, index })) })
     }
-    // A `stop` that follows must not hide a cut or a filter.
+    // A later `stop` must not overwrite a truncation or a content filter.
     if (choice.finish_reason && (!reply.finishReason || choice.finish_reason !== 'stop'))
       reply.finishReason = choice.finish_reason
   }

@@ -28,7 +28,7 @@ export type OpenAIMessage =
       tool_calls?: { id: string; type: 'function'; function: { name: string; arguments: string } }[]
     }
 
-/** A history ready for an agent's `messages`. The instructions that led it are apart, for the agent's `systemPrompt`. */
+/** Messages for an agent's `messages` option. Leading system messages are in the `systemPrompt` property. */
 export type ImportedMessages = Message[] & { readonly systemPrompt?: string }
 
 type Fields = Record<string, unknown>
@@ -84,9 +84,11 @@ function messageOf(source: Fields, names: Map<string, string>): Message {
 }
 
 /**
- * Reads a Chat Completions history. A call with no result gets one that says its outcome is unknown, and is never
- * run; a result with no call becomes a note. The system messages at the start become `systemPrompt` on the returned
- * list, and a later one becomes a notice in its place.
+ * Converts a Chat Completions history for use as an agent's or a session's `messages`.
+ *
+ * Leading system messages become `systemPrompt` on the returned array, and a later one becomes a notice in its place. A
+ * tool call with no result is never run: it gets a result that says its outcome is unknown. A result with no call
+ * becomes a note.
  */
 export function fromOpenAIMessages(messages: readonly object[]): ImportedMessages {
   const refuse = (problem: string): AgentError => new AgentError('invalid_input', `fromOpenAIMessages: ${problem}`)
@@ -133,8 +135,9 @@ function exportMessage(message: Message): OpenAIMessage {
 }
 
 /**
- * Writes a history for Chat Completions, with every call answered. Reasoning is left out, and media in a result
- * follow it in a user message. `systemPrompt` defaults to the one that `fromOpenAIMessages` found.
+ * Converts a history to Chat Completions messages, with a result for every tool call. Reasoning is omitted, and media
+ * in a tool result are moved to a user message after it. `systemPrompt` defaults to the one that `fromOpenAIMessages`
+ * found.
  */
 export function toOpenAIMessages(
   messages: readonly Message[],

@@ -29,7 +29,7 @@ export function toolsAndParams(
   return [tools, { ...rest, parallel_tool_calls, tool_choice }]
 }
 
-/** What both of OpenAI's APIs ask of a request, given the maker of the model behind them. */
+/** The dialect settings that both of OpenAI's APIs share. They depend on the model's vendor. */
 export function sharedDialect(
   { modelId }: Settings,
   accepts: MediaRules['accepts'],

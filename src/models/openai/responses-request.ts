@@ -26,7 +26,7 @@ function inputPart(part: ContentPart): object {
   return { type: 'input_file', filename: part.name ?? 'document.pdf', file_data: urlOf(part) }
 }
 
-/** Reasoning and the provider's own tools go back as the items that they came in. */
+/** Reasoning and provider tool calls are sent back as the original items. */
 const isOpaque = ({ type }: AssistantPart): boolean => type !== 'text' && type !== 'toolCall'
 
 /** Whether each opaque item can be read without the server's storage, and still has the item that followed it. */
@@ -46,7 +46,7 @@ function encodeReply({ content }: AssistantMessage, own: boolean): unknown[] {
   const parts = content.filter((part) =>
     part.type === 'text' ? !isBlank(part.text) : part.type !== 'providerResult' || part.providerData,
   )
-  // Item ids tie a reply's items to its reasoning, so they go back all together or not at all.
+  // Item ids link a reply's items to its reasoning, so either all of them are sent back or none.
   const linked = own && isWhole(parts)
   return parts.flatMap((part): unknown[] => {
     const { id, item, phase, namespace } = (own && part.providerData?.responses) || {}
@@ -61,7 +61,7 @@ function encodeReply({ content }: AssistantMessage, own: boolean): unknown[] {
   })
 }
 
-/** How a model behind the Responses API wants its requests. */
+/** Builds the dialect for the Responses API. */
 export function responsesDialect(settings: Settings): Dialect {
   const { media } = settings
   const accepts = (part: MediaPart): boolean => media && isCommonMedia(part)

@@ -42,7 +42,10 @@ export interface ResponsesEvent {
 const join = (texts: Texts | null | undefined): string =>
   texts?.map((part) => part.text ?? part.refusal ?? '').join('') ?? ''
 
-/** What goes back to the server. Reasoning that is not encrypted would have to be looked up, and nothing is stored. */
+/**
+ * The data to send back in later requests. Unencrypted reasoning would need a server-side lookup, and nothing is stored
+ * there.
+ */
 function replayData(item: Item): JsonObject {
   const { type, id, phase, namespace, summary, encrypted_content } = item
   const reasoning = encrypted_content ? { type, id, summary: summary ?? [], encrypted_content } : undefined
@@ -123,7 +126,7 @@ export function responsesParser(reply: Reply): (event: ResponsesEvent) => void {
     if (item.phase === 'commentary' && block.type === 'text') block.commentary = true
     const sofar = block.type === 'call' ? block.arguments : block.text
     const texts = item.type === 'message' || item.type === 'reasoning' ? join(item.summary) + join(item.content) : ''
-    // The finished item has the last word, whatever the deltas said.
+    // The finished item overrides whatever the deltas contained.
     const whole = (block.type === 'call' ? item.arguments : texts) || sofar
     if (whole.startsWith(sofar)) reply.write(block, whole.slice(sofar.length))
     else {

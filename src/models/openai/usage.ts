@@ -3,7 +3,7 @@ import type { Usage } from '../../protocol/usage.js'
 type InputDetails = { cached_tokens?: number; cache_write_tokens?: number } | null
 type OutputDetails = { reasoning_tokens?: number } | null
 
-/** Token counts as Responses, Chat Completions and their copies spell them. */
+/** Token counts in the formats of Responses, Chat Completions and compatible servers. */
 export interface WireUsage {
   input_tokens?: number
   output_tokens?: number
@@ -25,7 +25,7 @@ export interface WireUsage {
   num_search_queries?: number
 }
 
-/** The counts with the cache inside the input and the reasoning inside the output, wherever the server put them. */
+/** Normalizes usage, so that input includes cached tokens and output includes reasoning. */
 export function toUsage(usage: WireUsage): Usage {
   const details = usage.prompt_tokens_details ?? usage.prompt_token_details ?? usage.input_tokens_details
   const cacheReadTokens =

@@ -19,7 +19,7 @@ const REASONING_LEVELS = ['none', 'low', 'medium', 'high', 'max'] as const
 /** How hard a model thinks before it answers. */
 export type ReasoningLevel = (typeof REASONING_LEVELS)[number]
 
-/** What every built-in model takes. */
+/** Options that every built-in model accepts. */
 export interface ModelOptions {
   /** The provider's name for the model. */
   modelId: string
@@ -29,17 +29,20 @@ export interface ModelOptions {
   temperature?: number
   /** How hard the model thinks before it answers, mapped to the provider's own setting. `params` wins. Default: the provider's. */
   reasoning?: ReasoningLevel
-  /** In tokens. Default: the model's own if it is known; otherwise the loop assumes 128,000 and learns from overflow errors. */
+  /**
+   * The context window in tokens. Default: the model's own if it is known. Otherwise the loop assumes 128,000 and
+   * learns from overflow errors.
+   */
   contextWindow?: number
   /** USD per million tokens. Default: the provider's list price if it is known; otherwise the cost is `undefined`. */
   pricing?: Pricing
-  /** More fields for the request, sent as they are. `tools` among them are added to the agent's. */
+  /** Extra request fields in the provider's format, sent unchanged. Any `tools` here are added to the agent's. */
   params?: Record<string, unknown>
   /** Whether the model reads media such as images. If not, it gets a note in their place. Default: true, except for known text-only models. */
   media?: boolean
   /** Whether the provider enforces an `output` schema, where the schema allows. Default: for models known to support it. */
   nativeOutput?: boolean
-  /** More wordings by which this server says that the context overflowed. */
+  /** Extra patterns that identify a context overflow in this server's error messages. */
   overflowPatterns?: readonly RegExp[]
 }
 
@@ -96,7 +99,10 @@ const toolFingerprint = memoize(({ name, description, inputSchema }: ToolDefinit
   fingerprint(JSON.stringify([name, description, inputSchema])),
 )
 
-/** What the built-in models share: their options, a valid history, and errors sorted in one way. */
+/**
+ * The base of the built-in models. It handles their options, makes the history valid for the provider, and classifies
+ * errors.
+ */
 export abstract class ProviderModel implements Model {
   readonly id: string
   protected readonly settings: Settings
@@ -114,14 +120,17 @@ export abstract class ProviderModel implements Model {
     this.settings = { modelId, maxOutputTokens, temperature, reasoning, params, media, nativeOutput, overflowPatterns }
   }
 
+  /** The context window in tokens, if it is known. */
   get contextWindow(): number | undefined {
     return this.#given.contextWindow ?? (this.#listing ?? this.#lookUp())?.contextWindow ?? claudeWindow(this.id)
   }
 
+  /** The output limit in tokens, if one is set. */
   get maxOutputTokens(): number | undefined {
     return this.settings.maxOutputTokens
   }
 
+  /** The price, if it is known. Await `ready()` before reading it ahead of the first call. */
   get pricing(): Pricing | undefined {
     return this.#given.pricing ?? (this.#listing ?? this.#lookUp())?.pricing
   }
@@ -163,7 +172,7 @@ export abstract class ProviderModel implements Model {
       if (error.kind === 'auth' || error.code === 'no_region') this.disconnect()
       throw error
     } finally {
-      // The price is first needed now, so the first request does not wait for the data to load.
+      // The price is not needed until now, so loading its data never delays the first request.
       await this.ready()
       this.#listing = this.#lookUp()
     }

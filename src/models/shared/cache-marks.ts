@@ -1,15 +1,15 @@
 /** Claude takes at most this many cache marks in a request. */
 const MAX_MARKS = 4
 
-/** The settings of one cache mark. */
+/** The settings of one cache marker. */
 export interface CacheMark {
   type?: string
   ttl?: string
 }
 
-/** Where the marks of one request go. */
+/** Where the cache markers of one request go. */
 export interface CachePlan {
-  /** The caller's marks, in order, made legal. `undefined` stands for one that must be left out. */
+  /** The caller's markers in order, adjusted to be valid. `undefined` means that one must be omitted. */
   given: (CacheMark | undefined)[]
   /** The `ttl` of the library's marks. */
   ttl?: '1h'
@@ -20,8 +20,8 @@ export interface CachePlan {
 }
 
 /**
- * Plans the library's marks around those that the caller put among the tools. The caller's count towards the limit,
- * and a one-hour mark may not follow a five-minute one.
+ * Plans the library's cache markers around those that the caller put on tools. The caller's count towards the limit,
+ * and a one-hour marker may not follow a five-minute one.
  */
 export function planCache(cache: boolean | '1h', marks: readonly CacheMark[]): CachePlan {
   const surplus = marks.length - MAX_MARKS

@@ -9,22 +9,22 @@ import { type Failure, readFailure } from './failure.js'
 import { readOverflow } from './overflow.js'
 import { redact, safeCause } from './secrets.js'
 
-/** What an adapter adds to make its errors exact. */
+/** Details from an adapter that make its error messages more specific. */
 export interface FailureContext {
-  /** Advice that replaces the general one. */
+  /** Provider-specific advice, which replaces the default. */
   fixes?: Partial<Record<ModelErrorCode, string>>
   /** Credentials in use, which a server may echo. */
   secrets?: readonly string[]
   /** No credential was sent, so a refusal means that one is missing. */
   anonymous?: boolean
   overflowPatterns?: readonly RegExp[]
-  /** What was sent, to tell the provider's words from those that it quotes. */
+  /** The request, used to tell the provider's own words from text that it quotes. */
   request?: ModelRequest
   usage?: Partial<Usage>
 }
 
 const FIXES: Partial<Record<ModelErrorCode, string>> = {
-  no_credentials: 'Give the model its credentials.',
+  no_credentials: 'Pass credentials to the model.',
   bad_credentials: 'The credentials are wrong or have expired: replace them.',
   no_access: 'The credentials may not use this model: ask for access to it, or choose another.',
   no_region: 'Give the model a region.',
@@ -52,7 +52,7 @@ const UNKNOWN_MODEL =
 const NO_ACCESS = /AccessDenied|permission_(error|denied)|(not|n't) have access to (the )?model|use case details/i
 const OUTAGE_CODE = /server_error|api_error|overloaded|timeout_error|InternalServer|Unavailable|Model\w+Exception/i
 const REQUEST_CODE = /invalid_|Validation|BadRequest|FAILED_PRECONDITION/i
-/** The same request would be refused again, whatever status comes with these. */
+/** Error codes for which a retry would fail again, whatever the HTTP status. */
 const REFUSAL_CODE =
   /policy|moderation|residency|content_filter|data_inspection|invalid_prompt|(^| |_)image_|_image( |$)|unsupported_/i
 /** The model wrote a call or JSON that the server could not parse. Another sample may be fine. */
@@ -65,7 +65,7 @@ function codeOf(thrown: unknown, failure: Failure, context: FailureContext, over
   const { status = 0, codes, text, message } = failure
   const says = (phrases: RegExp, words: string): boolean => phrases.test(withoutQuoted(words, phrases, context.request))
   if (status === 402 || QUOTA_CODE.test(codes) || says(QUOTA_TEXT, message)) return 'quota_exceeded'
-  // Throttling often speaks of tokens too, so it is ruled out before overflow.
+  // Throttling errors often mention tokens too, so check for throttling before overflow.
   if (status === 429 || THROTTLING_CODE.test(codes) || says(THROTTLING_TEXT, message)) return 'throttled'
   if (overflowed) return 'context_overflow'
   if (BAD_SAMPLE_CODE.test(codes) || BAD_SAMPLE_TEXT.test(message)) return 'broken_reply'
@@ -98,7 +98,7 @@ function wasStale(thrown: unknown): boolean {
   )
 }
 
-/** Sorts whatever a model threw into a `ModelError` that holds no secret. One that already is passes through. */
+/** Converts whatever a model threw to a `ModelError` that contains no secret. A `ModelError` is returned unchanged. */
 export function toModelError(thrown: unknown, modelId: string, context: FailureContext = {}): ModelError {
   if (thrown instanceof ModelError) return thrown
   const failure = readFailure(thrown)

@@ -49,8 +49,8 @@ function asText(part: MediaPart): TextPart {
 }
 
 /**
- * A message's content as a provider takes it: never empty, and with no blank text. Media that it does not
- * accept become their text if they are text, or else a note that tells the model what is missing.
+ * Makes content valid for a provider: never empty, and with no blank text. Unsupported media become their text if they
+ * are text files, and otherwise a note that tells the model what is missing.
  */
 export function sendableContent(
   message: UserMessage | ToolMessage,
@@ -67,12 +67,12 @@ export function plainText(parts: readonly ContentPart[]): string | undefined {
   return parts.every((part) => part.type === 'text') ? parts.map((part) => part.text).join('\n\n') : undefined
 }
 
-/** A call id that every provider takes: the id itself if it is one, else a digest of it. */
+/** A call id that every provider accepts: the id itself if it is valid, otherwise a hash of it. */
 export const legalId = (id: string, maxLength = 64): string =>
   id.length <= maxLength && /^[\w-]+$/.test(id) ? id : `call_${fingerprint(id)}`
 
-/** A tool name that every provider takes. Only a name that a model made up needs the change. */
+/** A tool name that every provider accepts. Only a name that a model invented ever needs changing. */
 export const legalName = (name: string): string => name.replace(/[^\w-]/g, '_').slice(0, 64) || 'unnamed'
 
-/** A call's arguments as an object, the only form that every provider takes back. */
+/** A call's arguments as an object, the only form that every provider accepts in a history. */
 export const objectInput = ({ input }: ToolCallPart): JsonObject => (isRecord(input) ? input : { value: input })

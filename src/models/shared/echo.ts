@@ -1,6 +1,6 @@
 import type { ModelRequest } from '../../protocol/model.js'
 
-// Servers quote the input that they refuse. A user's words must never pass for the provider's own.
+// Servers quote the input that they refuse. A user's words must never be mistaken for the provider's.
 
 const ECHO_FIELD = /^(input|input_value|body|request|messages|prompt|content|failed_generation|ctx)$/
 

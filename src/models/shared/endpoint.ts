@@ -7,13 +7,16 @@ import { recent } from './recent.js'
 import { postByClient, recordTarget, type SdkClient } from './sdk-client.js'
 import type { Body } from './stream.js'
 
-/** How a model reaches its server. */
+/** Connection options of `OpenAIModel` and `AnthropicModel`. */
 export interface EndpointOptions {
-  /** Default: the vendor's environment variable, which is never sent to another vendor's `baseURL`. */
+  /** The API key. Default: the vendor's environment variable, which is never sent to another vendor's `baseURL`. */
   apiKey?: string
-  /** Default: the vendor's environment variable, else its own API. A server that needs no key works without one. */
+  /**
+   * The server's URL. Default: the vendor's environment variable, otherwise its official API. A server that needs no
+   * key works without one.
+   */
   baseURL?: string
-  /** Sent with every request. */
+  /** Extra headers for every request. */
   headers?: Record<string, string>
   /** Sends the requests. Default: the global `fetch`. */
   fetch?: typeof fetch
@@ -47,9 +50,9 @@ export function checkEndpoint(owner: string, options: EndpointOptions): void {
     options.client &&
     (['apiKey', 'baseURL', 'fetch', 'dispatcher'] as const).find((name) => options[name] !== undefined)
   if (ignored)
-    throw new AgentError('invalid_config', `${owner}: "${ignored}" cannot go with "client". Set it on the client.`)
+    throw new AgentError('invalid_config', `${owner}: "${ignored}" cannot be used with "client". Set it on the client.`)
   if (options.fetch && options.dispatcher)
-    throw new AgentError('invalid_config', `${owner}: "fetch" cannot go with "dispatcher". Choose one of them.`)
+    throw new AgentError('invalid_config', `${owner}: "fetch" cannot be used with "dispatcher". Choose one of them.`)
 }
 
 /** What differs between the SDKs. */
@@ -76,10 +79,10 @@ const originOf = (url: string | undefined): string | undefined =>
 export const baseUrlOf = (vendor: Vendor, { client, baseURL }: EndpointOptions): string =>
   client?.baseURL ?? baseURL ?? env(`${vendor.prefix}_BASE_URL`) ?? vendor.baseURL
 
-/** Addresses and headers that an SDK has worked out. Models share them, so that making a model per request is cheap. */
+/** Caches the URLs and headers that an SDK resolved. Models share it, so creating a model for each request is cheap. */
 const targets = new Map<string, { target?: Target }>()
 
-/** One server and its credentials, as the options and the environment give them. */
+/** One server and its credentials, resolved from the options and the environment. */
 export class Endpoint {
   readonly url: URL
   /** Whether this is the vendor's own API. */
@@ -125,14 +128,15 @@ export class Endpoint {
       return postByClient(this.#client, path, body, headers, signal)
     }
     if (this.official && this.#isAnonymous()) throw new Error('Missing credentials.')
-    if (/[^ -~]/.test(this.apiKey ?? '')) throw new Error('Invalid API key: it holds a character that no key has.')
+    if (/[^ -~]/.test(this.apiKey ?? ''))
+      throw new Error('Invalid API key: it contains a character that is not allowed in a key.')
     const slot = recent(targets, this.#key + path + JSON.stringify(headers), (): { target?: Target } => ({}))
     slot.target ??= await this.#buildTarget(path, headers)
     if (dispatcher) return postByDispatcher(dispatcher, slot.target, body, signal)
     return postByFetch(this.#options.fetch ?? fetch, slot.target, body, signal)
   }
 
-  /** What makes this endpoint's errors exact. */
+  /** The details that make this endpoint's error messages specific. */
   failureContext(): FailureContext {
     const { prefix, otherCredentials } = this.#vendor
     const { client, headers = {} } = this.#options

@@ -19,7 +19,7 @@ export class ProviderFailure extends Error {
   }
 }
 
-/** The sentence for people in an error body, however the server nests it. */
+/** Extracts the human-readable message from an error body, however the server nests it. */
 function sentenceOf(body: unknown): string {
   if (Array.isArray(body) && body.length === 1) return sentenceOf(body[0])
   if (!isRecord(body)) return typeof body === 'string' ? textWithoutEcho(body.trim()) : jsonWithoutEcho(body)
@@ -30,13 +30,13 @@ function sentenceOf(body: unknown): string {
     : said
 }
 
-/** What a failure says, in one shape for every SDK and server. */
+/** A failure, normalized across SDKs and servers. */
 export interface Failure {
-  /** For people. */
+  /** The human-readable message. */
   message: string
   /** Its names, types and codes. */
   codes: string
-  /** All that it says, with the body but without the fields that repeat the request. */
+  /** Its full text including the body, without the fields that echo the request. */
   text: string
   status?: number
   /** The server sent no body at all. */
@@ -67,7 +67,7 @@ function retryAfterOf(links: Record<string, unknown>[], text: string): number | 
   return waits.find((wait) => wait >= 0)
 }
 
-/** Reads whatever was thrown. */
+/** Normalizes whatever was thrown. */
 export function readFailure(thrown: unknown): Failure {
   const links = causeChain(thrown)
   const bodies = links.map((link) => link.error ?? link.responseBody).filter(Boolean)

@@ -27,7 +27,9 @@ export function claudeVersion(modelId: string): number {
   return major ? Number(`${major}.${minor}`) : 0
 }
 
-/** Whether a model ties its thinking to all that came before. Claude up to 5 does not, and needs it back regardless. */
+/**
+ * Whether a model's thinking is valid only after an unchanged prefix. Claude up to version 5 always needs it sent back.
+ */
 export function bindsThinking(modelId: string): boolean {
   const version = claudeVersion(modelId)
   return version === 0 || version > 5

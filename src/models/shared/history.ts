@@ -10,9 +10,9 @@ import { pairProviderCalls } from './provider-tools.js'
 import type { SchemaDialect } from './schema-dialects.js'
 import { variantOf } from './variants.js'
 
-/** How one model wants a request. */
+/** The rules and encoding that one model's requests must follow. */
 export interface Dialect {
-  /** Equal keys promise equal results from `encode`, which lets models share what they serialised. */
+  /** Dialects with equal keys must `encode` identically, which lets models share serialized messages. */
   key: string
   modelId: string
   /**
@@ -27,17 +27,17 @@ export interface Dialect {
   acceptsChoice(choice: ToolChoice): boolean
   /** Whether a tool result may hold media. If not, they follow the results in a user message. */
   mediaInResults: boolean
-  /** Whether reasoning is valid only after the very prefix that it was written after. */
+  /** Whether reasoning is valid only after exactly the prefix for which it was generated. */
   bindsReasoning: boolean
-  /** A message's items on the wire, if any. `replay` allows its reasoning and provider data. */
+  /** Encodes a message as wire items. With `replay`, its reasoning and provider data are included. */
   encode(message: Message, replay: boolean, variant: string): unknown[]
-  /** Whatever else the items depend on, given what precedes them. */
+  /** A cache key for any way in which the encoding depends on earlier messages. */
   variant?(message: Message, before: readonly Piece[]): string
   /** Whether the provider paused this reply, and goes on with it when nothing follows. */
   isPaused?(piece: Piece): boolean
 }
 
-/** One message as a provider gets it. It is kept for as long as the message lives. */
+/** One message, encoded for a provider. It is cached for as long as the message lives. */
 export class Piece {
   #bytes?: Uint8Array
   #digest?: string
@@ -138,7 +138,7 @@ export function arrangeResults(messages: readonly Message[], mediaInResults: boo
   return arranged
 }
 
-/** A copy of a history that one provider accepts. Only messages that it has not met before cost more than a look-up. */
+/** A copy of a history that is valid for one provider. Messages are cached, so only new ones are encoded. */
 export class History {
   readonly pieces: Piece[] = []
   readonly #dialect: Dialect
@@ -146,7 +146,9 @@ export class History {
   #prefix?: string
   #prefixLength = 0
 
-  /** `preamble` gives the fingerprint of the system prompt and tools. It is called only if there is reasoning to bind. */
+  /**
+   * `preamble` returns the fingerprint of the system prompt and tools. It is called only if there is reasoning to bind.
+   */
   constructor(messages: readonly Message[], dialect: Dialect, preamble: () => string) {
     this.#dialect = dialect
     this.#preamble = preamble
@@ -202,7 +204,7 @@ export class History {
     return piece
   }
 
-  /** Whether all that precedes a reply's signed reasoning is as it was when the model wrote it. */
+  /** Whether everything before a reply's signed reasoning is unchanged since the model generated it. */
   #isIntact({ content }: AssistantMessage): boolean {
     if (!this.#dialect.bindsReasoning) return true
     return content.every(

@@ -7,6 +7,7 @@ const CREDENTIAL_HEADER = /key|token|secret/i
 
 /** An undici dispatcher, such as its `Agent`, `Pool`, `ProxyAgent` or `MockAgent`. */
 export interface Dispatcher {
+  /** Sends one request, as undici's `Dispatcher.request()` does. */
   request(options: never): Promise<{
     statusCode: number
     headers: Record<string, string | string[] | undefined>
@@ -46,7 +47,7 @@ export async function bodyOf(response: Response, signal: AbortSignal): Promise<B
 const isRedirect = (status: number): boolean => status >= 300 && status < 400
 
 const redirectError = ({ origin }: URL): ModelError =>
-  new ModelError('bad_request', `${origin} redirects, and the key is not sent along.`, {
+  new ModelError('bad_request', `${origin} redirects, and the API key is not forwarded.`, {
     fix: 'Set baseURL to the new address.',
   })
 
@@ -57,7 +58,7 @@ export async function postByFetch(
   bytes: Uint8Array,
   signal: AbortSignal,
 ): Promise<Body> {
-  // On a redirect to another server fetch drops `authorization`, but would send a key in any other header along.
+  // On a redirect to another server, fetch drops `authorization` but would forward a key in any other header.
   const redirect = Object.keys(headers).some((name) => CREDENTIAL_HEADER.test(name)) ? 'manual' : undefined
   // Text, because wrappers of fetch expect it, and Node's fetch cannot send bytes again after a redirect.
   const body = new TextDecoder().decode(bytes)

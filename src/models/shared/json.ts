@@ -45,7 +45,9 @@ export class JsonBody {
     return this.syntax('],')
   }
 
-  /** Adds the last fields, and gives the whole. They come last so that a change in them leaves the prefix alone. */
+  /**
+   * Adds the last fields and returns the body. They go last so that changing them does not change the cacheable prefix.
+   */
   end(fields: object): Uint8Array {
     const rest = toJson(fields).slice(1)
     const dangling = rest === '}' ? 1 : 0

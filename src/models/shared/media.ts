@@ -64,8 +64,8 @@ const longestSide = memoize((image: MediaPart): number => {
   }
 })
 
-/** What is left of a request's limits. Parts are offered newest first. */
-class Room {
+/** Tracks what is left of a request's media limits. Parts are added newest first. */
+class MediaAllowance {
   readonly #counts = { image: 0, document: 0, audio: 0, video: 0, all: 0 }
   readonly #limits: MediaLimits
   readonly #size: number
@@ -77,7 +77,7 @@ class Room {
     this.#size = (limits.requestSize ?? Infinity) - textSize
   }
 
-  /** Takes a part, or returns why it cannot be sent. */
+  /** Adds a part, or returns the reason why it cannot be sent. */
   take(part: MediaPart): string | undefined {
     const { count = {}, size: sizes = {}, pixels } = this.#limits
     const { type } = part
@@ -92,7 +92,7 @@ class Room {
       counts[type] >= (count[type] ?? Infinity) ||
       counts.all >= (count.all ?? Infinity) ||
       (type === 'image' && longest > (pixels?.(counts.image + 1) ?? 0))
-    // Once the size is used up it stays so, or an older part would be sent where a newer one was not.
+    // Once the size limit is reached it stays reached. Otherwise an older part could be sent where a newer one was not.
     if (full) this.#used -= size
     if (full || (size > 0 && this.#used > this.#size)) return 'the request has no room for more media'
     counts[type]++
@@ -102,10 +102,10 @@ class Room {
   }
 }
 
-/** A history whose media have their true types and fit one request. The oldest are replaced by a note first. */
+/** Corrects media types and fits a history's media into one request. The oldest are replaced by a note first. */
 export function fitMedia(messages: readonly Message[], rules: MediaRules): readonly Message[] {
   if (!messages.some(({ content }) => content.some(isMedia))) return messages
-  const room = new Room(
+  const room = new MediaAllowance(
     rules,
     messages.reduce((size, { content }) => size + textOf(content).length, 0),
   )

@@ -54,7 +54,7 @@ export interface Overflow {
   inputTokens?: number
 }
 
-/** What a failure says about an overflow of the context, if the provider reports one in its own words. */
+/** Parses a context overflow from a failure. Only the provider's own words count, not text quoted from the request. */
 export function readOverflow(
   failure: Failure,
   request?: ModelRequest,

@@ -30,7 +30,7 @@ function linkOf(part: AssistantPart): [role: 'call' | 'result', id: string] | un
   return block?.id && block.type?.endsWith('_tool_use') ? ['call', block.id] : undefined
 }
 
-/** The ids of the provider's calls that can go back: those answered within their turn, and those that can still be. */
+/** The ids of the provider tool calls that can be sent back: those answered within their turn, and those still open. */
 function validCalls(messages: readonly Message[], modelId: string): Set<string> {
   const valid = new Set<string>()
   let open: string[] = []
@@ -63,8 +63,8 @@ function without(message: AssistantMessage, valid: Set<string>): AssistantMessag
 }
 
 /**
- * A history in which every call to a provider's own tool is from this model and has its result, and the reverse.
- * A pause, an output limit or a new turn can leave one half alone, and providers refuse that.
+ * Keeps only the provider tool calls that came from this model and have their result. A pause, an output limit or a new
+ * turn can leave a call or a result unpaired, and providers refuse that.
  */
 export function pairProviderCalls(messages: readonly Message[], modelId: string): readonly Message[] {
   const needsCheck = (part: AssistantPart): boolean =>

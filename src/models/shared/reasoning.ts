@@ -4,7 +4,7 @@ import { claudeVersion } from './families.js'
 const THINKING_BUDGETS = { low: 2048, medium: 8192, high: 16_384, max: 48_000 }
 const LEAST_THINKING_BUDGET = 1024
 
-/** Claude's settings for thinking, as the Messages API spells them. */
+/** Claude's thinking settings, in the Messages API's format. */
 export interface ClaudeReasoning {
   thinking?: { type: string; budget_tokens?: number }
   effort?: string

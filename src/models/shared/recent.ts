@@ -1,6 +1,6 @@
 const CAPACITY = 256
 
-/** The value under `key`, made if there is none. The oldest entry makes room, so that the cache stays bounded. */
+/** Returns the cached value for `key`, creating it if needed. The oldest entry is evicted when the cache is full. */
 export function recent<Value>(cache: Map<string, Value>, key: string, make: () => Value): Value {
   let value = cache.get(key)
   if (value === undefined) {

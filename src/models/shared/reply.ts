@@ -16,7 +16,7 @@ import { parseExactJson } from '../../tools/exact-json.js'
 import { isBlank } from './content.js'
 import { splitThinkTags, ThinkTagReader, thinkTagsFor } from './think-tags.js'
 
-/** The most that one reply may hold. The longest replies of today's models are about a thirtieth of `characters`. */
+/** Size limits for one reply. The longest replies of current models are about a thirtieth of `characters`. */
 export const REPLY_LIMITS = {
   characters: 16_000_000,
   argumentCharacters: 8_000_000,
@@ -42,7 +42,7 @@ const ENDINGS: [ModelEnding | 'broken', RegExp][] = [
   ],
 ]
 
-/** What a provider's word for the end of a reply means. */
+/** Maps a provider's finish reason to a `ModelEnding`. */
 export const endingOf = (reason: string): ModelEnding | 'broken' =>
   ENDINGS.find(([, pattern]) => pattern.test(reason))?.[0] ?? 'unknown'
 
@@ -92,9 +92,9 @@ function toPart(
 
 /** Collects one streamed reply within the limits, and reports its progress. */
 export class Reply {
-  /** The provider's word for the ending. */
+  /** The provider's finish reason. */
   finishReason?: string
-  /** Set where `finishReason` alone does not tell. */
+  /** Set when `finishReason` alone does not determine the ending. */
   ending?: ModelEnding | 'broken'
   /** The protocol's last event has come, so there is no need to wait for the connection. */
   done = false
@@ -121,7 +121,7 @@ export class Reply {
     return this.#usage
   }
 
-  /** What is not a count becomes 0, since it would defeat the limits on tokens and cost. */
+  /** Invalid counts become 0, since they would defeat the token and cost limits. */
   set usage(counts: Partial<Usage>) {
     this.#usage = usageOf(
       Object.fromEntries(Object.entries(counts).filter(([, count]) => Number.isFinite(count) && count > 0)),
@@ -170,7 +170,7 @@ export class Reply {
     }
   }
 
-  /** Makes a block stand for a call to the provider's own tool, its result, or both. */
+  /** Turns a block into a provider tool call, its result, or both. */
   resolve(block: Block, parts: (ProviderCallPart | ProviderResultPart)[]): void {
     this.#providerParts = (this.#providerParts ?? new Map()).set(block, parts)
     for (const part of parts) this.io.emit({ type: 'providerTool', part })
@@ -188,7 +188,7 @@ export class Reply {
     else this.#sources = list
   }
 
-  /** The whole reply. It throws if the stream ended before the provider said why. */
+  /** Returns the complete reply. Throws if the stream ended without a finish reason. */
   finish(): ModelResponse {
     const { finishReason, usage } = this
     if (!finishReason) throw this.broken('ended before it was complete')
@@ -209,7 +209,7 @@ export class Reply {
     return { content, ending: noRoom ? 'overflow' : ending, finishReason, usage }
   }
 
-  /** The error for a reply that cannot be used, though another try may work. */
+  /** Builds the retryable error for an unusable reply. */
   broken(problem: string, cause?: unknown): ModelError {
     return new ModelError('broken_reply', `The reply of ${this.modelId} ${problem}.`, { cause, usage: this.usage })
   }

@@ -105,10 +105,10 @@ const GEMINI_KEYWORDS =
 const GOOGLE_PROVIDER_KEYWORDS = /^(type|properties|items|anyOf|required|description|title|minLength)$/
 const GEMINI_NAME = /^[A-Za-z_][\w.-]{0,63}$/
 
-/** How a provider wants the schemas of tools. */
+/** The tool schema format that a provider accepts. */
 export interface SchemaDialect {
   convert(schema: JsonSchema): JsonSchema
-  /** The property names that it takes. Default: all. */
+  /** The property names that it accepts. Default: all. */
   legalName?: RegExp
 }
 

@@ -4,13 +4,13 @@ import { isRecord } from '../../support/objects.js'
 import { mapValues, type Node } from './schema-walk.js'
 
 const STRICT_KEYWORDS = /^(type|required|enum|const|description|title)$/
-/** Checks that not every provider enforces. The model still reads them in the prompt, and the loop applies them. */
+/** Keywords that not every provider enforces. The model still reads them in the prompt, and the loop validates them. */
 const LOCAL_KEYWORDS =
   /^(\$schema|default|examples|format|pattern|multipleOf|(exclusiveM|m)(in|ax)imum|(min|max)(Length|Items))$/
 
 /**
- * A copy of a schema that every provider's constrained decoding takes, or `undefined` if there is none: that
- * needs closed objects, no optional field, no reference and a modest size.
+ * Converts a schema for constrained decoding, or returns `undefined` if that is impossible. It needs closed objects, no
+ * optional fields, no references and a modest size.
  */
 export function strictSchema(schema: JsonSchema): JsonSchema | undefined {
   return strictCopy(schema) || undefined

@@ -5,6 +5,7 @@ import type { Body } from './stream.js'
 export interface SdkClient {
   baseURL: string
   apiKey?: unknown
+  /** The SDK's method for sending a POST request. */
   post(path: string, options: never): { asResponse(): Promise<Response> }
 }
 

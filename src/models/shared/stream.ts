@@ -18,14 +18,19 @@ export type Body<Chunk = Uint8Array> = NodeStream | ReadableStream<Chunk> | Asyn
 /** How long a server gets to end a response after its last event. An ended one leaves a connection to reuse. */
 const LINGER_MS = 1000
 
-/** A web stream's own reader, which can cancel a read that is waiting, or the like for any other source. */
+/**
+ * A reader for any source. A web stream's own reader is used where there is one, since it can cancel a pending read.
+ */
 function readerOf<Chunk>(body: ReadableStream<Chunk> | AsyncIterable<Chunk>) {
   if ('getReader' in body) return body.getReader()
   const chunks = body[Symbol.asyncIterator]()
   return { read: () => chunks.next(), cancel: async () => chunks.return?.() }
 }
 
-/** Calls `onChunk` for each chunk and `onEnd` at the end, with an error if the body broke off. Gives a way to stop. */
+/**
+ * Calls `onChunk` for each chunk, then `onEnd`, with an error if the body was truncated. Returns a function that stops
+ * reading.
+ */
 function subscribe<Chunk>(
   body: Body<Chunk>,
   onChunk: (chunk: Chunk) => void,
@@ -57,8 +62,8 @@ function subscribe<Chunk>(
 }
 
 /**
- * Hands each chunk of a body to `consume` as it arrives, with no promise between them, until the body ends or
- * `consume` returns true. An abort or a throw closes the request. It gives the error that cut the body, if any.
+ * Passes each chunk of a body to `consume` synchronously, until the body ends or `consume` returns true. An abort or a
+ * throw closes the request. Resolves with the error that truncated the body, if any.
  */
 export function readBody<Chunk>(
   body: Body<Chunk>,
@@ -96,7 +101,7 @@ export function readBody<Chunk>(
   })
 }
 
-/** Runs a step of parsing. Whatever goes wrong in it, short of an error from the provider, is a broken reply. */
+/** Runs one parsing step. Any error other than the provider's own is reported as a broken reply. */
 function parsing<Value>(reply: Reply, step: (value: Value) => void, value: Value): void {
   try {
     step(value)
@@ -108,12 +113,12 @@ function parsing<Value>(reply: Reply, step: (value: Value) => void, value: Value
 
 /** Feeds the body of a reply to its parser. */
 export async function readReply<Chunk>(body: Body<Chunk>, reply: Reply, feed: (chunk: Chunk) => void): Promise<void> {
-  const cut = await readBody(body, reply.io.signal, (chunk: Chunk) => {
+  const failure = await readBody(body, reply.io.signal, (chunk: Chunk) => {
     parsing(reply, feed, chunk)
     reply.received((chunk as { length?: number }).length ?? 1)
     return reply.done
   })
-  if (cut) throw reply.broken('was cut off', safeCause(cut))
+  if (failure) throw reply.broken('was cut off', safeCause(failure))
 }
 
 /** Some servers send a call's arguments as an object instead of as text. */

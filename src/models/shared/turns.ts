@@ -4,7 +4,7 @@ import { isBlank } from './content.js'
 import type { Piece } from './history.js'
 import type { JsonBody } from './json.js'
 
-/** The option of the providers whose prompt cache has to be asked for. */
+/** The caching option, for providers on which prompt caching must be requested. */
 export interface CacheOptions {
   /** Prompt caching: `true` for five minutes, `'1h'` for an hour. Default: true, on Bedrock for the models known to accept it. */
   cache?: boolean | '1h'
@@ -13,8 +13,8 @@ export interface CacheOptions {
 export const CACHE_RULE = rule("true, false or '1h'", (value) => typeof value === 'boolean' || value === '1h')
 
 /**
- * The parts of a reply that go back: no blank text, only signed reasoning that something follows, and the provider's
- * own tools only if `adapter` read them.
+ * The parts of a reply that are sent back to the provider: non-blank text, signed reasoning that is not the last part,
+ * and provider tool calls that `adapter` itself parsed.
  */
 export function replayedParts({ content }: AssistantMessage, replay: boolean, adapter: string): AssistantPart[] {
   const parts = content.filter((part) => {
@@ -32,8 +32,8 @@ type Turn = Piece[]
 const isReply = (piece: Piece | undefined): boolean => piece?.message.role === 'assistant'
 
 /**
- * The `thinking` setting for one request. With a fixed budget, Claude refuses to go on with calls whose thinking is
- * gone, as when another model made them, so the rest of that turn goes without.
+ * The `thinking` setting for one request. With a fixed budget, Claude refuses tool calls whose thinking is missing, as
+ * when another model made them. Thinking is then off for the rest of that turn.
  */
 export function thinkingFor(thinking: unknown, pieces: readonly Piece[]): unknown {
   if ((thinking as { type?: string } | undefined)?.type !== 'enabled') return thinking
@@ -58,9 +58,10 @@ export interface CachePoints {
 }
 
 /**
- * Writes `messages` for the protocols in which the two sides take turns and a message is a list of blocks.
- * Up to two of the last user turns get a cache point. The last writes the cache, and the other is where the previous request
- * wrote it, which the provider would miss behind a round with many calls.
+ * Writes `messages` for protocols in which roles alternate and a message is a list of blocks.
+ *
+ * Up to two of the last user turns get a cache point. The last one writes the cache. The other marks where the previous
+ * request wrote it, which the provider would not find behind a round with many calls.
  */
 export function writeTurns(body: JsonBody, pieces: readonly Piece[], cache?: CachePoints): void {
   const turns: Turn[] = []
