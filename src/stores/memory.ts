@@ -23,7 +23,7 @@ import { type Listable, MemoryListing } from './memory-listing.js'
 import { extractLargeValues, restoreLargeValues } from './shared/large-values.js'
 import { BLANK_SUMMARY, pageOf, parseQuery, stateOf } from './shared/session-query.js'
 
-/** What `MemoryStore` takes. */
+/** Options of `MemoryStore`. */
 export interface MemoryStoreOptions {
   /** A session is deleted this long after its last turn. Default: never. */
   ttlMs?: number
@@ -36,7 +36,7 @@ export interface MemoryStoreOptions {
 
 interface Log extends Listable {
   logId: string
-  /** As text, so that nothing a caller holds can change it, and so that its size is known. */
+  /** Entries are kept as JSON text, so that callers cannot mutate them and their size is known. */
   lines: string[]
   /** The indexes of the `checkpoint` entries. */
   checkpoints: number[]
@@ -175,7 +175,7 @@ export class MemoryStore implements Store {
     const free = this.#maxBytes - this.#bytes
     if (own < free) return
     const problem =
-      free > 0 ? 'This session takes more of the MemoryStore than is left for all others' : 'The MemoryStore is full'
+      free > 0 ? 'This session uses more of the MemoryStore than is still free' : 'The MemoryStore is full'
     throw new AgentError(
       'store_full',
       `${problem} (maxBytes is ${this.#maxBytes}); nothing was dropped. clear() sessions that are done, ` +
@@ -211,7 +211,7 @@ export class MemoryStore implements Store {
     }
     log.bytes += added
     this.#bytes += added
-    // It never goes back, so that a listing's times agree with its order.
+    // It never decreases, so that a listing's times agree with its order.
     this.#updatedAt = Math.max(this.#updatedAt, Date.now())
     log.updatedAt = this.#updatedAt
     if (this.#ttlMs < Infinity) {

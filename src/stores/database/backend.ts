@@ -2,13 +2,15 @@ import type { JsonObject } from '../../protocol/json.js'
 import type { InboxItem, LogPosition, SessionSummary } from '../../protocol/store.js'
 import type { ListingPlace } from '../shared/session-query.js'
 
-/** Names a session. `key` is the `digest` of `id`, which may be too long for an index or an object's name. */
+/** Identifies a session. `key` is the `digest` of `id`, which may be too long for an index or an object name. */
 export interface SessionName {
   id: string
   key: string
 }
 
-/** One attempt to hold a session. `holder` is unique to it, and becomes the `logId` of a log that it starts. */
+/**
+ * One attempt to acquire a session's lease. `holder` is unique to it, and becomes the `logId` of a log that it starts.
+ */
 export interface Claim extends SessionName {
   holder: string
   /** The session is about to be deleted, so damage must not prevent taking it. */
@@ -55,16 +57,16 @@ export interface LogStart {
 }
 
 /**
- * The index partition of a session that has entries: its stored state, or `mail` if it is not running and its inbox
- * holds a message. Unlike the reported state, it does not change when a lease expires.
+ * The index partition of a session that has entries: its stored state, or `mail` if it is not running and has a message
+ * in its inbox. Unlike the reported state, it does not change when a lease expires.
  */
 export type Stage = SessionSummary['state'] | 'mail'
 
 /** A row of an index. It may be out of date. */
 export interface Indexed extends ListingPlace {
-  /** The session's id. An index may keep only the start of a long one, and then sets `isIdCut`. */
+  /** The session's id. An index may keep only the start of a long one, and then sets `isIdTruncated`. */
   id: string
-  isIdCut?: boolean
+  isIdTruncated?: boolean
   stage: Stage
 }
 

@@ -2,7 +2,7 @@
 export interface BatcherOptions<Step, Result> {
   /** Commits steps in one transaction, and returns a result for each. */
   commit(steps: Step[]): Promise<Result[]>
-  /** Whether an error is the database's own, so that smaller batches would fail in the same way. */
+  /** Whether an error affects the whole database, so that smaller batches would fail too. */
   isOutage(error: unknown): boolean
   /** How many batches may be in flight. */
   concurrency: number

@@ -28,10 +28,10 @@ const claimOn = (id: string): Claim => ({ id, key: digest(id), holder: randomUUI
 const hasCode = (error: unknown, ...codes: string[]): boolean =>
   error instanceof AgentError && codes.includes(error.code)
 
-/** A lease that has been won and is being renewed, before its log is read. */
+/** A lease that has been acquired and is being renewed, before its log is read. */
 type Held = Pick<Lease, 'signal' | 'inbox' | 'publish' | 'delete' | 'release'>
 
-/** All that the PostgreSQL, SQLite and S3 stores have in common. A `Backend` does the storing. */
+/** The shared base of the PostgreSQL, SQLite and S3 stores. */
 export class DatabaseStore implements Store {
   readonly readsFromCheckpoints = true
   readonly #backend: Backend
@@ -40,6 +40,7 @@ export class DatabaseStore implements Store {
   /** Keeps the items that are sent to one session in order, even if one of them has to be retried. */
   readonly #senders = new Mutexes()
 
+  /** @internal */
   constructor(backend: Backend, leaseMs: number) {
     this.#backend = backend
     this.#heartbeat = new Heartbeat(backend, leaseMs)
@@ -150,7 +151,7 @@ export class DatabaseStore implements Store {
 
   #appender(claim: Claim, start: LogPosition): Lease['append'] {
     let position = start
-    /** After a failure nobody knows where the log ends, so nothing more is added to it. */
+    /** After a failed append the end of the log is unknown, so no further append is allowed. */
     let failure: unknown
     return async (entries, summary) => {
       if (failure) throw failure

@@ -17,7 +17,7 @@ export class Heartbeat {
   add(claim: Claim): AbortSignal {
     const lost = new AbortController()
     this.#held.set(claim, lost)
-    // A renewal that fails is made up for by the next one.
+    // If a renewal fails, the next one retries it.
     this.#timer ??= setInterval(() => this.#renew().catch(() => {}), this.#everyMs).unref()
     return lost.signal
   }

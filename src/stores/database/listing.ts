@@ -38,7 +38,7 @@ async function* candidatesFor(
   const stages = STAGES[state ?? 'any']
   const mayMatch = (row: Indexed): boolean =>
     stages.includes(row.stage) &&
-    (row.id.startsWith(prefix) || (row.isIdCut === true && prefix.startsWith(row.id))) &&
+    (row.id.startsWith(prefix) || (row.isIdTruncated === true && prefix.startsWith(row.id))) &&
     (!after || newestFirst(after, row) < 0)
 
   for (let round = 0; ; round++) {

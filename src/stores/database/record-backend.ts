@@ -20,8 +20,8 @@ export interface SessionRecord extends LogPosition {
 }
 
 /**
- * Returns the record to store, the one that it was given to change nothing, or `undefined` to refuse. It may be called
- * more than once.
+ * Returns the record to store, the same record to change nothing, or `undefined` to refuse. It may be called more than
+ * once.
  */
 export type Change = (record: SessionRecord) => SessionRecord | undefined
 
@@ -68,7 +68,7 @@ export function parseRecord(json: string, where: string): SessionRecord {
   throw new AgentError('store_corrupt', `${where} is damaged. Nothing was changed. ${fix}`)
 }
 
-/** Returns what `read` does, or nothing if it finds damage. */
+/** Returns the result of `read`, or `undefined` if the data is damaged. */
 export async function unlessDamaged<Value>(read: () => Value | Promise<Value>): Promise<Value | undefined> {
   try {
     return await read()
@@ -108,7 +108,7 @@ export abstract class RecordBackend<Head extends LogHead> {
   append(claim: Claim, addition: Addition): Promise<boolean> {
     const { end, lines, summary, likelyState } = addition
     const change: Change = (record) => {
-      // An append whose response was lost finds the log at its own end.
+      // A retried append whose first response was lost finds its entries already in the log.
       if (record.entries !== end.entries - lines.length) return record.entries === end.entries ? record : undefined
       const state = (summary ?? record.summary)?.state ?? likelyState ?? record.state
       const updatedAt = Math.max(nextMicrosecond(), record.updatedAt + 1)

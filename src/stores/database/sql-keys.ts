@@ -18,7 +18,7 @@ export const scopeOf = (idOrPrefix: string): string | undefined => SCOPE.exec(es
 /** The highest code point. Every id that starts with a prefix sorts before the prefix followed by two of these. */
 const LAST = '\u{10ffff}'
 
-/** A range, in byte order, that holds the escaped ids that start with a prefix, each cut to `maxLength` characters. */
+/** A range, in byte order, of the escaped ids that start with a prefix. Ids are truncated to `maxLength` characters. */
 export function prefixRange(prefix: string, maxLength = Infinity): [low: string, high: string] {
   // Half of a surrogate pair is escaped, and the whole pair is not.
   const low = [...escapeId(prefix.replace(/[\ud800-\udbff]$/, ''))].slice(0, maxLength).join('')

@@ -27,8 +27,8 @@ export interface FileStoreOptions {
   /** The folder for the session files. It is created on first use, private to its owner. */
   dir: string
   /**
-   * How long a holder may be frozen before another process can take its session over.
-   * Give every process the same value. Default: 10,000.
+   * How long a process may be frozen before its lease expires and another process can take over its session. Use the
+   * same value in every process. Default: 10,000.
    */
   leaseMs?: number
 }
@@ -135,7 +135,7 @@ export class FileStore implements Store {
   }
 
   async #lock({ path }: SessionFile, { signal, onBusy }: OpenOptions): Promise<Lock> {
-    // It only saves time later, and a folder that cannot be used fails again just below.
+    // This is only an optimization, so errors are ignored. An unusable folder fails again just below.
     this.#prepared ??= this.#listing.noteIfEmpty().catch(() => {})
     await this.#prepared
     let isFirstTry = true

@@ -73,7 +73,7 @@ export class Folder {
         const hasMessage = this.inboxes.items(file.key).some(({ type }) => type === 'message')
         const home = this.locks.holderOf(file.path)
         const status: StoredStatus = { ...summary, state: stateOf(summary.state, home !== undefined, hasMessage) }
-        // A turn that ended during these reads must not be taken for one that crashed.
+        // A turn that ended during these reads must not be mistaken for one that crashed.
         if (status.state === 'interrupted' && fstatSync(fd).size !== size) continue
         const draft = home && withDraft && ifExists(() => readFileSync(`${home}/${DRAFT}`, 'utf8'))
         return draft ? { ...status, draft: JSON.parse(draft) } : status

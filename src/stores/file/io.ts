@@ -16,7 +16,7 @@ const readAsync = promisify(read)
 
 export const codeOf = (error: unknown): string => (error as NodeJS.ErrnoException).code ?? ''
 
-/** Returns what `action` does, or `undefined` if it fails with one of these error codes. */
+/** Returns the result of `action`, or `undefined` if it fails with one of these error codes. */
 export function unless<Value>(codes: string[], action: () => Value): Value | undefined {
   try {
     return action()
@@ -26,7 +26,7 @@ export function unless<Value>(codes: string[], action: () => Value): Value | und
   }
 }
 
-/** Returns what `action` does, or `undefined` if a path that it uses does not exist. */
+/** Returns the result of `action`, or `undefined` if a path that it uses does not exist. */
 export const ifExists = <Value>(action: () => Value): Value | undefined => unless(['ENOENT'], action)
 
 /** Whether `action` succeeded. It is false only if a path that it uses does not exist. */
@@ -37,7 +37,7 @@ export function fileFailure(error: unknown, path: string): AgentError {
   if (error instanceof AgentError) return error
   const fix = /^(ENOSPC|EDQUOT|EFBIG)$/.test(codeOf(error))
     ? 'The disk or a quota is full: free some space, then resume the session.'
-    : 'Check the path, and that this process has the right to use it.'
+    : 'Check the path, and that this process has permission to use it.'
   return new AgentError('store_failed', `Cannot use ${path} (${messageOf(error)}). ${fix}`, { cause: error })
 }
 
@@ -72,7 +72,7 @@ export function writeAll(fd: number, bytes: Buffer): void {
   for (let written = 0; written < bytes.length; ) written += writeSync(fd, bytes, written)
 }
 
-/** For each folder that is being synced: that sync, and the one that all who have asked since will share. */
+/** For each folder being synced: the running sync, and the next one, which all later callers share. */
 const folderSyncs = new Map<string, { running: Promise<unknown>; next?: Promise<void> }>()
 
 /** Makes the names in a folder survive a power cut. Windows and some file systems have no such call. */
@@ -93,7 +93,7 @@ export async function syncFolder(path: string): Promise<void> {
 
 let lastTick = 0
 
-/** The time in epoch microseconds. Within a process no two calls return the same. */
+/** The time in epoch microseconds. It is unique within a process. */
 export function uniqueNow(): number {
   lastTick = Math.max(lastTick + 1, Date.now() * 1000)
   return lastTick

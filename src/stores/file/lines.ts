@@ -32,7 +32,7 @@ export type Note = Bookmark | SessionSummary['state']
 
 /** A position, with what a writer needs to continue from it. */
 export interface FilePosition extends LogPosition {
-  /** The bytes that precede it. They show whether an editor has moved the lines since. */
+  /** The bytes just before this position. They reveal whether an editor has moved the lines since. */
   tail: string
   /** Missing in a file that only 0.1.0 has written. */
   summary?: SessionSummary
@@ -42,12 +42,12 @@ export interface FilePosition extends LogPosition {
   lastValue?: number
 }
 
-/** The lines in a stretch of a file. */
+/** The parsed lines of part of a file. */
 export interface Lines {
-  /** Their large values are not yet put back. */
+  /** Their large values are not yet restored. */
   entries: StoredEntry[]
   values: Map<string, string>
-  /** Where the sound part ends. Beyond it lies a torn line or a fence, if anything. */
+  /** The end of the valid lines. Only a torn line or a fence can follow it. */
   position: FilePosition
   /** The bookmark of the first entry. */
   bookmark?: Bookmark
@@ -167,7 +167,7 @@ export function encodeBatch(
     const isCheckpoint = entry.type === 'checkpoint'
     const stored = extractLargeValues(entry, keep)
     const json = JSON.stringify(isCheckpoint ? Object.assign({ type: entry.type }, stored) : stored)
-    // A crash can cut a batch short. A run must then count as running from its first entry until its last.
+    // A crash can truncate a batch, so a run must count as running from its first entry until its last.
     const isLast = index === entries.length - 1
     const previous = position.summary
     const current = isLast || summary.state === 'running' || !previous ? summary : previous

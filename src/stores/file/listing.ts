@@ -22,7 +22,7 @@ interface Candidate {
 
 const newestFirst = (first: Candidate, second: Candidate): number => (first.marker.name < second.marker.name ? 1 : -1)
 
-/** The shelf for a session that nobody holds. */
+/** The index partition for a session whose lease is not held. */
 export const shelfOf = (state: SessionState): Shelf => (state === 'running' ? 'interrupted' : state)
 
 /**
@@ -90,7 +90,8 @@ export class Listing {
       for (const found of candidates.sort(newestFirst)) if ((await add(found)) && ++added > limit) return
     }
 
-    // Walking back in time soon fills the page if the prefix is common. If it is rare, listing its sessions ends first.
+    // Scanning by time fills the page quickly if the prefix is common. If it is rare, listing its sessions finishes
+    // first.
     const byPrefix = prefix ? index.keysWithPrefix(prefix) : undefined
     const prefixed: string[] = []
     for (const name of merged(shelves.map((shelf) => index.names(shelf, prefix, after?.key)))) {

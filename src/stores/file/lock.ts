@@ -25,7 +25,7 @@ const SPARE_LIFETIME_MS = 3_600_000
 
 let pidSpace: string | undefined
 
-/** Names the processes whose ids mean the same as ours: those of one host and one container. */
+/** Identifies the PID namespace: the processes of one host and one container, whose ids can be compared. */
 function ownPidSpace(): string {
   try {
     pidSpace ??= digest(hostname() + (process.platform === 'linux' ? readlinkSync('/proc/self/ns/pid') : ''))
@@ -81,11 +81,11 @@ export class Locks {
     return holder && !isStale(folder, holder, this.leaseMs) ? `${folder}/${holder}` : undefined
   }
 
-  /** One attempt. It returns `undefined` if a live holder has the lease, or someone else was quicker. */
+  /** Tries once to acquire the lock. Returns `undefined` if a live holder has it, or another process won the race. */
   take(file: string): Lock | undefined {
     const folder = `${file}.lock`
     const holder = this.#takeSpare()
-    // The lock arrives with its holder inside, by a rename that fails if another is there.
+    // Renames a folder that already contains the holder into place. The rename fails if the lock is taken.
     const install = (): Lock => {
       renameSync(`${this.#spareDir}/${holder}`, folder)
       return new Lock(this, file, holder)
@@ -137,7 +137,7 @@ export class Locks {
     this.#hasRemovedStaleSpares = true
     for (const name of readdirSync(this.#spareDir)) {
       if (!HOLDER_NAME.test(name) || !isStale(this.#spareDir, name, SPARE_LIFETIME_MS)) continue
-      // Renamed first, so that an owner who is still alive finds all of it or nothing.
+      // Rename before deleting, so that an owner that is still alive sees the whole folder or none of it.
       const doomed = `${this.#spareDir}/${newHolder()}`
       if (found(() => renameSync(`${this.#spareDir}/${name}`, doomed))) removeTree(doomed)
     }
@@ -151,7 +151,7 @@ export class Locks {
 export class Lock {
   /** Exists only while the lease is held, so a rename into or out of it is checked and done in one step. */
   readonly home: string
-  /** It was taken from a holder who died or froze. */
+  /** Whether the lock was taken over from a holder that died or froze. */
   readonly seized: boolean
   /** False if the file cannot be trusted until it is replaced: someone may still write to it, or a sync failed. */
   isClean = true
@@ -195,7 +195,10 @@ export class Lock {
     if (!this.isHeld()) throw this.signal.reason ?? leaseLost()
   }
 
-  /** Runs synchronous changes to the file, unless the lease is lost. If it is lost during them, the taker will know. */
+  /**
+   * Runs synchronous changes to the file, unless the lease is lost. A takeover during them is detected by the new
+   * holder.
+   */
   whileWriting(write: () => void): void {
     const writing = `${this.home}/writing`
     renameSync(this.#idleToken, writing)
@@ -247,7 +250,7 @@ export class Lock {
     } catch {}
   }
 
-  /** Once the heartbeat has been late, a taker may be about to act on that. */
+  /** Whether the heartbeat has been late, in which case another process may be about to take over. */
   #mayHaveExpired(): boolean {
     this.#hasLapsed ||= Math.abs(Date.now() - this.#renewedAt) > this.#locks.leaseMs / 2
     return this.#hasLapsed
@@ -260,7 +263,7 @@ export class Lock {
       this.#mayHaveExpired()
       this.#renewedAt = now
     } catch {
-      // If this lasts the lease expires, and the next append finds that out.
+      // If this keeps failing the lease expires, and the next append detects that.
     }
   }
 

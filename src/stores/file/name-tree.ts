@@ -16,9 +16,9 @@ const isFolderName = (name: string): boolean => name.length === 1
 const sortKeyOf = (name: string): string => name.slice(0, name.indexOf('.'))
 
 /**
- * A sorted set of file names that many processes can change without a lock, and whose folders stay small.
- * When a folder is full, a new name goes into the subfolder for its next character. Names never move to make room, so
- * a name may be in any folder on the way that its characters spell.
+ * A sorted set of file names that many processes can change without a lock, and whose folders stay small. When a folder
+ * is full, a new name goes into the subfolder for its next character. Existing names are never moved, so a name may be
+ * in any folder along the path of its characters.
  */
 export class NameTree {
   readonly root: string
@@ -87,7 +87,7 @@ export class NameTree {
     return visit(this.root, '', [])
   }
 
-  /** The folders that a key spells, from the root on, up to the first that does not exist. */
+  /** The existing folders along the path of a key's characters, from the root down. */
   *#way(key: string): Generator<{ folder: string; names: string[] }> {
     for (let depth = 0, folder = this.root; depth <= key.length; folder += `/${key[depth++]}`) {
       const names = ifExists(() => readdirSync(folder))

@@ -52,7 +52,7 @@ export async function scan(fd: number, file: SessionFile, { after, checkpoints }
     const lines = next ?? (checkpoints ? await linesFromCheckpoint(fd, size, header, checkpoints) : undefined)
     if (lines) return scanOf(await withValues(fd, lines), header, lines === next)
   } catch {
-    // The file was edited or is damaged. A read of all of it copes with the first, and names the line of the second.
+    // The file was edited or is damaged. Reading all of it handles an edit, and reports the line of any damage.
   }
   const bytes = await readRange(fd, 0, size)
   return scanOf(parseLines(bytes, 0, startOf(header.logId, header.end), file.path), header, false)

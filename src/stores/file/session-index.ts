@@ -5,7 +5,10 @@ import type { SessionFile } from './format.js'
 import { ifExists, PRIVATE_FILE, PRIVATE_FOLDER } from './io.js'
 import { type Leaf, NameTree } from './name-tree.js'
 
-/** `leased` is for a session whose writer has not released it. It may be in any state, and its writer may be dead. */
+/**
+ * The partitions of the index. `leased` holds sessions whose writer has not released them: they may be in any state,
+ * and the writer may be dead.
+ */
 export const SHELVES = ['leased', 'interrupted', 'paused', 'idle'] as const
 export type Shelf = (typeof SHELVES)[number]
 
@@ -16,10 +19,10 @@ const HINT_LENGTH = 96
 const MARKER_HINT = /^(leased|interrupted|paused|idle)\/(\w\/){0,11}\w{11}\.\w{32}$/
 const TWIN_HINT = /^owners\/(\w\/){0,17}\w{17}\.\w{32}$/
 
-/** An empty file named `<time>.<session key>`, on the shelf for the session's state. */
+/** An empty file named `<time>.<session key>`, in the partition for the session's state. */
 export interface Marker extends Leaf {
   shelf: Shelf
-  /** The path of its twin in the tree of owners, which follows it to every shelf but `leased`. */
+  /** The path of its copy in the index by owner. The copy follows it to every partition except `leased`. */
   twin: string | undefined
 }
 
@@ -176,7 +179,10 @@ function move(tree: NameTree, from: string | undefined, name: string): string | 
   return tree.place(name, from ? (to) => renameSync(from, to) : createEmpty)
 }
 
-/** The slow way to a session's file in a tree, for when a process stopped between moving it and writing the hint. */
+/**
+ * Searches a tree for a session's file. This slow path is needed if a process died after moving it but before writing
+ * the hint.
+ */
 function search(tree: NameTree, prefix: string | undefined, key: string): Leaf | undefined {
   for (const leaf of tree.descending(prefix)) if (leaf.name.endsWith(key)) return leaf
   return undefined

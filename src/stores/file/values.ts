@@ -37,7 +37,7 @@ export function parseValueLine(line: string): [hash: string, text: string] {
   throw new Error('it is not a valid large value')
 }
 
-/** What stands in an entry for a value. The offset is a shortcut: a read of the whole file needs only the hash. */
+/** The reference that replaces a value in an entry. The offset is an optimization: a full read needs only the hash. */
 export const valueReference = (hash: string, offset: number): string => `${hash}_${offset}`
 
 function readHead(

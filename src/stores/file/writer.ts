@@ -42,9 +42,9 @@ export class Writer {
   #hasDraft = false
   #isBusy = false
   #isReleased = false
-  /** After a failure nobody knows how the file ends, so nothing more is written to it. */
+  /** After a failed write the end of the file is unknown, so no further write is allowed. */
   #failure: AgentError | undefined
-  /** The file may end in a write that is not durable, which the next holder must look into. */
+  /** The file may end in a write that is not durable, which the next holder must check. */
   #isSuspect: boolean
 
   constructor(folder: Folder, file: SessionFile, lock: Lock) {
@@ -156,7 +156,7 @@ export class Writer {
     if (this.#marker) this.#marker = index.shelve(this.#file, this.#marker, shelf, this.#appendedAt)
     while (!this.#marker) {
       const marker = index.card(this.#file.key)?.marker
-      // Checked after the look, so that a replaced holder never moves the marker that its successor placed.
+      // Checked after the lookup, so that a replaced holder never moves the marker that its successor placed.
       this.#lock.check()
       if (!marker) index.register(this.#file)
       this.#marker = index.shelve(this.#file, marker, shelf, this.#appendedAt)

@@ -8,7 +8,7 @@ import { ignoreIdleErrors, type PostgresPool, reserveIfFull } from './pools.js'
 import { postgresSchema, SCHEMA_VERSION } from './schema.js'
 import { type Statements, statementsFor } from './statements.js'
 
-/** By default `pg` waits for ever, for a server that is silent and for a pool with no free connection. */
+/** By default `pg` waits indefinitely for a silent server, or for a free connection in the pool. */
 export const SILENCE_MS = 30_000
 const UNDEFINED_TABLE = '42P01'
 const TOO_MANY_CONNECTIONS = '53300'

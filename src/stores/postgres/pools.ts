@@ -1,9 +1,11 @@
 import type { Pool, PoolConfig } from 'pg'
 import { memoize } from '../../support/memo.js'
 
-/** What the store needs of a `pg.Pool`. */
+/** The part of `pg.Pool` that the store uses. */
 export interface PostgresPool {
+  /** Runs one statement. */
   query(text: string, values?: unknown[]): Promise<{ rows: unknown[] }>
+  /** Subscribes to the pool's errors. */
   on?(event: 'error', listener: (error: Error) => void): unknown
 }
 

@@ -8,15 +8,15 @@ import { DEFAULT_PREFIX, prefixRule } from './schema.js'
 
 /** The options of a `PostgresStore`. */
 export interface PostgresStoreOptions {
-  /** A `pg.Pool`. It stays yours to share and to end. */
+  /** A `pg.Pool`. You can share it with your application, and the store never ends it. */
   pool: PostgresPool
-  /** The start of the names of the tables and views. It may name an existing schema. Default: `loopwright`. */
+  /** The prefix of the table and view names. It may include an existing schema. Default: `loopwright`. */
   tablePrefix?: string
   /** Whether to create or upgrade the tables on first use. Without it, run `postgresSchema()` yourself. Default: true. */
   migrate?: boolean
   /**
-   * How long a holder may be silent before another process can take over its session, and how long statements are
-   * retried while the database is down. Default: 10,000.
+   * How long a lease lasts without renewal, after which another process can take over the session. Statements are
+   * retried for the same time while the database is down. Default: 10,000.
    */
   leaseMs?: number
 }

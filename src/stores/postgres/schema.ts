@@ -8,7 +8,7 @@ export const SCHEMA_VERSION = 2
 
 export const DEFAULT_PREFIX = 'loopwright'
 
-/** It admits only names that need no quoting, and that stay within PostgreSQL's 63 bytes. */
+/** Accepts only names that need no quoting, and that stay within PostgreSQL's 63 bytes. */
 export const prefixRule = rule(
   'up to 40 lower-case letters, digits and underscores, such as "agents" or "my_schema.agents"',
   (value) => typeof value === 'string' && /^([a-z_][a-z0-9_]{0,62}\.)?[a-z_][a-z0-9_]{0,39}$/.test(value),
@@ -97,8 +97,8 @@ analyze ${prefix}_sessions;
 `
 
 /**
- * The SQL that creates the tables of a `PostgresStore`, or upgrades those of an earlier release, for those who run
- * their own migrations. It is one statement, so it applies completely or not at all, and it is safe to run again.
+ * Returns the SQL that creates or upgrades the tables of a `PostgresStore`, for use in your own migrations. It is one
+ * statement, so it applies completely or not at all, and it is safe to run again.
  */
 export function postgresSchema(options: { tablePrefix?: string } = {}): string {
   checkOptions('postgresSchema', options, { tablePrefix: prefixRule })

@@ -37,9 +37,9 @@ export class S3Backend extends RecordBackend<Session> implements Backend<Session
   readonly #heads: Heads
   /** The last head that was seen of each session that this store holds, which saves a read before each write. */
   readonly #held = new Map<string, Head>()
-  /** One holder's writes take turns, since they would only conflict. */
+  /** Serializes one holder's writes, which would otherwise conflict. */
   readonly #turns = new Mutexes()
-  /** A release does not wait its turn, since the write before it may be stuck. */
+  /** A release skips that queue, since the write before it may be stuck. */
   readonly #released = new WeakSet<SessionName>()
   #checked: Promise<void> | undefined
 
@@ -124,10 +124,10 @@ export class S3Backend extends RecordBackend<Session> implements Backend<Session
 
   async ids(): Promise<string[]> {
     const rows = new Map((await this.withPrefix('', Infinity)).map((row) => [row.key, row]))
-    const ids = await this.#heads.inBulk.map(rows.values(), async ({ id, isIdCut, key }) => {
+    const ids = await this.#heads.inBulk.map(rows.values(), async ({ id, isIdTruncated, key }) => {
       const session = await unlessDamaged(async () => [await this.session(key)])
       // A session whose head is damaged is still listed, so that it can be found and cleared.
-      if (!session) return isIdCut ? [] : [id]
+      if (!session) return isIdTruncated ? [] : [id]
       return session[0]?.entries ? [session[0].id] : []
     })
     return ids.flat()
@@ -183,7 +183,9 @@ export class S3Backend extends RecordBackend<Session> implements Backend<Session
     return holder && head?.record.lease?.holder === holder ? head : undefined
   }
 
-  /** A server that ignored conditions would let two processes write one session, so one write tests for that. */
+  /**
+   * A server that ignored conditional writes would let two processes write one session, so this tests for them once.
+   */
   #checkConditions(): Promise<void> {
     const check = async (): Promise<void> => {
       const path = `condition-test-${randomUUID()}`

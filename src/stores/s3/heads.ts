@@ -23,7 +23,7 @@ export interface HeadRecord extends SessionRecord {
   checkpoints?: number[]
 }
 
-/** One version of the object that says where a session stands. */
+/** One version of a session's head: the object that holds its current state. */
 export interface Head {
   record: HeadRecord
   /** The newest entries as JSON text. The others are in segments. */
@@ -95,7 +95,7 @@ export class Heads {
 
     const text = [JSON.stringify(record), ...tail].join('\n')
     const etag = await this.#bucket.putIf(paths.head(key), text, old.object?.etag)
-    // Failing to tidy up does not undo a commit. The next sweep deletes what is left.
+    // A failed cleanup does not undo the commit. The next sweep deletes what is left.
     if (!etag && writes.length > 0) await this.sweep(session).catch(() => {})
     if (etag && listing && old.record.listing) await this.#removeListing(session, old.record.listing).catch(() => {})
     return etag ? { record, tail, object: { text, etag } } : undefined

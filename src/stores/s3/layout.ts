@@ -1,7 +1,7 @@
 import type { Indexed, SessionName, Stage } from '../database/backend.js'
 import type { ListingPlace } from '../shared/session-query.js'
 
-/** One version of a session's two index objects. They are empty: all that they say is in their names. */
+/** One version of a session's two index objects. They are empty, and their names carry the data. */
 export interface Listing {
   stage: Stage
   updatedAt: number
@@ -62,5 +62,5 @@ export function parseListing(path: string): Listing & Indexed {
   const [code = '', key = '', stage, updatedAt, revision, nonce = ''] = fields.slice(-6)
   const id = decodeId(code)
   const listing = { stage: stage as Stage, updatedAt: Number(updatedAt), revision: Number(revision), nonce }
-  return { ...listing, id, isIdCut: id.length === INDEXED_ID_CHARS, key }
+  return { ...listing, id, isIdTruncated: id.length === INDEXED_ID_CHARS, key }
 }

@@ -7,13 +7,13 @@ import { Bucket } from './bucket.js'
 
 /** The options of an `S3Store`. */
 export interface S3StoreOptions {
-  /** An `S3Client`. It stays yours to share and to destroy. */
+  /** An `S3Client`. You can share it with your application, and the store never destroys it. */
   client: S3Client
   /** The name of an existing general purpose bucket. */
   bucket: string
   /** The folder in the bucket that holds the store's objects. Default: `loopwright/`. */
   prefix?: string
-  /** How long a holder may be silent before another process can take over its session. Default: 10,000. */
+  /** How long a lease lasts without renewal, after which another process can take over the session. Default: 10,000. */
   leaseMs?: number
 }
 

@@ -19,7 +19,7 @@ const parts = listOf((part) => {
 const message: Test = (value) => isRecord(value) && text(value.role) && parts(value.content)
 const spend = { usage: isRecord, costUsd: (value: unknown) => number(value ?? 0) }
 
-/** The fields that the folds cannot do without. It must admit all that the loop can write. */
+/** The fields that are required to fold each entry. These rules must accept everything that the loop can write. */
 const FIELDS: Record<LogEntry['type'], Record<string, Test>> = {
   seeded: { messages: listOf(message) },
   turnStarted: { runId: text, input: parts },
@@ -57,10 +57,10 @@ function entryFault(value: unknown): string | undefined {
   return undefined
 }
 
-/** Sound JSON that is no entry. */
+/** Valid JSON that is not a log entry. */
 export class ShapeError extends Error {}
 
-/** Parses one stored entry, or throws the reason why it is none. The reason never quotes the conversation. */
+/** Parses one stored entry, or throws the reason why it is invalid. The reason never quotes the conversation. */
 export function parseEntry(json: string): LogEntry {
   let value: unknown
   try {

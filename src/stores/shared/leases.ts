@@ -14,12 +14,12 @@ export const leaseMsRule = rule(
   (value) => typeof value === 'number' && value >= 100 && value <= 86_400_000,
 )
 
-/** 128 bits that stand for any string. It hashes UTF-16, since UTF-8 would merge unpaired surrogates. */
+/** A 128-bit hash of any string. It hashes UTF-16, since UTF-8 would merge unpaired surrogates. */
 export function digest(text: string): string {
   return createHash('sha256').update(text, 'utf16le').digest('hex').slice(0, 32)
 }
 
-/** Repeats `attempt`, with growing random waits, until it wins something or `signal` aborts. */
+/** Repeats `attempt` with randomized backoff until it returns a value or `signal` aborts. */
 export async function pollUntilWon<Won>(attempt: () => Promise<Won | undefined>, signal?: AbortSignal): Promise<Won> {
   for (let waitMs = 5; ; waitMs = Math.min(waitMs * 1.5, 200)) {
     signal?.throwIfAborted()
@@ -32,8 +32,8 @@ export async function pollUntilWon<Won>(attempt: () => Promise<Won | undefined>,
 export function leaseLost(): AgentError {
   return new AgentError(
     'lease_lost',
-    'This process stood still for longer than the lease, and another one took the session over. ' +
-      'Nothing more runs here. Repeat the call with the same requestId, or call resume(), to get the outcome.',
+    'The lease expired while this process was frozen, and another process took over the session. ' +
+      'This process runs nothing more for it. Repeat the call with the same requestId, or call resume(), to get the outcome.',
   )
 }
 

@@ -89,7 +89,7 @@ export class Connection {
     return statement.all(values) as Row[]
   }
 
-  /** Runs `work`, again and again while another process has the lock. The waits do not block the event loop. */
+  /** Runs `work`, and retries while another process has the lock. The waits do not block the event loop. */
   async use<Value>(work: () => Value): Promise<Value> {
     const deadline = performance.now() + BUSY_MS
     const [value] = await pollUntilWon(async (): Promise<[Value] | undefined> => {

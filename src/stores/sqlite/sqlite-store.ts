@@ -9,7 +9,7 @@ import { Connection } from './connection.js'
 export interface SqliteStoreOptions {
   /** The database file, on a local disk. It and its folder are created on first use. */
   path: string
-  /** How long a holder may be silent before another process can take over its session. Default: 10,000. */
+  /** How long a lease lasts without renewal, after which another process can take over the session. Default: 10,000. */
   leaseMs?: number
 }
 
