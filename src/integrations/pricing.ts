@@ -3,7 +3,7 @@ import { listedId, toPricing } from '../models/shared/rates.js'
 import { checkOptions, is, type Rules, required, rule } from '../protocol/options.js'
 import type { Pricing } from '../protocol/usage.js'
 
-/** Whose prices to look up, and for when. */
+/** Options of `pricingFor()`. */
 export interface PricingOptions {
   /**
    * Who serves the model, such as `azure`, `groq` or `openrouter`. Default: `aws` for a Bedrock id, inference

@@ -66,7 +66,7 @@ describe('reading a config', () => {
     ['```json\n{}\n```', /code fence/],
     ['{ "mcpServers": { "a": { "command": "x" },\n"a": { "command": "y" } } }', /line 2: "a" appears twice/],
     ['{ "mcpServers": { "a": { "command": "x", "env": { "K": "${UNSET_KEY}" } } } }', /"a": UNSET_KEY is not set/],
-    ['{ "mcpServers": { "a": { "args": [] } } }', /"a": give exactly one/],
+    ['{ "mcpServers": { "a": { "args": [] } } }', /"a": set exactly one/],
     ['{ "mcpServers": { "a": { "command": "x", "disabled": "yes" } } }', /"disabled" must be true or false/],
     ['{ "mcpServer": { "a": { "command": "x" } } }', /found no servers/],
     [Buffer.from('\ufeff{}', 'utf16le'), /Save it as UTF-8/],

@@ -9,7 +9,7 @@ import { messageOf } from '../../support/text.js'
 /** The folders in which editors keep a project's config. */
 const EDITOR_FOLDERS = ['.vscode', '.cursor', '.gemini', '.roo', '.zed']
 
-/** Reads a config file, and the values of the variables that editors define for it. Errors quote none of its text. */
+/** Reads a config file, and the values of the variables that editors define for it. Errors never quote the file. */
 export async function readConfigFile(file: string | URL): Promise<{ config: unknown; folder: string }> {
   const path = file instanceof URL ? fileURLToPath(file) : resolve(withHome(file))
   const text = await readText(path)

@@ -79,7 +79,7 @@ async function serverOf(entry: Fields, values: Fields, folder: string): Promise<
   }
 
   const url = urlOf(entry)
-  if (!url === !entry.command) throw new Error('give exactly one of "command" and "url".')
+  if (!url === !entry.command) throw new Error('set exactly one of "command" and "url".')
   if (url) {
     // A header that was copied from a web page often has a no-break space after "Bearer".
     const headers = Object.entries(texts('headers', entry.headers)).map(([name, value]) => [

@@ -5,16 +5,17 @@ import { listResources, type McpResource, type McpResourceContent, readResource,
 import { Session } from './session.js'
 import { checkNames, chooseTools, listTools, type ToolSet } from './tools.js'
 
-/** A connected server. */
+/** A connection to one MCP server. */
 export interface McpConnection extends ToolSet {
-  /** The server's advice on using its tools, for your system prompt. Empty if it has none. */
+  /** The server's advice on using its tools, which you can add to your system prompt. Empty if it has none. */
   readonly instructions: string
-  /** Lists the tools again. This happens by itself when the server announces a change, and after reconnecting. */
+  /** Reloads the tool list. This happens automatically when the server announces a change, and after reconnecting. */
   refresh(): Promise<void>
-  /** The server's resources, followed by its resource templates. */
+  /** Lists the server's resources, followed by its resource templates. */
   listResources(): Promise<McpResource[]>
+  /** Reads the contents of one resource. */
   readResource(uri: string): Promise<McpResourceContent[]>
-  /** Ends the session, and every process that it started. */
+  /** Closes the connection, and ends every process that it started. */
   close(): Promise<void>
 }
 
@@ -53,7 +54,7 @@ export async function connectMcp(options: McpOptions): Promise<McpConnection> {
       current = { tools: [...tools, ...added], skipped }
       listed = latest
     })
-    // After a failed refresh the last list stays, and a call to the server reports the trouble.
+    // If a refresh fails, the previous list stays. The next call to the server reports the error.
     session.onToolsChanged = () => {
       session.refreshing = refresh().catch(() => {})
     }
@@ -77,7 +78,7 @@ export async function connectMcp(options: McpOptions): Promise<McpConnection> {
   }
 }
 
-/** Runs `work` once at a time. All calls made during one run share the next. */
+/** Wraps `work` so that only one run is in flight. All calls made during a run share the next one. */
 function coalesced(work: () => Promise<void>): () => Promise<void> {
   let last: Promise<void> = Promise.resolve()
   let isQueued = false

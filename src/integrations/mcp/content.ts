@@ -41,7 +41,7 @@ export function outputOf({ content, structuredContent, isError }: CallResult, se
   throw ToolError.business(`The tool reported an error: ${message || 'it gave no reason'}`)
 }
 
-/** What the model sees of an output. One that a middleware has replaced is shown as it is. */
+/** Converts an output to what the model sees. An output that middleware replaced is shown unchanged. */
 export function showResult(output: unknown): unknown {
   if (!isRecord(output) || !Array.isArray(output.content)) return output
   const parts = partsOf(output as unknown as McpResult)

@@ -28,8 +28,8 @@ const FORM = z.object({
 })
 
 /**
- * Carries out a call whose server may ask the user questions. Each request and each question is a child task, so a
- * question is a wait like any other, and a resume sends no request again.
+ * Runs a call whose server may ask the user questions. Each request and each question is a child task, so a question
+ * pauses the run like any other, and a resume never repeats a request.
  */
 export async function callWithQuestions(
   owner: Pick<AnyTool, 'name' | 'readOnly' | 'idempotent' | 'timeoutMs'>,

@@ -2,7 +2,7 @@ import { ToolError } from '../../protocol/errors.js'
 import { causeChain, httpStatusOf } from '../../support/failures.js'
 import { messageOf } from '../../support/text.js'
 
-/** The longest timer there is. Our own signals end a request, so the SDK's timeout must not come first. */
+/** The longest possible timer. Requests are ended by our own signals, so the SDK's timeout must not fire first. */
 export const NO_SDK_TIMEOUT_MS = 2 ** 31 - 1
 
 /** The code that SDK 1 gives a request whose connection closed. */
@@ -51,7 +51,7 @@ export function isAnswer(thrown: unknown): boolean {
   return typeof code === 'number' && name !== 'AbortError' && name !== 'TimeoutError'
 }
 
-/** What a failed `tools/call` means to the loop. Unless the server said otherwise, the tool may have run. */
+/** Classifies a failed `tools/call` for the loop. Unless the server said otherwise, the tool may have run. */
 export function toToolFailure(cause: unknown, safe: boolean): unknown {
   if (cause instanceof ToolError) return cause
   const status = statusOf(cause)

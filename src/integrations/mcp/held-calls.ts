@@ -22,8 +22,9 @@ interface HeldCall {
 }
 
 /**
- * Before the 2026 protocol, a server asks a question while the call stays open, and does not say which call asks. So
- * only one call works at a time, and its question is returned as the newer protocol's `input_required` result.
+ * Adapts elicitation on protocols before 2026, where a server asks a question while the call stays open and does not
+ * say which call is asking. Only one call is active at a time, and its question is returned as the newer protocol's
+ * `input_required` result.
  */
 export class HeldCalls {
   readonly #oneAtATime = pLimit(1)
@@ -63,14 +64,14 @@ export class HeldCalls {
     })
   }
 
-  /** Takes a server's question. `withdrawn` aborts when the server stops waiting for the answer. */
+  /** Receives a server's question. `withdrawn` aborts when the server stops waiting for the answer. */
   ask(params: unknown, withdrawn: AbortSignal): Promise<ElicitResult> {
     const call = this.#working
     if (!call || call.question) return Promise.resolve({ action: 'cancel' })
     return new Promise((answer) => {
       call.question = { params, answer }
       call.onQuestion?.()
-      // The call would go on out of turn, and a further question of its own could be taken for another call's.
+      // The call would continue alongside another, and its next question could be attributed to the wrong call.
       withdrawn.addEventListener('abort', () =>
         call.scope.stop(ToolError.unknown('The MCP server stopped waiting for the answer.')),
       )

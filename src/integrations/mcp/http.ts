@@ -11,7 +11,7 @@ const GOODBYE_MS = 2_000
 /** A Streamable HTTP transport that notices dead streams, and ends its session on `close`. */
 export function httpTransport(sdk: Sdk, server: HttpServer, secrets: Secrets): Transport {
   class HttpTransport extends sdk.StreamableHTTPClientTransport {
-    /** Left to itself, the SDK would wait out the timeout of a call whose response stream has died. */
+    /** By default, the SDK waits for the full timeout of a call whose response stream has died. */
     override send(...[message, options]: Parameters<Transport['send']>): Promise<void> {
       if (!sdk.isJSONRPCRequest(message) || message.method !== 'tools/call') return super.send(message, options)
       // After a real response, the client ignores this one.

@@ -20,7 +20,7 @@ function succeeds(action: () => unknown): boolean {
   }
 }
 
-/** Whether providers and the validator can both read a schema. One that they cannot gets every request refused. */
+/** Whether providers and the validator can both read a schema. A malformed one would make every request fail. */
 function isWellFormed(root: JsonSchema): boolean {
   const pattern = z.string().refine((source) => succeeds(() => new RegExp(source, 'u')))
   const schema: z.ZodType = z.lazy(() => z.union([z.boolean(), keywords]))

@@ -4,6 +4,7 @@ import { isRecord } from '../../support/objects.js'
 
 /** A connected `Client` of the official SDK: `@modelcontextprotocol/client` 2 or `@modelcontextprotocol/sdk` 1. */
 export interface McpClient {
+  /** Sends one request to the server. */
   request(request: never, resultSchema: never, options?: never): Promise<unknown>
 }
 
@@ -22,11 +23,13 @@ export interface McpToolInfo {
 export interface StdioServer {
   /** The program alone. It is not run through a shell. */
   command: string
+  /** The program's arguments. */
   args?: readonly string[]
   /** Added to a few harmless variables, such as `PATH` and `HOME`. The server inherits no others. */
   env?: Record<string, string | undefined>
+  /** The working directory. Default: this process's. */
   cwd?: string
-  /** Hears the server's log. Default: it goes to this process's stderr. */
+  /** Receives the server's stderr output. Default: it is written to this process's stderr. */
   onStderr?: (text: string) => void
 }
 
@@ -35,7 +38,9 @@ export type McpAuthProvider = { token(): unknown } | { tokens(): unknown; client
 
 /** A server that speaks Streamable HTTP, or the older SSE transport. */
 export interface HttpServer {
+  /** The server's MCP endpoint, which often ends in `/mcp`. */
   url: string | URL
+  /** Extra headers for every request. */
   headers?: Record<string, string>
   /** Supplies and refreshes the access token. */
   authProvider?: McpAuthProvider
@@ -46,35 +51,38 @@ export interface HttpServer {
   waitForRedirect?: () => string | URL | PromiseLike<string | URL>
 }
 
+/** A server that you have connected to yourself. */
 interface OwnClient {
-  /** It stays yours: the library neither reconnects nor closes it. */
+  /** A connected client of the official SDK. The library neither reconnects nor closes it. */
   client: McpClient
 }
 
 /** Which of a server's tools an agent gets, and how they behave. */
 export interface ToolRules {
-  /** Put before each name, to tell servers apart: `github` gives `github_search`. Default: none. */
+  /**
+   * A prefix for each tool name, to tell servers apart: `github` turns `search` into `github_search`. Default: none.
+   */
   prefix?: string
-  /** The tools to take, by the server's names or by a rule. Default: all. */
+  /** The tools to use: a list of the server's names, or a predicate. Default: all. */
   filter?: readonly string[] | ((tool: McpToolInfo) => boolean)
-  /** The calls that pause for approval: all, those of the tools named, or by a rule. Default: none. */
+  /** The calls that pause for approval: `true` for all, a list of the server's names, or a predicate. Default: none. */
   needsApproval?:
     | boolean
     | readonly string[]
     | ((tool: McpToolInfo, input: Record<string, unknown>) => boolean | PromiseLike<boolean>)
-  /** Believe the server when it calls a tool read-only or idempotent, so that it may be retried. Default: false. */
+  /** Trusts the server's read-only and idempotent hints, which lets those tools be retried. Default: false. */
   trustHints?: boolean
   /** Adds the tools `list_resources` and `read_resource`, if the server has resources. Default: false. */
   resources?: boolean
   /** Lets the server ask the user to fill in forms, each of which pauses the run. Default: false. */
   elicitation?: boolean
-  /** For each call. Default: the agent's `limits.toolTimeoutMs`. */
+  /** The timeout for each call. Default: the agent's `limits.toolTimeoutMs`. */
   timeoutMs?: number
-  /** For connecting, and for each listing or resource that your code asks for. Default: 60,000. */
+  /** The timeout for connecting, and for each listing or resource that your code requests. Default: 60,000. */
   connectTimeoutMs?: number
 }
 
-/** What `connectMcp` takes: a `command`, a `url` or a `client`, and rules for the tools. */
+/** Options of `connectMcp()`: a `command`, a `url` or a `client`, and rules for the tools. */
 export type McpOptions = (StdioServer | HttpServer | OwnClient) & ToolRules
 
 const isNames = (value: unknown): boolean => Array.isArray(value) && value.every((item) => typeof item === 'string')
@@ -133,7 +141,7 @@ export const TOOL_RULES: Rules<ToolRules> = {
 export function checkMcpOptions(options: unknown): void {
   const [kind, other] = Object.entries(SERVER_RULES).filter(([key]) => isRecord(options) && options[key] !== undefined)
   if (!kind || other) {
-    throw new AgentError('invalid_config', 'connectMcp: give exactly one of { command }, { url } and { client }.')
+    throw new AgentError('invalid_config', 'connectMcp: pass exactly one of { command }, { url } and { client }.')
   }
   checkOptions('connectMcp', options, { ...kind[1], ...TOOL_RULES })
   if (kind[0] === 'client' && (options as ToolRules).elicitation) {

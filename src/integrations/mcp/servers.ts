@@ -6,9 +6,10 @@ import { connectMcp, type McpConnection } from './connect.js'
 import { type HttpServer, type McpOptions, type StdioServer, TOOL_RULES, type ToolRules } from './options.js'
 import type { ToolSet } from './tools.js'
 
+/** The rules for tools that can apply to all servers at once. */
 type SharedRules = Pick<ToolRules, 'trustHints' | 'resources' | 'elicitation' | 'timeoutMs' | 'connectTimeoutMs'>
 
-/** What `connectMcpServers` takes beside the config. The rules for tools apply to every server. */
+/** Options of `connectMcpServers()`. The rules for tools apply to every server. */
 export interface McpServersOptions extends SharedRules {
   /** The calls that pause for approval: all, or by a rule. Name single tools in `servers`. Default: none. */
   needsApproval?: Exclude<ToolRules['needsApproval'], readonly string[]>
@@ -16,7 +17,10 @@ export interface McpServersOptions extends SharedRules {
   servers?: Record<string, ToolRules & Partial<StdioServer & HttpServer>>
   /** Values for `${NAME}` and `${input:NAME}`. Default: the environment's. */
   variables?: Record<string, string | undefined>
-  /** Hears of each server that cannot be connected, and lets the others go on. Default: none, so the call rejects. */
+  /**
+   * Called for each server that cannot be connected, and the others are still used. Default: none, so one failure
+   * rejects the call.
+   */
   onError?: (server: string, error: AgentError) => void
 }
 

@@ -3,9 +3,9 @@ import { z } from 'zod/v4'
 import { AgentError, ToolError } from '../../protocol/errors.js'
 import { causeChain } from '../../support/failures.js'
 import { Scope } from '../../support/scope.js'
-import { type Dialer, dial, type Link } from './dial.js'
 import { isAnswer, METHOD_NOT_FOUND, NO_SDK_TIMEOUT_MS, needsSignIn, neverArrived } from './failures.js'
 import { HeldCalls } from './held-calls.js'
+import { type ConnectionOwner, type OpenConnection, openConnection } from './open-connection.js'
 import type { McpOptions } from './options.js'
 import { Secrets } from './secrets.js'
 
@@ -17,10 +17,10 @@ const MAX_PAGES = 1_000
 
 const PAGE = z.looseObject({ nextCursor: z.string().nullish() })
 
-/** One connection, and the requests that use it. */
-interface Line {
-  link: Promise<Link>
-  /** Requests under way. */
+/** One connection, and the state of the requests that use it. */
+interface Connection {
+  opened: Promise<OpenConnection>
+  /** The number of requests in flight. */
   users: number
   /** Set by a timeout: how long the server gets to answer a ping before it is sent another request. */
   pingWithinMs?: number
@@ -28,7 +28,7 @@ interface Line {
 }
 
 /** Sends requests to one server. It connects on first use, and again once the server has died, hung or lost the session. */
-export class Session implements Dialer {
+export class Session implements ConnectionOwner {
   readonly secrets: Secrets
   readonly heldCalls?: HeldCalls
   /** Called when the server says that its tools have changed, and after reconnecting. */
@@ -37,9 +37,9 @@ export class Session implements Dialer {
   refreshing?: Promise<void>
   readonly #options: McpOptions
   readonly #scope = new Scope()
-  /** The current line, and earlier ones that still carry a request or are closing. */
-  readonly #lines = new Set<Line>()
-  #current?: Line
+  /** The current connection, and earlier ones that still carry a request or are closing. */
+  readonly #connections = new Set<Connection>()
+  #current?: Connection
 
   constructor(options: McpOptions) {
     this.#options = options
@@ -77,7 +77,7 @@ export class Session implements Dialer {
       const pages: unknown[][] = []
       const cursors = new Set<string | undefined>()
       let cursor: string | undefined
-      // The last page has no cursor, like the first; a server that goes round in a circle repeats one.
+      // Stop at a repeated cursor. The last page has none, like the first, and a looping server repeats one.
       while (!cursors.has(cursor)) {
         if (cursors.add(cursor).size > MAX_PAGES) throw new Error(`the list goes on past ${MAX_PAGES} pages`)
         const page = await client
@@ -101,66 +101,66 @@ export class Session implements Dialer {
 
   async close(): Promise<void> {
     this.#scope.stop(ToolError.systemic('The MCP connection was closed. Call close() only after the last run.'))
-    await Promise.all(Array.from(this.#lines, (line) => this.#hangUp(line)))
+    await Promise.all(Array.from(this.#connections, (connection) => this.#disconnect(connection)))
   }
 
   async #send<Value>(
     request: (client: Client) => Promise<Value>,
     signal: AbortSignal | undefined,
-    mayRedial: boolean,
+    mayReconnect: boolean,
   ): Promise<Value> {
     if (this.#current?.pingWithinMs) await this.#replaceIfHung(this.#current)
     if (this.#scope.stopped) throw this.#scope.reason
-    this.#current ??= this.#dial()
-    const line = this.#current
-    line.users++
-    let link: Link | undefined
+    this.#current ??= this.#openConnection()
+    const connection = this.#current
+    connection.users++
+    let opened: OpenConnection | undefined
     const startedAt = performance.now()
     try {
-      link = await line.link
-      const { client, signIn } = link
+      opened = await connection.opened
+      const { client, signIn } = opened
       return await request(client).catch(async (thrown) => {
         if (!signIn || !needsSignIn(thrown)) throw thrown
         await (signal ? Scope.of(signal) : this.#scope).race(this.#inTime(async (scope) => scope.race(signIn())))
         return request(client)
       })
     } catch (thrown) {
-      if (link && signal?.reason?.name === 'TimeoutError') {
-        line.pingWithinMs = Math.min(MAX_PING_MS, Math.max(MIN_PING_MS, (performance.now() - startedAt) / 2))
+      if (opened && signal?.reason?.name === 'TimeoutError') {
+        connection.pingWithinMs = Math.min(MAX_PING_MS, Math.max(MIN_PING_MS, (performance.now() - startedAt) / 2))
       }
-      if (link && !neverArrived(thrown)) throw thrown
-      if (this.#current === line) this.#current = undefined
-      if (!link || !mayRedial) throw thrown
+      if (opened && !neverArrived(thrown)) throw thrown
+      if (this.#current === connection) this.#current = undefined
+      if (!opened || !mayReconnect) throw thrown
     } finally {
-      line.users--
-      this.#hangUpIfUnused(line)
+      connection.users--
+      this.#disconnectIfUnused(connection)
     }
     return this.#send(request, signal, false)
   }
 
-  #dial(): Line {
+  #openConnection(): Connection {
     const options = this.#options as Exclude<McpOptions, { client: unknown }>
-    // The listener is set only once the first connection stands.
+    // The listener is set only after the first connection is open.
     const { onToolsChanged } = this
-    const line = { link: this.#inTime((scope) => dial(options, scope, this)), users: 0 }
-    line.link.then(onToolsChanged, () => {})
-    this.#lines.add(line)
-    return line
+    const connection = { opened: this.#inTime((scope) => openConnection(options, scope, this)), users: 0 }
+    connection.opened.then(onToolsChanged, () => {})
+    this.#connections.add(connection)
+    return connection
   }
 
   /** Any answer to a ping, even an error, shows that the server still reads its requests. */
-  #replaceIfHung(line: Line): Promise<void> {
+  #replaceIfHung(connection: Connection): Promise<void> {
     const ping = async (): Promise<void> => {
-      const { client } = await line.link
-      const options = { timeout: line.pingWithinMs }
+      const { client } = await connection.opened
+      const options = { timeout: connection.pingWithinMs }
       const answer = client.getProtocolEra() === 'modern' ? client.discover(options) : client.ping(options)
       const isAlive = await answer.then(() => true, isAnswer)
-      line.pingWithinMs = line.pinging = undefined
-      if (!isAlive && this.#current === line) this.#current = undefined
-      this.#hangUpIfUnused(line)
+      connection.pingWithinMs = connection.pinging = undefined
+      if (!isAlive && this.#current === connection) this.#current = undefined
+      this.#disconnectIfUnused(connection)
     }
-    line.pinging ??= ping()
-    return line.pinging
+    connection.pinging ??= ping()
+    return connection.pinging
   }
 
   /** Does some work in a scope that stops after `connectTimeoutMs`, or when the session is closed. */
@@ -171,13 +171,13 @@ export class Session implements Dialer {
     return work(scope).finally(() => scope.close())
   }
 
-  /** Closing sooner would cut off the other requests, and turn their plain refusals into unknown outcomes. */
-  #hangUpIfUnused(line: Line): void {
-    if (line.users === 0 && line !== this.#current) void this.#hangUp(line)
+  /** Closing sooner would interrupt the other requests, and turn their clear refusals into unknown outcomes. */
+  #disconnectIfUnused(connection: Connection): void {
+    if (connection.users === 0 && connection !== this.#current) void this.#disconnect(connection)
   }
 
-  async #hangUp(line: Line): Promise<void> {
-    await (await line.link.catch(() => undefined))?.close()
-    this.#lines.delete(line)
+  async #disconnect(connection: Connection): Promise<void> {
+    await (await connection.opened.catch(() => undefined))?.close()
+    this.#connections.delete(connection)
   }
 }

@@ -97,7 +97,7 @@ class ProcessGroupTransport implements Transport {
     const child = spawn(command, args ?? [], { cwd, env, detached: true })
     this.#child = child
     await once(child, 'spawn')
-    // A group of its own hears no Ctrl-C, so something else must end it if this process dies.
+    // A separate process group does not receive Ctrl-C, so a watchdog ends it if this process dies.
     this.#watchdog = spawn('/bin/sh', ['-c', WATCHDOG, 'sh', String(child.pid)], {
       detached: true,
       stdio: ['pipe', 'ignore', 'ignore'],

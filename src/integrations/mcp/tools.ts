@@ -21,7 +21,7 @@ export type McpTool = Tool<Record<string, unknown>, McpResult>
 export interface ToolSet {
   /** The tools as they were last listed. */
   readonly tools: McpTool[]
-  /** Tools that were listed and cannot be called. */
+  /** Tools that the server listed but that cannot be called, each with the reason. */
   readonly skipped: { name: string; reason: string }[]
 }
 
@@ -46,7 +46,10 @@ export async function listTools(session: Session): Promise<Listing[]> {
   return [...listings.values()]
 }
 
-/** Throws if a rule names a tool that the server lacks. A misspelt name in `needsApproval` would let it run unasked. */
+/**
+ * Throws if a rule names a tool that the server lacks. A misspelt name in `needsApproval` would let it run without
+ * approval.
+ */
 export function checkNames(listings: Listing[], rules: ToolRules): void {
   const names = listings.map(({ name }) => name)
   for (const option of ['filter', 'needsApproval'] as const) {
@@ -81,7 +84,7 @@ export function chooseTools(session: Session, listings: Listing[], rules: ToolRu
   return { tools: [...tools.values()], skipped }
 }
 
-/** A name that every provider takes. It depends on no other tool, so a stored call keeps its meaning. */
+/** A tool name that every provider accepts. It does not depend on other tools, so a stored call keeps its meaning. */
 export function aliasOf(name: string, prefix = ''): string {
   const whole = /[^_-]$/.test(prefix) ? `${prefix}_${name}` : prefix + name
   if (TOOL_NAME.test(whole)) return whole

@@ -30,9 +30,9 @@ const isTopical = (word: string): boolean => !STOP_WORDS.has(word)
 
 const stem = (word: string): string => word.replace(/ies$/, 'y').replace(/(?<=.{3})(ing|ed|es|e|(?<!s)s)$/, '')
 
-/** Finds items by the words of their text, ranked by BM25. It also handles Chinese, Japanese, Korean and Thai. */
+/** An in-memory full-text index, ranked by BM25. It also handles Chinese, Japanese, Korean and Thai. */
 export class TextIndex<Item> {
-  /** For each term, the number of every item that has it, each followed by how often. */
+  /** For each term, a flat list of pairs: an item's number, and how often the term occurs in it. */
   readonly #postings = new Map<string, number[]>()
   readonly #entries = new Map<Item, { number: number; text: string }>()
   /** These two are indexed by an item's number. */
@@ -72,7 +72,7 @@ export class TextIndex<Item> {
     }
   }
 
-  /** The items that share a word with the query, best first. Equal ones keep the order in which they were set. */
+  /** Returns the items that share a word with the query, best first. Ties keep their insertion order. */
   search(query: string, limit = Infinity): Item[] {
     const scores = new Float64Array(this.#items.length)
     const matches: number[] = []

@@ -4,7 +4,7 @@ import { isRecord } from '../../support/objects.js'
 import { resolveReference } from '../../tools/shapes.js'
 import { TextIndex } from './ranking.js'
 
-/** A huge schema would drown the tool's own name and description. */
+/** A huge schema would outweigh the tool's own name and description. */
 const MAX_PARAMETER_CHARS = 2_000
 
 /** Indexes tools by name, description and parameters. The name counts twice. */

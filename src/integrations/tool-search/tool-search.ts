@@ -8,17 +8,19 @@ import { tool } from '../../tools/tool.js'
 import type { TextIndex } from './ranking.js'
 import { indexTools } from './tool-index.js'
 
-/** What `toolSearch` takes. */
+/** Options of `toolSearch()`. */
 export interface ToolSearchOptions<Deps = unknown> {
   /** The tools that the model must find before it sees them. Those in the agent's own `tools` are always shown. */
   tools: readonly AnyTool<Deps>[]
   /** What the tools cover, such as "billing, shipping and the CRM", so that the model knows when to look. */
   topics?: string
-  /** Whether this run may find and call a tool. Default: it may. */
+  /** Whether this run may find and call a tool. Default: every tool is allowed. */
   allow?: (tool: AnyTool<Deps>, deps: Deps) => boolean
   /** The most tools that one search finds. Default: 5. */
   maxResults?: number
-  /** Found tools that are shown at once. Past it, the least recently used half is hidden again. Default: 40. */
+  /**
+   * The most found tools that are shown at once. Above it, the least recently used half is hidden again. Default: 40.
+   */
   maxShown?: number
 }
 
@@ -87,7 +89,9 @@ export function toolSearch<Deps = unknown>(options: ToolSearchOptions<Deps>): Mi
     },
   })
 
-  /** In the order of first finding, so that the list only grows at its end and a cached prefix stays good. */
+  /**
+   * Tools are ordered by when they were first found, so the list grows only at its end and a cached prefix stays valid.
+   */
   const foundIn = async ({ messages, state, deps }: ModelCallRequest<Deps>): Promise<string[]> => {
     const searches = new Map(((state.get(STATE_KEY) ?? []) as Searches).map(({ callId, names }) => [callId, names]))
     const queries = new Map<string, string>()

@@ -9,8 +9,8 @@ import { httpTransport, sseTransport } from './http.js'
 import type { HttpServer, StdioServer } from './options.js'
 import type { Secrets } from './secrets.js'
 
-/** An open session with a server. */
-export interface Link {
+/** An open connection to a server. */
+export interface OpenConnection {
   client: Client
   /** Waits for the user to finish the OAuth sign-in that a refused request began. Absent without `waitForRedirect`. */
   signIn?(): Promise<void>
@@ -19,7 +19,7 @@ export interface Link {
 }
 
 /** What a connection needs from the session that owns it. */
-export interface Dialer {
+export interface ConnectionOwner {
   secrets: Secrets
   /** Present if the server may ask questions. */
   heldCalls?: HeldCalls
@@ -31,21 +31,25 @@ const UNSUPPORTED_PROTOCOL_VERSION = -32022
 /** How a server that has only the older SSE transport answers a POST to its URL. */
 const MAY_BE_SSE: unknown[] = [400, 404, 405]
 
-/** Opens a session, or throws `mcp_failed` and leaves nothing running. It gives up when `scope` stops. */
-export async function dial(server: StdioServer | HttpServer, scope: Scope, dialer: Dialer): Promise<Link> {
+/** Connects to a server, or throws `mcp_failed` and leaves nothing running. It gives up when `scope` stops. */
+export async function openConnection(
+  server: StdioServer | HttpServer,
+  scope: Scope,
+  owner: ConnectionOwner,
+): Promise<OpenConnection> {
   const sdk = await import('@modelcontextprotocol/client').catch((cause: unknown) => {
     const message = 'connectMcp needs the MCP SDK. Install it: npm install @modelcontextprotocol/client'
     throw new AgentError('missing_dependency', message, { cause })
   })
-  const { secrets, heldCalls } = dialer
+  const { secrets, heldCalls } = owner
   let log = (): string => ''
 
-  const connect = async (mode: 'legacy' | 'auto', maySignIn = true): Promise<Link> => {
+  const connect = async (mode: 'legacy' | 'auto', maySignIn = true): Promise<OpenConnection> => {
     const stdio = 'url' in server ? undefined : await (await import('./stdio.js')).stdioTransport(sdk, server, secrets)
     const transport =
       stdio?.transport ?? (mode === 'auto' ? httpTransport : sseTransport)(sdk, server as HttpServer, secrets)
     log = stdio?.log ?? log
-    const listChanged = { tools: { autoRefresh: false, debounceMs: 0, onChanged: () => dialer.onToolsChanged() } }
+    const listChanged = { tools: { autoRefresh: false, debounceMs: 0, onChanged: () => owner.onToolsChanged() } }
     const capabilities = heldCalls && { elicitation: { form: {} } }
     const client = new sdk.Client(CLIENT_INFO, { versionNegotiation: { mode }, listChanged, capabilities })
     if (heldCalls)
@@ -75,7 +79,10 @@ export async function dial(server: StdioServer | HttpServer, scope: Scope, diale
 }
 
 /** Requests that are refused together share one sign-in. */
-function signInWith(transport: StreamableHTTPClientTransport, { waitForRedirect }: HttpServer): Link['signIn'] {
+function signInWith(
+  transport: StreamableHTTPClientTransport,
+  { waitForRedirect }: HttpServer,
+): OpenConnection['signIn'] {
   if (!waitForRedirect) return undefined
   let current: Promise<void> | undefined
   const finish = async (): Promise<void> =>
@@ -104,7 +111,7 @@ function connectFailure(server: StdioServer | HttpServer, thrown: unknown, secre
     else fix = 'Check that the server runs, and that url is its MCP endpoint (often /mcp).'
   } else {
     name = JSON.stringify(secrets.hide(server.command))
-    fix = 'Check args and cwd, and that command names an installed program alone.'
+    fix = 'Check args and cwd, and that command is only the name of an installed program, with no arguments.'
   }
   const said = log ? `\nIts log ends:\n${log}` : ''
   return new AgentError('mcp_failed', `Could not connect to the MCP server ${name} (${reason}). ${fix}${said}`, {
