@@ -1,10 +1,10 @@
 import { ListTasksRequest, Task, TaskState } from '@a2a-js/sdk'
-import { workflow } from 'loopwright'
+import { MemoryStore, workflow } from 'loopwright'
 import { a2aHandler } from 'loopwright/a2a'
 import { userSessions } from 'loopwright/http'
 import { describe, expect, test, vi } from 'vitest'
 import { z } from 'zod'
-import { collect, failure, gate } from '../core/helpers.js'
+import { collect, failure, gate, never } from '../core/helpers.js'
 import { a2aClient, message } from './support/clients.js'
 import { served, shop } from './support/shop.js'
 import { post, start } from './support/start.js'
@@ -225,4 +225,22 @@ test("a file's bytes reach the model, and a link only as text", async () => {
     { type: 'document', mediaType: 'text/csv', name: 'order.csv', data: btoa('a,b') },
     { type: 'text', text: expect.stringContaining('s3://bucket/key') },
   ])
+})
+
+test('a task whose server died can be cancelled, and otherwise ends before the next task of its context', async () => {
+  const first = shop({ beforeAnswer: never })
+  const client = await a2aClient(await start(a2aHandler({ agent: first.agent, ...served })))
+  const { id } = await client.sendMessage(message('Paris', { contextId: 'c' }, { returnImmediately: true }))
+  const replacement = async () => {
+    const store = new MemoryStore()
+    const lease = await store.open('@ann/c')
+    await lease.append((await first.agent.store.read('@ann/c')).entries, { state: 'running', title: '', pending: [] })
+    await lease.release()
+    return a2aClient(await start(a2aHandler({ agent: shop({ store }).agent, ...served })))
+  }
+  expect((await (await replacement()).cancelTask({ id })).status.state).toBe(TaskState.TASK_STATE_CANCELED)
+  const next = await replacement()
+  await next.sendMessage(message('Rome', { contextId: 'c' }))
+  expect(answerOf(await next.getTask({ id }))).toBe('Result: Paris')
+  await client.cancelTask({ id })
 })

@@ -1,8 +1,9 @@
 import { EventSchema } from '@ag-ui/core/schemas'
-import { Agent, ModelError, textOf } from 'loopwright'
+import { Agent, ModelError, textOf, workflow } from 'loopwright'
 import { agUiHandler } from 'loopwright/ag-ui'
 import { ScriptedModel } from 'loopwright/testing'
 import { expect, test, vi } from 'vitest'
+import { z } from 'zod'
 import { agUiClient } from './support/clients.js'
 import { served, shop } from './support/shop.js'
 import { post, start } from './support/start.js'
@@ -21,7 +22,7 @@ async function run(client, parameters = {}) {
   return Object.assign(events, { outcome: events.at(-1).outcome })
 }
 
-const shown = ({ messages }) => messages.map(({ content, toolCalls }) => content || toolCalls[0].function.name)
+const shown = ({ messages }) => messages.map(({ content, toolCalls }) => content || toolCalls?.[0].function.name)
 const say = (client, content: string) => client.addMessage({ id: crypto.randomUUID(), role: 'user', content })
 const resolve = ({ outcome }, payload) => ({
   resume: [{ interruptId: outcome.interrupts[0].id, status: 'resolved', payload }],
@@ -153,4 +154,26 @@ test('failures and refusals are RUN_ERROR events that tell nothing of the server
     const response = await post(url, body)
     expect([response.status, EventSchema.parse(await response.json()).type]).toEqual([status, 'RUN_ERROR'])
   }
+})
+
+test("a workflow's wait is an interrupt, and its output is the result", async () => {
+  const review = workflow({
+    name: 'review',
+    run: async (flow, topic) => ({ topic, passed: await flow.wait('verdict', z.boolean()) }),
+  })
+  const client = agUiClient(await start(agUiHandler({ agent: review, ...served, userApproves: true })), 'Q3')
+  const events = await run(client, resolve(await run(client), true))
+  expect(events.at(-1).result).toEqual({ topic: 'Q3', passed: true })
+})
+
+test('a front-end tool and an approval of one reply are settled by one request', async () => {
+  const model = new ScriptedModel([{ toolCalls: [{ name: 'locate' }, { name: 'refund' }] }, 'Done.'])
+  const { client, effects } = await open('Go', {}, { model })
+  const tools = [{ name: 'locate', description: 'Where the user is.' }]
+  const paused = await run(client, { tools })
+  const toolCallId = client.messages[1].toolCalls[0].id
+  client.addMessage({ id: 'result', role: 'tool', toolCallId, content: '', error: 'No permission.' })
+  await run(client, { tools, ...resolve(paused, { approved: true }) })
+  expect([shown(client).at(-1), effects]).toEqual(['Done.', ['refund ann']])
+  expect(JSON.stringify(model.requests[1].messages)).toContain('No permission.')
 })

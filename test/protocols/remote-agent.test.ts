@@ -143,3 +143,13 @@ test('a failed task is an unknown outcome, and a card cannot send credentials el
     'Result: Hi',
   )
 })
+
+test("a task that waits for the remote's own staff is waited for", async () => {
+  const { agent } = shop()
+  const running = parent(await start(a2aHandler({ agent, ...served })), 'wire')('Go')
+  const paused = async () => (await agent.sessions({ state: 'paused' })).sessions
+  await vi.waitFor(async () => expect(await paused()).toHaveLength(1), 10_000)
+  const session = agent.session((await paused())[0].id)
+  await session.resume({ ...approve(...(await session.status()).pending), deps: {} })
+  expect((await running).toolCalls[0].output).toBe('Result: wire done')
+})

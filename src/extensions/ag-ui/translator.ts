@@ -72,7 +72,7 @@ export class Translator {
     const { stopReason, pending: shown, error, output, text } = this.caller.visible.result(full)
     const waits = stopReason === 'paused' ? shown : []
     const decidable = new Set(full.pending.filter(this.caller.mayDecide).map(({ id }) => id))
-    const ownWaits = waits.filter(({ id }) => full.toolCalls.some((call) => call.id === id))
+    const ownWaits = full.toolCalls.flatMap((call) => waits.find(({ id }) => id === call.id) ?? [])
     for (const call of ownWaits) this.#announce(this.#root, call)
     const frontEnd = ownWaits.filter((call) => isFrontEnd(call, this.input) && decidable.has(call.id))
     const interrupts = waits
