@@ -1,0 +1,3 @@
+import { threeLevelKillTest } from './support/three-levels-kills.js'
+
+threeLevelKillTest(() => ({}))
