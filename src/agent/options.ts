@@ -143,6 +143,7 @@ const MIDDLEWARE_RULES: Rules<Middleware> = {
   model: is.function,
   tool: is.function,
   tools: is.list,
+  passive: is.boolean,
   useStore: is.function,
   meter: withMethods('a meter', 'reserve', 'charge'),
 }
@@ -231,6 +232,7 @@ const boundHooksOf = memoize((one: Middleware) => ({
   model: one.model?.bind(one),
   tool: one.tool?.bind(one),
   meter: one.meter,
+  passive: one.passive,
 }))
 
 /** Checks a list of middleware, and sorts it by hook. `first` goes before it, unchecked. */
@@ -247,6 +249,7 @@ export function hooksOf(middleware: readonly Middleware[] = [], first?: Middlewa
     model: bound.flatMap((one) => one.model ?? []),
     tool: bound.flatMap((one) => one.tool ?? []),
     meter: bound.flatMap((one) => one.meter ?? []),
+    mayChangeRequests: bound.some((one) => one.model && !one.passive),
   }
 }
 

@@ -131,6 +131,7 @@ export function otel(options: OtelOptions = {}): Middleware {
 
   return {
     name: 'otel',
+    passive: true,
 
     run: (request, next) =>
       observe('invoke_agent', [request.agent, { 'gen_ai.agent.name': request.agent }], request, async (operation) => {

@@ -11,7 +11,7 @@ const cacheOf = memoize((_transcript: object): ContextCache => ({}))
 
 /** What the run's agent puts in every request. */
 export function requestSetupOf({ config, system, definitions }: ActiveAgent): RequestSetup {
-  return { model: config.model, system, tools: definitions, hasModelMiddleware: config.hooks.model.length > 0 }
+  return { model: config.model, system, tools: definitions, hasModelMiddleware: config.hooks.mayChangeRequests }
 }
 
 /** Connects context fitting to a run, for one round. */

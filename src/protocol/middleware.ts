@@ -95,6 +95,11 @@ export interface Middleware<Deps = unknown> {
     request: ToolRequest<Deps>,
     next: (request?: Pick<ToolRequest, 'input'>) => Promise<ToolResponse>,
   ) => ToolResponse | Promise<ToolResponse>
+  /**
+   * Its `model` hook passes every request on unchanged, as for tracing. Input that is too long for the model is then refused
+   * before it is stored, as it is with no middleware. Default: false.
+   */
+  passive?: boolean
   /** Tools that this middleware brings to the agent. */
   tools?: readonly AnyTool<Deps>[]
   /** Called when an agent or a workflow that has a `store` is made with this middleware, which may keep its own data there. */

@@ -27,7 +27,12 @@ import type { OpenSession } from './open-session.js'
 import type { Session } from './session.js'
 
 /** Middleware, sorted by hook. */
-export type Hooks = { readonly [Hook in 'run' | 'model' | 'tool' | 'meter']: readonly NonNullable<Middleware[Hook]>[] }
+export type Hooks = {
+  readonly [Hook in 'run' | 'model' | 'tool' | 'meter']: readonly NonNullable<Middleware[Hook]>[]
+} & {
+  /** Some `model` hook is not `passive`. */
+  readonly mayChangeRequests: boolean
+}
 
 /** How a run ends. Without a `text` of its own it gets the fallback reply. */
 export interface Ending extends Omit<TurnEnded, 'type' | 'text'> {
@@ -206,8 +211,8 @@ export class Run {
   }
 
   /** Tells the model something before its next call. */
-  notice(reason: Noticed['reason'], text: string, media?: Noticed['media']): void {
-    this.record({ type: 'noticed', reason, text, media })
+  notice(reason: Noticed['reason'], text: string, more?: Pick<Noticed, 'media' | 'effects'>): void {
+    this.record({ type: 'noticed', reason, text, ...more })
   }
 
   /** Whether anyone would get an event of this type. */
