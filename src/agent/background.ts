@@ -210,16 +210,23 @@ async function report(
   const isOpen = async (): Promise<boolean> => (await session.read()).log.background.has(id)
   if (!(await isOpen())) return
   const start = { ...program.readInput(`The background task ${id} (${name}) ${outcome}`), origin: 'loop' } as const
+  let wasStored = false
+  const onAccepted = (): void => {
+    wasStored = true
+  }
   session.reports++
   try {
-    await new Invocation(parent).perform(() => ({ start, options: { whenBusy: 'steer', requestId: id, deps } }))
+    await new Invocation(parent).perform(() => ({
+      start,
+      options: { whenBusy: 'steer', requestId: id, deps, onAccepted },
+    }))
   } catch (error) {
     if (await isOpen()) throw error
   } finally {
     session.reports--
   }
   // Middleware may have answered in place of the turn.
-  if (await isOpen()) await update(session, id, () => ({ ended: true }))
+  if (!wasStored && (await isOpen())) await update(session, id, () => ({ ended: true }))
 }
 
 function update(parent: Session, id: string, change: (entry: Background) => Partial<Background>): Promise<void> {

@@ -1,4 +1,5 @@
-import type { Ledger, Message, ToolMessage, UserMessage } from '../protocol/messages.js'
+import type { PastEffect } from '../protocol/entries.js'
+import { type Ledger, type Message, type ToolMessage, textOf, type UserMessage } from '../protocol/messages.js'
 import { memoize } from '../support/memo.js'
 import { digest } from './digest.js'
 import { callOf, note } from './messages.js'
@@ -36,6 +37,17 @@ function entryOf(result: ToolMessage, reply: Message | undefined, withResult: bo
   if (sideEffect) entry.sideEffect = true
   return entry
 }
+
+/** The ledger's entry for a side effect that the model learns of from a notice, and not from a tool result. */
+export function noticedEntryOf({ name, input, outcome }: Pick<PastEffect, 'name' | 'input' | 'outcome'>): Entry {
+  const { callId, status, content, output } = outcome
+  const text = content ? textOf(content) : typeof output === 'string' ? output : JSON.stringify(output ?? null)
+  const result = digest(text, MOST_RESULT_CHARS)
+  const entry: Entry = { callId, name, input: digest(JSON.stringify(input), INPUT_CHARS), result, sideEffect: true }
+  return status === 'ok' ? entry : { ...entry, isError: true }
+}
+
+const effectsOf = (message: Message): Entry[] => (message.role === 'user' && message.effects) || []
 
 /** A call on one line. Its result is quoted, so that no text in it can pass for another line. */
 function lineOf({ callId, name, input, result, isError, sideEffect }: Entry): string {
@@ -102,9 +114,11 @@ export function ledgerOf(
     if (message.role !== 'tool' || present.has(message.callId)) continue
     if (message.sideEffect || (listsReads && !message.isError)) removed.push([message, reply])
   }
-  if (!removed.length && (!earlier || estimateMessage(earlier) <= maxTokens)) return earlier
+  const stillNoticed = new Set(after.flatMap(effectsOf))
+  const noticed = before.flatMap(effectsOf).filter((entry) => !stillNoticed.has(entry))
+  if (!removed.length && !noticed.length && (!earlier || estimateMessage(earlier) <= maxTokens)) return earlier
 
-  const entries = [...(earlier?.ledger.calls ?? [])]
+  const entries = [...(earlier?.ledger.calls ?? []), ...noticed]
   const recent = new Set(newest(removed.map(([result]) => result)))
   for (const [result, reply] of removed) {
     const isRecent = recent.has(result)

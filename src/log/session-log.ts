@@ -283,7 +283,7 @@ export class SessionLog {
     }
   }
 
-  #rewind({ before, effects }: Rewound): void {
+  #rewind({ before, effects, earlier }: Rewound): void {
     if (before !== undefined) {
       const first = this.#trees.get(before)
       const start = first && this.#starts.get(first)
@@ -307,7 +307,7 @@ export class SessionLog {
       if (this.latest) this.unsettled.add(this.latest)
       else if (this.partial) throw new NeedsEarlierEntries()
     }
-    const { standing, replayable } = this.abandoned
+    const { standing, replayable } = earlier ?? this.abandoned
     const all = [...standing, ...effects.filter(({ outcome }) => outcome.replayOf === undefined)]
     this.abandoned = {
       standing: all.slice(-MAX_STANDING_EFFECTS),

@@ -120,7 +120,13 @@ export class TaskTree {
       case 'noticed': {
         const { transcript } = run
         run.notices.push({ reason: entry.reason, afterRound: run.rounds.length })
-        const notice = say(run, [{ type: 'text', text: entry.text }, ...(entry.media ?? [])], 'loop')
+        const content: ContentPart[] = [{ type: 'text', text: entry.text }, ...(entry.media ?? [])]
+        const notice = add(run, {
+          role: 'user',
+          content,
+          origin: 'loop',
+          ...(entry.effects?.length && { effects: entry.effects }),
+        })
         if (entry.reason !== 'late_result') break
         transcript.reported = transcript.late.length
         // Other turns came in between, so this result is what the model is asked about.

@@ -1,6 +1,6 @@
 import type { JsonObject, JsonSchema, JsonValue } from './json.js'
 import type { Limits } from './limits.js'
-import type { AssistantMessage, AssistantPart, ContentPart, Message } from './messages.js'
+import type { AssistantMessage, AssistantPart, ContentPart, Ledger, Message } from './messages.js'
 import type { ToolChoice } from './model.js'
 import type {
   Compaction,
@@ -93,6 +93,8 @@ export interface Noticed {
   text: string
   /** Images and documents that follow the text. */
   media?: ContentPart[]
+  /** The side effects that the text tells of. */
+  effects?: Ledger['calls']
 }
 
 /** Code asked for a call: a workflow began a step, or a tool called another. A second one runs that call again. */
@@ -254,6 +256,8 @@ export interface Rewound {
   /** The task of the first run that was taken out. A fork has none, since it never copied those runs. */
   before?: string
   effects: PastEffect[]
+  /** For a fork: what earlier rewinds had left in the original, also those that came after the copied part. */
+  earlier?: { standing: PastEffect[]; replayable: PastEffect[] }
 }
 
 /** This log began as a copy of another. It is whole only if this many more entries follow. */

@@ -142,6 +142,8 @@ export async function fork(setup: ConversationSetup, target: Session, before: st
   // Checkpoints name positions, which the copy does not keep.
   const copied = entries.slice(0, end).filter(({ type }) => type !== 'checkpoint' && type !== 'forked')
   const effects = toPast(effectsIn(source, left))
+  const { standing, replayable } = source.abandoned
+  const leavesEffects = effects.length > 0 || (left.length > 0 && standing.length > 0)
 
   await target.use(new Scope(), async (open) => {
     if (open.log.position) {
@@ -150,7 +152,7 @@ export async function fork(setup: ConversationSetup, target: Session, before: st
     }
     target.store?.admit?.(target.id as string)
     const marker: LogEntry = { type: 'forked', at: Date.now(), entries: 0 }
-    if (!copied.length && !effects.length) return
+    if (!copied.length && !leavesEffects) return
     for (const entry of [marker, ...copied]) open.record(entry)
     const context = contextOf({ ...setup, session: target }, open)
     for (const { root } of [...open.log.unsettled]) {
@@ -162,7 +164,7 @@ export async function fork(setup: ConversationSetup, target: Session, before: st
     const reported = [...open.log.requests.values()].flatMap(({ reports }) => reports ?? [])
     for (const task of [...open.log.background.values(), ...reported])
       open.record({ ...task, at: Date.now(), ended: true })
-    if (effects.length) open.record({ type: 'rewound', at: Date.now(), effects })
+    if (leavesEffects) open.record({ type: 'rewound', at: Date.now(), effects, earlier: { standing, replayable } })
     marker.entries = open.log.position - 1
     await open.flush()
   })

@@ -200,10 +200,13 @@ export class Session {
   /** Does some work now if this process has the session open, and otherwise opens it for that. */
   async amend(work: (session: OpenSession) => void): Promise<void> {
     let session = this.current
-    if (!session && this.store) return this.use(new Scope(), async (opened) => work(opened))
+    const write = async (opened: OpenSession): Promise<void> => {
+      work(opened)
+      await opened.flush()
+    }
+    if (!session && this.store) return this.use(new Scope(), write)
     session ??= Object.assign(new OpenSession(new Scope(), this.#unsavedState.entries), { log: this.#unsavedState.log })
-    work(session)
-    await session.flush()
+    await write(session)
   }
 
   async status(): Promise<StoredStatus> {

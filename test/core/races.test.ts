@@ -1,5 +1,5 @@
 // Orders of events that one example would not think of. The simulation in test/simulation looks for more of them.
-import { MemoryStore, ModelError, ToolError, textOf, workflow } from 'loopwright'
+import { MemoryStore, ModelError, slidingWindow, ToolError, textOf, workflow } from 'loopwright'
 import { describe, expect, it, vi } from 'vitest'
 import { z } from 'zod'
 import {
@@ -233,6 +233,16 @@ describe('a rewind or a fork', () => {
     expect([pay.runs.length, promptOf(model)]).toEqual([1, expect.stringContaining('p_7')])
   })
 
+  it('replays in a fork what a regenerated answer has not repeated yet', async () => {
+    const pay = counting('pay')
+    const [first, second] = [calls(['pay', { n: 1 }]), calls(['pay', { n: 2 }])]
+    const session = sessionOf([first, second, 'Both.', first, 'One.', first, second, 'Both.'], { tools: [pay] })
+    await session.rewind({ before: (await session('Pay.')).runId })
+    const copy = await session.fork('copy', { before: (await session('Pay.')).runId })
+    await copy('Pay.')
+    expect(pay.runs).toHaveLength(2)
+  })
+
   it('cancels a wait whose reply it takes out', async () => {
     const session = sessionOf([calls('refund'), 'Hello.', calls('other')], { tools: [guarded(), guarded('other')] })
     const { pending } = await session('Refund.')
@@ -253,6 +263,23 @@ describe('a rewind or a fork', () => {
     expect(promptOf(model)).toContain('r_7')
   })
 })
+
+it.each(['a late result', 'a rewind'])(
+  'compaction keeps a side effect that the model knows only from %s',
+  async (how) => {
+    const refund = counting('refund', () => 'receipt r_7', { needsApproval: true })
+    const script = [calls('refund'), ...Array(8).fill('Fine.')]
+    const { agent, model } = setup(script, { tools: [refund], context: slidingWindow({ maxTurns: 2 }) })
+    const { pending, runId } = await agent('Refund.')
+    await agent('Any news?')
+    await agent.resume(approve(...pending))
+    if (how === 'a rewind') await agent.rewind({ before: runId })
+    for (const text of ['One.', 'Two.', 'Three.', 'Four.']) await agent(text)
+    expect(promptOf(model)).toMatch(/^Older replies.*\nrefund {} done.*r_7/m)
+    const seeded = setup(['Fine.']).agent.session('s', { messages: await agent.history() })
+    expect((await seeded('Hello.')).text).toBe('Fine.')
+  },
+)
 
 describe('a background sub-agent', () => {
   const rests = (session) =>

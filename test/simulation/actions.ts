@@ -110,7 +110,10 @@ async function regenerate(users: Users) {
   for (let times = world.dice.pick([1, 2]), before = runId; times > 0; times--) {
     world.regenerated.add(text)
     world.asked(`${text}.`)
+    const { sessionId } = users
     await leaveBranch(users, before)
+    // A fork before the first run is empty.
+    if (users.sessionId === sessionId && !users.removed.delete(text)) break
     const again = await users.say(text, { requestId: users.newText() })
     await comeToRest(users)
     before = again.runId
@@ -125,7 +128,10 @@ export async function comeToRest(users: Users) {
   for (let tries = 0; tries < 100; tries++) {
     const { session, owner } = users.connect()
     const { sessions } = await owner.sessions({ state: 'interrupted' })
-    if (sessions.some(({ id }) => id === users.sessionId)) await users.resume({ onlyInterrupted: true })
+    // A report that a rewind took out is delivered at the next call.
+    const mustReport = (await session.background()).some(({ state }) => state === 'idle')
+    if (mustReport || sessions.some(({ id }) => id === users.sessionId))
+      await users.resume({ onlyInterrupted: true }).then(() => sleep(50))
     else if (await users.decide({ share: 1, approves: 1 })) continue
     else if ((await session.status()).state === 'idle' && !(await session.background()).length) return
     else await sleep(200)

@@ -105,7 +105,9 @@ function progressOf(task: string, messages) {
 /** The step after `taken`, without the calls whose effects are said to stand. */
 function nextStep(world: World, task: string, taken: number, messages, toolNames: string[]) {
   const notices = messages.filter(({ origin }) => origin).map(({ content }) => textOf(content))
-  const standing = world.regenerated.has(task) ? '' : notices.filter((text) => /effects stand/.test(text)).join()
+  const standing = world.regenerated.has(task)
+    ? ''
+    : notices.filter((text) => /effects stand|^Older replies/.test(text)).join()
 
   const steps = diceOf(world.seed, task).pick(task.includes('.') ? [1, 1, 2] : [0, 1, 1, 2, 3])
   for (let step = taken + 1; step <= steps; step++) {

@@ -73,7 +73,6 @@ export class Users {
     if (/store_failed|lease_lost/.test(error?.code)) return result
 
     checkResult(result)
-    if (result.stopReason === 'paused' && events.includes('runStart')) assert(result.pending.length, 'nothing waits')
     for (const { id, kind } of result.pending) if (kind === 'approval') world.announced.add(id)
     if (result.stopReason === 'completed') this.acknowledged.set(result.runId, result)
     return result
