@@ -7,7 +7,7 @@ import { report, root, runNode, selected, typeErrors } from './support/checks.js
 const files = selected(
   readdirSync(join(root, 'examples'), { recursive: true })
     .map((name) => `examples/${name}`)
-    .filter((name) => name.endsWith('.ts')),
+    .filter((name) => /\.tsx?$/.test(name)),
 )
 const problems = typeErrors(files.map((file) => join(root, file))).flatMap((errors, index) =>
   errors.map(({ line, message }) => `${files[index]}:${line}: ${message}`),

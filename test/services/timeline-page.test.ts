@@ -1,19 +1,11 @@
-import { existsSync } from 'node:fs'
-import { delimiter, join } from 'node:path'
 import { timelineHtml } from 'loopwright/inspect'
-import { chromium } from 'playwright-core'
 import { afterAll, beforeAll, expect, test } from 'vitest'
 import { calling, eventfulRun, runWith, simple, thousandCalls } from '../inspect/runs.js'
+import { launchBrowser } from './support/browser.js'
 
 let browser
 beforeAll(async () => {
-  const onPath = process.env.PATH.split(delimiter).map((folder) => join(folder, 'chromium'))
-  const executablePath = process.env.CHROMIUM ?? onPath.find(existsSync)
-  if (!executablePath) throw new Error('Chromium is missing. Run .ci/browser, or set CHROMIUM to its path.')
-  browser = await chromium.launch({
-    executablePath,
-    args: ['--disable-background-networking', '--disable-component-update'],
-  })
+  browser = await launchBrowser()
 })
 afterAll(() => browser?.close())
 
