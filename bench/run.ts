@@ -9,7 +9,17 @@ import { CONTENDERS, WORKLOADS } from './peers/workloads.ts'
 import { measureHeap, measureWidth } from './width/suite.ts'
 
 /** Benchmarks that stand alone, each in the file of its name. They run the source. */
-const SCRIPTS = ['context', 'memory', 'stores', 'postgres', 's3', 'workspace', 'code-mode', 'protocols']
+const SCRIPTS = [
+  'context',
+  'memory',
+  'stores',
+  'postgres',
+  'conversations',
+  's3',
+  'workspace',
+  'code-mode',
+  'protocols',
+]
 const SUITES = ['peers', 'durable', 'width', 'heap', ...SCRIPTS]
 const PACKAGES = ['@strands-agents/sdk', 'ai', '@openai/agents', '@earendil-works/pi-agent-core']
 const SHARED = ['openai', '@aws-sdk/client-bedrock-runtime', 'zod']
