@@ -109,7 +109,7 @@ function MessageView({ chat, message, isBusy }: { chat: Chat; message: Message; 
 }
 
 function PartView({ chat, part }: { chat: Chat; part: Message['parts'][number] }) {
-  if (part.type === 'text') return <p>{part.text}</p>
+  if (part.type === 'text') return part.providerMetadata?.loopwright?.discarded ? null : <p>{part.text}</p>
   if (!isToolUIPart(part)) return null
   const tool = getToolName(part)
   const { question, orderId } = (part.input ?? {}) as { question?: string; orderId?: string }

@@ -53,6 +53,8 @@ export function toolCallOf(call: CallState, thrown?: ThrownValues, atStart = fal
   if (finished && call.acted) record.sideEffect = true
   if (finished?.replayOf !== undefined) record.replayed = true
   if (call.wait) record.waitedFor = isOutOfBand(call) ? 'outOfBand' : call.wait.kind
+  const agent = call.wait && (call.agent ?? call.run.owner.agent)
+  if (agent) record.agent = agent
   if (call.subRuns) record.subRuns = call.subRuns.map((subRun) => resultOf(subRun, undefined, thrown))
   if (call.calls) record.subCalls = Array.from(call.calls.values(), (inner) => toolCallOf(inner, thrown))
   return record

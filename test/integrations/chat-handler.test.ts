@@ -10,7 +10,7 @@ import { userSessions } from 'loopwright/http'
 import { ScriptedModel } from 'loopwright/testing'
 import { expect, test, vi } from 'vitest'
 import { z } from 'zod'
-import { counting, gate } from '../core/helpers.js'
+import { counting, gate, onRequest } from '../core/helpers.js'
 import { calls } from './support/calls.js'
 import { Chat, outline } from './support/chat.js'
 import { serve } from './support/http.js'
@@ -185,6 +185,57 @@ test('regenerate and edit replace the later turns, and repeat no side effect', a
   for (const text of ['2', '1']) await chat.sendMessage({ text, messageId: chat.messages[0].id })
   expect(book.runs.map(({ n }) => n)).toEqual([1, 2, 1])
   expect(rendered(await reload())).toEqual(rendered(chat))
+})
+
+test('regenerating in the middle of a side effect does not repeat it', async () => {
+  const { open, opened } = gate()
+  const pay = counting('pay', () => opened)
+  const { page, reload, stored } = await site(shop(onRequest('pay'), { tools: [pay] }).agent)
+  void page().sendMessage({ text: 'Pay.' })
+  await eventually(() => expect(pay.runs).toHaveLength(1))
+  const chat = await reload()
+  await chat.regenerate()
+  open('ok')
+  expect([outline(chat).at(-1), pay.runs.length, (await stored.runs()).length]).toEqual(['Done.', 1, 1])
+})
+
+test('the text of a failed attempt is marked as discarded', async () => {
+  let attempts = 0
+  const script = (_, { emit }) => {
+    if (attempts++) return 'Whole.'
+    emit({ type: 'text', text: 'Who' })
+    return new ModelError('broken_reply', 'Cut off.')
+  }
+  const chat = (await site(shop(script, { retry: { afterText: true, baseDelayMs: 1 } }).agent)).page()
+  await chat.sendMessage({ text: 'Hi' })
+  const texts = chat.lastMessage.parts.filter(({ text }) => text)
+  expect(texts.map(({ text, providerMetadata }) => [text, providerMetadata?.loopwright.discarded])).toEqual([
+    ['Who', true],
+    ['Whole.', undefined],
+  ])
+})
+
+test('a question that userApproves keeps for staff shows the user no answer', async () => {
+  const { agent } = shop([calls('ask'), 'Yes.'], { name: 'manager', tools: [ask] })
+  const userApproves = (call) => (call.agent === 'manager' ? false : undefined)
+  const { page, reload, stored } = await site(agent, { userApproves })
+  await page().sendMessage({ text: 'A discount?' })
+  await stored.resume({ answers: { [(await stored.status()).pending[0].id]: 'SECRET' } })
+  expect(partOf(await reload(), 'ask')).toMatchObject({ state: 'output-available', output: null })
+})
+
+test("a background sub-agent's report is no message of the user", async () => {
+  const researcher = new Agent({ name: 'researcher', model: new ScriptedModel(['SECRET finding']) })
+  const tools = [researcher.asTool({ name: 'research', description: 'Researches.', background: true })]
+  const script = ({ messages }) => {
+    if (messages.length === 1) return calls('research', { input: 'Look.' })
+    return JSON.stringify(messages).includes('SECRET finding') ? 'Found.' : 'Started.'
+  }
+  const { page, load } = await site(shop(script, { name: 'lead', tools }).agent)
+  const chat = page()
+  await chat.sendMessage({ text: 'Research.' })
+  await eventually(async () => expect(textsOf((await load()).messages).at(-1)).toMatch(/Found.$/))
+  expect(JSON.stringify([chat.messages, await load()])).not.toContain('SECRET')
 })
 
 test('an edit stops the running turn, also in a chat that the server began', async () => {

@@ -119,13 +119,13 @@ export class ClientSession {
 
   /** Stops and deletes the session. It throws a 403 if a call in it waits for someone else. */
   async clear(): Promise<void> {
-    const check = async (): Promise<void> => {
-      if ((await this.conversation.status()).pending.every(this.#context.mayDecide)) return
+    const checkedState = async (): Promise<string> => {
+      const { state, pending } = await this.conversation.status()
+      if (pending.every(this.#context.mayDecide)) return state
       throw forbidden('This conversation waits for someone else, so it cannot be deleted yet.')
     }
-    await check()
-    await this.stop()
-    await check()
+    // The run may pause before the stop reaches it.
+    if ((await checkedState()) === 'running') await this.stop().then(checkedState)
     await this.conversation.clear()
   }
 

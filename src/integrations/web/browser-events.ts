@@ -103,9 +103,10 @@ export function toBrowserEvent(
 /** What a browser may know of a call. */
 export function toBrowserCall(call: ToolCall, audience: Audience): BrowserToolCall {
   const { toolOutput, errorDetails, mayDecide = isAskedOfUser } = audience
-  const { id, name, input, status, error, byProvider, waitedFor } = call
+  const { id, name, input, status, error, byProvider, waitedFor, agent } = call
   const kind = waitedFor === 'approval' ? waitedFor : 'answer'
-  const isUsers = !!waitedFor && mayDecide({ id, name, input, kind, outOfBand: waitedFor === 'outOfBand' || undefined })
+  const isUsers =
+    !!waitedFor && mayDecide({ id, name, input, kind, agent, outOfBand: waitedFor === 'outOfBand' || undefined })
   // Code builds the input of a workflow's step, often from the output of earlier steps.
   const showsInput = call.round > 0 || isUsers || toolOutput === true
   const visible: BrowserToolCall = { id, name, input: showsInput ? input : {}, status, byProvider }

@@ -115,7 +115,8 @@ class Chats {
   }
 
   async delete(session: ClientSession): Promise<Response> {
-    const existed = await exists(session)
+    // A chat whose log is damaged can still be deleted.
+    const existed = await exists(session).catch(() => true)
     await session.clear()
     if (!existed) throw noSuchChat()
     return noContent()

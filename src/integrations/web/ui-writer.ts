@@ -47,6 +47,8 @@ const FAILURE_TEXTS: Partial<Record<ToolCall['status'], string>> = {
 }
 
 const QUESTION = { loopwright: { kind: 'answer' } }
+/** The protocol of `ai` 6 cannot take text back, so the text of an attempt that was cut off is marked. */
+const DISCARDED = { loopwright: { discarded: true } }
 const COMMENTARY = { loopwright: { commentary: true } }
 
 /** Writes one run as the chunks of one assistant message, whose id is the `runId`. */
@@ -99,7 +101,7 @@ export class UIMessageWriter {
     const event = raw.parentCallId ? undefined : toBrowserEvent(raw, this.#page)
     if (event?.type === 'modelStart') this.#startStep()
     else if (event?.type === 'modelRetry') {
-      this.#endPart()
+      this.#endPart(DISCARDED)
       this.#text = ''
     } else if (event?.type === 'textDelta' && this.#started) this.#delta('text', event.text, event.commentary)
     else if (event?.type === 'reasoningDelta') this.#delta('reasoning', event.text)
@@ -128,8 +130,8 @@ export class UIMessageWriter {
     this.#send({ type: `${type}-delta`, id: String(this.#parts), delta })
   }
 
-  #endPart(): void {
-    if (this.#openPart) this.#send({ type: `${this.#openPart.type}-end`, id: String(this.#parts) })
+  #endPart(providerMetadata?: object): void {
+    if (this.#openPart) this.#send({ type: `${this.#openPart.type}-end`, id: String(this.#parts), providerMetadata })
     this.#openPart = undefined
   }
 
