@@ -49,7 +49,9 @@ function sessionOf(parent: Session, id: string): Session {
   return children.get(id) as Session
 }
 
-const idOf = ({ runId, callId }: ToolContext): string => `task_${fingerprint(`${runId} ${callId}`)}`
+/** The id of the background task that a call starts. */
+export const taskIdOf = ({ runId, callId }: Pick<ToolContext, 'runId' | 'callId'>): string =>
+  `task_${fingerprint(`${runId} ${callId}`)}`
 const started = (id: string): string =>
   `Started in the background as ${id}. Its result will come as a message. Do not wait for it, and do not start it again.`
 
@@ -74,7 +76,7 @@ export function inBackground(foreground: AnyTool, agent: Runnable, toTask: (inpu
       ;(agent[PROGRAM] as Program).readInput(task)
       const entry: Background = {
         type: 'background',
-        id: idOf(context),
+        id: taskIdOf(context),
         name: call.part.name,
         agent: call.agent,
         input: task,
@@ -86,6 +88,7 @@ export function inBackground(foreground: AnyTool, agent: Runnable, toTask: (inpu
       const parent = {
         program: run.program,
         session: run.session,
+        interceptors: run.interceptors,
         listeners: run.emitter.listeners ?? run.program.listeners,
       }
       await new BackgroundRun(parent, entry, run.deps === run.program.deps ? undefined : run.deps).advance()
@@ -93,7 +96,8 @@ export function inBackground(foreground: AnyTool, agent: Runnable, toTask: (inpu
     },
     recover(_input, context) {
       const { log } = taskOf(context).run.open
-      if (log.background.has(idOf(context)) || log.requests.has(idOf(context))) return started(idOf(context))
+      if (log.background.has(taskIdOf(context)) || log.requests.has(taskIdOf(context)))
+        return started(taskIdOf(context))
       throw ToolError.cancelled('It was not started.')
     },
   }
@@ -128,6 +132,7 @@ class BackgroundRun {
       session: sessionOf(parent.session, entry.id),
       listeners: program.listeners,
       inherited: parent.program,
+      interceptors: parent.interceptors,
       beforeRelease: (open) => this.#tellParent(open),
     }
   }

@@ -265,10 +265,10 @@ export class Conversation<Deps = unknown, Output = unknown, In = Input, Facts ex
     checkSessionId('fork()', id)
     checkNotInternal(id)
     const { before } = this.#checked('fork()', options, { before: is.text })
-    const { program, store } = this.#setup
+    const { program, store, interceptors } = this.#setup
     const session = new Session(store(), id)
     await fork(this.#setup, session, before)
-    return new Conversation({ program, store, session, listeners: new Listeners(program.listeners) })
+    return new Conversation({ program, store, session, interceptors, listeners: new Listeners(program.listeners) })
   }
 
   /** Deletes the conversation, after any turns that are under way or waiting. */

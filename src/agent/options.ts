@@ -7,13 +7,13 @@ import { AgentError } from '../protocol/errors.js'
 import type { JsonSchema } from '../protocol/json.js'
 import type { Limits } from '../protocol/limits.js'
 import type { MessageInput } from '../protocol/messages.js'
-import type { Middleware } from '../protocol/middleware.js'
+import type { Interceptor, Middleware } from '../protocol/middleware.js'
 import type { Model, RetryOptions, ToolChoice } from '../protocol/model.js'
 import { atLeast, checkOptions, is, type Rules, required, rule, withMethods } from '../protocol/options.js'
 import type { PendingCall } from '../protocol/result.js'
 import type { Store } from '../protocol/store.js'
 import { type AnyTool, type Decision, PROGRAM, type Runnable, type StandardSchema } from '../protocol/tool.js'
-import type { Hooks } from '../runtime/run.js'
+import type { Hooks, Interception } from '../runtime/run.js'
 import type { CallOptions } from '../runtime/turn.js'
 import { memoize } from '../support/memo.js'
 import { defined } from '../support/objects.js'
@@ -235,15 +235,15 @@ const boundHooksOf = memoize((one: Middleware) => ({
   passive: one.passive,
 }))
 
-/** Checks a list of middleware, and sorts it by hook. `first` goes before it, unchecked. */
-export function hooksOf(middleware: readonly Middleware[] = [], first?: Middleware): Hooks {
+/** Checks a list of middleware, and sorts it by hook. */
+export function hooksOf(middleware: readonly Middleware[] = []): Hooks {
   for (const [index, one] of middleware.entries()) {
     // An instance of a class may keep state in fields of its own.
     const isInstance = is.object.test(one) && one.constructor?.name !== 'Object'
     if (isInstance && (one.run || one.model || one.tool || one.tools || one.meter)) continue
     checkOptions(`middleware[${index}]`, one, MIDDLEWARE_RULES)
   }
-  const bound = (first ? [first, ...middleware] : middleware).map(boundHooksOf)
+  const bound = middleware.map(boundHooksOf)
   return {
     run: bound.flatMap((one) => one.run ?? []),
     model: bound.flatMap((one) => one.model ?? []),
@@ -252,6 +252,15 @@ export function hooksOf(middleware: readonly Middleware[] = [], first?: Middlewa
     mayChangeRequests: bound.some((one) => one.model && !one.passive),
   }
 }
+
+const INTERCEPTOR_RULES: Rules<Interceptor> = { outer: is.object, inner: is.object, summaryModel: is.model }
+
+/** Checks an interceptor, and sorts its middleware by hook. */
+export const interceptionOf: (interceptor: Interceptor) => Interception = memoize((interceptor: Interceptor) => {
+  checkOptions('interceptor', interceptor, INTERCEPTOR_RULES)
+  const { outer, inner, summaryModel } = interceptor
+  return { outer: hooksOf(outer && [outer]), inner: hooksOf(inner && [inner]), summaryModel }
+})
 
 function handoffsOf(source: NonNullable<AgentOptions['handoffs']>): () => AgentConfig[] {
   const check = (agents: readonly Runnable[]): AgentConfig[] =>
@@ -271,13 +280,15 @@ function handoffsOf(source: NonNullable<AgentOptions['handoffs']>): () => AgentC
 export function configure(options: AgentOptions): AgentConfig {
   checkOptions('Agent', options, AGENT_RULES)
   const { model, name, description, tools = [], middleware = [], context, handoffs } = options
-  const first = model.middleware as Middleware | undefined
   return {
     name,
     description,
     model,
-    hooks: hooksOf(middleware, first),
-    tools: ToolRegistry.current(tools, [...(first?.tools ?? []), ...middleware.flatMap((one) => one.tools ?? [])]),
+    hooks: hooksOf(middleware),
+    tools: ToolRegistry.current(
+      tools,
+      middleware.flatMap((one) => one.tools ?? []),
+    ),
     retry: { ...DEFAULT_RETRY, ...given('retry', options.retry, RETRY_RULES) },
     strategies: context ? [context].flat() : DEFAULT_STRATEGIES,
     systemPrompt: promptRenderer(promptOf(options)),

@@ -1,5 +1,6 @@
 import { AgentError } from '../protocol/errors.js'
 import type { Input, MessageInput } from '../protocol/messages.js'
+import type { Interceptor } from '../protocol/middleware.js'
 import { checkOptions, is, type Rules, rule } from '../protocol/options.js'
 import type { SessionPage, SessionQuery, Store } from '../protocol/store.js'
 import { PROGRAM } from '../protocol/tool.js'
@@ -10,7 +11,7 @@ import { Session } from '../runtime/session.js'
 import type { CallOptions } from '../runtime/turn.js'
 import { MemoryStore } from '../stores/memory.js'
 import { Conversation, checkSessionId, type OwnedSetup } from './conversation.js'
-import type { AgentOptions } from './options.js'
+import { AGENT_RULES, type AgentOptions, interceptionOf } from './options.js'
 import { toSeed } from './seed.js'
 import type { Known } from './typing.js'
 
@@ -18,9 +19,13 @@ import type { Known } from './typing.js'
 export interface SessionOptions {
   /** The history that the session starts from, unless it already has one. */
   messages?: readonly MessageInput[]
+  /** Where this session is kept. Default: the agent's store. */
+  store?: Store
+  /** Middleware for the calls made through this object, and for every agent and workflow that they involve. */
+  interceptor?: Interceptor
 }
 
-const SESSION_RULES: Rules<SessionOptions> = { messages: is.list }
+const SESSION_RULES: Rules<SessionOptions> = { messages: is.list, store: AGENT_RULES.store, interceptor: is.object }
 const STATES = ['idle', 'running', 'paused', 'interrupted']
 const QUERY_RULES: Rules<SessionQuery> = {
   prefix: is.string,
@@ -48,7 +53,7 @@ export class SessionOwner<
   readonly #setup: OwnedSetup
 
   /** @internal */
-  constructor(program: Program, options: SessionOptions & Pick<AgentOptions, 'store' | 'sessionId' | 'middleware'>) {
+  constructor(program: Program, options: Pick<AgentOptions, 'messages' | 'store' | 'sessionId' | 'middleware'>) {
     let { store } = options
     const { sessionId } = options
     const setup: OwnedSetup = {
@@ -85,12 +90,14 @@ export class SessionOwner<
     if (args.length)
       checkSessionId('session()', id, ' For a conversation that is kept nowhere, call session() with no argument.')
     checkOptions('session()', options, SESSION_RULES)
-    const { program, store } = this.#setup
+    const { program } = this.#setup
+    const store = (): Store => options.store ?? this.store
     const session = id ? new Session(store(), id) : new Session()
     return new Conversation({
       program,
       store,
       session,
+      interceptors: options.interceptor && [interceptionOf(options.interceptor)],
       listeners: new Listeners(program.listeners),
       seed: toSeed(options.messages),
     })

@@ -12,11 +12,11 @@ import type { Limits } from '../protocol/limits.js'
 import type { RunResult } from '../protocol/result.js'
 import { type AnyTool, PROGRAM } from '../protocol/tool.js'
 import { Listeners } from '../runtime/listeners.js'
-import type { Ending, Hooks, Program, Run } from '../runtime/run.js'
+import type { Ending, Hooks, Interception, Program, Run } from '../runtime/run.js'
 import { isRecord } from '../support/objects.js'
 import { fingerprint } from '../support/text.js'
 import { type CompiledSchema, compileSchema } from '../tools/schema.js'
-import { type AgentOptions, configure, DEFAULT_FALLBACK_REPLY, limitsOf, promptOf } from './options.js'
+import { type AgentOptions, configure, DEFAULT_FALLBACK_REPLY, interceptionOf, limitsOf, promptOf } from './options.js'
 
 /** What the runtime executes for an agent: the loop, with this agent and those that it hands off to. */
 export class AgentProgram implements Program {
@@ -27,6 +27,7 @@ export class AgentProgram implements Program {
   readonly listeners = new Listeners()
   readonly deps: unknown
   readonly output?: CompiledSchema
+  readonly interceptor?: Interception
   readonly #prompt: unknown
   #identity?: Program['identity']
 
@@ -37,6 +38,7 @@ export class AgentProgram implements Program {
     this.fallbackReply = options.fallbackReply ?? DEFAULT_FALLBACK_REPLY
     this.deps = options.deps
     this.output = options.output && compileSchema('The output schema', options.output)
+    this.interceptor = options.model.interceptor && interceptionOf(options.model.interceptor)
     this.#prompt = promptOf(options)
   }
 

@@ -27,6 +27,7 @@ export function roundOf(reply: ModelReplied): Round {
     firstTokenMs: reply.firstTokenMs,
     durationMs: reply.durationMs,
     context: { ...reply.context },
+    fingerprints: clone(reply.fingerprints),
   })
 }
 
@@ -55,6 +56,8 @@ export function toolCallOf(call: CallState, thrown?: ThrownValues, atStart = fal
   if (call.wait) record.waitedFor = isOutOfBand(call) ? 'outOfBand' : call.wait.kind
   const agent = call.wait && (call.agent ?? call.run.owner.agent)
   if (agent) record.agent = agent
+  if (call.decision) record.approved = call.decision.approved
+  if (finished?.handoff !== undefined) record.handoff = finished.handoff
   if (call.subRuns) record.subRuns = call.subRuns.map((subRun) => resultOf(subRun, undefined, thrown))
   if (call.calls) record.subCalls = Array.from(call.calls.values(), (inner) => toolCallOf(inner, thrown))
   return record
@@ -113,6 +116,7 @@ export function resultOf(run: RunState, sessionId?: string, thrown?: ThrownValue
     requestId: start.request?.id,
     sessionId,
     agent: run.activeAgent ?? run.owner.agent,
+    input: clone(start.value),
     text: end?.text ?? '',
     stopReason: end?.stopReason ?? (paused ? 'paused' : 'aborted'),
     pending: toPending(run.openCalls.flatMap((call) => call.withDescendants())),

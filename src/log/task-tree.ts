@@ -183,6 +183,7 @@ export class TaskTree {
       transcript.calls.set(call.id, call)
     }
     rounds.push({ reply, calls, unanswered: calls.length })
+    run.fingerprints = reply.fingerprints ?? run.fingerprints
     add(run, { role: 'assistant', content: reply.content, model: reply.model })
     if (reply.usage.inputTokens === 0) return
     transcript.measuredBefore = transcript.measured

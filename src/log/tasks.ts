@@ -10,7 +10,7 @@ import type {
 } from '../protocol/entries.js'
 import type { JsonValue } from '../protocol/json.js'
 import type { Message, ToolCallPart, ToolMessage } from '../protocol/messages.js'
-import type { Compaction, FailedAttempt, Pause } from '../protocol/result.js'
+import type { Compaction, FailedAttempt, Fingerprints, Pause } from '../protocol/result.js'
 import { type Usage, usageOf } from '../protocol/usage.js'
 import { canonicalJson } from '../support/objects.js'
 import { fingerprint } from '../support/text.js'
@@ -163,6 +163,8 @@ export class RunState {
   owner: Pick<TurnStarted, 'agent' | 'identity'>
   /** The agent that a handoff made active; `undefined` while it is the owner. */
   activeAgent: string | undefined
+  /** Those of its latest request. */
+  fingerprints?: Fingerprints
   paused = false
   end?: TurnEnded
   /** The indexes of `end`, and of the entry that began its latest step, among the entries of its tree. */

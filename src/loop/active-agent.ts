@@ -31,6 +31,8 @@ export interface AgentConfig {
 /** The agent that answers a round, with what it puts in every request of this run. */
 export interface ActiveAgent {
   readonly config: AgentConfig
+  /** Its middleware, and that of the run's interceptors. */
+  readonly hooks: Hooks
   /** The tools that `definitions` was made from: the agent's own, and those of this run alone. */
   readonly tools: ToolRegistry
   readonly extraTools?: ToolRegistry
@@ -112,8 +114,8 @@ async function withCurrentTools(run: Run, active: Omit<ActiveAgent, 'tools' | 'd
   const extra = [...builtIn, ...(run.tools ?? [])].filter(({ name }) => !tools.get(name))
   const extraTools = extra.length ? ToolRegistry.of(extra) : undefined
   if (extraTools) definitions = [...definitions, ...(await extraTools.definitions())]
-  const { config, system, outputSchema } = active
-  const agent = { config, system, outputSchema, tools, extraTools, definitions }
+  const { config, hooks, system, outputSchema } = active
+  const agent = { config, hooks, system, outputSchema, tools, extraTools, definitions }
   run.scratch = agent
   return agent
 }
@@ -128,7 +130,7 @@ async function resolve(run: Run, config: AgentConfig): Promise<ActiveAgent> {
   const outputSchema = await output?.jsonSchema
   const instruction = outputSchema && outputInstruction(outputSchema)
   const system = prompt && instruction ? `${prompt}\n\n${instruction}` : (prompt ?? instruction)
-  return withCurrentTools(run, { config, system, outputSchema })
+  return withCurrentTools(run, { config, hooks: run.intercepted(config.hooks), system, outputSchema })
 }
 
 /** Whether a call of this tool can wait for approval or an answer. */

@@ -10,8 +10,8 @@ import { checkPriced, recordFailure, spendOf } from './spend.js'
 const cacheOf = memoize((_transcript: object): ContextCache => ({}))
 
 /** What the run's agent puts in every request. */
-export function requestSetupOf({ config, system, definitions }: ActiveAgent): RequestSetup {
-  return { model: config.model, system, tools: definitions, hasModelMiddleware: config.hooks.mayChangeRequests }
+export function requestSetupOf({ config, hooks, system, definitions }: ActiveAgent): RequestSetup {
+  return { model: config.model, system, tools: definitions, hasModelMiddleware: hooks.mayChangeRequests }
 }
 
 /** Connects context fitting to a run, for one round. */
@@ -38,7 +38,8 @@ export function contextHostOf(run: Run, agent: ActiveAgent): ContextHost {
       run.record({ type: 'compacted', ...entry, view: describeContext(transcript.context, messages) })
     },
     warn: (code, message, cause) => run.warn(code, message, cause),
-    async callModel(model, request) {
+    async callModel(asked, request) {
+      const model = run.interceptors.findLast((one) => one.summaryModel)?.summaryModel ?? asked
       await checkPriced(model, run)
       if (exhaustedLimit(run)) throw new Error('The run has used up its tokens or its money.')
       const answer = await callModel(model, request, {

@@ -15,6 +15,7 @@ import type { ActiveAgent } from './active-agent.js'
 import { mayWait } from './active-agent.js'
 import { type Answer, callModel } from './call-model.js'
 import { contextHostOf } from './context-host.js'
+import { fingerprintsOf } from './fingerprints.js'
 import { loadOutputParser, ReplyEvents } from './reply-events.js'
 import { checkPriced, recordFailure, spendOf } from './spend.js'
 import { toolChoiceFor } from './tool-choice.js'
@@ -97,7 +98,8 @@ class ModelCall {
 
   send(): ModelCallResponse | Promise<ModelCallResponse> {
     const run = this.#run
-    const { model, hooks } = this.#agent.config
+    const { model } = this.#agent.config
+    const { hooks } = this.#agent
     const { messages, tools, maxOutputTokens } = this.#context.request()
     this.failedModel = undefined
     const request: ModelRequest = {
@@ -245,7 +247,10 @@ class ModelCall {
         omittedMessages: messageCount - (context.length - rewrittenMessages),
       },
     }
-    const { definitions } = this.#agent
+    const { config, definitions } = this.#agent
+    const sent = this.#sent && fingerprintsOf(config, this.#sent)
+    const before = run.state.fingerprints
+    if (sent && (sent.prompt !== before?.prompt || sent.tools !== before.tools)) reply.fingerprints = sent
     const offered = run.state.start.toolChoice === 'none' ? [] : (this.#sent?.tools ?? definitions)
     if (offered !== definitions && definitions.some((tool) => !offered.some(({ name }) => name === tool.name))) {
       const unoffered = toolCallsOf(content).filter((call) => !offered.some(({ name }) => name === call.name))

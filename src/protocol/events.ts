@@ -65,6 +65,8 @@ export interface EventOrigin {
   at: number
   /** Set on events that come from inside a call of this run, as from its sub-agent: the id of that call. */
   parentCallId?: string
+  /** With `parentCallId`: the number of calls that it is inside of. */
+  depth?: number
 }
 
 /** Something that happened in a run. */

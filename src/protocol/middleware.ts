@@ -107,3 +107,16 @@ export interface Middleware<Deps = unknown> {
   /** A limit that several runs share, as `budget()` has. */
   meter?: Meter
 }
+
+/**
+ * Middleware for a whole conversation. It applies to every agent and workflow that takes part: after a handoff, in
+ * sub-agents and in the background. Evals, replays and the console are built on it.
+ */
+export interface Interceptor<Deps = unknown> {
+  /** Goes before each agent's own middleware, so it has the last word on a response. */
+  outer?: Omit<Middleware<Deps>, 'tools' | 'useStore'>
+  /** Goes after it, so it sees a request as the model or the tool would. */
+  inner?: Omit<Middleware<Deps>, 'tools' | 'useStore'>
+  /** Answers in place of the models that context strategies call, which pass no middleware. */
+  summaryModel?: Model
+}

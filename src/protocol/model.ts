@@ -85,8 +85,8 @@ export interface Model {
   ready?(): Promise<void> | undefined
   /** Models that the loop calls in this one's place, in order, until one answers. See `FallbackModel`. */
   candidates?: readonly Model[]
-  /** A `Middleware` that an agent on this model puts first. `ReplayModel` answers tool calls with it. */
-  middleware?: object
+  /** An `Interceptor` for the runs of an agent on this model. `ReplayModel` answers tool calls with it. */
+  interceptor?: object
   generate(request: ModelRequest, io: ModelIO): Promise<ModelResponse>
 }
 

@@ -58,6 +58,14 @@ export interface Round extends Spend, Timing {
   /** From `startedAt` to the first streamed token, if any was streamed. */
   firstTokenMs?: number
   context: RoundContext
+  /** Short hashes of the system prompt and the tool definitions that were sent. Absent if they are the previous round's. */
+  fingerprints?: Fingerprints
+}
+
+/** Tells one system prompt, and one set of tool definitions, from another. */
+export interface Fingerprints {
+  prompt: string
+  tools: string
 }
 
 /** A model call that brought no usable reply. */
@@ -117,6 +125,10 @@ export interface ToolCall extends Timing {
   sideEffect?: true
   /** Nothing ran: this is the outcome of the same call on the branch that a rewind or a fork left. */
   replayed?: true
+  /** The decision on a call that waited for approval. */
+  approved?: boolean
+  /** The name of the agent that this call handed the conversation to. */
+  handoff?: string
 }
 
 /** A call that waits for the outside, at any depth of sub-agents and workflows. */
@@ -168,6 +180,8 @@ export interface RunResult<Output = unknown, Call extends ToolCall = ToolCall> e
   sessionId?: string
   /** The `name` of the agent that answered, which a handoff may have changed. */
   agent?: string
+  /** A workflow's input. An agent's is the first of `messages`. */
+  input?: JsonValue
   /** The answer, or `fallbackReply` when a limit or failure left none. Empty when paused or aborted. */
   text: string
   /** The typed answer. It exists only when it validated. */

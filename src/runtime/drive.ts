@@ -40,7 +40,7 @@ export function throughMiddleware(
   carryOut: (start: RunInput) => Promise<RunResult>,
 ): Promise<RunResult> {
   const { program, scope, limits } = run
-  const hooks = program.hooks(agent).run
+  const hooks = run.intercepted(program.hooks(agent)).run
   if (!hooks.length) return carryOut(start)
   const resumed = run.state !== undefined
   const request = { ...run.info(), input: clone(start.input), resumed }

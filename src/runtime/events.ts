@@ -81,7 +81,7 @@ export function eventsOf(
 
 /** Marks an event about a call that another call made. */
 export function aboutCall(call: CallState, body: EventBody): EventBody {
-  if (call.owner instanceof CallState) (body as AgentEvent).parentCallId = outermost(call).id
+  if (call.owner instanceof CallState) Object.assign(body, { parentCallId: outermost(call).id, depth: depthOf(call) })
   return body
 }
 
@@ -102,9 +102,11 @@ export const liftedType = (type: EventType): EventType => (PASSED_UP.has(type) ?
 export function liftEvent(event: AgentEvent, call: CallState): AgentEvent {
   const { id, runId, sessionId, at } = event
   const parentCallId = outermost(call).id
+  const depth = (event.depth ?? 0) + depthOf(call) + 1
   return PASSED_UP.has(event.type)
-    ? { ...event, parentCallId }
-    : { type: 'subAgent', event, id, runId, sessionId, at, parentCallId }
+    ? { ...event, parentCallId, depth }
+    : { type: 'subAgent', event, id, runId, sessionId, at, parentCallId, depth }
 }
 
 const outermost = (call: CallState): CallState => (call.owner instanceof CallState ? outermost(call.owner) : call)
+const depthOf = (call: CallState): number => (call.owner instanceof CallState ? depthOf(call.owner) + 1 : 0)

@@ -17,7 +17,7 @@ import { applyRunMiddleware, asAgentError } from './middleware.js'
 import type { OpenSession } from './open-session.js'
 import { liveResult, repeatResult } from './results.js'
 import { checkResumable, planResume, type Target } from './resume.js'
-import { conversationStateOf, type Program, Run } from './run.js'
+import { conversationStateOf, type Interception, type Program, Run } from './run.js'
 import type { Session } from './session.js'
 import { type CallOptions, resumeTurn, startTurn } from './turn.js'
 
@@ -28,6 +28,7 @@ export interface ConversationSetup {
   listeners: Listeners
   /** The history to start from, while the log is empty. */
   seed?: Message[]
+  interceptors?: readonly Interception[]
   /** For a background sub-agent: its parent, whose `deps` and shared limits apply. */
   inherited?: Program
   /** Called after each run, while the lease is still held. */
@@ -195,7 +196,7 @@ export class Invocation {
   }
 
   #runOf(open: OpenSession, tree?: TaskTree): Run {
-    const { program, session, inherited } = this.#setup
+    const { program, session, inherited, interceptors } = this.#setup
     const { output: schema } = this.#options
     const output = schema ? compileSchema('The output schema', schema) : program.output
     const [path, runId] = tree ? [tree.root.path, tree.root.start.runId] : [open.log.nextTask, this.#runId]
@@ -209,6 +210,7 @@ export class Invocation {
       scope: this.#scope,
       emitter: this.#emitter,
       deps: this.#deps,
+      interceptors,
       tools: this.#options.tools as Run['tools'],
     })
     if (inherited) run.addMeters(inherited.hooks(undefined))

@@ -25,12 +25,12 @@ export function childCallId(owner: RunState | CallState, key: string): string {
 export function childSetup(
   parent: Run,
   ...[, agent, , options = {}]: Parameters<ChildTasks['runAgent']>
-): Pick<RunSetup, 'program' | 'emitter' | 'deps' | 'output' | 'parent'> {
+): Pick<RunSetup, 'program' | 'emitter' | 'deps' | 'output' | 'parent' | 'interceptors'> {
   const program = agent?.[PROGRAM] as Program | undefined
   if (!program) throw new AgentError('invalid_config', 'runAgent(key, agent, input) takes an Agent or a workflow.')
   const deps = [options.deps, parent.deps, program.deps].find((one) => one !== undefined)
   const output = options.output ? compileSchema('The output schema', options.output) : program.output
-  return { program, emitter: new Emitter(program.listeners), deps, output, parent }
+  return { program, emitter: new Emitter(program.listeners), deps, output, parent, interceptors: parent.interceptors }
 }
 
 /** Finds the tool behind a call in `root`'s tree, and the run that it belongs to; `undefined` if the code has changed. */

@@ -15,6 +15,7 @@ import { AgentError } from '../protocol/errors.js'
 import type { AgentEvent, EventBody, EventType, WarningCode } from '../protocol/events.js'
 import type { Limits } from '../protocol/limits.js'
 import type { Meter, Middleware, RunInfo } from '../protocol/middleware.js'
+import type { Model } from '../protocol/model.js'
 import type { RunResult } from '../protocol/result.js'
 import type { AnyTool, ChildTasks, ConversationState } from '../protocol/tool.js'
 import { clone } from '../support/objects.js'
@@ -32,6 +33,13 @@ export type Hooks = {
 } & {
   /** Some `model` hook is not `passive`. */
   readonly mayChangeRequests: boolean
+}
+
+/** An `Interceptor`, with its middleware sorted by hook. */
+export interface Interception {
+  readonly outer: Hooks
+  readonly inner: Hooks
+  readonly summaryModel?: Model
 }
 
 /** How a run ends. Without a `text` of its own it gets the fallback reply. */
@@ -53,6 +61,8 @@ export interface Program {
   readonly listeners: Listeners
   readonly deps?: unknown
   readonly output?: CompiledSchema
+  /** That of the agent's model. */
+  readonly interceptor?: Interception
   /** Checks a caller's input, and returns it in its stored form. */
   readInput(input: unknown): Pick<TurnStarted, 'input' | 'value'>
   hooks(agent: string | undefined): Hooks
@@ -93,6 +103,8 @@ export interface RunSetup {
   readonly parent?: Run
   /** The name of a tool above this run that cannot be resumed, so that nothing in here can wait. */
   readonly heldBy?: string
+  /** Those of the conversation and of the runs above this one, the outermost first. */
+  readonly interceptors?: readonly Interception[]
 }
 
 /** A run while this process works on it. All that must outlast the process is in `state`, which is folded from the log. */
@@ -115,6 +127,7 @@ export class Run {
   readonly thrown: Map<CallState, unknown>
   /** The shared limits that its spend counts towards: its own and those of the runs above it. */
   meters: readonly Meter[]
+  readonly interceptors: readonly Interception[]
   /** What the program keeps between the steps of this run. */
   scratch?: unknown
   #otherEvents = 0
@@ -124,7 +137,9 @@ export class Run {
     Object.assign(this, setup)
     this.thrown = setup.parent?.thrown ?? new Map()
     this.meters = setup.parent?.meters ?? []
-    this.addMeters(setup.program.hooks(undefined))
+    const { interceptors = [], program } = setup
+    this.interceptors = program.interceptor ? [...new Set([...interceptors, program.interceptor])] : interceptors
+    this.addMeters(this.intercepted(program.hooks(undefined)))
     this.#bind()
     this.limits = withLimits(setup.program.limits, this.state?.limits)
   }
@@ -138,15 +153,31 @@ export class Run {
     if (meter.length) this.meters = [...new Set([...this.meters, ...meter])]
   }
 
+  /** An agent's own hooks, between those of the interceptors. */
+  intercepted(own: Hooks): Hooks {
+    if (!this.interceptors.length) return own
+    const all = [...this.interceptors.map((one) => one.outer), own, ...this.interceptors.map((one) => one.inner)]
+    const joined = <Hook extends 'run' | 'model' | 'tool' | 'meter'>(hook: Hook) =>
+      all.flatMap((hooks) => [...hooks[hook]])
+    const mayChangeRequests = all.some((hooks) => hooks.mayChangeRequests)
+    return {
+      run: joined('run'),
+      model: joined('model'),
+      tool: joined('tool'),
+      meter: joined('meter'),
+      mayChangeRequests,
+    }
+  }
+
   get root(): Run {
     return this.parent?.root ?? this
   }
 
   /** Another run of this session, with this one's scope and `deps`. Only `setup.emitter` and its parent hear it. */
   relative(state: RunState, setup: Partial<RunSetup> = {}): Run {
-    const { session, open, program, scope, deps } = this
-    const { path, start } = state
-    return new Run({ session, open, program, scope, deps, path, runId: start.runId, emitter: new Emitter(), ...setup })
+    const { session, open, program, scope, deps, interceptors } = this
+    const own = { path: state.path, runId: state.start.runId, emitter: new Emitter() }
+    return new Run({ session, open, program, scope, deps, interceptors, ...own, ...setup })
   }
 
   /** A run at any depth inside this one, for recording in it. */
