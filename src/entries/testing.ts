@@ -6,6 +6,7 @@ export {
   modelConformance,
   type ProviderReply,
 } from '../testing/model-conformance.js'
+export { replay, type Testable } from '../testing/replay.js'
 export { ReplayModel, type ReplayOptions } from '../testing/replay-model.js'
 export {
   type Script,

@@ -1,6 +1,6 @@
 import type { RunResult, ToolCall } from '../protocol/result.js'
 import { amount, dollars, duration, oneLine, percent } from './format.js'
-import { checkResult, dataText, groupBy, outcomeKey, requestKey } from './results.js'
+import { checkResult, dataText, groupBy, mainRounds, outcomeKey, requestKey } from './results.js'
 
 /** One measure in both runs. */
 export interface Change {
@@ -18,7 +18,7 @@ export interface RunComparison {
   sameOrder: boolean
   sameText: boolean
   stopReason: { a: RunResult['stopReason']; b: RunResult['stopReason'] }
-  /** Calls are matched by tool and arguments. `changed` holds those with another status, output or error. */
+  /** Calls at any depth are matched by tool, arguments and the calls above them. `changed` holds those with another status, output or error. */
   calls: { onlyInA: ToolCall[]; onlyInB: ToolCall[]; changed: { a: ToolCall; b: ToolCall }[] }
   rounds: Change
   toolCalls: Change
@@ -34,40 +34,54 @@ const MAX_LISTED = 20
 /** Compares two runs of the same task, such as before and after a change of model, prompt or code. */
 export function compareRuns(a: RunResult, b: RunResult): RunComparison {
   for (const run of [a, b]) checkResult('compareRuns()', run)
-  const candidates = groupBy(b.toolCalls.toReversed(), requestKey)
-  const matches = a.toolCalls.map((call) => ({ a: call, b: candidates.get(requestKey(call))?.pop() }))
+  const [keysInA, keysInB] = [keyedCalls(a.toolCalls), keyedCalls(b.toolCalls)]
+  const keys = new Map([...keysInA, ...keysInB])
+  const keyOf = (call: ToolCall): string => keys.get(call) as string
+  const inB = [...keysInB.keys()]
+  const candidates = groupBy(inB.toReversed(), keyOf)
+  const matches = Array.from(keysInA, ([call, key]) => ({ a: call, b: candidates.get(key)?.pop() }))
   const pairs = matches.filter((pair): pair is { a: ToolCall; b: ToolCall } => pair.b !== undefined)
   const matched = new Set(pairs.map((pair) => pair.b))
   const calls = {
     onlyInA: matches.filter((pair) => !pair.b).map((pair) => pair.a),
-    onlyInB: b.toolCalls.filter((call) => !matched.has(call)),
+    onlyInB: inB.filter((call) => !matched.has(call)),
     changed: pairs.filter((pair) => outcomeKey(pair.a) !== outcomeKey(pair.b)),
   }
   const change = (of: (run: RunResult) => number): Change => ({ a: of(a), b: of(b), change: of(b) - of(a) })
   const comparison: RunComparison = {
     same: a.stopReason === b.stopReason && Object.values(calls).every((list) => !list.length),
-    sameOrder: b.toolCalls.filter((call) => matched.has(call)).every((call, index) => call === pairs[index]?.b),
+    sameOrder: inB.filter((call) => matched.has(call)).every((call, index) => call === pairs[index]?.b),
     sameText: a.text === b.text,
     stopReason: { a: a.stopReason, b: b.stopReason },
     calls,
-    rounds: change((run) => run.rounds.length),
-    toolCalls: change((run) => run.toolCalls.length),
+    rounds: change((run) => mainRounds(run).length),
+    toolCalls: change((run) => (run === a ? keysInA : keysInB).size),
     durationMs: change((run) => run.durationMs),
     inputTokens: change((run) => run.usage.inputTokens),
     outputTokens: change((run) => run.usage.outputTokens),
     costUsd: a.costUsd == null || b.costUsd == null ? undefined : change((run) => run.costUsd as number),
   }
-  return Object.defineProperty(comparison, 'toString', { value: () => report(comparison) })
+  return Object.defineProperty(comparison, 'toString', { value: () => report(comparison, keyOf) })
 }
 
-function report({ calls, stopReason, ...all }: RunComparison): string {
+/** Each call at any depth, with a key such as `ask_policy > read_policy({})`. */
+function keyedCalls(calls: ToolCall[], above = '', keys = new Map<ToolCall, string>()): Map<ToolCall, string> {
+  for (const call of calls) {
+    keys.set(call, above + requestKey(call))
+    const inner = [...(call.subCalls ?? []), ...(call.subRuns ?? []).flatMap((run) => run.toolCalls)]
+    keyedCalls(inner, `${above}${call.name} > `, keys)
+  }
+  return keys
+}
+
+function report({ calls, stopReason, ...all }: RunComparison, keyOf: (call: ToolCall) => string): string {
   const row = (title: string, measure: Change | undefined, format: (value: number) => string): string[] => {
     if (!measure) return []
     const { a, b, change } = measure
     const share = a && change ? ` (${change > 0 ? '+' : ''}${percent(change / a)})` : ''
     return [`${title.padEnd(14)}${format(a)} → ${format(b)}${share}`]
   }
-  const named = (call: ToolCall): string => oneLine(requestKey(call), 76)
+  const named = (call: ToolCall): string => oneLine(keyOf(call), 76)
   const outcome = (call: ToolCall): string =>
     oneLine(`${call.status} ${call.error?.message ?? dataText(call.output)}`, 34)
   const listed = <Item>(items: Item[], line: (item: Item) => string): string[] => [

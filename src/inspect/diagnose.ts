@@ -3,7 +3,18 @@ import type { Round, RunResult, StopReason, ToolCall } from '../protocol/result.
 import { circles, errorResults, foundNothing, oneAtATime, reportedError, roundsOf } from './call-patterns.js'
 import type { Finding } from './finding.js'
 import { amount, duration, oneLine, percent, plural } from './format.js'
-import { checkResults, contextTokens, groupBy, isUnknownTool, shownResults, sumOf, withSubRuns } from './results.js'
+import {
+  checkResults,
+  contextTokens,
+  groupBy,
+  hasChildren,
+  isUnknownTool,
+  isWorkflow,
+  shownResults,
+  sumOf,
+  withSubCalls,
+  withSubRuns,
+} from './results.js'
 
 const FIXES = {
   stopped_early: 'Read the last steps of the timeline.',
@@ -37,6 +48,7 @@ const STOP_FIXES: Partial<Record<StopReason, string>> = {
   max_tokens: 'Shorten tool results, or raise limits.maxTokens.',
   max_cost: 'Shorten tool results, use a cheaper model, or raise limits.maxCostUsd.',
   max_duration: 'Look for the longest bars in the timeline, or raise limits.maxDurationMs.',
+  max_steps: 'Look for a loop that does not end, or raise limits.maxSteps.',
   repeating: 'Fix what makes the model repeat itself. If the tool is meant to be polled, mark it as repeatable.',
   truncated: "Raise the model's maxOutputTokens, or ask for a shorter answer.",
   refused: "The model or a guardrail declined. Check the input and the provider's filter settings.",
@@ -71,7 +83,8 @@ export function diagnose(result: RunResult | readonly RunResult[]): Finding<Diag
 
 function findingsOf(result: RunResult, label: string): Finding<DiagnosisCode>[] {
   return withSubRuns(result).flatMap((run) => {
-    const where = run === result ? '' : `In the sub-agent${run.agent ? ` ${oneLine(run.agent)}` : ''}: `
+    const kind = isWorkflow(run) ? 'workflow' : 'sub-agent'
+    const where = run === result ? '' : `In the ${kind}${run.agent ? ` ${oneLine(run.agent)}` : ''}: `
     return [...aboutEnding(run), ...aboutTools(run), ...aboutContext(run)].map(([code, message, tool]) => ({
       code,
       message: label + where + message,
@@ -81,12 +94,14 @@ function findingsOf(result: RunResult, label: string): Finding<DiagnosisCode>[] 
   })
 }
 
-function* aboutEnding({ stopReason, error, text, output, rounds, failedAttempts }: RunResult): Iterable<Evidence> {
+function* aboutEnding(run: RunResult): Iterable<Evidence> {
+  const { stopReason, error, text, output, rounds, failedAttempts } = run
   if (Object.hasOwn(STOP_FIXES, stopReason)) {
     const cause = error ? ` ${oneLine(error.message, 400)}` : ''
-    yield ['stopped_early', `The run stopped with ${stopReason} after ${plural(rounds.length, 'round')}.${cause}`]
+    const progress = isWorkflow(run) ? plural(run.toolCalls.length, 'step') : plural(rounds.length, 'round')
+    yield ['stopped_early', `The run stopped with ${stopReason} after ${progress}.${cause}`]
   }
-  if (stopReason === 'completed' && !text.trim() && output === undefined)
+  if (stopReason === 'completed' && !text.trim() && output === undefined && !isWorkflow(run))
     yield ['empty_answer', 'The model ended the turn with no text.']
   if (failedAttempts.length >= Math.max(REPEATS, rounds.length * NOTABLE_SHARE) && stopReason !== 'failed') {
     const codes = oneLine([...new Set(failedAttempts.map((attempt) => attempt.error.code))].join(', '))
@@ -103,16 +118,18 @@ function* aboutTools(run: RunResult): Iterable<Evidence> {
   const largestRequest = run.rounds.reduce((most, round) => Math.max(most, contextTokens(round)), 0)
   const largeTokens = Math.min(Math.max(LARGE_RESULT_TOKENS, largestRequest / 2), budget / 2)
 
-  const isNotable = (calls: ToolCall[]): boolean => calls.length >= run.toolCalls.length * NOTABLE_SHARE
+  const ownCalls = withSubCalls(run.toolCalls)
+  const isNotable = (calls: ToolCall[]): boolean => calls.length >= ownCalls.length * NOTABLE_SHARE
   /** The calls, if they shaped the run: there were many of them, or the run ended on one, or they left it unfinished. */
   const ifNotable = (calls: ToolCall[]): ToolCall[] =>
     isNotable(calls) || calls.at(-1) === run.toolCalls.at(-1) || Object.hasOwn(STOP_FIXES, run.stopReason) ? calls : []
 
-  for (const [name, calls] of groupBy(run.toolCalls, (call) => call.name)) {
+  for (const [name, calls] of groupBy(ownCalls, (call) => call.name)) {
     /** One finding for all the calls that match, with the first as its example. */
     const report = (code: DiagnosisCode, matches: ToolCall[], say: (first: ToolCall) => string): Evidence[] => {
       const rounds = roundsOf(matches)
-      const listed = `round${rounds.length > 1 ? 's' : ''} ${rounds.slice(0, 8).join(', ')}${rounds[8] ? ', …' : ''}`
+      const inRounds = `round${rounds.length > 1 ? 's' : ''} ${rounds.slice(0, 8).join(', ')}${rounds[8] ? ', …' : ''}`
+      const listed = isWorkflow(run) ? 'in the workflow' : inRounds
       const scope = calls.length > 1 ? `${matches.length} of ${calls.length} calls, ${listed}` : listed
       return matches[0] ? [[code, `${oneLine(name, 64)} (${scope}) ${say(matches[0])}`, name]] : []
     }
@@ -125,7 +142,7 @@ function* aboutTools(run: RunResult): Iterable<Evidence> {
     const rejected = failures(failedAs('invalid_input').filter((call) => !isUnknownTool(call)))
     const broken = failures(failedAs('transient', 'unexpected', 'systemic'))
     const shaky = calls.filter((call) => call.status === 'ok' && call.attempts > 1)
-    const slow = calls.filter((call) => call.durationMs >= SLOW_TOOL_MS && !call.subRuns)
+    const slow = calls.filter((call) => call.durationMs >= SLOW_TOOL_MS && !hasChildren(call))
     const isBottleneck = isNotable(slow) && sumOf(slow, (call) => call.durationMs) >= run.durationMs / 2
     const large = calls.filter((call) => sizeOf(call) >= largeTokens)
     const repeated = circling.get(name)?.find((alike) => isUnbroken(alike) || ifNotable(alike).length) ?? []

@@ -1,5 +1,6 @@
 import type { RunResult } from '../protocol/result.js'
 import type { Usage } from '../protocol/usage.js'
+import { isWorkflow, mainRounds } from './results.js'
 
 export { oneLine, printable } from '../support/printable.js'
 
@@ -28,7 +29,11 @@ export const dollars = (usd: number): string => `$${usd >= 0.1 || !usd ? usd.toF
 export const tokens = (usage: Usage): string => `${amount(usage.inputTokens)}→${amount(usage.outputTokens)}`
 
 /** A run's totals in a few words each. */
-export function totalsOf({ rounds, toolCalls, durationMs, usage, costUsd }: RunResult): string[] {
-  const totals = [plural(rounds.length, 'round'), plural(toolCalls.length, 'call'), duration(durationMs)]
-  return [...totals, `${tokens(usage)} tokens`, ...(costUsd == null ? [] : [dollars(costUsd)])]
+export function totalsOf(run: RunResult): string[] {
+  const { toolCalls, durationMs, usage, costUsd } = run
+  const rounds = plural(mainRounds(run).length, 'round')
+  const counts = isWorkflow(run)
+    ? [plural(toolCalls.length, 'step'), rounds]
+    : [rounds, plural(toolCalls.length, 'call')]
+  return [...counts, duration(durationMs), `${tokens(usage)} tokens`, ...(costUsd == null ? [] : [dollars(costUsd)])]
 }

@@ -41,6 +41,10 @@ function entryOf(event: AgentEvent): Entry | undefined {
       const { resumed, input } = event
       return ['info', resumed ? 'run resumed' : 'run started', { resumed }, { input: contentText(input) }]
     }
+    case 'steered':
+      return ['info', 'a message joined the run', {}, { input: contentText(event.input) }]
+    case 'handoff':
+      return ['info', `handoff to ${event.to}`, { from: event.from, to: event.to }]
     case 'modelStart':
       return ['debug', `round ${event.round} started`, { round: event.round, model: event.model }]
     case 'modelRetry': {
@@ -61,9 +65,10 @@ function entryOf(event: AgentEvent): Entry | undefined {
       return ['warn', message, { ...about(call), attempt, delayMs }, { error: error.message }]
     }
     case 'toolEnd': {
-      const { name, status, error, attempts, durationMs, input, output } = event.call
-      const message = `${name} ${error?.kind ?? status} ${duration(durationMs)}`
-      const fields = { ...about(event.call), status, code: error?.kind, attempts, durationMs }
+      const { name, status, error, attempts, durationMs, input, output, byProvider, replayed } = event.call
+      const how = replayed ? '(replayed)' : byProvider ? '(run by the provider)' : duration(durationMs)
+      const message = `${name} ${error?.kind ?? status} ${how}`
+      const fields = { ...about(event.call), status, code: error?.kind, attempts, durationMs, byProvider, replayed }
       return [hasFailed(event.call) ? 'warn' : 'info', message, fields, { input, output, error: error?.message }]
     }
     case 'compaction': {
@@ -80,7 +85,9 @@ function entryOf(event: AgentEvent): Entry | undefined {
       const { agent, stopReason, error, usage, costUsd, durationMs, rounds, toolCalls } = result
       const counts = { rounds: rounds.length, toolCalls: toolCalls.length }
       const fields = { agent, stopReason, code: error?.code, ...counts, usage, costUsd, durationMs }
-      const message = `run ${stopReason}${stopReason === 'failed' ? ` (${error?.code})` : ''}: ${totalsOf(result).join(', ')}`
+      const waits = result.pending.map(({ name, kind }) => `${name} waits for its ${kind}`).join(', ')
+      const cause = stopReason === 'failed' ? ` (${error?.code})` : stopReason === 'paused' ? ` (${waits})` : ''
+      const message = `run ${stopReason}${cause}: ${totalsOf(result).join(', ')}`
       return [toneOf(result) === 'error' ? 'error' : 'info', message, fields, { error: error?.message }]
     }
     default:
@@ -107,8 +114,8 @@ export function structuredLogger(logger: Logger, options: LoggerOptions = {}): (
     const entry = entryOf(inner)
     if (!entry) return
     const [level, message, fields, content] = entry
-    const { runId, sessionId, parentCallId } = event
-    const origin = { event: inner.type, runId, sessionId, parentCallId }
+    const { runId, sessionId, parentCallId, depth } = event
+    const origin = { event: inner.type, runId, sessionId, parentCallId, depth }
     logger[level](printableFields({ ...origin, ...fields, ...(options.content && content) }), oneLine(message))
   }
 }
@@ -127,7 +134,7 @@ export function consoleLogger(options: ConsoleLoggerOptions = {}): (event: Agent
       .map(([name, value]) => ` ${paint('dim', `${name}=`)}${oneLine(dataText(value), 120)}`)
     const origin = `${new Date(event.at).toTimeString().slice(0, 8)} ${event.runId.slice(0, 6)}`
     write(
-      `${paint('dim', origin)} ${event.parentCallId ? '│ ' : ''}${paint(STYLES[level], oneLine(message))}${details.join('')}`,
+      `${paint('dim', origin)} ${'│ '.repeat(event.depth ?? 0)}${paint(STYLES[level], oneLine(message))}${details.join('')}`,
     )
   }
 }

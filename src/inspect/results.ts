@@ -2,7 +2,7 @@ import { AgentError } from '../protocol/errors.js'
 import type { JsonValue } from '../protocol/json.js'
 import type { Message } from '../protocol/messages.js'
 import { describeValue } from '../protocol/options.js'
-import type { Round, RunResult, ToolCall } from '../protocol/result.js'
+import type { Round, RunResult, Timing, ToolCall } from '../protocol/result.js'
 import { canonicalJson, isRecord } from '../support/objects.js'
 
 /** A type name (with `?` if the value may be absent), a list of one shape, or an object's fields. */
@@ -40,11 +40,11 @@ function misfit(value: unknown, shape: Shape): string | undefined {
   return undefined
 }
 
-/** Gives the value back if it is a result, live or read from JSON. Otherwise it throws, naming the field. */
+/** Returns the value if it is a result, live or read from JSON. Otherwise it throws, naming the field. */
 export function checkResult(owner: string, value: unknown): RunResult {
   const path = misfit(value, RESULT)
   if (path === undefined) {
-    for (const call of (value as RunResult).toolCalls) for (const run of call.subRuns ?? []) checkResult(owner, run)
+    for (const call of (value as RunResult).toolCalls) checkChildren(owner, call)
     return value as RunResult
   }
   const isOther = !path || value instanceof Promise
@@ -52,14 +52,52 @@ export function checkResult(owner: string, value: unknown): RunResult {
   throw new AgentError('invalid_input', `${owner}: expected the whole result of a run, but ${fault}.`)
 }
 
+function checkChildren(owner: string, { subRuns = [], subCalls = [] }: ToolCall): void {
+  const path = misfit(subCalls, [CALL])
+  if (path !== undefined) throw new AgentError('invalid_input', `${owner}: the "subCalls${path}" of a call is invalid.`)
+  for (const run of subRuns) checkResult(owner, run)
+  for (const call of subCalls) checkChildren(owner, call)
+}
+
 /** One result or a list of them, as a checked list. */
 export function checkResults(owner: string, value: unknown): RunResult[] {
   return [value].flat().map((one) => checkResult(owner, one))
 }
 
+/** Some calls, each after the calls that it made itself. Those of sub-agents are not among them. */
+export function withSubCalls(calls: readonly ToolCall[]): ToolCall[] {
+  return calls.flatMap((call) => (call.subCalls ? [...withSubCalls(call.subCalls), call] : call))
+}
+
 /** A run and those of its sub-agents, at any depth. */
 export function withSubRuns(run: RunResult): RunResult[] {
-  return [run, ...run.toolCalls.flatMap((call) => call.subRuns?.flatMap(withSubRuns) ?? [])]
+  return [run, ...withSubCalls(run.toolCalls).flatMap((call) => call.subRuns?.flatMap(withSubRuns) ?? [])]
+}
+
+/** Every call in a run, at any depth, each before the calls inside it. */
+export function allCalls({ toolCalls }: Pick<RunResult, 'toolCalls'>): ToolCall[] {
+  return toolCalls.flatMap((call) =>
+    hasChildren(call)
+      ? [call, ...allCalls({ toolCalls: call.subCalls ?? [] }), ...(call.subRuns ?? []).flatMap(allCalls)]
+      : call,
+  )
+}
+
+/** Whether a call holds further calls or runs. */
+export const hasChildren = (call: ToolCall): boolean => call.subCalls !== undefined || call.subRuns !== undefined
+
+/** Whether a workflow made this run. */
+export const isWorkflow = (run: RunResult): boolean => run.input !== undefined
+
+/** An agent's own rounds. A workflow has none, so these are the rounds of the agents in it. */
+export const mainRounds = (run: RunResult): Round[] =>
+  isWorkflow(run) ? withSubRuns(run).flatMap((inner) => inner.rounds) : run.rounds
+
+/** The duration of something, less the time for which the run stood still in the middle of it. */
+export function activeMs({ startedAt, durationMs }: Timing, pauses: readonly Timing[]): number {
+  const overlap = (pause: Timing): number =>
+    Math.min(startedAt + durationMs, pause.startedAt + pause.durationMs) - Math.max(startedAt, pause.startedAt)
+  return durationMs - sumOf(pauses, (pause) => Math.max(0, overlap(pause)))
 }
 
 /** A message's text, with a mark in place of each image or document. */

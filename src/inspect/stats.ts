@@ -1,6 +1,6 @@
 import type { RunResult, StopReason } from '../protocol/result.js'
 import { type Usage, usageOf } from '../protocol/usage.js'
-import { checkResult, hasFailed, isUnknownTool, withSubRuns } from './results.js'
+import { activeMs, allCalls, checkResult, hasFailed, isUnknownTool, isWorkflow, withSubRuns } from './results.js'
 
 /** How a measure is spread. The percentiles are within 2%; all is 0 when `count` is. */
 export interface Distribution {
@@ -13,7 +13,7 @@ export interface Distribution {
   max: number
 }
 
-/** How one tool has done, in sub-agents too. */
+/** How one tool or workflow step has done, at any depth. */
 export interface ToolStats {
   /** `(unknown)` stands for the names that models made up, and `(other)` for tools beyond the first 1,000. */
   name: string
@@ -28,10 +28,10 @@ export interface ToolStats {
 export interface StatsSummary {
   runs: number
   stopReasons: Partial<Record<StopReason, number>>
-  /** Of the runs that completed. */
+  /** Of the agents' runs that completed. A workflow has no rounds. */
   rounds: Distribution
   durationMs: Distribution
-  /** Of single rounds. */
+  /** Of single rounds, at any depth. */
   modelMs: Distribution
   /** Of the runs that have a price. It is `undefined` if none has. */
   costUsd?: Distribution
@@ -79,18 +79,19 @@ class Histogram {
 /** The figures of a run, with none of its content. */
 function sampleOf(result: RunResult) {
   const { stopReason, durationMs, costUsd } = result
-  const calls = withSubRuns(result).flatMap((run) => run.toolCalls)
   return {
     stopReason,
     durationMs,
     costUsd,
     usage: usageOf(result.usage),
     resumes: result.pauses.length,
-    roundsMs: result.rounds.map((round) => round.durationMs),
-    calls: calls.map((call) => ({
+    rounds: isWorkflow(result) ? undefined : result.rounds.length,
+    roundsMs: withSubRuns(result).flatMap((run) => run.rounds.map((round) => round.durationMs)),
+    calls: allCalls(result).map((call) => ({
       name: isUnknownTool(call) ? '(unknown)' : call.name,
       failed: hasFailed(call),
-      durationMs: call.attempts ? call.durationMs : undefined,
+      durationMs:
+        call.attempts && !call.byProvider && call.status !== 'pending' ? activeMs(call, result.pauses) : undefined,
     })),
   }
 }
@@ -145,11 +146,11 @@ export class RunStats {
     }
   }
 
-  #count({ stopReason, durationMs, costUsd, usage, roundsMs, calls }: Sample, weight: 1 | -1): void {
+  #count({ stopReason, durationMs, costUsd, usage, rounds, roundsMs, calls }: Sample, weight: 1 | -1): void {
     this.#runs += weight
     this.#stopReasons.set(stopReason, (this.#stopReasons.get(stopReason) ?? 0) + weight)
     this.#durationMs.add(durationMs, weight)
-    if (stopReason === 'completed') this.#rounds.add(roundsMs.length, weight)
+    if (stopReason === 'completed' && rounds !== undefined) this.#rounds.add(rounds, weight)
     if (costUsd != null) this.#costUsd.add(costUsd, weight)
     for (const ms of roundsMs) this.#modelMs.add(ms, weight)
     for (const key of Object.keys(usage) as (keyof Usage)[])

@@ -1,20 +1,33 @@
 import type { JsonValue } from '../protocol/json.js'
-import type { Compaction, FailedAttempt, Pause, Round, RunResult, Timing, ToolCall } from '../protocol/result.js'
+import type { Compaction, FailedAttempt, Round, RunResult, Timing, ToolCall } from '../protocol/result.js'
 import type { Spend } from '../protocol/usage.js'
 import { amount, duration, plural } from './format.js'
-import { groupBy, hasFailed, outcomeKey, requestKey, shownResults, sumOf } from './results.js'
+import {
+  activeMs,
+  allCalls,
+  contentText,
+  groupBy,
+  hasFailed,
+  isWorkflow,
+  outcomeKey,
+  requestKey,
+  shownResults,
+  sumOf,
+} from './results.js'
 
 /** How something went. */
 export type Tone = 'ok' | 'warn' | 'error'
 
 /** One row of a timeline, in the terminal or on the page. Its texts are still raw. */
 export interface Step extends Timing, Partial<Spend> {
-  kind: 'model' | 'tool' | 'retry' | 'compaction' | 'pause'
+  /** It names the step within its conversation, and stays the same as the run goes on. */
+  key: string
+  kind: 'model' | 'tool' | 'handoff' | 'run' | 'retry' | 'compaction' | 'pause'
   label: string
   tone: Tone
   /** Set on a model's reply. */
-  round?: Round & { number: number }
-  /** Levels of sub-agents above it. */
+  round?: Round & { number: number; runId: string }
+  /** The number of calls and runs that it is inside of. */
   depth: number
   /** What is unusual about it, in a few words each. */
   notes: string[]
@@ -24,7 +37,8 @@ export interface Step extends Timing, Partial<Spend> {
   shown?: string
 }
 
-const base = ({ startedAt, durationMs, usage, costUsd }: Timing & Partial<Spend>) => ({
+const base = ({ startedAt, durationMs, usage, costUsd }: Timing & Partial<Spend>, key: string) => ({
+  key,
   startedAt,
   durationMs,
   usage: usage?.inputTokens || usage?.outputTokens ? usage : undefined,
@@ -35,69 +49,137 @@ const base = ({ startedAt, durationMs, usage, costUsd }: Timing & Partial<Spend>
 
 const noteIf = (...notes: (string | false)[]): string[] => notes.filter((note) => note !== false)
 
-function roundStep(round: Round, index: number): Step {
+function roundStep(round: Round, number: number, runId: string): Step {
   const notes = noteIf(round.ending !== 'complete' && round.ending)
   const tone = notes.length ? 'warn' : 'ok'
-  const numbered = { ...round, number: index + 1 }
-  return { ...base(round), kind: 'model', label: round.model, tone, notes, round: numbered, output: round.text }
+  const numbered = { ...round, number, runId }
+  const own = { label: round.model, tone, notes, round: numbered, output: round.text } as const
+  return { ...base(round, `${runId}.${number}`), kind: 'model', ...own }
 }
 
-function retryStep(attempt: FailedAttempt): Step {
-  const { model, error } = attempt
-  return { ...base(attempt), kind: 'retry', label: model, tone: 'error', notes: [error.code], output: error.message }
+function retryStep(attempt: FailedAttempt, key: string): Step {
+  const { model: label, error } = attempt
+  return { ...base(attempt, key), kind: 'retry', label, tone: 'error', notes: [error.code], output: error.message }
 }
 
-function compactionStep(cut: Compaction): Step {
-  const by = cut.strategies.length ? ` by ${cut.strategies.join(', ')}` : ''
-  const output = `${amount(cut.tokensBefore)} → ${amount(cut.tokensAfter)} tokens${by} (${cut.reason})`
-  return { ...base(cut), kind: 'compaction', label: 'context cut', tone: 'ok', output }
+function compactionStep(compaction: Compaction, key: string): Step {
+  const { strategies, tokensBefore, tokensAfter, reason } = compaction
+  const by = strategies.length ? ` by ${strategies.join(', ')}` : ''
+  const output = `${amount(tokensBefore)} → ${amount(tokensAfter)} tokens${by} (${reason})`
+  return { ...base(compaction, key), kind: 'compaction', label: 'compaction', tone: 'ok', output }
 }
 
-function pauseStep(pause: Pause): Step {
-  const label = pause.reason === 'approval' ? 'waited for approval' : 'interrupted'
-  return { ...base(pause), kind: 'pause', label, tone: pause.reason === 'approval' ? 'ok' : 'warn' }
+const takesAnswer = ({ waitedFor }: ToolCall): boolean => waitedFor !== undefined && waitedFor !== 'approval'
+
+function pauseSteps(run: RunResult): Step[] {
+  const waits = run.pauses.length ? allCalls(run).filter(takesAnswer) : []
+  return run.pauses.map((pause, index) => {
+    const since = run.pauses[index - 1]?.startedAt ?? -Infinity
+    const asked = waits.some((call) => call.startedAt > since && call.startedAt <= pause.startedAt)
+    const waited = pause.reason === 'approval'
+    const label = waited ? `waited for ${asked ? 'an answer' : 'approval'}` : 'interrupted'
+    return { ...base(pause, `${run.runId}.pause${index}`), kind: 'pause', label, tone: waited ? 'ok' : 'warn' }
+  })
 }
 
-function callStep(call: ToolCall, first: ToolCall, shown: string | undefined): Step {
-  const notes = noteIf(
-    call.status !== 'ok' && (call.error?.kind ?? call.status),
-    first !== call && `repeats round ${first.round}`,
-    call.attempts > 1 && plural(call.attempts, 'attempt'),
-    call.queuedMs >= 500 && `queued ${duration(call.queuedMs)}`,
-  )
-  const tone = hasFailed(call) ? 'error' : call.status !== 'ok' || first !== call || call.attempts > 1 ? 'warn' : 'ok'
-  const output = call.error?.message ?? call.output
-  return { ...base(call), kind: 'tool', label: call.name, tone, notes, input: call.input, output, shown }
+const runLabel = (run: RunResult): string => [isWorkflow(run) ? 'workflow' : 'agent', run.agent ?? []].flat().join(' ')
+
+function statusNote(call: ToolCall): string | false {
+  const { status, waitedFor, approved, error } = call
+  if (status === 'pending' && takesAnswer(call)) return 'waits for an answer'
+  if (status === 'pending' && waitedFor && approved === undefined) return 'waits for approval'
+  if (status === 'ok') return takesAnswer(call) ? 'answered' : approved === true && 'approved'
+  return error?.kind ?? status
 }
 
-/** All that happened in a run, in reading order. The steps of a sub-agent follow the call that ran it. */
-export function stepsOf(run: RunResult): Step[] {
-  const shown = shownResults(run)
-  const firsts = new Map<ToolCall, ToolCall>()
-  for (const alike of groupBy(run.toolCalls, (call) => requestKey(call) + outcomeKey(call)).values()) {
-    for (const call of alike) firsts.set(call, alike[0])
+/** What the steps of one run's calls need to know of that run. */
+interface Surroundings {
+  run: RunResult
+  shown: Map<string, string>
+  /** For each call that repeats an earlier one and its result: the round of that one. */
+  repeats: Map<ToolCall, number>
+}
+
+function callSteps(call: ToolCall, around: Surroundings): Step[] {
+  const { subRuns = [], subCalls = [], handoff, attempts } = call
+  const repeats = around.repeats.get(call)
+  const onlyRun = subRuns.length === 1 && !subCalls.length ? subRuns[0] : undefined
+  const step: Step = {
+    ...base(call, `${around.run.runId}.${call.id}`),
+    kind: handoff === undefined ? 'tool' : 'handoff',
+    label: handoff === undefined ? call.name : `handoff to ${handoff}`,
+    tone: hasFailed(call) ? 'error' : call.status !== 'ok' || repeats || attempts > 1 ? 'warn' : 'ok',
+    notes: noteIf(
+      statusNote(call),
+      onlyRun?.agent !== undefined && runLabel(onlyRun),
+      call.byProvider === true && 'run by the provider',
+      call.replayed === true && 'replayed, did not run again',
+      repeats !== undefined && `repeats round ${repeats}`,
+      attempts > 1 && plural(attempts, 'attempt'),
+      call.queuedMs >= 500 && `queued ${duration(call.queuedMs)}`,
+    ),
+  }
+  if (handoff !== undefined) return [step]
+  Object.assign(step, { input: call.input, output: call.error?.message ?? call.output })
+  step.shown = around.shown.get(call.id)
+  const branches = onlyRun
+    ? [ownSteps(onlyRun)]
+    : [...subCalls.map((inner) => callSteps(inner, around)), ...subRuns.map(subRunSteps)]
+  branches.sort(([a], [b]) => (a?.startedAt ?? 0) - (b?.startedAt ?? 0))
+  return [step, ...indented(branches.flat())]
+}
+
+/** One of several tasks in a call gets a row of its own, above its steps. */
+function subRunSteps(run: RunResult): Step[] {
+  const notes = noteIf(run.stopReason !== 'completed' && run.stopReason)
+  const texts = { input: contentText(run.messages[0]?.content), output: run.text }
+  const header: Step = {
+    ...base(run, run.runId),
+    kind: 'run',
+    label: runLabel(run),
+    tone: toneOf(run),
+    notes,
+    ...texts,
+  }
+  return [header, ...indented(ownSteps(run))]
+}
+
+const indented = (steps: Step[]): Step[] => steps.map((step) => ({ ...step, depth: step.depth + 1 }))
+
+function ownSteps(run: RunResult): Step[] {
+  const { runId, toolCalls } = run
+  const around: Surroundings = { run, shown: shownResults(run), repeats: new Map() }
+  const fromModel = toolCalls.filter((call) => call.round > 0 && call.status !== 'pending')
+  for (const [first, ...later] of groupBy(fromModel, (call) => requestKey(call) + outcomeKey(call)).values()) {
+    for (const call of later) around.repeats.set(call, first.round)
   }
   // A place counts rounds: what made way for a reply comes just before it, and its calls just after.
-  const placed: { place: number; step: Step; subRuns?: RunResult[] }[] = [
-    ...run.compactions.map((cut) => ({ place: cut.round - 0.25, step: compactionStep(cut) })),
-    ...run.failedAttempts.map((attempt) => ({ place: attempt.round - 0.25, step: retryStep(attempt) })),
-    ...run.rounds.map((round, index) => ({ place: index + 1, step: roundStep(round, index) })),
-    ...run.toolCalls.map((call) => ({
-      place: call.round + 0.25,
-      step: callStep(call, firsts.get(call) as ToolCall, shown.get(call.id)),
-      subRuns: call.subRuns,
-    })),
-  ].sort((a, b) => a.place - b.place || a.step.startedAt - b.step.startedAt)
+  const placed: [place: number, steps: Step[]][] = [
+    ...run.compactions.map((one, index) => at(one.round - 0.25, [compactionStep(one, `${runId}.compaction${index}`)])),
+    ...run.failedAttempts.map((one, index) => at(one.round - 0.25, [retryStep(one, `${runId}.retry${index}`)])),
+    ...run.rounds.map((round, index) => at(index + 1, [roundStep(round, index + 1, runId)])),
+    ...toolCalls.map((call) => at(call.round + 0.25, callSteps(call, around))),
+  ]
+  const startOf = ([first]: Step[]): number => (first as Step).startedAt
+  return placed.sort(([a, aSteps], [b, bSteps]) => a - b || startOf(aSteps) - startOf(bSteps)).flatMap(([, all]) => all)
+}
 
-  const pauses = run.pauses.map(pauseStep)
+const at = (place: number, steps: Step[]): [number, Step[]] => [place, steps]
+
+/** All that happened in a run, in reading order. The calls and runs inside a call follow it, one level deeper. */
+export function stepsOf(run: RunResult): Step[] {
+  const pauses = pauseSteps(run)
   const steps: Step[] = []
-  for (const { step, subRuns = [] } of placed) {
+  for (const step of ownSteps(run)) {
     while (pauses[0] && pauses[0].startedAt < step.startedAt) steps.push(pauses.shift() as Step)
     steps.push(step)
-    for (const inner of subRuns.flatMap(stepsOf)) steps.push({ ...inner, depth: inner.depth + 1 })
   }
   return [...steps, ...pauses]
 }
+
+/** How long a step took. A call that holds other tasks lasts through the run's pauses, which do not count. */
+export const durationOf = (step: Step, run: RunResult): string =>
+  duration(step.kind === 'tool' ? activeMs(step, run.pauses) : step.durationMs)
 
 /** Where a step starts and ends on the run's time axis, from 0 to 1. Pauses, which may last days, take no room. */
 export function spanOf(step: Timing, run: RunResult): [from: number, to: number] {
@@ -113,7 +195,8 @@ export function toneOf({ stopReason }: RunResult): Tone {
   return stopReason === 'completed' ? 'ok' : stopReason === 'paused' || stopReason === 'aborted' ? 'warn' : 'error'
 }
 
-const MARKS = { ok: '✓', warn: '!', error: '✗', compaction: '✂', pause: '‖' }
+const MARKS = { ok: '✓', warn: '!', error: '✗', compaction: '✂', pause: '‖', handoff: '→', run: '▸' }
 
 /** The sign in front of a step. */
-export const markOf = ({ kind, tone }: Step): string => MARKS[kind === 'compaction' || kind === 'pause' ? kind : tone]
+export const markOf = ({ kind, tone }: Step): string =>
+  MARKS[kind === 'model' || kind === 'tool' || kind === 'retry' ? tone : kind]

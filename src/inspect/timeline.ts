@@ -1,9 +1,9 @@
 import { atLeast, checkOptions, is, type Rules, rule } from '../protocol/options.js'
 import type { RunResult } from '../protocol/result.js'
 import { excerpt } from '../support/text.js'
-import { duration, oneLine, plural, printable, tokens, totalsOf } from './format.js'
-import { checkResults, contentText, dataText, groupBy } from './results.js'
-import { markOf, type Step, spanOf, stepsOf, toneOf } from './steps.js'
+import { oneLine, plural, printable, tokens, totalsOf } from './format.js'
+import { checkResults, contentText, dataText, groupBy, isWorkflow } from './results.js'
+import { durationOf, markOf, type Step, spanOf, stepsOf, toneOf } from './steps.js'
 import { clip, type Paint, pad, painter, type Style, terminalWidth, wrap } from './terminal.js'
 
 /** What `timeline()` takes beside the result. */
@@ -54,13 +54,13 @@ function runLines(run: RunResult, screen: Screen, maxSteps: number): string[] {
   if (last?.output === run.text) last.output = undefined
   const ending = oneLine([run.stopReason, ...totalsOf(run)].join(' · '))
   return [
-    ...paragraph('user', contentText(run.messages[0]?.content)),
+    ...paragraph(isWorkflow(run) ? 'input' : 'user', contentText(run.messages[0]?.content)),
     paint('dim', '─'.repeat(width)),
     ...folded(steps, maxSteps).flatMap((row) =>
       typeof row === 'string' ? paint('dim', `   ${clip(row, width - 3)}`) : stepLines(row, run, screen),
     ),
     paint('dim', '─'.repeat(width)),
-    ...(run.text ? paragraph('answer', run.text) : []),
+    ...(run.text ? paragraph(isWorkflow(run) ? 'output' : 'answer', run.text) : []),
     ...(run.error ? paragraph('error', `${run.error.code}: ${run.error.message}`, 'error') : []),
     ...wrap(ending, width).map((line) => paint(toneOf(run), line)),
   ]
@@ -89,15 +89,21 @@ function folded(steps: Step[], maxSteps: number): (Step | string)[] {
   })
 }
 
+/** Past three levels the lines move closer together, so that a label keeps its room. */
+const indentOf = (depth: number): string =>
+  depth <= 3 ? '   │'.repeat(depth) : '│'.repeat(Math.min(depth, 12)).padStart(12)
+
 function stepLines(step: Step, run: RunResult, { width, paint }: Screen): string[] {
   const { kind, tone, round } = step
   const barColumns = Math.round(width * 0.3)
-  const indent = '   │'.repeat(Math.min(step.depth, 3))
+  const indent = indentOf(step.depth)
   const labelColumns = width - barColumns - TOKEN_COLUMNS - TIME_COLUMNS - 1 - indent.length
-  const lead = round ? `${round.number} `.padStart(3) : `${kind === 'tool' ? '   ' : ' '}${markOf(step)} `
+  const lead = round
+    ? `${round.number} `.padStart(3)
+    : `${kind === 'tool' || kind === 'handoff' ? '   ' : ' '}${markOf(step)} `
   const label = pad(clip(step.label, labelColumns - lead.length), labelColumns - lead.length)
   const figures =
-    (step.usage ? tokens(step.usage) : '').padStart(TOKEN_COLUMNS) + duration(step.durationMs).padStart(TIME_COLUMNS)
+    (step.usage ? tokens(step.usage) : '').padStart(TOKEN_COLUMNS) + durationOf(step, run).padStart(TIME_COLUMNS)
 
   const [from, to] = spanOf(step, run)
   const start = Math.min(barColumns - 1, Math.round(from * barColumns))

@@ -1,14 +1,18 @@
-import type { Attributes, Histogram, MeterProvider, Span, TracerProvider } from '@opentelemetry/api'
+import type { Attributes, Histogram, MeterProvider, Span, Tracer, TracerProvider } from '@opentelemetry/api'
+import { isWorkflow } from '../inspect/results.js'
+import { completeResult } from '../log/results.js'
 import { AgentError } from '../protocol/errors.js'
 import type { Message } from '../protocol/messages.js'
 import type { Middleware, RunInfo } from '../protocol/middleware.js'
 import type { Model } from '../protocol/model.js'
 import { checkOptions, is, type Rules, withMethods } from '../protocol/options.js'
 import type { RunResult } from '../protocol/result.js'
+import { SUSPENDED } from '../runtime/run-call.js'
 import { memoize } from '../support/memo.js'
 import { defined } from '../support/objects.js'
 import { excerpt, messageOf } from '../support/text.js'
 import { recordOutput } from '../tools/render.js'
+import { failureOf, liveSpansOf, type OtelApi, SpanRecorder, TOKEN_NAMES, withLiveSpans } from './otel-records.js'
 
 /** What `otel()` takes. */
 export interface OtelOptions {
@@ -32,15 +36,8 @@ const RULES: Rules<OtelOptions> = {
 const SCOPE = 'loopwright'
 const MAX_TEXT_CHARS = 32_000
 const PROVIDERS = { OpenAIModel: 'openai', AnthropicModel: 'anthropic', BedrockModel: 'aws.bedrock' }
-const TOKEN_NAMES = {
-  inputTokens: 'input_tokens',
-  outputTokens: 'output_tokens',
-  cacheReadTokens: 'cache_read.input_tokens',
-  cacheWriteTokens: 'cache_write.input_tokens',
-  reasoningTokens: 'reasoning.output_tokens',
-}
 
-let api: Promise<typeof import('@opentelemetry/api')> | undefined
+let api: Promise<OtelApi> | undefined
 
 function loadApi(): NonNullable<typeof api> {
   api ??= import('@opentelemetry/api').catch((cause) => {
@@ -71,6 +68,7 @@ const instrumentsOf = memoize((provider: MeterProvider) => {
 /** A span in progress. */
 interface Operation {
   span: Span
+  tracer: Tracer
   /** The few attributes that its metrics have too. */
   labels: Attributes
   instruments: ReturnType<typeof instrumentsOf>
@@ -90,20 +88,28 @@ export function otel(options: OtelOptions = {}): Middleware {
   async function observe<Value>(
     operation: 'invoke_agent' | 'chat' | 'execute_tool',
     [subject, own]: [subject: string | undefined, labels: Attributes],
-    { runId, sessionId, signal }: RunInfo<unknown>,
+    { runId, sessionId, signal, agent }: RunInfo<unknown>,
+    key: string,
     action: (operation: Operation) => Promise<Value>,
   ): Promise<Value> {
-    const { metrics, trace, SpanKind, SpanStatusCode } = await loadApi()
+    const otelApi = await loadApi()
+    const { metrics, trace, SpanKind, SpanStatusCode } = otelApi
     // The global providers are looked up on use, since the SDK may start after the agent is made.
     const instruments = instrumentsOf((options.meterProvider ?? metrics.getMeterProvider()) as MeterProvider)
     const labels: Attributes = defined({ 'gen_ai.operation.name': operation, ...own })
-    const attributes = { ...labels, 'gen_ai.conversation.id': sessionId, 'loopwright.run.id': runId }
+    const attributes = {
+      ...labels,
+      'gen_ai.agent.name': agent,
+      'gen_ai.conversation.id': sessionId,
+      'loopwright.run.id': runId,
+    }
     const kind = operation === 'chat' ? SpanKind.CLIENT : SpanKind.INTERNAL
     const tracer = ((options.tracerProvider ?? trace) as TracerProvider).getTracer(SCOPE)
     return tracer.startActiveSpan(
       subject ? `${operation} ${subject}` : operation,
       { kind, attributes },
       async (span) => {
+        liveSpansOf(otelApi)?.set(key, span)
         const startedAt = performance.now()
         const seconds = (): number => (performance.now() - startedAt) / 1000
         const fail: Operation['fail'] = (type, message) => {
@@ -113,7 +119,7 @@ export function otel(options: OtelOptions = {}): Middleware {
         const reveal: Operation['reveal'] = (more) =>
           options.content && span.isRecording() && span.setAttributes(more())
         try {
-          return await action({ span, labels, instruments, seconds, fail, reveal })
+          return await action({ span, tracer, labels, instruments, seconds, fail, reveal })
         } catch (thrown) {
           if (thrown instanceof AgentError) fail(thrown.code, thrown.message)
           else fail(signal.aborted ? 'aborted' : '_OTHER', messageOf(thrown))
@@ -133,23 +139,39 @@ export function otel(options: OtelOptions = {}): Middleware {
     name: 'otel',
     passive: true,
 
-    run: (request, next) =>
-      observe('invoke_agent', [request.agent, { 'gen_ai.agent.name': request.agent }], request, async (operation) => {
-        const since = Date.now()
-        const result = await next().catch((thrown) => {
-          if (thrown?.result) describeRun(operation, thrown.result, since)
-          throw thrown
-        })
-        describeRun(operation, result, since)
-        return result
-      }),
+    async run(request, next) {
+      const { runId, agent } = request
+      const otelApi = await loadApi()
+      // After a handoff, both the owner and the active agent may have this middleware.
+      if (liveSpansOf(otelApi)?.get(runId)?.isRecording()) return next()
+      return withLiveSpans(otelApi, () =>
+        observe('invoke_agent', [agent, { 'gen_ai.agent.name': agent }], request, runId, async (operation) => {
+          const { span, labels, tracer, fail } = operation
+          const recorder = new SpanRecorder(otelApi, tracer)
+          const describe = (response: RunResult): RunResult => {
+            // Middleware further in may have answered with only a text.
+            const result = completeResult({ ...response, runId })
+            if (isWorkflow(result)) labels['gen_ai.operation.name'] = 'invoke_workflow'
+            const failure = failureOf(result)
+            if (failure) fail(failure, result.error?.message)
+            recorder.describeRun(span, result)
+            return response
+          }
+          return next().then(describe, (thrown) => {
+            if (thrown?.result) describe(thrown.result)
+            throw thrown
+          })
+        }),
+      )
+    },
 
     model(request, next) {
       const { model, system, messages } = request
       const candidates = model.candidates ?? [model]
       const first = candidates[0] as Model
       const own = { 'gen_ai.request.model': first.id, 'gen_ai.provider.name': providerOf(first) }
-      return observe('chat', [first.id, own], request, async ({ span, labels, instruments, seconds, reveal }) => {
+      const key = `${request.runId} ${request.round}`
+      return observe('chat', [first.id, own], request, key, async ({ span, labels, instruments, seconds, reveal }) => {
         span.setAttributes({ 'gen_ai.request.stream': true, 'loopwright.round': request.round })
         reveal(() => ({
           'gen_ai.system_instructions': system && JSON.stringify([{ type: 'text', content: system }]),
@@ -188,12 +210,14 @@ export function otel(options: OtelOptions = {}): Middleware {
         'gen_ai.tool.type': 'function',
         'gen_ai.agent.name': request.agent,
       }
-      return observe('execute_tool', [request.name, own], request, async ({ span, fail, reveal }) => {
+      const key = `${request.runId} call ${request.callId}`
+      return observe('execute_tool', [request.name, own], request, key, async ({ span, fail, reveal }) => {
         const textOf = (value: unknown): string => excerpt(recordOutput(value).text, MAX_TEXT_CHARS)
         span.setAttribute('gen_ai.tool.call.id', request.callId)
         reveal(() => ({ 'gen_ai.tool.call.arguments': textOf(request.input) }))
         const response = await next()
-        if (response.error) fail(response.error.kind, response.error.message)
+        if (response.error?.message === SUSPENDED.message) span.setAttribute('loopwright.paused', true)
+        else if (response.error) fail(response.error.kind, response.error.message)
         else reveal(() => ({ 'gen_ai.tool.call.result': textOf(response.output) }))
         return response
       })
@@ -204,24 +228,6 @@ export function otel(options: OtelOptions = {}): Middleware {
 /** By name, since importing a model's class would load its SDK. */
 function isA(value: object | null, className: string): boolean {
   return value !== null && (value.constructor?.name === className || isA(Object.getPrototypeOf(value), className))
-}
-
-/** Adds the ending, and as events what passes no middleware. A resumed run's earlier events are on an earlier span. */
-function describeRun({ span, fail }: Operation, result: RunResult, since: number): void {
-  const { stopReason, error } = result
-  span.setAttributes({ 'loopwright.stop_reason': stopReason, 'loopwright.cost_usd': result.costUsd })
-  if (!['completed', 'paused', 'aborted'].includes(stopReason)) fail(error?.code ?? stopReason, error?.message)
-  const add = (name: string, at: number, attributes: Attributes): unknown =>
-    at >= since && span.addEvent(`loopwright.${name}`, attributes, new Date(at))
-  for (const { startedAt, model, error } of result.failedAttempts) {
-    add('model_failed', startedAt, { 'gen_ai.request.model': model, 'error.type': error.code })
-  }
-  for (const { startedAt, tokensBefore, tokensAfter } of result.compactions) {
-    add('compaction', startedAt, { 'loopwright.tokens_before': tokensBefore, 'loopwright.tokens_after': tokensAfter })
-  }
-  for (const { startedAt, name, attempts, error } of result.toolCalls) {
-    if (error && !attempts) add('tool_not_run', startedAt, { 'gen_ai.tool.name': name, 'error.type': error.kind })
-  }
 }
 
 /** A message in the conventions' form. Of an image or a document, only its kind is given. */

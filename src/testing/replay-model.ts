@@ -1,171 +1,253 @@
-import { oneLine } from '../inspect/format.js'
-import { checkResults, contentText } from '../inspect/results.js'
-import { AgentError, type ErrorCode } from '../protocol/errors.js'
-import type { AssistantMessage, Message } from '../protocol/messages.js'
-import type { Middleware, ModelCallRequest, ToolRequest, ToolResponse } from '../protocol/middleware.js'
-import type { Model, ModelIO, ModelRequest, ModelResponse } from '../protocol/model.js'
+import { allCalls, checkResults, contentText, hasChildren, withSubCalls } from '../inspect/results.js'
+import { completeResult } from '../log/results.js'
+import { candidatesOf } from '../loop/call-model.js'
+import { fingerprintsOf } from '../loop/fingerprints.js'
+import { AgentError } from '../protocol/errors.js'
+import type {
+  Interceptor,
+  ModelCallRequest,
+  RunInfo,
+  RunRequest,
+  ToolRequest,
+  ToolResponse,
+} from '../protocol/middleware.js'
+import type { Model, ModelResponse } from '../protocol/model.js'
 import { checkOptions, is, type Rules, rule } from '../protocol/options.js'
-import type { RunResult, ToolCall } from '../protocol/result.js'
+import type { Fingerprints, RunResult, ToolCall } from '../protocol/result.js'
 import type { Pricing } from '../protocol/usage.js'
-import { canonicalJson, clone } from '../support/objects.js'
-import { failure } from '../tools/failures.js'
+import { SUSPENDED } from '../runtime/run-call.js'
+import { clone } from '../support/objects.js'
+import { classifyThrow, failure } from '../tools/failures.js'
 import { recordOutput } from '../tools/render.js'
+import { describe, divergence, neededApproval, Track } from './replay-track.js'
 
-/** Options of `ReplayModel`. */
+/** What `ReplayModel` takes beside the recording. */
 export interface ReplayOptions {
-  /**
-   * Runs all tools (`true`) or the named ones for real, and compares their results with the recording. Default: false.
-   */
+  /** Really runs all tools (true) or the named ones, and checks them against the recording. Default: false. */
   runTools?: boolean | readonly string[]
-  /** A price, which is needed if the agent has a cost limit. Default: none. */
+  /** What may differ from the recording: the system `prompt`, the definitions of the `tools`. Default: neither. */
+  ignore?: readonly (keyof Fingerprints)[]
+  /** For an agent that has a cost limit. Default: none. */
   pricing?: Pricing
 }
 
-const RULES: Rules<ReplayOptions> = {
+/** The rules for `ReplayOptions`. */
+export const REPLAY_RULES: Rules<ReplayOptions> = {
   runTools: rule('true, false or a list of tool names', (value) => is.boolean.test(value) || is.list.test(value)),
+  ignore: rule(
+    "a list with 'prompt', 'tools' or both",
+    (value) => Array.isArray(value) && value.every((part) => part === 'prompt' || part === 'tools'),
+  ),
   pricing: is.object,
 }
 
+/** The recorded model's window is not known, and nothing that fitted into it may be refused. */
+const ANY_WINDOW = 100_000_000
+
+/** The replies are recorded, so what a summary says makes no difference. */
+const SUMMARY_MODEL: Model = {
+  id: 'replay',
+  contextWindow: ANY_WINDOW,
+  pricing: { input: 0, output: 0 },
+  generate: async () => ({ content: [{ type: 'text', text: 'A replay has no summary.' }] }),
+}
+
+/** What a call once came to, as middleware's answer to another. */
+export const recordedResponse = ({ error, output }: Pick<ToolCall, 'error' | 'output'>): ToolResponse =>
+  error ? failure(error.kind, error.message) : { status: 'ok', output: clone(output) }
+
+/** Whether validation or a guard kept a call from its tool. The guard against repeats sees no side effects in a replay. */
+const wasRefused = ({ attempts, error, replayed }: ToolCall): boolean =>
+  !attempts && !replayed && !!error && error.kind !== 'cancelled' && !error.message.startsWith('An identical call')
+
+/** One call on its way through the agent's middleware. */
+interface Passage {
+  recorded: ToolCall
+  runs: boolean
+  reachedTool?: true
+}
+
+const keyOf = ({ runId, callId }: ToolRequest): string => `${runId} ${callId}`
+const inputOf = (run: RunResult): string => contentText(run.messages[0]?.content)
+
 /**
- * Replays a saved run, or the runs of one session in order, without a provider. Tool calls return their recorded
- * results, so no tool runs. If the agent departs from the recording, the run rejects with `replay_diverged`.
+ * Plays a saved run, or the runs of one session in order, with no provider. Tool calls get their recorded results,
+ * so no tool runs. Where the agent departs from the recording, the run rejects with `replay_diverged`.
  */
 export class ReplayModel implements Model {
   readonly id: string
   readonly pricing?: Pricing
-  /** Effectively unlimited: the recorded model's window is unknown, and every recorded request must fit. */
-  readonly contextWindow = 100_000_000
-  /** Tracks the run and answers its tool calls. An agent installs it automatically when this is its `model`. */
-  readonly middleware: Middleware = {
-    name: 'replay',
-    run: async (request, next) => {
-      if (!request.resumed) this.#startTurn()
-      return this.#checkEnding(await next())
+  readonly contextWindow = ANY_WINDOW
+  /** Follows the runs, and answers for every model and tool in them. An agent takes it from its model by itself. */
+  readonly interceptor: Interceptor = {
+    outer: {
+      run: (request, next) => (this.#turn ? next() : this.#followTurn(request, next)),
+      tool: (request, next) => this.#followCall(request, next),
     },
-    model: async (request, next) => {
-      this.#reply = this.#replyTo(request)
-      return next().finally(() => {
-        this.#reply = undefined
-      })
+    inner: {
+      run: async (request, next) => {
+        const track = this.#noting(() => this.#enter(request))
+        const result = await next()
+        this.#noting(() => track.checkEnding(result))
+        return result
+      },
+      model: (request, next) => next({ ...request, model: this.#noting(() => this.#standInFor(request)) }),
+      tool: (request, next) => {
+        const passage = this.#passages.get(keyOf(request)) as Passage
+        passage.reachedTool = true
+        return passage.runs ? next() : recordedResponse(passage.recorded)
+      },
     },
-    tool: (request, next) => this.#answer(request, next),
+    summaryModel: SUMMARY_MODEL,
   }
   readonly #runs: RunResult[]
-  readonly #runTools: ReplayOptions['runTools']
-  #turn = 0
-  #reply?: ModelResponse
-  /** The recorded calls of the latest reply that have not reached a tool yet. */
-  #open = new Map<string, ToolCall>()
-  /** A tool hook cannot fail the run, so a difference that it finds is kept here and thrown at the next step. */
+  readonly #options: ReplayOptions
+  #turnsStarted = 0
+  /** The turn that is under way, and its input before any middleware. */
+  #turn?: { runId: string; input: string; entered?: true }
+  readonly #tracks = new Map<string, Track>()
+  /** The recorded runs inside the calls that have started, until a run of the replay takes each. */
+  readonly #subRuns = new Map<RunResult, Track | undefined>()
+  readonly #passages = new Map<string, Passage>()
+  /** The ids of the replay's calls that have waited for approval. */
+  readonly #waited = new Set<string>()
+  /** Neither a tool nor a sub-agent can fail the turn, so the first difference is kept for its next step. */
   #difference?: AgentError
 
   constructor(recording: RunResult | readonly RunResult[], options: ReplayOptions = {}) {
-    checkOptions('ReplayModel', options, RULES)
+    checkOptions('ReplayModel', options, REPLAY_RULES)
     this.#runs = checkResults('ReplayModel', recording)
-    this.#runTools = options.runTools
+    this.#options = options
     this.id = this.#runs[0]?.rounds[0]?.model ?? 'replay'
     this.pricing = options.pricing
   }
 
-  /** Returns the next recorded reply. */
-  async generate(_request: ModelRequest, io: ModelIO): Promise<ModelResponse> {
-    // Without the middleware, the recorded calls would go to the real tools.
-    if (!this.#reply) {
-      const fix = "Make it the agent's own model, or put its .middleware first in the agent's middleware."
-      throw new AgentError('invalid_config', `ReplayModel answers only the rounds of a run that it follows. ${fix}`)
+  /** The interceptor answers in this model's place. Without it, the recorded calls would go to the real tools. */
+  async generate(): Promise<ModelResponse> {
+    const fix = "Make it the agent's own model, or use replay(agent, recording)."
+    throw new AgentError('invalid_config', `ReplayModel answers only the rounds of a run that it follows. ${fix}`)
+  }
+
+  /** Does a step of the replay, unless it has already diverged. */
+  #noting<Value>(step: () => Value): Value {
+    if (this.#difference) throw this.#difference
+    try {
+      return step()
+    } catch (thrown) {
+      if (thrown instanceof AgentError && thrown.code === 'replay_diverged') this.#difference = thrown
+      throw thrown
     }
-    for (const part of this.#reply.content) if ('text' in part) io.emit({ type: part.type, text: part.text })
-    return clone(this.#reply)
   }
 
-  get #recorded(): RunResult {
-    const run = this.#runs[this.#turn - 1]
-    if (run) return run
-    throw this.#diverged('its start', 'no such turn', 'a turn. Make a new ReplayModel for each replay')
-  }
-
-  #startTurn(): void {
-    this.#turn++
-    this.#open.clear()
-    this.#difference = undefined
-  }
-
-  #diverged(where: string, recorded: string, found: string): AgentError {
-    // Long texts with a common start are quoted from just before the first difference.
-    let same = 0
-    while (same < recorded.length && recorded[same] === found[same]) same++
-    const quote = (text: string): string => oneLine(same > 100 ? `…${text.slice(same - 40)}` : text, 300)
-    const sides = `\n  recorded: ${quote(recorded)}\n  now:      ${quote(found)}`
-    return new AgentError('replay_diverged', `The replay diverged in turn ${this.#turn}, at ${where}.${sides}`)
-  }
-
-  #replyTo({ round: number, messages }: ModelCallRequest): ModelResponse {
-    const run = this.#recorded
-    this.#checkCalls(messages)
-    const input = messages.findLast((message) => message.role === 'user' && !message.origin)
-    const [recorded, found] = [contentText(run.messages[0]?.content), contentText(input?.content)]
-    if (number === 1 && recorded !== found) throw this.#diverged('the input', recorded, found)
-
-    const round = run.rounds[number - 1]
-    const reply = run.messages.filter((message): message is AssistantMessage => message.role === 'assistant')[
-      number - 1
-    ]
-    if (!round || !reply) {
-      if (run.stopReason === 'failed' && run.error) throw new AgentError(run.error.code as ErrorCode, run.error.message)
-      throw this.#diverged(`round ${number}`, `the run had stopped (${run.stopReason})`, 'the model is called again')
+  async #followTurn({ runId, input, resumed }: RunRequest, next: () => Promise<RunResult>): Promise<RunResult> {
+    if (!resumed) {
+      const label = `turn ${++this.#turnsStarted}`
+      const run = this.#runs[this.#turnsStarted - 1]
+      if (!run)
+        throw divergence(`${label}, at its start`, 'no such turn', 'a turn. Make a new ReplayModel for each replay')
+      this.#tracks.set(runId, new Track(run, label))
+      this.#difference = undefined
     }
-    this.#open = new Map(
-      run.toolCalls.filter((call) => call.round === number && !call.byProvider).map((call) => [call.id, call]),
-    )
-    return { content: reply.content, ending: round.ending, finishReason: round.finishReason, usage: round.usage }
+    const track = this.#trackOf({ runId })
+    this.#turn = { runId, input: contentText(input) }
+    try {
+      const response = await next()
+      const result = completeResult({ ...response, runId })
+      for (const call of allCalls(result)) if (call.waitedFor === 'approval') this.#waited.add(call.id)
+      // Run middleware may have answered in place of the agent.
+      if (!this.#turn.entered) track.checkEnding(result)
+      return this.#noting(() => result)
+    } catch (thrown) {
+      throw this.#difference ?? thrown
+    } finally {
+      this.#turn = undefined
+    }
   }
 
-  async #answer({ callId, name, round, input }: ToolRequest, next: () => Promise<ToolResponse>): Promise<ToolResponse> {
-    // A call that can wait for approval gets a new id in every run.
-    const named = [...this.#open.values()].filter((open) => open.name === name)
-    const call =
-      this.#open.get(callId) ?? named.find((open) => canonicalJson(open.input) === canonicalJson(input)) ?? named[0]
-    this.#open.delete(call?.id ?? callId)
-    const note = (found: string): void => {
-      const recorded = call ? describe(call) : 'no such call'
-      this.#difference ??= this.#diverged(`${name} in round ${round}`, recorded, found)
+  #trackOf({ runId }: Pick<RunInfo<unknown>, 'runId'>): Track {
+    const track = this.#tracks.get(runId)
+    if (track) return track
+    throw divergence('a resumed run', 'a run that this replay started', 'a run that began before it')
+  }
+
+  /** Finds the recording of a run that is about to start or go on. */
+  #enter({ runId, input, agent, resumed }: RunRequest): Track {
+    const found = contentText(input)
+    if (runId === this.#turn?.runId) {
+      this.#turn.entered = true
+      const track = this.#trackOf({ runId })
+      const recorded = inputOf(track.run)
+      // The recorded input has already passed run middleware, and may be what the caller sent this time.
+      if (!resumed && recorded !== found && recorded !== this.#turn.input)
+        throw track.diverged('the input', recorded, found)
+      return track
     }
-    const wasRejected = call?.error?.kind === 'invalid_input' && !call.attempts
-    if (!call || wasRejected || call.status === 'pending') {
-      note('the call is let through')
+    if (resumed) return this.#trackOf({ runId })
+    const open = Array.from(this.#subRuns, ([run, track]) => (track ? [] : run)).flat()
+    const alike = open.filter((run) => inputOf(run) === found)
+    const run = alike.find((one) => one.agent === agent) ?? alike[0]
+    const label = `turn ${this.#turnsStarted}, inside ${agent ?? 'a sub-agent'}`
+    if (!run) throw divergence(`${label}, at the input`, open[0] ? inputOf(open[0]) : 'no such run', found)
+    const track = new Track(run, label)
+    this.#subRuns.set(run, track)
+    this.#tracks.set(runId, track)
+    return track
+  }
+
+  /** A model that gives the recorded reply, in place of whichever one the agent or its middleware chose. */
+  #standInFor(request: ModelCallRequest): Model {
+    const track = this.#trackOf(request)
+    const sent: Partial<Fingerprints> = fingerprintsOf(this, request)
+    for (const part of this.#options.ignore ?? []) delete sent[part]
+    const reply = track.replyTo(request.round, request.messages, sent)
+    return {
+      id: track.run.rounds[request.round - 1]?.model as string,
+      contextWindow: ANY_WINDOW,
+      pricing: this.pricing ?? candidatesOf(request.model)[0]?.pricing,
+      async generate(_request, io) {
+        for (const part of reply.content) if ('text' in part) io.emit({ type: part.type, text: part.text })
+        return clone(reply)
+      },
+    }
+  }
+
+  async #followCall(request: ToolRequest, next: () => Promise<ToolResponse>): Promise<ToolResponse> {
+    const { tool, name, callId } = request
+    const track = this.#trackOf(request)
+    const recorded = await track.match(request)
+    const diverge = (before: string, found: string): ToolResponse => {
+      this.#difference ??= track.diverged(request, before, found)
       return failure('cancelled', 'The recording has no result for this call.')
     }
-    if (this.#runTools !== true && !(this.#runTools || []).includes(name)) {
-      return call.error ? failure(call.error.kind, call.error.message) : { status: 'ok', output: clone(call.output) }
+    if (!recorded || this.#difference) return diverge('no such call', 'the call is made')
+    if (track.knowsWaits && neededApproval(recorded) !== this.#waited.has(callId)) {
+      const sides = ['it waits for approval', 'the call is let through without approval'] as const
+      return neededApproval(recorded) ? diverge(...sides) : diverge(sides[1], sides[0])
     }
-    const response = await next()
+
+    // Code that acts only through child tasks is run, and those are replayed. A handoff and a question do nothing outside.
+    const descends = tool.resumable === true && hasChildren(recorded)
+    const isPending = recorded.status === 'pending'
+    const isHarmless = descends || tool.handoff !== undefined || (isPending && tool.awaited?.runsFirst === false)
+    if (isPending && !isHarmless) return diverge(describe(recorded), 'the call is let through')
+    const { runTools } = this.#options
+    const isChecked = recorded.attempts > 0 && (runTools === true || (runTools || []).includes(name))
+    if (descends || isChecked) {
+      for (const run of recorded.subRuns ?? []) this.#subRuns.set(run, this.#subRuns.get(run))
+    } else track.pass(withSubCalls(recorded.subCalls ?? []))
+
+    const passage: Passage = { recorded, runs: isHarmless || isChecked }
+    this.#passages.set(keyOf(request), passage)
+    const response = await next().catch((thrown) => classifyThrow(thrown, true))
+    this.#passages.delete(keyOf(request))
+    if (response.error?.message === SUSPENDED.message || (isPending && passage.reachedTool)) return response
+
     const found = describe({ ...response, output: recordOutput(response.output).json })
-    if (found !== describe(call)) note(found)
-    return response
+    if (passage.reachedTool && wasRefused(recorded)) return diverge(describe(recorded), 'the call is let through')
+    const isNewlyDenied = response.status === 'denied' && recorded.status !== 'denied'
+    // A recorded result has been through middleware once, so what that makes of it now is not compared.
+    const isCompared = isChecked || isNewlyDenied || !passage.reachedTool
+    if (isCompared && found !== describe(recorded)) diverge(describe(recorded), found)
+    return isCompared ? response : recordedResponse(recorded)
   }
-
-  /** A call that once reached its tool and now did not was rejected or denied on the way. */
-  #checkCalls(messages: readonly Message[]): void {
-    if (this.#difference) throw this.#difference
-    for (const call of this.#open.values()) {
-      if (!call.attempts && call.status !== 'ok') continue
-      const answer = messages.findLast((message) => message.role === 'tool' && message.callId === call.id)
-      throw this.#diverged(`${call.name} in round ${call.round}`, describe(call), contentText(answer?.content))
-    }
-  }
-
-  #checkEnding(result: RunResult): RunResult {
-    const run = this.#recorded
-    const isRecordedPause = result.stopReason === 'paused' && run.pauses.some((pause) => pause.reason === 'approval')
-    if (isRecordedPause || result.stopReason === 'aborted') return result
-    const ending = ({ stopReason, rounds }: RunResult): string => `${stopReason} after round ${rounds.length}`
-    if (!this.#difference && ending(result) !== ending(run))
-      throw this.#diverged('its end', ending(run), ending(result))
-    this.#checkCalls(result.messages)
-    return result
-  }
-}
-
-function describe({ status, output, error }: Pick<ToolCall, 'status' | 'output' | 'error'>): string {
-  return error ? `${error.kind}: ${error.message}` : `${status}: ${canonicalJson(output)}`
 }

@@ -8,7 +8,7 @@ import { calling, NO_WAIT, runWith, simple, viaJson } from './runs.js'
 const refundTool = (execute, more = {}) =>
   tool({ name: 'refund', description: 'Refunds.', input: z.object({ id: z.string() }), execute, ...more })
 const replay = (recording, tools, options = {}, more = {}) =>
-  new Agent({ model: new ReplayModel(recording, options), tools, ...more })
+  new Agent({ model: new ReplayModel(recording, { ignore: ['tools'], ...options }), tools, ...more })
 const diverged = (pattern) => ({ code: 'replay_diverged', message: expect.stringMatching(pattern) })
 
 let saved
@@ -19,7 +19,10 @@ beforeAll(async () => {
 
 test('replays a run with no option set, and runs no tool', async () => {
   const execute = vi.fn()
-  const result = await replay(saved, [simple('find', execute), refundTool(execute)])('Hello')
+  const result = await new Agent({
+    model: new ReplayModel(saved),
+    tools: [simple('find', execute), refundTool(execute)],
+  })('Hello')
   expect(result.messages.map((one) => one.content)).toEqual(saved.messages.map((one) => one.content))
   expect(result.usage).toEqual(saved.usage)
   expect(execute).not.toHaveBeenCalled()

@@ -19,7 +19,7 @@ describe('timeline', () => {
   test('shows every kind of step in order, the same after a trip through JSON', () => {
     const text = timeline(eventful, PLAIN)
     expect(text).toMatch(
-      /请帮我把订单.*throttled.*我来查一下.*query_order.*"id":"A1".*已发货.*2 attempts.*ask_policy.*│ 1 small.*│ {3}✓ read_policy.*context cut.*refund_order.*订单 A1 已退款.*completed · 5 rounds · 5 calls.*\$0\.01/s,
+      /请帮我把订单.*throttled.*我来查一下.*query_order.*"id":"A1".*已发货.*2 attempts.*ask_policy.*│ 1 small.*│ {3}✓ read_policy.*compaction.*refund_order.*订单 A1 已退款.*completed · 5 rounds · 5 calls.*\$0\.01/s,
     )
     expect(text).toMatch(/waited for approval.*\n.*refund_order/)
     expect(timeline(viaJson(eventful), PLAIN)).toBe(text)

@@ -1,10 +1,10 @@
 import type { RunResult } from '../../protocol/result.js'
 import { amount, dollars, percent } from '../format.js'
-import { contextTokens } from '../results.js'
+import { contextTokens, mainRounds } from '../results.js'
 import { html, type Markup, share } from './markup.js'
 
 /** One column: its height, the part of it that is drawn lighter, and its caption. */
-interface Column {
+export interface Column {
   value: number
   light?: number
   label: string
@@ -14,7 +14,8 @@ interface Column {
 /** With more columns than this there is no room for captions. */
 const MAX_CAPTIONS = 8
 
-function chart(
+/** A card with one column for each value. `kind` is the class that gives it its colour. */
+export function chart(
   kind: string,
   title: string,
   legend: Markup,
@@ -39,7 +40,7 @@ function chart(
 /** The size of the context and the cost, round by round. Without prices, output tokens stand in for the cost. */
 export function charts(runs: RunResult[]): Markup | undefined {
   const rounds = runs.flatMap((run, turn) =>
-    run.rounds.map((round, index) => {
+    mainRounds(run).map((round, index) => {
       const label = runs.length > 1 ? `${turn + 1}.${index + 1}` : `${index + 1}`
       return { round, caption: { label, title: `Round ${label}` } }
     }),

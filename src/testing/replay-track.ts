@@ -1,0 +1,148 @@
+import { allCalls, contentText, groupBy, isWorkflow, requestKey, withSubCalls } from '../inspect/results.js'
+import { AgentError, type ErrorCode } from '../protocol/errors.js'
+import type { AssistantMessage, Message } from '../protocol/messages.js'
+import type { ToolRequest } from '../protocol/middleware.js'
+import type { ModelResponse } from '../protocol/model.js'
+import type { Fingerprints, RunResult, ToolCall } from '../protocol/result.js'
+import { canonicalJson } from '../support/objects.js'
+import { oneLine } from '../support/printable.js'
+import { toJson } from '../support/to-json.js'
+
+/** A call's outcome, for comparing and for messages. */
+export function describe({ status, output, error }: Pick<ToolCall, 'status' | 'output' | 'error'>): string {
+  return error ? `${error.kind}: ${error.message}` : `${status}: ${canonicalJson(output)}`
+}
+
+/** Whether a call was put up for approval. */
+export const neededApproval = (call: ToolCall): boolean => call.approved !== undefined || call.waitedFor === 'approval'
+
+/** The error for a replay that left its recording. `where` is such as `turn 2, at round 1`. */
+export function divergence(where: string, recorded: string, found: string): AgentError {
+  // Long texts that start alike are quoted from shortly before where they part.
+  let same = 0
+  while (same < recorded.length && recorded[same] === found[same]) same++
+  const quote = (text: string): string => oneLine(same > 100 ? `…${text.slice(same - 40)}` : text, 300)
+  const sides = `\n  recorded: ${quote(recorded)}\n  now:      ${quote(found)}`
+  return new AgentError('replay_diverged', `The replay diverged in ${oneLine(where)}.${sides}`)
+}
+
+/** One recorded run, and how far a replay has followed it. Its checks throw `replay_diverged`. */
+export class Track {
+  /** A result saved by version 0.1 says that its run paused, but not for which calls. */
+  readonly knowsWaits: boolean
+  readonly #replies: AssistantMessage[]
+  readonly #fingerprints: (Fingerprints | undefined)[] = []
+  /** The recorded calls that have not reached middleware yet, by round and then by name. */
+  readonly #open: Map<number, Map<string, ToolCall[]>>
+  /** The recorded call for each call of the replay, by the id of that. */
+  readonly #matches = new Map<string, ToolCall>()
+
+  constructor(
+    readonly run: RunResult,
+    /** Such as `turn 2`. */
+    readonly label: string,
+  ) {
+    this.knowsWaits =
+      !run.pauses.some((pause) => pause.reason === 'approval') || allCalls(run).some((one) => one.waitedFor)
+    this.#replies = run.messages.filter((message) => message.role === 'assistant')
+    for (const round of run.rounds) this.#fingerprints.push(round.fingerprints ?? this.#fingerprints.at(-1))
+    const ownCalls = withSubCalls(run.toolCalls).filter((call) => !call.byProvider)
+    const byRound = groupBy(ownCalls, (call) => call.round)
+    this.#open = new Map(Array.from(byRound, ([round, calls]) => [round, groupBy(calls, (call) => call.name)]))
+  }
+
+  diverged(place: string | Pick<ToolCall, 'name' | 'round'>, recorded: string, found: string): AgentError {
+    const at = typeof place === 'string' ? place : place.round ? `${place.name} in round ${place.round}` : place.name
+    return divergence(`${this.label}, at ${at}`, recorded, found)
+  }
+
+  /** The recorded reply of a round. `sent` holds the hashes that are to be compared. */
+  replyTo(number: number, messages: readonly Message[], sent: Partial<Fingerprints>): ModelResponse {
+    const { run } = this
+    this.#checkCallsOf(number - 1, messages)
+    const [round, reply] = [run.rounds[number - 1], this.#replies[number - 1]]
+    if (!round || !reply) {
+      if (run.stopReason === 'failed' && run.error) throw new AgentError(run.error.code as ErrorCode, run.error.message)
+      throw this.diverged(`round ${number}`, `the run had stopped (${run.stopReason})`, 'the model is called again')
+    }
+    for (const part of ['prompt', 'tools'] as const) {
+      const [recorded, found] = [this.#fingerprints[number - 1]?.[part], sent[part]]
+      if (recorded === undefined || found === undefined || recorded === found) continue
+      const place = `the ${part === 'prompt' ? 'system prompt' : 'tool definitions'} of round ${number}`
+      const fix = `If the change is intended, record the run again, or pass ignore: ['${part}']`
+      throw this.diverged(place, `hash ${recorded}`, `hash ${found}. ${fix}`)
+    }
+    return { content: reply.content, ending: round.ending, finishReason: round.finishReason, usage: round.usage }
+  }
+
+  /** The recorded call that a request stands for. Ids do not settle that, since a call that can wait gets a new one in every run. */
+  async match({ callId, name, round, input, tool }: ToolRequest): Promise<ToolCall | undefined> {
+    const known = this.#matches.get(callId)
+    if (known) return known
+    const open = this.#open.get(round)?.get(name) ?? []
+    const wanted = canonicalJson(toJson(input))
+    let found = open.find((call) => call.id === callId) ?? open.find((call) => canonicalJson(call.input) === wanted)
+    if (!found && open.length > 1) {
+      // The record has the arguments as they were written, and the request has them with defaults and transforms.
+      const candidates = [...open]
+      const parsed = await Promise.all(candidates.map(async (call) => tool.validate(call.input)))
+      found = candidates.find((call, index) => {
+        const validation = parsed[index] as { value?: unknown }
+        return open.includes(call) && canonicalJson(toJson(validation.value)) === wanted
+      })
+    }
+    found ??= open[0]
+    if (!found) return undefined
+    this.pass([found])
+    this.#matches.set(callId, found)
+    return found
+  }
+
+  /** Notes that the replay is done with these recorded calls. */
+  pass(calls: readonly ToolCall[]): void {
+    for (const call of calls) {
+      const open = this.#open.get(call.round)?.get(call.name) ?? []
+      if (open.includes(call)) open.splice(open.indexOf(call), 1)
+    }
+  }
+
+  /** A call that once reached its tool and now did not reach middleware was rejected on the way, or never made. */
+  #checkCallsOf(round: number, messages: readonly Message[]): void {
+    const open = [...(this.#open.get(round)?.values() ?? [])].flat()
+    const missed = open.find((call) => call.attempts || call.status === 'ok')
+    if (!missed) return
+    const answer = messages.findLast((message) => message.role === 'tool' && message.name === missed.name)
+    throw this.diverged(missed, describe(missed), answer ? contentText(answer.content) : 'the call is not made')
+  }
+
+  checkEnding(result: RunResult): void {
+    const { run } = this
+    if (result.stopReason === 'aborted' || (result.stopReason === 'paused' && this.#waitsAsRecorded(result))) return
+    const ending = (one: RunResult): string =>
+      isWorkflow(one) ? one.stopReason : `${one.stopReason} after round ${one.rounds.length}`
+    if (ending(result) !== ending(run) || result.stopReason === 'paused') {
+      const waiting = result.pending.length ? `, waiting for ${result.pending.map(({ name }) => name).join(', ')}` : ''
+      throw this.diverged('its end', ending(run), ending(result) + waiting)
+    }
+    if (!this.knowsWaits && !result.pauses.length)
+      throw this.diverged('its end', 'it waited for approval', 'it did not')
+    for (const round of this.#open.keys()) this.#checkCallsOf(round, result.messages)
+    for (const call of withSubCalls(result.toolCalls)) {
+      const recorded = this.#matches.get(call.id) ?? call
+      if (requestKey(recorded) !== requestKey(call)) throw this.diverged(call, requestKey(recorded), requestKey(call))
+    }
+    if (isWorkflow(run) && run.text !== result.text) throw this.diverged('its output', run.text, result.text)
+  }
+
+  #waitsAsRecorded(result: RunResult): boolean {
+    const waitsIn = (run: RunResult) =>
+      groupBy(
+        allCalls(run).filter((call) => call.waitedFor),
+        (call) => call.name,
+      )
+    const recorded = waitsIn(this.run)
+    const isRecorded = ([name, calls]: [string, ToolCall[]]): boolean =>
+      calls.length <= (recorded.get(name)?.length ?? 0)
+    return !this.knowsWaits || [...waitsIn(result)].every(isRecorded)
+  }
+}

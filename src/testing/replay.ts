@@ -1,0 +1,90 @@
+import type { Conversation } from '../agent/conversation.js'
+import type { SessionOptions } from '../agent/owner.js'
+import { allCalls, checkResults, isWorkflow, requestKey } from '../inspect/results.js'
+import { AgentError } from '../protocol/errors.js'
+import { checkOptions, is, required, rule } from '../protocol/options.js'
+import type { PendingCall, RunResult, ToolCall } from '../protocol/result.js'
+import type { Decision } from '../protocol/tool.js'
+import { MemoryStore } from '../stores/memory.js'
+import { REPLAY_RULES, ReplayModel, type ReplayOptions } from './replay-model.js'
+import { neededApproval } from './replay-track.js'
+
+/** An agent or a workflow, whatever its types. */
+export interface Testable {
+  session(id: string, options?: SessionOptions): unknown
+}
+
+/** The rule for a `Testable`. */
+export const TESTABLE = required(
+  rule('an agent or a workflow', (value) => is.function.test((value as Testable | null)?.session)),
+)
+
+/** A conversation that is kept in a store of its own, so that nothing reaches the application's. */
+export const scratchSession = (agent: Testable, id: string, options: SessionOptions) =>
+  agent.session(id, { ...options, store: new MemoryStore() }) as Conversation<unknown, unknown, unknown>
+
+/** What a recorded run was started with. */
+export const startOf = (run: RunResult): unknown => (isWorkflow(run) ? run.input : run.messages[0]?.content)
+
+/** Resumes a run for as long as `decide` has a decision on something that waits. */
+export async function runThroughApprovals(
+  session: Conversation<unknown, unknown, unknown>,
+  input: unknown,
+  options: { deps?: unknown; signal?: AbortSignal },
+  decide: (call: PendingCall) => Decision | undefined,
+): Promise<RunResult> {
+  let result = await session(input, options)
+  const asked = new Set<string>()
+  while (result.stopReason === 'paused') {
+    const decisions: Record<string, Decision> = {}
+    for (const call of result.pending) {
+      const decision = call.kind === 'approval' && !asked.has(call.id) && decide(call)
+      asked.add(call.id)
+      if (decision) decisions[call.id] = decision
+    }
+    if (!Object.keys(decisions).length) break
+    result = await session.resume({ ...options, decisions })
+  }
+  return result
+}
+
+/** The decision that was made on a recorded call. */
+export const decisionOn = ({ approved, error }: ToolCall): Decision =>
+  approved ? { approved } : { approved: false, reason: error?.message }
+
+/**
+ * Plays a saved run, or the runs of one session, against an agent or a workflow as it is now, with the recorded inputs and
+ * decisions. No model is called, no tool runs and nothing is stored. It rejects with `replay_diverged` at the first difference.
+ */
+export async function replay(
+  agent: Testable,
+  recording: RunResult | readonly RunResult[],
+  options: ReplayOptions & { deps?: unknown } = {},
+): Promise<RunResult[]> {
+  checkOptions('replay()', { ...options, agent }, { ...REPLAY_RULES, deps: is.anything, agent: TESTABLE })
+  const { deps, ...own } = options
+  const runs = checkResults('replay()', recording)
+  if (!runs.length) throw new AgentError('invalid_input', 'replay(): the recording has no run. Check the session id.')
+  const { interceptor } = new ReplayModel(runs, own)
+  const session = scratchSession(agent, runs[0]?.sessionId ?? 'replay', { interceptor })
+  const results: RunResult[] = []
+  for (const run of runs) {
+    const waited = allCalls(run).filter(neededApproval)
+    const decide = (pending: PendingCall): Decision | undefined => {
+      const same = waited.find((call) => requestKey(call) === requestKey(pending))
+      const call = same ?? waited.find(({ name }) => name === pending.name)
+      if (!call) return undefined
+      waited.splice(waited.indexOf(call), 1)
+      // An approver may have edited the arguments.
+      return call.approved === undefined ? undefined : { ...decisionOn(call), input: same ? undefined : call.input }
+    }
+    const playing = runThroughApprovals(session, startOf(run), { deps }, decide)
+    results.push(
+      await playing.catch((error: AgentError) => {
+        if (error.code !== run.error?.code || !error.result) throw error
+        return error.result
+      }),
+    )
+  }
+  return results
+}
