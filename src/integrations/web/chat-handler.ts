@@ -1,5 +1,4 @@
 import type { RunStream } from '../../protocol/events.js'
-import { Workflow } from '../../workflow/workflow.js'
 import type { ClientSession } from '../http/client-session.js'
 import { HttpError } from '../http/errors.js'
 import { type Caller, createHandler, type HandlerOptions } from '../http/handler.js'
@@ -58,19 +57,19 @@ export function chatHandler<Deps>(options: HandlerOptions<Deps>): (request: Requ
 class Chats {
   readonly #caller: Caller
   readonly #audience: Audience
-  readonly #takesFiles: boolean
+  readonly #agent: HandlerOptions['agent']
 
   constructor(options: HandlerOptions, caller: Caller) {
     this.#caller = caller
     this.#audience = { ...options, mayDecide: caller.mayDecide }
-    this.#takesFiles = !(options.agent instanceof Workflow)
+    this.#agent = options.agent
   }
 
   async post(request: Request): Promise<Response> {
     const body = (await this.#caller.json(request)) as Record<string, unknown>
     const message = postedMessage(body)
     const session = this.#caller.session(body.id as string)
-    if (message.role === 'user') return this.#respond(await submit(session, body, message, this.#takesFiles))
+    if (message.role === 'user') return this.#respond(await submit(session, body, message, this.#agent))
     const { stream, continues } = await reply(session, message)
     return this.#respond(stream, continues)
   }

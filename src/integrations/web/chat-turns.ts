@@ -1,9 +1,10 @@
 import type { RunStream } from '../../protocol/events.js'
-import { isMedia, textOf } from '../../protocol/messages.js'
 import type { Turn } from '../../runtime/reading.js'
 import { isRecord } from '../../support/objects.js'
 import type { ClientSession } from '../http/client-session.js'
+import { inputFor } from '../http/client-text.js'
 import { HttpError } from '../http/errors.js'
+import type { Servable } from '../http/user-sessions.js'
 import { INPUT_SUFFIX, userMessageOf } from './ui-history.js'
 import { inputOf, isMarkedAsQuestion, type PostedMessage, repliesIn } from './ui-request.js'
 import type { Page } from './ui-writer.js'
@@ -29,7 +30,7 @@ export async function submit(
   session: ClientSession,
   body: Record<string, unknown>,
   message: PostedMessage,
-  takesFiles: boolean,
+  agent: Servable,
 ): Promise<RunStream> {
   const { conversation } = session
   const { id: requestId } = message
@@ -37,8 +38,8 @@ export async function submit(
     throw new HttpError(400, 'invalid_input', `A message needs an id of 1 to ${MAX_ID_LENGTH} characters.`)
   }
   const content = inputOf(message)
-  if (!takesFiles && content.some(isMedia)) throw new HttpError(400, 'invalid_input', 'This chat takes only text.')
-  const send = (): Promise<RunStream> => session.send(takesFiles ? content : textOf(content), { requestId })
+  const input = inputFor(agent, content)
+  const send = (): Promise<RunStream> => session.send(input, { requestId })
 
   const regenerates = body.trigger === 'regenerate-message'
   const replaces = regenerates || body.messageId === requestId
