@@ -58,6 +58,8 @@ interface Snapshot {
   requestIndex: string[]
   /** The entries of each run that may still change. */
   unsettled: TaskEntry[][]
+  /** The `requestId`s that those runs still hold. A rewind can take a steering message out of a run that stays. */
+  requests: string[]
   /** The stored size of the log before the checkpoint. */
   bytes: number
 }
@@ -168,6 +170,7 @@ export class SessionLog {
 
   /** Makes a checkpoint to append, and drops from memory what the checkpoint leaves out. */
   checkpoint(bytes: number): SessionEntry {
+    const kept = new Set([...this.unsettled].filter(mayChange))
     const snapshot: Snapshot = {
       transcript: this.transcript.snapshot(),
       branch: this.branch,
@@ -176,7 +179,8 @@ export class SessionLog {
       title: this.title,
       runCount: this.#runCount,
       requestIndex: withIds(this.#requestIndex, [...this.requests.keys(), ...this.waited.keys()]),
-      unsettled: [...this.unsettled].filter(mayChange).map((tree) => [...tree.entries]),
+      unsettled: [...kept].map((tree) => [...tree.entries]),
+      requests: [...this.requests].flatMap(([id, { tree }]) => (kept.has(tree) ? id : [])),
       bytes,
     }
     this.#restore(snapshot)
@@ -193,6 +197,7 @@ export class SessionLog {
     const { transcript } = this
     for (const held of [this.requests, this.waited, this.unsettled, this.#trees, transcript.calls]) held.clear()
     for (const entries of snapshot.unsettled) for (const entry of entries) this.#applyToTask(entry)
+    for (const id of this.requests.keys()) if (!snapshot.requests.includes(id)) this.requests.delete(id)
     transcript.restore(snapshot.transcript)
     this.#starts.clear()
     this.runs = []

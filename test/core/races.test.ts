@@ -106,6 +106,22 @@ describe('a steering message', () => {
     expect(await textsOf(session)).toEqual(['Hello.', 'One.', 'Next.', 'Two.'])
   })
 
+  it('can be sent again after a rewind took it out of a run that stays, also past a checkpoint', async () => {
+    const [working, sent] = [gate(), gate()]
+    const execute = () => Promise.resolve(working.open()).then(() => sent.opened)
+    const refund = counting('refund', () => execute().then(() => ToolError.unknown('Lost.')), { needsApproval: true })
+    const session = sessionOf([calls('refund'), ...Array(4).fill('Fine.')], { tools: [refund] })
+    const { pending } = await session('Refund.', bulky())
+    const { runId: before } = await session('Hello.')
+    const resuming = session.resume({ ...approve(...pending), state: { filler: 'y'.repeat(600_000) } })
+    await working.opened
+    await Promise.all([resuming, session('Hurry.', { whenBusy: 'steer', requestId: 'r', onAccepted: sent.open })])
+    await session.rewind({ before })
+    await session('Next.')
+    await session('Hurry.', { requestId: 'r' })
+    expect(await textsOf(session)).toContain('Hurry.')
+  })
+
   it('does not come back after a rewind', async () => {
     const { session, runId } = await takenAndLeft(new MemoryStore())
     await session.rewind({ before: runId })

@@ -22,6 +22,12 @@ const MEANWHILE = {
   decide: (users: Users) => users.decide({ isAlone: false }),
   kill: (users: Users) => users.connect().process.kill(),
   attach: follow,
+  async stopBackground(users: Users) {
+    const [task] = (await users.attempt((session) => session.background())) ?? []
+    users.world.denying++
+    if (task) await users.attempt((session) => session.stopBackground(task.id), /No background task/)
+    users.world.denying--
+  },
 }
 
 /** Takes the conversation one step further. */
@@ -50,7 +56,10 @@ async function mainCall(users: Users, wentWrong: boolean) {
   if (dice.chance(wentWrong ? 0.5 : 0.03)) return users.resume({ onlyInterrupted: dice.chance(0.4) })
   if (dice.chance(0.6) && (await users.decide())) return
   const limits = dice.chance(0.15) ? dice.pick(TIGHT) : undefined
-  return users.say(undefined, { limits, denyPending: dice.chance(0.1) })
+  const denyPending = dice.chance(0.1)
+  users.world.denying += Number(denyPending)
+  await users.say(undefined, { limits, denyPending })
+  users.world.denying -= Number(denyPending)
 }
 
 async function raiseLimit(users: Users) {

@@ -109,6 +109,9 @@ function nextStep(world: World, task: string, taken: number, messages, toolNames
     ? ''
     : notices.filter((text) => /effects stand|^Older replies/.test(text)).join()
 
+  // A ledger that is full only counts its oldest calls, so a careful model stops there.
+  if (standing.includes('not listed')) return { step: taken, calls: [] }
+
   const steps = diceOf(world.seed, task).pick(task.includes('.') ? [1, 1, 2] : [0, 1, 1, 2, 3])
   for (let step = taken + 1; step <= steps; step++) {
     const plan = diceOf(world.seed, `${task} ${step}`)

@@ -35,7 +35,7 @@ export class Process {
           await shared.send(id, item)
           if (item.type === 'message' && !id.startsWith('loopwright:') && !item.body.origin)
             world.accepted.add(item.body.input[0].text)
-          if (world.strikes(0.05)) this.kill()
+          if (world.strikes(0.2)) this.kill()
         }),
     }
     this.store = new Proxy(remote(shared), { get: (target, name) => own[name] ?? target[name] })

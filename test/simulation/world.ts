@@ -22,6 +22,8 @@ export class World {
   readonly approved = new Set<string>()
   /** The ids of the approvals that a person has seen in `pending`. */
   readonly announced = new Set<string>()
+  /** The calls under way that may cancel an approval: `stopBackground`, and turns with `denyPending`. */
+  denying = 0
   /** The user's messages that a store has taken, and those that a model has read. */
   readonly accepted = new Set<string>()
   readonly read = new Set<string>()
@@ -93,7 +95,8 @@ export class World {
     if (job) this.#paid.set(job, Number(round))
     if (entry.request && !entry.origin && !input[0].text.includes('.')) this.accepted.add(input[0].text)
     const wasDropped = error && /stopped (\((aborted|failed)\) )?before the tool ran/.test(error.message)
-    this.require(!(wasDropped && this.announced.has(callId) && !entry.interrupted), `the approval ${callId} was lost`)
+    const mayBeDropped = this.denying > 0 || !this.announced.has(callId)
+    this.require(!wasDropped || mayBeDropped, `the approval ${callId} was lost`)
     this.count(`entry ${type}`)
     if (output === 'Withdrawn.') this.count('withdrawn')
     if (entry.reason === 'late_result') this.count('late result')
