@@ -63,7 +63,7 @@ export async function withReservation<Value>(
     tokens: inputTokens + outputTokens,
     costUsd: costOf(usageOf({ inputTokens, outputTokens }), pricing) ?? 0,
   }
-  const releases: (() => void)[] = []
+  const releases: (() => void | Promise<void>)[] = []
   try {
     // Every run takes its reservations in the same order, so that no two wait for each other.
     for (const meter of run.meters.toSorted((first, second) => rankOf(first) - rankOf(second))) {
@@ -71,7 +71,9 @@ export async function withReservation<Value>(
     }
     return await round()
   } finally {
-    for (const release of releases) release()
+    const storing = releases.flatMap((release) => release() ?? [])
+    // The reply that was paid for is written meanwhile, so that a crash during this wait does not lose it.
+    if (storing.length) await Promise.allSettled([run.flush(), run.scope.race(Promise.all(storing))])
   }
 }
 

@@ -74,7 +74,7 @@ export interface Meter {
   /** Whether a model with no price is a configuration error. */
   readonly needsPrice: boolean
   /** Resolves when a round may begin, with a function that is called once the round is over and has been charged. */
-  reserve(estimate: Charge, signal: AbortSignal): Promise<() => void>
+  reserve(estimate: Charge, signal: AbortSignal): Promise<() => void | Promise<void>>
   charge(used: Charge): void
 }
 

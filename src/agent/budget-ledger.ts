@@ -1,0 +1,133 @@
+import type { Charge } from '../protocol/middleware.js'
+import type { Store } from '../protocol/store.js'
+import type { OpenSession } from '../runtime/open-session.js'
+import { INTERNAL_PREFIX } from '../runtime/reading.js'
+import { conversationStateOf } from '../runtime/run.js'
+import { Session } from '../runtime/session.js'
+import { Scope } from '../support/scope.js'
+
+/** The fields of a `Charge`. */
+export const UNITS = ['tokens', 'costUsd'] as const
+
+/** What has been counted against a budget. */
+export interface Account {
+  spent: Charge
+  /** The most that one model call has used. */
+  largest: Charge
+  /** The estimate of each model call that has not ended. `expiresAt` is wall-clock time, since processes compare it. */
+  underWay: Record<string, Charge & { expiresAt: number }>
+}
+
+/** A stored reservation that is not renewed within this time belongs to a process that has died. */
+const RESERVATION_MS = 30_000
+
+const emptyAccount = (): Account => ({
+  spent: { tokens: 0, costUsd: 0 },
+  largest: { tokens: 0, costUsd: 0 },
+  underWay: {},
+})
+
+function addCharge({ spent, largest }: Account, used: Charge): void {
+  for (const unit of UNITS) {
+    spent[unit] += used[unit]
+    largest[unit] = Math.max(largest[unit], used[unit])
+  }
+}
+
+/** Keeps an account, in memory or in a session of its own whose lease makes each update atomic across processes. */
+export class Ledger {
+  readonly #session?: Session
+  /** With a store: the account as it was last read or written. */
+  #account = emptyAccount()
+  /** The charges and releases that the store does not have yet. */
+  readonly #unsaved: { charges: Charge[]; released: string[] } = { charges: [], released: [] }
+  /** This process's reservations in the store. */
+  readonly #held = new Set<string>()
+  #renewal?: ReturnType<typeof setInterval>
+  /** The changes that gather while the store is in use, and go out together. */
+  #next?: { changes: ((account: Account) => void)[]; stored: Promise<void> }
+  #last: Promise<unknown> = Promise.resolve()
+
+  constructor(store?: Store, id?: string) {
+    this.#session = store && new Session(store, `${INTERNAL_PREFIX}budget:${id}`)
+  }
+
+  get spent(): Charge {
+    const total = { ...this.#account.spent }
+    for (const used of this.#unsaved.charges) for (const unit of UNITS) total[unit] += used[unit]
+    return total
+  }
+
+  /** Counts at once in this process. The store gets it with the next update. */
+  charge(used: Charge): void {
+    if (this.#session) this.#unsaved.charges.push(used)
+    else addCharge(this.#account, used)
+  }
+
+  /** Adds a reservation, as part of an update, and renews it until it is released. */
+  hold(account: Account, id: string, estimate: Charge): void {
+    account.underWay[id] = { ...estimate, expiresAt: Date.now() + RESERVATION_MS }
+    if (!this.#session) return
+    this.#held.add(id)
+    this.#renewal ??= setInterval(() => this.update()?.catch(() => {}), RESERVATION_MS / 6)
+  }
+
+  /** It never rejects: what could not be stored goes out with the next update, which reports the failure. */
+  release(id: string): Promise<void> | undefined {
+    if (!this.#session) return void delete this.#account.underWay[id]
+    if (!this.#held.delete(id)) return undefined
+    this.#unsaved.released.push(id)
+    if (!this.#held.size) {
+      clearInterval(this.#renewal)
+      this.#renewal = undefined
+    }
+    return this.update()?.catch(() => {})
+  }
+
+  /** Passes the current account to `change`, and stores the result. */
+  update(change: (account: Account) => void = () => {}): Promise<void> | undefined {
+    const session = this.#session
+    if (!session) return void change(this.#account)
+    if (!this.#next) {
+      const changes = [] as (typeof change)[]
+      const stored = this.#last.then(() => {
+        this.#next = undefined
+        return session.use(new Scope(), (open) => this.#store(open, changes))
+      })
+      this.#next = { changes, stored }
+      this.#last = stored.catch(() => {})
+    }
+    this.#next.changes.push(change)
+    return this.#next.stored
+  }
+
+  async #store(open: OpenSession, changes: ((account: Account) => void)[]): Promise<void> {
+    if (this.#session?.store?.readsFromCheckpoints) open.checkpointIfDue()
+    const state = conversationStateOf(open.log, (entry) => open.record(entry))
+    const account = state.get<Account>('account') ?? emptyAccount()
+    const { charges, released } = this.#unsaved
+    const [chargeCount, releaseCount] = [charges.length, released.length]
+    for (const used of charges) addCharge(account, used)
+    for (const id of released) delete account.underWay[id]
+    this.#renewOrWriteOff(account)
+    for (const change of changes) change(account)
+    state.set('account', account)
+    await open.flush()
+    this.#account = account
+    charges.splice(0, chargeCount)
+    released.splice(0, releaseCount)
+  }
+
+  /** A call whose process died may have been billed, so it counts as the largest so far, or else as its estimate. */
+  #renewOrWriteOff(account: Account): void {
+    const now = Date.now()
+    for (const [id, call] of Object.entries(account.underWay)) {
+      if (this.#held.has(id)) {
+        if (call.expiresAt - now < RESERVATION_MS * 0.75) call.expiresAt = now + RESERVATION_MS
+      } else if (call.expiresAt <= now) {
+        for (const unit of UNITS) account.spent[unit] += account.largest[unit] || call[unit]
+        delete account.underWay[id]
+      }
+    }
+  }
+}

@@ -1,0 +1,65 @@
+import { budget, MemoryStore } from 'loopwright'
+import { afterEach, expect, it, vi } from 'vitest'
+import { calls, counting, failure, gate, mortal, never, remote, setup, sleep } from './helpers.js'
+
+const pricing = { input: 10, output: 10 }
+const TEN_CENTS = { inputTokens: 10_000 }
+const spendForEver = async ({ messages }) => {
+  await sleep(1)
+  return { ...calls(['t', { n: messages.length }]), usage: TEN_CENTS }
+}
+const spender = (shared, script = spendForEver) =>
+  setup(script, { tools: [counting('t')], middleware: [shared] }, { pricing, maxOutputTokens: 10_000 })
+const inAnotherProcess = (store, id = 'march') => budget({ maxCostUsd: 0.95, store: remote(store), id })
+
+afterEach(() => vi.useRealTimers())
+
+it('a stored budget holds over many runs in several processes, and after a restart', async () => {
+  const store = new MemoryStore()
+  const agents = [1, 2, 3].map(() => spender(inAnotherProcess(store)).agent)
+  const results = await Promise.all(Array.from({ length: 60 }, (_, index) => agents[index % 3].session()('Go.')))
+  expect(new Set(results.map(({ stopReason }) => stopReason))).toEqual(new Set(['max_cost']))
+  expect(results.reduce((total, { costUsd = 0 }) => total + costUsd, 0)).toBeCloseTo(1)
+
+  expect(await inAnotherProcess(store).refresh()).toMatchObject({ tokens: 100_000 })
+  const restarted = spender(inAnotherProcess(store))
+  expect([(await restarted.agent('Go.')).stopReason, restarted.model.requests]).toEqual(['max_cost', []])
+  expect(await inAnotherProcess(store, 'april').refresh()).toEqual({ tokens: 0, costUsd: 0 })
+})
+
+it('the call of a process that died counts as spent, and that of a slow one does not', async () => {
+  vi.useFakeTimers({ toFake: ['Date', 'setInterval', 'clearInterval'] })
+  const store = new MemoryStore()
+  let isDead = false
+  const [called, stop] = [gate(), new AbortController()]
+  const dying = budget({ maxCostUsd: 1, store: mortal(store, () => isDead), id: 'march' })
+  const running = spender(dying, () => never(called.open())).agent('Go.', { signal: stop.signal })
+  await called.opened
+
+  await vi.advanceTimersByTimeAsync(120_000)
+  expect((await inAnotherProcess(store).refresh()).costUsd).toBe(0)
+  isDead = true
+  await vi.advanceTimersByTimeAsync(31_000)
+  expect((await inAnotherProcess(store).refresh()).costUsd).toBeGreaterThan(0.08)
+  stop.abort()
+  expect((await running).stopReason).toBe('aborted')
+})
+
+it('no model call starts while the store is down, and no charge is lost', async () => {
+  const store = new MemoryStore()
+  const shared = budget({ maxCostUsd: 1, store, id: 'march' })
+  let outage
+  const { agent, model } = spender(shared, () => {
+    outage = vi.spyOn(store, 'open').mockRejectedValue(new Error('down'))
+    return { text: 'Paid for.', usage: TEN_CENTS }
+  })
+  expect((await agent('Go.')).text).toBe('Paid for.')
+  expect([(await failure(agent('Again.'))).code, model.requests.length]).toEqual(['store_failed', 1])
+  outage.mockRestore()
+  await shared.refresh()
+  expect((await inAnotherProcess(store).refresh()).tokens).toBe(10_000)
+})
+
+it('a store needs an id', () => {
+  expect(() => budget({ maxTokens: 1, store: new MemoryStore() })).toThrow(/store and id together/)
+})
