@@ -45,6 +45,7 @@ export function checkResult(owner: string, value: unknown): RunResult {
   const path = misfit(value, RESULT)
   if (path === undefined) {
     for (const call of (value as RunResult).toolCalls) checkChildren(owner, call)
+    for (const run of (value as RunResult).backgroundRuns ?? []) checkResult(owner, run)
     return value as RunResult
   }
   const isOther = !path || value instanceof Promise
@@ -71,16 +72,18 @@ export function withSubCalls(calls: readonly ToolCall[]): ToolCall[] {
 
 /** A run and those of its sub-agents, at any depth. */
 export function withSubRuns(run: RunResult): RunResult[] {
-  return [run, ...withSubCalls(run.toolCalls).flatMap((call) => call.subRuns?.flatMap(withSubRuns) ?? [])]
+  const inCalls = withSubCalls(run.toolCalls).flatMap((call) => call.subRuns ?? [])
+  return [run, ...[...inCalls, ...(run.backgroundRuns ?? [])].flatMap(withSubRuns)]
 }
 
 /** Every call in a run, at any depth, each before the calls inside it. */
-export function allCalls({ toolCalls }: Pick<RunResult, 'toolCalls'>): ToolCall[] {
-  return toolCalls.flatMap((call) =>
+export function allCalls({ toolCalls, backgroundRuns }: Pick<RunResult, 'toolCalls' | 'backgroundRuns'>): ToolCall[] {
+  const calls = toolCalls.flatMap((call) =>
     hasChildren(call)
       ? [call, ...allCalls({ toolCalls: call.subCalls ?? [] }), ...(call.subRuns ?? []).flatMap(allCalls)]
       : call,
   )
+  return backgroundRuns ? [...calls, ...backgroundRuns.flatMap(allCalls)] : calls
 }
 
 /** Whether a call holds further calls or runs. */

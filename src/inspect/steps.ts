@@ -124,14 +124,14 @@ function callSteps(call: ToolCall, around: Surroundings): Step[] {
   step.shown = around.shown.get(call.id)
   const branches = onlyRun
     ? [ownSteps(onlyRun)]
-    : [...subCalls.map((inner) => callSteps(inner, around)), ...subRuns.map(subRunSteps)]
+    : [...subCalls.map((inner) => callSteps(inner, around)), ...subRuns.map((run) => subRunSteps(run))]
   branches.sort(([a], [b]) => (a?.startedAt ?? 0) - (b?.startedAt ?? 0))
   return [step, ...indented(branches.flat())]
 }
 
 /** One of several tasks in a call gets a row of its own, above its steps. */
-function subRunSteps(run: RunResult): Step[] {
-  const notes = noteIf(run.stopReason !== 'completed' && run.stopReason)
+function subRunSteps(run: RunResult, note: string | false = false): Step[] {
+  const notes = noteIf(note, run.stopReason !== 'completed' && run.stopReason)
   const texts = { input: contentText(run.messages[0]?.content), output: run.text }
   const header: Step = {
     ...base(run, run.runId),
@@ -155,6 +155,7 @@ function ownSteps(run: RunResult): Step[] {
   }
   // A place counts rounds: what made way for a reply comes just before it, and its calls just after.
   const placed: [place: number, steps: Step[]][] = [
+    ...(run.backgroundRuns ?? []).map((one) => at(0, subRunSteps(one, 'ran in the background'))),
     ...run.compactions.map((one, index) => at(one.round - 0.25, [compactionStep(one, `${runId}.compaction${index}`)])),
     ...run.failedAttempts.map((one, index) => at(one.round - 0.25, [retryStep(one, `${runId}.retry${index}`)])),
     ...run.rounds.map((round, index) => at(index + 1, [roundStep(round, index + 1, runId)])),

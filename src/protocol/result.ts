@@ -170,7 +170,7 @@ export interface Pause extends Timing {
 
 /**
  * All that happened in one turn, as plain data; `String(result)` is the text. Its spend is the sum over
- * `rounds`, `failedAttempts`, `compactions` and the `subRuns` of `toolCalls`. Its duration leaves out `pauses`.
+ * `rounds`, `failedAttempts`, `compactions`, `backgroundRuns` and the `subRuns` of `toolCalls`. Its duration leaves out `pauses`.
  */
 export interface RunResult<Output = unknown, Call extends ToolCall = ToolCall> extends Spend, Timing {
   runId: string
@@ -193,6 +193,8 @@ export interface RunResult<Output = unknown, Call extends ToolCall = ToolCall> e
   pending: PendingOf<Call>[]
   rounds: Round[]
   toolCalls: Call[]
+  /** The records of the background sub-agents that reported to this run. Their spend is not held against its limits. */
+  backgroundRuns?: RunResult[]
   /** What the replies cite, in order and without repeats. */
   sources: Source[]
   failedAttempts: FailedAttempt[]
