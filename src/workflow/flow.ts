@@ -1,6 +1,6 @@
 import { completeResult } from '../log/results.js'
 import { SUB_AGENT_KEY } from '../log/upgrade.js'
-import { AgentError } from '../protocol/errors.js'
+import { AgentError, ToolError } from '../protocol/errors.js'
 import type { JsonValue } from '../protocol/json.js'
 import { checkOptions, is, type Rules } from '../protocol/options.js'
 import type { RunResult, ToolCall } from '../protocol/result.js'
@@ -19,8 +19,9 @@ import type {
 import { childSetup } from '../runtime/locate.js'
 import type { Run } from '../runtime/run.js'
 import { clone } from '../support/objects.js'
-
+import { isThenable } from '../support/scope.js'
 import { answerFields, TOOL_RULES } from '../tools/tool.js'
+import type { Stored } from './stored.js'
 
 /** How a step behaves. These options mean what they mean for a tool. */
 export interface StepOptions<Output, Deps>
@@ -51,9 +52,9 @@ export interface Flow<Deps = unknown> {
     name: string,
     work: (context: StepContext<Deps>) => Output | PromiseLike<Output>,
     options?: StepOptions<Output, Deps>,
-  ): Promise<Output>
+  ): Promise<Stored<Output>>
   /** Runs a tool as a step. */
-  tool<Input, Output>(name: string, tool: Tool<Input, Output, Deps>, input: Input): Promise<Output>
+  tool<Input, Output>(name: string, tool: Tool<Input, Output, Deps>, input: Input): Promise<Stored<Output>>
   /** Runs an agent or a workflow in a fresh conversation. It throws unless that run completes. */
   agent<Output, Typed = Output>(
     name: string,
@@ -62,7 +63,11 @@ export interface Flow<Deps = unknown> {
     options?: ChildRunOptions<Typed>,
   ): Promise<RunResult<NoInfer<Typed>> & { output: NoInfer<Typed> }>
   /** Pauses until `resume({ answers })` brings a value that fits the schema. `input` is shown in `pending`. */
-  wait<Source extends Schema>(name: string, answer: Source, options?: { input?: unknown }): Promise<Infer<Source>>
+  wait<Source extends Schema>(
+    name: string,
+    answer: Source,
+    options?: { input?: unknown },
+  ): Promise<Stored<Infer<Source>>>
 }
 
 const { readOnly, idempotent, timeoutMs, retries, recover } = TOOL_RULES
@@ -102,6 +107,28 @@ function outputOf(name: string, call: ToolCall): never {
   throw failure
 }
 
+/** A model reads a tool's "no" as its result. Code would take that message for the step's value, so it gets an error. */
+function refusalAsFailure(outcome: unknown): unknown {
+  if (!(outcome instanceof ToolError) || outcome.kind !== 'business') return outcome
+  return ToolError.invalidInput(outcome.message, { cause: outcome })
+}
+
+/** A step's function as a tool's. */
+function withInput(action: (context: StepContext<unknown>) => unknown): AnyTool['execute'] {
+  return (input: JsonValue, context) => {
+    try {
+      const outcome = action(Object.assign(context, { input }))
+      return isThenable(outcome) ? outcome.then(refusalAsFailure, rethrow) : refusalAsFailure(outcome)
+    } catch (thrown) {
+      return rethrow(thrown)
+    }
+  }
+}
+
+function rethrow(thrown: unknown): never {
+  throw refusalAsFailure(thrown)
+}
+
 /** The `Flow` of one execution of a workflow's code. */
 export function flowOf(run: Run, children: ChildTasks, signal: () => AbortSignal): Flow {
   return {
@@ -116,9 +143,6 @@ export function flowOf(run: Run, children: ChildTasks, signal: () => AbortSignal
       checkOptions(`The step ${JSON.stringify(name)}`, options, STEP_RULES)
       if (!is.function.test(work)) throw new AgentError('invalid_config', 'flow.step(name, work) takes a function.')
       const { input = {}, recover, ...safety } = options
-      const withInput =
-        (action: (context: StepContext<unknown>) => unknown) => (value: JsonValue, context: ToolContext) =>
-          action(Object.assign(context, { input: value }))
       const tool = stepTool(name, { ...safety, execute: withInput(work), recover: recover && withInput(recover) })
       return outputOf(name, await children.runTool(name, tool, input))
     },
