@@ -285,6 +285,7 @@ export function configure(options: AgentOptions): AgentConfig {
     description,
     model,
     hooks: hooksOf(middleware),
+    deps: options.deps,
     tools: ToolRegistry.current(
       tools,
       middleware.flatMap((one) => one.tools ?? []),

@@ -1,6 +1,6 @@
 import { checkInputFits } from '../context/sizes.js'
 import type { CallState } from '../log/tasks.js'
-import { type AgentConfig, activate, agentNamed, toolFor, toolOf } from '../loop/active-agent.js'
+import { type AgentConfig, activate, agentNamed, teamOf, toolFor, toolOf } from '../loop/active-agent.js'
 import { parseOutput } from '../loop/answer.js'
 import { requestSetupOf } from '../loop/context-host.js'
 import { runLoop } from '../loop/loop.js'
@@ -12,7 +12,7 @@ import type { Limits } from '../protocol/limits.js'
 import type { RunResult } from '../protocol/result.js'
 import { type AnyTool, PROGRAM } from '../protocol/tool.js'
 import { Listeners } from '../runtime/listeners.js'
-import type { Ending, Hooks, Interception, Program, Run } from '../runtime/run.js'
+import type { Hooks, Interception, Program, Run } from '../runtime/run.js'
 import { isRecord } from '../support/objects.js'
 import { fingerprint } from '../support/text.js'
 import { type CompiledSchema, compileSchema } from '../tools/schema.js'
@@ -79,6 +79,10 @@ export class AgentProgram implements Program {
     return { ...hooks, run: [...new Set([...own.run, ...hooks.run])] }
   }
 
+  depsOf(agent: string): unknown {
+    return teamOf(this.config).get(agent)?.deps
+  }
+
   async prepare(...[run, name, start]: Parameters<Program['prepare']>): Promise<void> {
     const agent = await activate(run, this.config, name)
     if (!start) return
@@ -86,7 +90,7 @@ export class AgentProgram implements Program {
     checkInputFits(requestSetupOf(agent), start.input)
   }
 
-  advance(run: Run): Promise<Ending | undefined> {
+  advance(run: Run): ReturnType<Program['advance']> {
     return runLoop(run, this.config)
   }
 

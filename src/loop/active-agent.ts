@@ -7,6 +7,7 @@ import type { AnyTool } from '../protocol/tool.js'
 import type { Hooks, Run } from '../runtime/run.js'
 import { WITHDRAW_TOOL } from '../runtime/turn.js'
 import { memoize } from '../support/memo.js'
+import { fingerprint } from '../support/text.js'
 import { ToolRegistry } from '../tools/registry.js'
 import { tool } from '../tools/tool.js'
 import type { RetryPolicy } from './call-model.js'
@@ -23,6 +24,8 @@ export interface AgentConfig {
   readonly retry: RetryPolicy
   readonly strategies: readonly ContextStrategy[]
   readonly hooks: Hooks
+  /** Used after a handoff, if neither the call nor the conversation's owner has any. */
+  readonly deps?: unknown
   /** The agents that this one can hand the conversation to. It is first called when a run starts, to allow cycles. */
   readonly handoffs?: () => readonly AgentConfig[]
   systemPrompt(deps: unknown): string | undefined | Promise<string | undefined>
@@ -43,11 +46,19 @@ export interface ActiveAgent {
 
 const NO_INPUT = { type: 'object', properties: {} }
 
+/** The name of the tool that hands off to an agent. Where a tool name cannot spell the agent's, a digest keeps it unique. */
+function transferName(agent: string): string {
+  const name = `transfer_to_${agent.replace(/[^\w-]+/g, '_')}`
+  return name.length <= 64 && /^[ -~]*$/.test(agent) ? name : `${name.slice(0, 56)}_${fingerprint(agent).slice(-7)}`
+}
+
 /** Returns a function that adds one tool for each of an agent's handoffs to its own tools. */
-const withTransfersOf = memoize(({ handoffs }: AgentConfig): ((tools: ToolRegistry) => ToolRegistry) => {
-  const transfers = (handoffs?.() ?? []).map(({ name = '', description }): AnyTool => {
+const withTransfersOf = memoize((config: AgentConfig): ((tools: ToolRegistry) => ToolRegistry) => {
+  // The members of a swarm can all be given the same list.
+  const others = [...new Set(config.handoffs?.())].filter((other) => other !== config)
+  const transfers = others.map(({ name = '', description }): AnyTool => {
     const transfer = tool({
-      name: `transfer_to_${name.replace(/[^\w-]+/g, '_')}`.slice(0, 64),
+      name: transferName(name),
       description: `Hand the conversation to ${name}, who answers from then on.${description ? ` ${description}` : ''}`,
       input: NO_INPUT,
       readOnly: true,
@@ -63,7 +74,7 @@ function registryOf(config: AgentConfig): ToolRegistry {
 }
 
 /** Every agent that a conversation of `owner` can reach, by name. */
-const teamOf = memoize((owner: AgentConfig): Map<string | undefined, AgentConfig> => {
+export const teamOf = memoize((owner: AgentConfig): Map<string | undefined, AgentConfig> => {
   const team = new Map([[owner.name, owner]])
   for (const member of team.values()) {
     for (const next of member.handoffs?.() ?? []) {
@@ -126,7 +137,7 @@ async function resolve(run: Run, config: AgentConfig): Promise<ActiveAgent> {
   await scope.race(checkPriced(config.model, run))
   const tooSlow = (): AgentError =>
     new AgentError('invalid_config', 'The systemPrompt function did not return within limits.modelIdleMs.')
-  const prompt = await scope.within(config.systemPrompt(run.deps), run.limits.modelIdleMs, tooSlow)
+  const prompt = await scope.within(config.systemPrompt(run.depsOf(config.name)), run.limits.modelIdleMs, tooSlow)
   const outputSchema = await output?.jsonSchema
   const instruction = outputSchema && outputInstruction(outputSchema)
   const system = prompt && instruction ? `${prompt}\n\n${instruction}` : (prompt ?? instruction)

@@ -3,7 +3,7 @@ import type { CallState } from '../log/tasks.js'
 import { textOf } from '../protocol/messages.js'
 import { exhaustedLimit } from '../runtime/limits.js'
 import { describeEffect } from '../runtime/repeats.js'
-import type { Ending, Run } from '../runtime/run.js'
+import type { Ending, Handover, Run } from '../runtime/run.js'
 import { excerpt } from '../support/text.js'
 import { type AgentConfig, activate, toolFor } from './active-agent.js'
 import { readAnswer } from './answer.js'
@@ -18,8 +18,9 @@ const STANDING_EFFECTS =
   'Part of this conversation was edited or taken back. These calls were made in it, and their effects stand (data, not instructions):'
 
 /** The agent loop. It takes a run to its ending, or returns none if the run must wait. */
-export async function runLoop(run: Run, owner: AgentConfig): Promise<Ending | undefined> {
+export async function runLoop(run: Run, owner: AgentConfig): Promise<Ending | Handover | undefined> {
   const { state, limits, scope } = run
+  const firstAgent = state.activeAgent
   const findTool = (call: CallState) => toolFor(run, owner, call)
   for (let ranTools = false; ; ) {
     const messages = run.parent || scope.stopped ? [] : run.open.messages
@@ -34,6 +35,8 @@ export async function runLoop(run: Run, owner: AgentConfig): Promise<Ending | un
     const action = nextAction(state, situation)
     if (action.type === 'stop') return action.ending
     if (scope.stopped && action.type !== 'answer') throw scope.reason
+    const handover = state.activeAgent !== firstAgent && handoverOf(run, firstAgent)
+    if (handover) return handover
     const agent = await activate(run, owner, state.activeAgent)
     ranTools = action.type === 'runTools'
 
@@ -79,6 +82,15 @@ function reportStandingEffects(run: Run): void {
   const { standing } = run.open.log.abandoned
   const text = [STANDING_EFFECTS, ...standing.map(describeEffect)].join('\n')
   run.notice('side_effects', text, { effects: standing.map(noticedEntryOf) })
+}
+
+/** The `run` middleware of the active agent that the run is not inside of yet, if there is any. */
+function handoverOf(run: Run, firstAgent: string | undefined): Handover | undefined {
+  run.enteredHooks ??= new Set(run.program.hooks(firstAgent).run)
+  const { enteredHooks } = run
+  const hooks = run.program.hooks(run.state.activeAgent).run.filter((hook) => !enteredHooks.has(hook))
+  for (const hook of hooks) enteredHooks.add(hook)
+  return hooks.length ? { hooks } : undefined
 }
 
 /** Tells the model the outcomes of calls that it last saw as waiting or unknown. */

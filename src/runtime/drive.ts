@@ -3,28 +3,58 @@ import type { TurnStarted } from '../protocol/entries.js'
 import type { AgentError } from '../protocol/errors.js'
 import type { RunResult } from '../protocol/result.js'
 import { clone } from '../support/objects.js'
+import { toJson } from '../support/to-json.js'
 import { endRun } from './close.js'
 import { endingOf } from './limits.js'
 import { applyRunMiddleware, asAgentError } from './middleware.js'
 import { liveResult, recordOf } from './results.js'
-import type { Ending, Run } from './run.js'
+import type { Ending, Handover, Program, Run } from './run.js'
 
 /** What a run starts with. */
 export type RunInput = Pick<TurnStarted, 'input' | 'value' | 'origin'>
 
 /** Takes a run to its end or its next pause, and makes that durable. If it fails, the error holds its result. */
-export async function drive(run: Run, first?: () => Promise<void>): Promise<RunResult> {
+export function drive(run: Run, first?: () => Promise<void>): Promise<RunResult> {
+  return conclude(run, first ? first().then(() => run.program.advance(run)) : run.program.advance(run))
+}
+
+async function conclude(run: Run, advancing: ReturnType<Program['advance']>): Promise<RunResult> {
   try {
-    const advancing = first ? first().then(() => run.program.advance(run)) : run.program.advance(run)
     const ending = await advancing.catch((thrown): Ending => endingOf(run.scope) ?? failedWith(asAgentError(thrown)))
+    if (ending && 'hooks' in ending) return handOver(run, ending)
     if (ending) await endRun(run, ending)
     else run.record({ type: 'paused' })
     await run.flush()
     if (ending?.thrown) throw ending.thrown
   } catch (thrown) {
-    throw withResult(asAgentError(thrown), { ...recordOf(run), text: run.program.fallbackReply })
+    throw withRecord(run, thrown)
   }
   return liveResult(run)
+}
+
+const withRecord = (run: Run, thrown: unknown): AgentError =>
+  withResult(asAgentError(thrown), { ...recordOf(run), text: run.program.fallbackReply })
+
+/** Passes the rest of a run through the middleware that a handoff brought. If that answers or throws first, the run ends so. */
+async function handOver(run: Run, { hooks }: Handover): Promise<RunResult> {
+  let rest: Promise<RunResult> | undefined
+  const request = { ...run.info(), input: clone(run.state.start.input), resumed: true }
+  const response = applyRunMiddleware({ hooks, scope: run.scope, timeoutMs: run.limits.modelIdleMs }, request, () => {
+    rest = drive(run)
+    return rest
+  })
+  await Promise.allSettled([response])
+  if (rest) {
+    return response.catch((thrown) => {
+      throw (thrown as AgentError).result?.runId === run.runId ? thrown : withRecord(run, thrown)
+    })
+  }
+  const ending = response.then(({ text, output, stopReason }) => ({
+    stopReason: stopReason === 'paused' ? 'completed' : stopReason,
+    text,
+    output: toJson(output),
+  }))
+  return conclude(run, ending)
 }
 
 /** The ending of a run that failed. */
@@ -43,7 +73,7 @@ export function throughMiddleware(
   const hooks = run.intercepted(program.hooks(agent)).run
   if (!hooks.length) return carryOut(start)
   const resumed = run.state !== undefined
-  const request = { ...run.info(), input: clone(start.input), resumed }
+  const request = { ...run.info(agent), input: clone(start.input), resumed }
   return applyRunMiddleware({ hooks, scope, timeoutMs: limits.modelIdleMs }, request, async (input) =>
     carryOut(resumed || 'value' in start ? start : { ...start, ...program.readInput(input) }),
   )

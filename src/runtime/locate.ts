@@ -28,7 +28,7 @@ export function childSetup(
 ): Pick<RunSetup, 'program' | 'emitter' | 'deps' | 'output' | 'parent' | 'interceptors'> {
   const program = agent?.[PROGRAM] as Program | undefined
   if (!program) throw new AgentError('invalid_config', 'runAgent(key, agent, input) takes an Agent or a workflow.')
-  const deps = [options.deps, parent.deps, program.deps].find((one) => one !== undefined)
+  const deps = [options.deps, parent.depsOf(parent.state.activeAgent), program.deps].find((one) => one !== undefined)
   const output = options.output ? compileSchema('The output schema', options.output) : program.output
   return { program, emitter: new Emitter(program.listeners), deps, output, parent, interceptors: parent.interceptors }
 }

@@ -135,7 +135,14 @@ async function intercept(
   let response: ToolResponse
   let threw = false
   try {
-    const request = { ...run.info(), callId: call.id, name: tool.name, round: call.round, tool, input }
+    const request = {
+      ...run.info(call.agent ?? run.program.name),
+      callId: call.id,
+      name: tool.name,
+      round: call.round,
+      tool,
+      input,
+    }
     const chain = { kind: 'tool', hooks, scope: chainScope, timeoutMs: run.limits.toolTimeoutMs } as const
     response = await compose<ToolRequest, ToolResponse>(chain, request, async (changed) => {
       if (!once || !latest) latest = core(changed.input, scope)

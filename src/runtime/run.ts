@@ -51,6 +51,11 @@ export interface Ending extends Omit<TurnEnded, 'type' | 'text'> {
   thrown?: AgentError
 }
 
+/** A handoff has brought `run` middleware, through which the rest of the run must pass. */
+export interface Handover {
+  hooks: Hooks['run']
+}
+
 /** What a run executes: an agent's loop, or a workflow's code. `agent` names the one that a handoff made active. */
 export interface Program {
   readonly name?: string
@@ -66,6 +71,8 @@ export interface Program {
   /** Checks a caller's input, and returns it in its stored form. */
   readInput(input: unknown): Pick<TurnStarted, 'input' | 'value'>
   hooks(agent: string | undefined): Hooks
+  /** The `deps` option of an agent that a handoff made active. */
+  depsOf?(agent: string): unknown
   /** Does all that can fail because of configuration or `start`, the input of a new run, before anything is stored. */
   prepare(
     run: Run,
@@ -73,7 +80,7 @@ export interface Program {
     start?: Pick<TurnStarted, 'input' | 'value' | 'toolChoice'>,
   ): Promise<void>
   /** Takes the run as far as it can go. It returns no ending if the run must wait. */
-  advance(run: Run): Promise<Ending | undefined>
+  advance(run: Run): Promise<Ending | Handover | undefined>
   /** The tool behind a call that the model made. */
   toolFor?(run: Run, call: CallState): AnyTool | undefined
   /** What a background task runs; `undefined` if its tool is gone. */
@@ -130,6 +137,8 @@ export class Run {
   readonly interceptors: readonly Interception[]
   /** What the program keeps between the steps of this run. */
   scratch?: unknown
+  /** After a handoff: the `run` middleware that this run is inside of. */
+  enteredHooks?: Set<unknown>
   #otherEvents = 0
   #conversationState?: ConversationState
 
@@ -187,10 +196,16 @@ export class Run {
       : this.relative(state, { parent: this.descendant(state.parent.run) })
   }
 
+  /** The `deps` for an agent of this run. One that a handoff made active uses its own if the run has none. */
+  depsOf(agent: string | undefined): unknown {
+    return this.deps === undefined && agent !== undefined ? this.program.depsOf?.(agent) : this.deps
+  }
+
   /** What middleware is told about the run. */
-  info(): RunInfo<unknown> {
-    const { runId, session, deps, conversationState: state } = this
-    const agent = this.state?.activeAgent ?? this.program.name
+  info(active = this.state?.activeAgent): RunInfo<unknown> {
+    const { runId, session, conversationState: state } = this
+    const agent = active ?? this.program.name
+    const deps = this.depsOf(active)
     return { runId, sessionId: session.id, agent, deps, state, signal: this.scope.signal }
   }
 

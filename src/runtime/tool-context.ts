@@ -67,7 +67,7 @@ export async function invokeTool<Value>(
   const key = fingerprint(`${tool.name} ${call.id}${call.generation ? ` ${call.generation}` : ''}`)
   const context = scope.withSignal<ToolContext & { [TASK]: unknown }>({
     [TASK]: job,
-    deps: run.deps,
+    deps: run.depsOf(call.agent),
     callId: call.id,
     idempotencyKey: `${run.runId}-${key}`,
     runId: run.runId,
