@@ -1,2 +1,9 @@
-export type { Turn, TurnDecisions, TurnStatus } from '../integrations/temporal/contract.js'
-export { agentTurn, decideSignal, decideUpdate, turnStatus } from '../integrations/temporal/workflow.js'
+export type { Turn, TurnAnswers, TurnDecisions, TurnStatus } from '../integrations/temporal/contract.js'
+export {
+  agentTurn,
+  answerSignal,
+  answerUpdate,
+  decideSignal,
+  decideUpdate,
+  turnStatus,
+} from '../integrations/temporal/workflow.js'

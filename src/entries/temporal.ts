@@ -1,2 +1,8 @@
 export { type AgentActivitiesOptions, agentActivities } from '../integrations/temporal/activities.js'
-export type { AgentActivities, Turn, TurnDecisions, TurnStatus } from '../integrations/temporal/contract.js'
+export type {
+  AgentActivities,
+  Turn,
+  TurnAnswers,
+  TurnDecisions,
+  TurnStatus,
+} from '../integrations/temporal/contract.js'

@@ -2,11 +2,19 @@ import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { bundleWorkflowCode, DefaultLogger, NativeConnection, Runtime, Worker } from '@temporalio/worker'
-import { Agent, ModelError, tool } from 'loopwright'
+import { Agent, ModelError, tool, workflow } from 'loopwright'
 import { agentActivities } from 'loopwright/temporal'
-import { agentTurn, decideSignal, decideUpdate, turnStatus } from 'loopwright/temporal-workflow'
+import {
+  agentTurn,
+  answerSignal,
+  answerUpdate,
+  decideSignal,
+  decideUpdate,
+  turnStatus,
+} from 'loopwright/temporal-workflow'
 import { ScriptedModel } from 'loopwright/testing'
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest'
+import { z } from 'zod'
 import { scratchFolders } from '../stores/support/basics.js'
 import { checkVisit, FULL_SIZE, sharedStores } from '../stores/support/durability.js'
 import { approvalOf, visitOf } from '../stores/support/shop.js'
@@ -62,7 +70,10 @@ async function serve(replies, toolOptions = {}, deps = undefined) {
   const input = { type: 'object', properties: { amount: { type: 'number' } }, required: ['amount'] }
   const refund = tool({ name: 'refund', description: 'Refunds.', input, execute: () => 'done', ...toolOptions })
   const model = new ScriptedModel(replies)
-  const agent = new Agent({ model, tools: [refund], retry: { attempts: 1 } })
+  return { model, ...(await serveAgent(new Agent({ model, tools: [refund], retry: { attempts: 1 } }), deps)) }
+}
+
+async function serveAgent(agent, deps = undefined) {
   const taskQueue = `q${count++}`
   const activities = await agentActivities({ agent, deps })
   const worker = await Worker.create({ connection, taskQueue, workflowBundle: { codePath }, activities })
@@ -73,7 +84,7 @@ async function serve(replies, toolOptions = {}, deps = undefined) {
   }
   stops.push(stop)
   const turn = { sessionId: 's', requestId: 'r', input: 'Refund me' }
-  return { model, agent, stop, session: agent.session('s'), begin: (more) => start(taskQueue, { ...turn, ...more }) }
+  return { agent, stop, session: agent.session('s'), begin: (more) => start(taskQueue, { ...turn, ...more }) }
 }
 const REFUND = { toolCalls: [{ name: 'refund', input: { amount: 4242 } }] }
 
@@ -128,10 +139,7 @@ test.each([
   expect([model.requests.length, (await handle.query(turnStatus)).state]).toEqual([modelCalls, 'failed'])
 })
 
-test.each([
-  ['running', 'aborted'],
-  ['paused', 'paused'],
-])('a %s workflow can be cancelled, and the next turn works', async (state, stopReason) => {
+test.each(['running', 'paused'])('a %s workflow can be cancelled, and the next turn works', async (state) => {
   const toolOptions = { needsApproval: state === 'paused', execute: () => new Promise(() => {}) }
   const { begin, agent, session } = await serve([REFUND, 'Hello'], toolOptions)
   const started = new Promise((resolve) => agent.on('toolStart', resolve))
@@ -140,8 +148,80 @@ test.each([
   await handle.cancel()
   await expect(handle.result()).rejects.toThrow()
   expect((await handle.describe()).status.name).toBe('CANCELLED')
-  expect((await session.runs())[0].stopReason).toBe(stopReason)
+  expect(await session.runs()).toMatchObject([{ stopReason: 'aborted', pending: [] }])
   expect((await (await begin({ requestId: 'next' })).result()).state).toBe('completed')
+})
+
+test('a workflow takes typed input, an answer and a decision, and retries an outage inside a step', async () => {
+  const model = new ScriptedModel([new ModelError('model_unavailable', 'Down.'), 'A draft.'])
+  const writer = new Agent({ model, retry: { attempts: 1 } })
+  const done = []
+  const report = workflow({
+    name: 'report',
+    input: z.object({ topic: z.string() }),
+    async run(flow, { topic }) {
+      await flow.step('reserve', () => done.push('reserve'))
+      const draft = await flow.agent('write', writer, topic)
+      const title = await flow.wait('title', z.string())
+      const copies = await flow.wait('copies', z.number())
+      await flow.step('publish', () => done.push('publish'), { needsApproval: true })
+      return `${title} x${copies}: ${draft.text}`
+    },
+  })
+  const { begin, session } = await serveAgent(report)
+  const handle = await begin({ input: { topic: 'Batteries' } })
+  const [title] = (await pauseOf(handle)).pending
+  const answer = (value) => handle.executeUpdate(answerUpdate, { args: [{ [title.id]: value }] })
+  expect(title).toMatchObject({ kind: 'answer', name: 'title' })
+  await expect(answer(7)).rejects.toMatchObject({ cause: { type: 'invalid_decision' } })
+  const [copies] = (await answer('Q3')).pending
+  await handle.signal(answerSignal, { [copies.id]: 2 })
+  await expect.poll(async () => (await pauseOf(handle)).pending[0].name, { timeout: 30_000 }).toBe('publish')
+  await handle.signal(decideSignal, approvalOf(await pauseOf(handle)))
+
+  expect((await handle.result()).state).toBe('completed')
+  expect([(await session.turn('r')).result.output, done]).toEqual(['Q3 x2: A draft.', ['reserve', 'publish']])
+  const invalid = await begin({ requestId: 'other', input: { topic: 1 } })
+  await expect(invalid.result()).rejects.toMatchObject({ cause: { cause: { type: 'invalid_input' } } })
+})
+
+test('an approval outlives later turns, and each workflow lists and decides only its own', async () => {
+  const paid = []
+  const second = { toolCalls: [{ name: 'refund', input: { amount: 2 } }] }
+  const toolOptions = { needsApproval: true, execute: ({ amount }) => paid.push(amount) }
+  const { begin } = await serve([REFUND, 'Hello.', second, 'First done.', 'Second done.'], toolOptions)
+  const first = await begin()
+  const paused = await pauseOf(first)
+  expect(await (await begin({ requestId: 'chat' })).result()).toMatchObject({ state: 'completed', pending: [] })
+  const third = await begin({ requestId: 'again' })
+  const decide = (handle, status) => handle.executeUpdate(decideUpdate, { args: [approvalOf(status)] })
+  expect((await pauseOf(third)).pending).toHaveLength(1)
+  await expect(decide(third, paused)).rejects.toMatchObject({ cause: { type: 'invalid_decision' } })
+
+  expect(await decide(first, paused)).toEqual({ runId: paused.runId, state: 'completed', pending: [] })
+  expect([(await decide(third, await pauseOf(third))).state, paid]).toEqual(['completed', [4242, 2]])
+})
+
+test.each([
+  ['a later turn denied', ({ begin }) => begin({ requestId: 'next', denyPending: true }).then((next) => next.result())],
+  ['was stopped', ({ session }) => session.stop({ requestId: 'r' })],
+  ['was deleted', ({ session }) => session.clear()],
+])('a decision on a turn that %s runs nothing, and ends its workflow', async (_, interfere) => {
+  const paid = []
+  const served = await serve([REFUND, 'Hello.'], { needsApproval: true, execute: (input) => paid.push(input) })
+  const handle = await served.begin()
+  const paused = await pauseOf(handle)
+  await interfere(served)
+  const requests = served.model.requests.length
+  await handle.signal(decideSignal, approvalOf(paused))
+  expect([(await handle.result()).state, paid, served.model.requests.length]).toEqual(['aborted', [], requests])
+})
+
+test('a workflow ends by itself after its turn was decided directly', async () => {
+  const { begin, session } = await serve([REFUND, 'Done.'], { needsApproval: true })
+  const handle = await begin()
+  await session.resume({ decisions: approvalOf(await pauseOf(handle)) })
+  expect((await handle.result()).state).toBe('completed')
 })
 
 test('a worker that shuts down lets a running refund finish', async () => {
