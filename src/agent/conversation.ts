@@ -26,13 +26,14 @@ import { streamOf } from '../runtime/stream.js'
 import type { CallOptions } from '../runtime/turn.js'
 import { clone } from '../support/objects.js'
 import type { Scope } from '../support/scope.js'
+import { advanceBackground, stopBackground } from './background.js'
 import {
-  advanceBackground,
+  adoptWaits,
   type BackgroundTask,
   clearBackground,
   listBackground,
-  stopBackground,
-} from './background.js'
+  statusWithBackground,
+} from './background-sessions.js'
 import { checkRunOptions, type ResumeOptions, type RunOptions } from './options.js'
 import type { Known, OptionsArgument, StoredOutput, WithDeps } from './typing.js'
 
@@ -120,6 +121,7 @@ export class Conversation<Deps = unknown, Output = unknown, In = Input, Facts ex
   constructor(setup: OwnedSetup) {
     super()
     setup.advanceBackground = (tasks, options) => advanceBackground(setup, tasks, options)
+    setup.adoptWaits = adoptWaits
     this.#setup = setup
     this.sessionId = setup.session.id
   }
@@ -198,7 +200,7 @@ export class Conversation<Deps = unknown, Output = unknown, In = Input, Facts ex
   /** The background sub-agents that have not reported yet. */
   async background(): Promise<BackgroundTask[]> {
     this.#setup.guard?.()
-    return listBackground(this.#setup)
+    return listBackground(this.#setup.session)
   }
 
   /** Aborts a background sub-agent and cancels what waits in it. The model is told what it had done, with these `deps`. */
@@ -210,7 +212,7 @@ export class Conversation<Deps = unknown, Output = unknown, In = Input, Facts ex
   /** What the conversation is doing, and what waits in it. It does not read the history. */
   async status(): Promise<ConversationStatus<Facts['call']>> {
     this.#setup.guard?.()
-    const { state, agent, pending } = await this.#setup.session.status()
+    const { state, agent, pending } = await statusWithBackground(this.#setup)
     return { state, agent, pending: clone(pending) as never }
   }
 

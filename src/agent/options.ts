@@ -19,6 +19,7 @@ import { memoize } from '../support/memo.js'
 import { defined } from '../support/objects.js'
 import { ToolRegistry } from '../tools/registry.js'
 import { schemaRule } from '../tools/tool.js'
+import { withManagementTools } from './background-tools.js'
 import { promptRenderer, type SystemPrompt } from './system-prompt.js'
 
 /** What `new Agent()` takes. */
@@ -28,8 +29,11 @@ export interface AgentOptions<Deps = unknown, Output = unknown> {
   name?: string
   /** What this agent is for. An agent that can hand off to this one reads it. */
   description?: string
-  /** Agents that this one can hand the conversation to, each with a `name`. A function allows cycles. */
-  handoffs?: readonly Runnable[] | (() => readonly Runnable[])
+  /**
+   * Agents that this one can hand the conversation to, each with a `name`. For cycles, pass a function that returns the
+   * list. Its result is checked when a run starts, since TypeScript could not infer the agents' types if it checked it.
+   */
+  handoffs?: readonly Runnable[] | CallableFunction
   /** A function is called with `deps` at the start of each run. */
   systemPrompt?: SystemPrompt | ((deps: Deps) => SystemPrompt | Promise<SystemPrompt>)
   /** For tools that change, pass a quick function that returns the current ones. It is called before each step. */
@@ -263,15 +267,15 @@ export const interceptionOf: (interceptor: Interceptor) => Interception = memoiz
 })
 
 function handoffsOf(source: NonNullable<AgentOptions['handoffs']>): () => AgentConfig[] {
-  const check = (agents: readonly Runnable[]): AgentConfig[] =>
-    [agents].flat().map((agent, index) => {
+  const check = (agents: unknown): AgentConfig[] =>
+    ([agents].flat() as Runnable[]).map((agent, index) => {
       const config = (agent?.[PROGRAM] as { config?: AgentConfig } | undefined)?.config
       if (config?.name !== undefined) return config
       throw new AgentError('invalid_config', `Agent: handoffs[${index}] must be an Agent that has a name.`)
     })
   let configs = typeof source === 'function' ? undefined : check(source)
   return () => {
-    configs ??= check((source as () => readonly Runnable[])())
+    configs ??= check((source as () => unknown)())
     return configs
   }
 }
@@ -280,16 +284,17 @@ function handoffsOf(source: NonNullable<AgentOptions['handoffs']>): () => AgentC
 export function configure(options: AgentOptions): AgentConfig {
   checkOptions('Agent', options, AGENT_RULES)
   const { model, name, description, tools = [], middleware = [], context, handoffs } = options
+  const currentTools = ToolRegistry.current(
+    tools,
+    middleware.flatMap((one) => one.tools ?? []),
+  )
   return {
     name,
     description,
     model,
     hooks: hooksOf(middleware),
     deps: options.deps,
-    tools: ToolRegistry.current(
-      tools,
-      middleware.flatMap((one) => one.tools ?? []),
-    ),
+    tools: () => withManagementTools(currentTools()),
     retry: { ...DEFAULT_RETRY, ...given('retry', options.retry, RETRY_RULES) },
     strategies: context ? [context].flat() : DEFAULT_STRATEGIES,
     systemPrompt: promptRenderer(promptOf(options)),

@@ -98,6 +98,10 @@ export class AgentProgram implements Program {
     return toolFor(run, this.config, call)
   }
 
+  startsBackground(): boolean {
+    return [...teamOf(this.config).values()].some(({ tools }) => tools().all.some(({ background }) => background))
+  }
+
   backgroundProgram({ agent, name }: Background): Program | undefined {
     return toolOf(this.config, agent, name)?.background?.[PROGRAM] as Program | undefined
   }

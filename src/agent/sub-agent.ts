@@ -6,7 +6,7 @@ import { type AnyTool, PROGRAM, type Runnable, type Schema } from '../protocol/t
 import type { Program } from '../runtime/run.js'
 import { toJson } from '../support/to-json.js'
 import { schemaRule, tool } from '../tools/tool.js'
-import { inBackground } from './background.js'
+import { inBackground } from './background-tools.js'
 
 /** What `asTool()` takes. */
 export interface SubAgentOptions<Source extends Schema = Schema, Name extends string = string> {

@@ -1,4 +1,4 @@
-import { taskIdOf } from '../agent/background.js'
+import { taskIdOf } from '../agent/background-tools.js'
 import type { RunResult } from '../protocol/result.js'
 import { backgroundPrefix } from '../runtime/reading.js'
 import { clone } from '../support/objects.js'

@@ -3,7 +3,7 @@ import { AgentError } from '../protocol/errors.js'
 import { textOf } from '../protocol/messages.js'
 import type { RunResponse } from '../protocol/middleware.js'
 import type { PendingCall, Round, RunResult, ToolCall } from '../protocol/result.js'
-import { usageOf } from '../protocol/usage.js'
+import { addUsage, usageOf } from '../protocol/usage.js'
 import { clone, defined } from '../support/objects.js'
 import { callError } from '../tools/failures.js'
 import { providerCallsOf, sourcesOf } from './provider-calls.js'
@@ -134,7 +134,19 @@ export function resultOf(run: RunState, sessionId?: string, thrown?: ThrownValue
   }
   if (end?.output !== undefined) result.output = clone(end.output)
   if (end?.error) result.error = { ...end.error }
+  if (run.backgroundRuns) addBackgroundRuns(result, run.backgroundRuns)
   return printable(result)
+}
+
+/** Background work counts in the run that it reported to, so that the results of a conversation add up to its bill. */
+function addBackgroundRuns(result: RunResult, records: RunResult[]): void {
+  const costs = [result, ...records]
+    .filter(({ usage }) => usage.inputTokens + usage.outputTokens > 0)
+    .map(({ costUsd }) => costUsd)
+  const isPriced = costs.length > 0 && !costs.includes(undefined)
+  result.costUsd = isPriced ? (costs as number[]).reduce((total, cost) => total + cost) : undefined
+  for (const { usage } of records) addUsage(result.usage, usage)
+  result.backgroundRuns = records.map((record) => printable(clone(record)))
 }
 
 /** A whole result from part of one: what is missing is that of a run in which nothing happened. */

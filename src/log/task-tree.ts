@@ -102,6 +102,7 @@ export class TaskTree {
         break
       case 'steered':
         say(run, entry.input, entry.origin)
+        if (entry.record) run.backgroundRuns = [...(run.backgroundRuns ?? []), entry.record]
         break
       case 'modelReplied':
         this.#addRound(run, entry)

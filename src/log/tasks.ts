@@ -10,7 +10,7 @@ import type {
 } from '../protocol/entries.js'
 import type { JsonValue } from '../protocol/json.js'
 import type { Message, ToolCallPart, ToolMessage } from '../protocol/messages.js'
-import type { Compaction, FailedAttempt, Fingerprints, Pause } from '../protocol/result.js'
+import type { Compaction, FailedAttempt, Fingerprints, Pause, RunResult } from '../protocol/result.js'
 import { type Usage, usageOf } from '../protocol/usage.js'
 import { canonicalJson } from '../support/objects.js'
 import { fingerprint } from '../support/text.js'
@@ -165,6 +165,8 @@ export class RunState {
   activeAgent: string | undefined
   /** Those of its latest request. */
   fingerprints?: Fingerprints
+  /** The records of the background sub-agents that reported to it. */
+  backgroundRuns?: RunResult[]
   paused = false
   end?: TurnEnded
   /** The indexes of `end`, and of the entry that began its latest step, among the entries of its tree. */
@@ -185,6 +187,7 @@ export class RunState {
   ) {
     this.limits = start.limits ?? {}
     this.owner = start
+    this.backgroundRuns = start.record && [start.record]
     this.activeAgent = start.activeAgent
     this.lastEntryAt = start.at
   }

@@ -8,6 +8,7 @@ import type {
   PendingCall,
   Round,
   RunError,
+  RunResult,
   StopReason,
   Timing,
   ToolCallError,
@@ -41,6 +42,8 @@ export interface TurnStarted {
   value?: JsonValue
   /** The library wrote the input, as when a background sub-agent reports. */
   origin?: 'loop'
+  /** With the report of a background sub-agent: its run. */
+  record?: RunResult
   request?: RequestKey
   limits?: StoredLimits
   toolChoice?: ToolChoice
@@ -61,7 +64,7 @@ export interface Resumed {
 }
 
 /** A message joined the running turn. */
-export interface Steered extends Pick<TurnStarted, 'input' | 'origin'> {
+export interface Steered extends Pick<TurnStarted, 'input' | 'origin' | 'record'> {
   type: 'steered'
   request: RequestKey
 }
@@ -237,6 +240,8 @@ export interface Background {
   input: JsonValue
   limits?: StoredLimits
   pending: PendingCall[]
+  /** The model has asked to stop it. */
+  stopping?: true
   /** It will not report to this conversation. */
   ended?: true
 }

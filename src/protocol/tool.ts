@@ -184,6 +184,8 @@ export interface Tool<Input = never, Output = unknown, Deps = unknown>
   }
   /** @internal For a background sub-agent: that agent. */
   readonly background?: Runnable
+  /** @internal For a step whose input is not declared: what else must be the same for a new branch to repeat it. */
+  readonly effectScope?: string
   /** @internal For a handoff: the name of the agent that the call makes active. */
   readonly handoff?: string
 }

@@ -11,7 +11,7 @@ import { liveResult, recordOf } from './results.js'
 import type { Ending, Handover, Program, Run } from './run.js'
 
 /** What a run starts with. */
-export type RunInput = Pick<TurnStarted, 'input' | 'value' | 'origin'>
+export type RunInput = Pick<TurnStarted, 'input' | 'value' | 'origin' | 'record'>
 
 /** Takes a run to its end or its next pause, and makes that durable. If it fails, the error holds its result. */
 export function drive(run: Run, first?: () => Promise<void>): Promise<RunResult> {

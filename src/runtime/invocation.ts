@@ -17,7 +17,7 @@ import { applyRunMiddleware, asAgentError } from './middleware.js'
 import type { OpenSession } from './open-session.js'
 import { liveResult, repeatResult } from './results.js'
 import { checkResumable, planResume, type Target } from './resume.js'
-import { conversationStateOf, type Interception, type Program, Run } from './run.js'
+import { conversationStateOf, type Hooks, type Interception, type Program, Run } from './run.js'
 import type { Session } from './session.js'
 import { type CallOptions, resumeTurn, startTurn } from './turn.js'
 
@@ -29,12 +29,14 @@ export interface ConversationSetup {
   /** The history to start from, while the log is empty. */
   seed?: Message[]
   interceptors?: readonly Interception[]
-  /** For a background sub-agent: its parent, whose `deps` and shared limits apply. */
-  inherited?: Program
+  /** For a background sub-agent: its parent's `deps` and shared limits. */
+  inherited?: Pick<Program, 'deps'> & Pick<Hooks, 'meter'>
   /** Called after each run, while the lease is still held. */
   beforeRelease?(open: OpenSession): Promise<void>
   /** Called after a call on a session that had background sub-agents, once the lease is released. */
   advanceBackground?(tasks: Background[], options: CallOptions): Promise<void>
+  /** Called before decisions and answers are checked, if the session has background sub-agents that they may be meant for. */
+  adoptWaits?(session: Session, open: OpenSession, ids: string[]): Promise<void>
 }
 
 /** The reason that ends the wait for a busy session, when the message is to join the running turn. */
@@ -213,13 +215,19 @@ export class Invocation {
       interceptors,
       tools: this.#options.tools as Run['tools'],
     })
-    if (inherited) run.addMeters(inherited.hooks(undefined))
+    if (inherited) run.addMeters(inherited)
     return run
   }
 
   async #carryOut(open: OpenSession): Promise<RunResult> {
     const { log, repaired } = open
-    if (log.background.size) this.#background = [...log.background.values()]
+    if (log.background.size) {
+      const unknown = Object.keys({ ...this.#options.decisions, ...this.#options.answers }).filter(
+        (id) => !log.waited.has(id),
+      )
+      if (unknown.length) await this.#setup.adoptWaits?.(this.#setup.session, open, unknown)
+      this.#background = [...log.background.values()]
+    }
     if (repaired) this.#emit(this.#emitter, { type: 'warning', code: 'log_repaired', message: repaired })
     const known = this.#request && log.requests.get(this.#request.id)
     if (known) {

@@ -191,6 +191,11 @@ export class OpenSession {
     return true
   }
 
+  /** Keeps a message in the inbox although a run has taken it, so that the session stays `interrupted`. */
+  leaveInInbox(id: string): void {
+    this.#messages.delete(id)
+  }
+
   /** Deletes the messages that runs have taken from the inbox. Those runs must be durable. */
   removeTakenMessages(): Promise<void> | undefined {
     const taken = this.messageIds.filter((id) => this.log?.requests.has(id))

@@ -47,13 +47,6 @@ const BACKGROUND_PREFIX = `${INTERNAL_PREFIX}background:`
 /** What the session ids of a conversation's background sub-agents start with. */
 export const backgroundPrefix = (parentId: string): string => `${BACKGROUND_PREFIX}${JSON.stringify(parentId)}:`
 
-/** An interrupted background sub-agent is listed as its conversation, since resuming that goes on with it. */
-function listedIdOf({ id, state }: SessionPage['sessions'][number], query: SessionQuery): string | undefined {
-  if (!id.startsWith(INTERNAL_PREFIX) || query.prefix?.startsWith(INTERNAL_PREFIX)) return id
-  if (!id.startsWith(BACKGROUND_PREFIX) || state !== 'interrupted' || query.state !== state) return undefined
-  return JSON.parse(id.slice(BACKGROUND_PREFIX.length, id.lastIndexOf(':')))
-}
-
 async function select(
   session: Session,
   { last = Infinity, before }: Range,
@@ -137,27 +130,63 @@ function replyOf({ root }: TaskTree, { id, callIds }: { id: string; callIds: str
   return reply
 }
 
+/** What a cursor starts with once the conversations that were themselves interrupted have all been listed. */
+const BACKGROUND_CURSOR = 'background:'
+
 /** One page of a store's conversations. */
 export async function listSessions(store: Store, query: SessionQuery): Promise<SessionPage> {
-  const { limit = 50 } = query
+  const { limit = 50, prefix = '', state } = query
+  const showsInternal = prefix.startsWith(INTERNAL_PREFIX)
   const sessions: SessionPage['sessions'] = []
   let { cursor } = query
   do {
     const rest = { ...query, cursor, limit: limit - sessions.length }
-    const page = await (store.sessions ? bounded(store.sessions(rest)) : listByReading(store, rest))
+    const isBackground = state === 'interrupted' && cursor?.startsWith(BACKGROUND_CURSOR)
+    const page = await (isBackground ? parentsOfInterrupted(store, rest) : pageOf(store, rest))
     for (const found of page.sessions) {
-      const id = listedIdOf(found, query)
-      if (id !== undefined && !sessions.some((listed) => listed.id === id)) sessions.push({ ...found, id })
+      const isHidden = found.id.startsWith(INTERNAL_PREFIX) && !showsInternal
+      if (!isHidden && !sessions.some(({ id }) => id === found.id)) sessions.push(found)
     }
-    cursor = page.cursor
+    cursor = page.cursor ?? (state === 'interrupted' && !isBackground && !showsInternal ? BACKGROUND_CURSOR : undefined)
   } while (cursor !== undefined && sessions.length < limit)
+  if (cursor === BACKGROUND_CURSOR) {
+    const next = await parentsOfInterrupted(store, { ...query, cursor, limit: 1 })
+    if (!next.sessions.length && !next.cursor) cursor = undefined
+  }
+  if (state === 'interrupted') sessions.sort((first, second) => second.updatedAt - first.updatedAt)
   return cursor === undefined ? { sessions } : { sessions, cursor }
+}
+
+type PageQuery = SessionQuery & { limit: number }
+
+function pageOf(store: Store, query: PageQuery): Promise<SessionPage> {
+  return store.sessions ? bounded(store.sessions(query)) : listByReading(store, query)
+}
+
+/** An interrupted background sub-agent is listed as its conversation, since resuming that continues it. */
+async function parentsOfInterrupted(
+  store: Store,
+  { prefix = '', cursor = '', ...query }: PageQuery,
+): Promise<SessionPage> {
+  const page = await pageOf(store, {
+    ...query,
+    // Without its closing quote and colon, this matches every parent whose id starts with the prefix.
+    prefix: backgroundPrefix(prefix).slice(0, -2),
+    cursor: cursor.slice(BACKGROUND_CURSOR.length) || undefined,
+  })
+  const sessions: SessionPage['sessions'] = []
+  for (const found of page.sessions) {
+    const id = JSON.parse(found.id.slice(BACKGROUND_PREFIX.length, found.id.lastIndexOf(':')))
+    const { state, title } = await new Session(store, id).status()
+    if (state !== 'interrupted') sessions.push({ ...found, id, title })
+  }
+  return { sessions, cursor: page.cursor && BACKGROUND_CURSOR + page.cursor }
 }
 
 /** For a store that keeps no index. It reads every session. */
 async function listByReading(
   store: Store,
-  { prefix = '', state, limit, cursor = '0' }: SessionQuery & { limit: number },
+  { prefix = '', state, limit, cursor = '0' }: PageQuery,
 ): Promise<SessionPage> {
   if (!/^\d{1,9}$/.test(cursor))
     throw new AgentError('invalid_input', 'sessions(): pass the cursor of the previous page as it was.')

@@ -17,7 +17,8 @@ export function keysOf(job: Job): NonNullable<Job['keys']> {
   if (job.keys) return job.keys
   const { name, input } = job.call.part
   const parsed = toJson(job.input)
-  const effect = effectKey(name, parsed)
+  const { effectScope } = job.tool
+  const effect = effectKey(effectScope ? `${effectScope} ${name}` : name, parsed)
   job.keys = { effect, written: isSameJson(parsed, input) ? undefined : effectKey(name, input) }
   return job.keys
 }
@@ -90,7 +91,8 @@ export function findReplay(job: Job): PastEffect | undefined {
   if (!replayable.length || job.tool.readOnly || job.tool.resumable) return undefined
   return replayable.find(
     ({ group, effect, name, input }) =>
-      group === replayable[0]?.group && (effect === keysOf(job).effect || isIdentical(job, name, input)),
+      group === replayable[0]?.group &&
+      (effect === keysOf(job).effect || (!job.tool.effectScope && isIdentical(job, name, input))),
   )
 }
 

@@ -83,6 +83,8 @@ export interface Program {
   advance(run: Run): Promise<Ending | Handover | undefined>
   /** The tool behind a call that the model made. */
   toolFor?(run: Run, call: CallState): AnyTool | undefined
+  /** Whether it has a tool that works in the background. */
+  startsBackground?(): boolean
   /** What a background task runs; `undefined` if its tool is gone. */
   backgroundProgram?(task: Background): Program | undefined
   /** A workflow's code. */
@@ -158,7 +160,7 @@ export class Run {
     this.state = this.tree?.task(this.path) as RunState
   }
 
-  addMeters({ meter }: Hooks): void {
+  addMeters({ meter }: Pick<Hooks, 'meter'>): void {
     if (meter.length) this.meters = [...new Set([...this.meters, ...meter])]
   }
 

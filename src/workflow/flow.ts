@@ -1,7 +1,7 @@
 import { completeResult } from '../log/results.js'
 import { SUB_AGENT_KEY } from '../log/upgrade.js'
 import { AgentError, ToolError } from '../protocol/errors.js'
-import type { JsonValue } from '../protocol/json.js'
+import type { JsonValue, Stored } from '../protocol/json.js'
 import { checkOptions, is, type Rules } from '../protocol/options.js'
 import type { RunResult, ToolCall } from '../protocol/result.js'
 import type {
@@ -18,10 +18,10 @@ import type {
 } from '../protocol/tool.js'
 import { childSetup } from '../runtime/locate.js'
 import type { Run } from '../runtime/run.js'
-import { clone } from '../support/objects.js'
+import { canonicalJson, clone } from '../support/objects.js'
 import { isThenable } from '../support/scope.js'
+import { fingerprint } from '../support/text.js'
 import { answerFields, TOOL_RULES } from '../tools/tool.js'
-import type { Stored } from './stored.js'
 
 /** How a step behaves. These options mean what they mean for a tool. */
 export interface StepOptions<Output, Deps>
@@ -36,6 +36,9 @@ export interface StepOptions<Output, Deps>
 
 /** What a step's function is given. `input` is the option of that name, or the approver's edit of it. */
 export type StepContext<Deps> = ToolContext<Deps> & { readonly input: JsonValue }
+
+/** A step's result as the code receives it: stored as JSON, or `undefined` if the step returned nothing. */
+export type StepResult<Output> = Stored<Output> | (undefined extends Output ? undefined : never)
 
 /**
  * What a workflow's code does its work through. Each step has a name of its own. When the code runs again, after a pause
@@ -52,9 +55,9 @@ export interface Flow<Deps = unknown> {
     name: string,
     work: (context: StepContext<Deps>) => Output | PromiseLike<Output>,
     options?: StepOptions<Output, Deps>,
-  ): Promise<Stored<Output>>
+  ): Promise<StepResult<Output>>
   /** Runs a tool as a step. */
-  tool<Input, Output>(name: string, tool: Tool<Input, Output, Deps>, input: Input): Promise<Stored<Output>>
+  tool<Input, Output>(name: string, tool: Tool<Input, Output, Deps>, input: Input): Promise<StepResult<Output>>
   /** Runs an agent or a workflow in a fresh conversation. It throws unless that run completes. */
   agent<Output, Typed = Output>(
     name: string,
@@ -67,7 +70,7 @@ export interface Flow<Deps = unknown> {
     name: string,
     answer: Source,
     options?: { input?: unknown },
-  ): Promise<Stored<Infer<Source>>>
+  ): Promise<StepResult<Infer<Source>>>
 }
 
 const { readOnly, idempotent, timeoutMs, retries, recover } = TOOL_RULES
@@ -84,13 +87,15 @@ const STEP_RULES: Rules<StepOptions<unknown, unknown>> = {
 /** The id of the step that each error came from. */
 export const failedStepOf = new WeakMap<object, string>()
 
+const NO_OPTIONS = {}
+const ANY_OBJECT = { type: 'object' }
+const validate = (value: JsonValue) => ({ value: clone(value) })
 const ANY_INPUT: StandardSchema = { '~standard': { vendor: 'loopwright', validate: (value) => ({ value }) } }
 
 /** A step as a tool. Its name need not be one that a provider takes, and its author decides what is repeated. */
 function stepTool(name: string, behavior: Partial<AnyTool> & Pick<AnyTool, 'execute'>): AnyTool {
-  const definition = { name, description: name, inputSchema: { type: 'object' } }
-  const validate = (value: JsonValue) => ({ value: clone(value) })
-  return { ...definition, input: ANY_INPUT, definition, validate, repeatable: true, ...behavior }
+  const definition = { name, description: name, inputSchema: ANY_OBJECT }
+  return { name, description: name, input: ANY_INPUT, definition, validate, repeatable: true, ...behavior }
 }
 
 /** The step's output. A step that did not succeed throws, with the record of its call as `call`. */
@@ -131,6 +136,8 @@ function rethrow(thrown: unknown): never {
 
 /** The `Flow` of one execution of a workflow's code. */
 export function flowOf(run: Run, children: ChildTasks, signal: () => AbortSignal): Flow {
+  // A function reads what it likes from its closure, so only the workflow's input shows that it is the same side effect.
+  const inputDigest = fingerprint(canonicalJson(run.state.start.value))
   return {
     deps: run.deps,
     runId: run.runId,
@@ -139,11 +146,20 @@ export function flowOf(run: Run, children: ChildTasks, signal: () => AbortSignal
       return signal()
     },
 
-    async step(name, work, options = {}) {
-      checkOptions(`The step ${JSON.stringify(name)}`, options, STEP_RULES)
+    async step(name, work, options = NO_OPTIONS) {
+      if (options !== NO_OPTIONS) checkOptions(`The step ${JSON.stringify(name)}`, options, STEP_RULES)
       if (!is.function.test(work)) throw new AgentError('invalid_config', 'flow.step(name, work) takes a function.')
-      const { input = {}, recover, ...safety } = options
-      const tool = stepTool(name, { ...safety, execute: withInput(work), recover: recover && withInput(recover) })
+      const { input = {}, recover, readOnly, idempotent, timeoutMs, retries, needsApproval } = options
+      const tool = stepTool(name, {
+        readOnly,
+        idempotent,
+        timeoutMs,
+        retries,
+        needsApproval,
+        execute: withInput(work),
+        recover: recover && withInput(recover),
+        effectScope: options.input === undefined ? inputDigest : undefined,
+      })
       return outputOf(name, await children.runTool(name, tool, input))
     },
 

@@ -1,4 +1,5 @@
 import { Agent, budget, MemoryStore, ModelError, textOf, workflow } from 'loopwright'
+import { RunStats, timeline } from 'loopwright/inspect'
 import { ScriptedModel } from 'loopwright/testing'
 import { describe, expect, it, vi } from 'vitest'
 import {
@@ -152,6 +153,154 @@ describe('a background sub-agent', () => {
     expect(await (await session.fork('copy')).background()).toEqual([])
     await session.clear()
     expect(await store.list()).toEqual(['copy'])
+  })
+})
+
+describe('background work, seen from its conversation', () => {
+  const pricing = { input: 10, output: 10 }
+  const asTool = (agent) => agent.asTool({ name: 'research', description: 'x', background: true })
+  const research = (input = 'Look.') => ['research', { input }]
+
+  /** A view of a store in which the process dies once `dies` says so, after which its leases are released. */
+  function dyingStore(store, dies) {
+    const leases = []
+    const death = gate()
+    const open = async (id, options) => {
+      if (dies(id)) death.open()
+      if (dies(id)) return never()
+      leases.push(await store.open(id, options))
+      return leases.at(-1)
+    }
+    const view = new Proxy(remote(store), { get: (target, name) => (name === 'open' ? open : target[name]) })
+    return { view, died: death.opened, release: () => Promise.all(leases.map((lease) => lease.release())) }
+  }
+
+  it.each(['starts a turn', 'joins a turn'])('has its record and cost in the run when its report %s', async (how) => {
+    const [store, finish] = [new MemoryStore(), gate()]
+    const child = setup(
+      [calls('work'), { text: 'Found.', usage: { inputTokens: 1e6 } }],
+      { name: 'researcher', tools: [counting('work', () => finish.opened)] },
+      { pricing },
+    )
+    const answer = async () => {
+      if (how === 'starts a turn') return 'Started.'
+      finish.open()
+      await vi.waitFor(() => expect(store.send).toHaveBeenCalledWith('s', expect.anything()))
+      return 'Started.'
+    }
+    vi.spyOn(store, 'send')
+    const script = ({ messages }) =>
+      messages.length === 1 ? calls(research()) : messages.length === 3 ? answer() : 'Noted.'
+    const { agent } = setup(script, { store, tools: [asTool(child.agent)] }, { pricing })
+    const stats = new RunStats()
+    agent.on('runEnd', ({ result }) => stats.add(result))
+    await agent.session('s')('Go.')
+    finish.open()
+    await settled(agent.session('s'))
+
+    const runs = await office(remote(store), counting('work')).session.runs()
+    expect(runs).toHaveLength(how === 'starts a turn' ? 2 : 1)
+    expect(runs.at(-1)).toMatchObject({ text: 'Noted.', backgroundRuns: [{ agent: 'researcher', text: 'Found.' }] })
+    expect(runs.reduce((total, { costUsd }) => total + costUsd, 0)).toBeCloseTo(10, 1)
+    expect(timeline(runs, { color: false })).toMatch(/researcher[\s\S]*in the background[\s\S]*│.* work/)
+    await vi.waitFor(() => expect(stats.summary().costUsd.total).toBeCloseTo(10, 1))
+    expect(stats.summary().tools.map(({ name }) => name)).toContain('work')
+  })
+
+  it('shows a crash, and an approval that the crash kept from it, and takes that decision once', async () => {
+    const [store, turnOver] = [new MemoryStore(), gate()]
+    const work = counting('work', undefined, { needsApproval: true })
+    let isDying = false
+    const { view, died, release } = dyingStore(store, (id) => isDying && id === 's')
+    await office(view, work, () => turnOver.opened.then(() => calls('work'))).session('Research.')
+    isDying = true
+    turnOver.open()
+    await died
+    await release()
+
+    const { agent, session } = office(remote(store), work)
+    const { state, pending } = await session.status()
+    expect([state, pending]).toMatchObject(['interrupted', [{ name: 'work' }]])
+    const listed = async (prefix) => agent.sessions({ prefix, state: 'interrupted' })
+    expect([await listed('s'), await listed('t')]).toMatchObject([
+      { sessions: [{ id: 's', title: 'Research.' }] },
+      { sessions: [] },
+    ])
+    await session.resume(approve(...pending))
+    await settled(session)
+    await session.resume(approve(...pending))
+    expect([work.runs.length, (await reportsIn(session)).length, await listed('')]).toEqual([1, 1, { sessions: [] }])
+  })
+
+  it('stays interrupted if its report cannot be stored, and a sweep without its deps says so', async () => {
+    const [store, finish] = [new MemoryStore(), gate()]
+    const logged = vi.spyOn(console, 'error').mockImplementation(() => {})
+    const { session } = office(
+      store,
+      counting('work', () => finish.opened),
+    )
+    await session('Research.')
+    vi.spyOn(store, 'admit').mockImplementationOnce(() => {
+      throw new Error('full')
+    })
+    finish.open()
+    await vi.waitFor(async () => expect((await session.status()).state).toBe('interrupted'))
+    await session.resume({ onlyInterrupted: true })
+    expect([(await reportsIn(session)).length, logged.mock.calls.length]).toEqual([1, 1])
+    logged.mockRestore()
+
+    const other = new MemoryStore()
+    const { view, release } = dyingStore(other, () => false)
+    await office(view, counting('work'), never).session('Research.', { deps: 'ada' })
+    await release()
+    const sweep = office(remote(other), counting('work')).session.resume({ onlyInterrupted: true })
+    expect(await failure(sweep)).toMatchObject({ code: 'cannot_resume', message: expect.stringContaining('deps') })
+  })
+
+  it.each([
+    ['running', {}],
+    ['paused', { needsApproval: true }],
+  ])('can be listed and stopped by the model while %s', async (state, options) => {
+    const child = setup(onRequest('work'), { tools: [counting('work', never, options)] }).agent
+    const script = ({ messages }) => {
+      const last = messages.at(-1)
+      if (last.name === 'list_background_tasks')
+        return calls(['stop_background_task', { id: JSON.parse(textOf(last.content))[0].id }])
+      return { 'Go.': calls(research()), 'Stop.': calls('list_background_tasks') }[textOf(last.content)] ?? 'Noted.'
+    }
+    const session = setup(script, { tools: [asTool(child)] }).agent.session('s')
+    await session('Go.')
+    await vi.waitFor(async () => expect((await session.background())[0].state).toBe(state))
+    expect((await session('Stop.')).toolCalls).toMatchObject([
+      { output: [{ input: 'Look.', state }] },
+      { status: 'ok' },
+    ])
+    await settled(session)
+    expect(await reportsIn(session)).toEqual([expect.stringContaining('aborted')])
+  })
+
+  it('waits for the background tools of a background sub-agent', async () => {
+    const inner = setup(() => sleep(5).then(() => 'Deep result.')).agent
+    const relay = ({ messages }) => (messages.length === 1 ? calls(research()) : `Got: ${textOf(messages.at(-1).content)}`)
+    const middle = setup(relay, { tools: [asTool(inner)] }).agent
+    const session = setup(relay, { tools: [asTool(middle)] }).agent.session('s')
+    await session('Go.')
+    await settled(session)
+    expect(await reportsIn(session)).toEqual([expect.stringContaining('Deep result.')])
+  })
+
+  it.each([
+    ["the turn's limit together", undefined, 1],
+    ['a lower limit of their own', 0.1, 0.5],
+  ])('holds five tasks to %s', async (_, maxCostUsd, expected) => {
+    const spend = async ({ messages }) => ({ ...calls(['t', { n: messages.length }]), usage: { inputTokens: 10_000 } })
+    const child = setup(spend, { tools: [counting('t')], limits: { maxCostUsd } }, { pricing, maxOutputTokens: 10_000 })
+    const script = ({ messages }) => (messages.length === 1 ? calls(...[...'abcde'].map(research)) : 'Noted.')
+    const options = { tools: [asTool(child.agent)], limits: { maxCostUsd: 0.95 } }
+    const session = setup(script, options, { pricing: { input: 0, output: 0 } }).agent.session('s')
+    await session('Go.')
+    await settled(session)
+    expect((await session.runs()).reduce((total, { costUsd = 0 }) => total + costUsd, 0)).toBeCloseTo(expected)
   })
 })
 

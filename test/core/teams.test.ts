@@ -344,6 +344,19 @@ describe('a workflow', () => {
     expect([most, (await running).stopReason, (await made.resume()).output]).toEqual([3, 'aborted', 'done'])
   })
 
+  it('replays its side effects after a rewind only for the same input', async () => {
+    const published = []
+    const made = workflow({ name: 'w', run: (flow, topic) => flow.step('publish', () => published.push(topic)) })
+    for (const topic of ['Paris', 'Paris', 'Rome']) await made.rewind({ before: (await made(topic)).runId })
+    expect(published).toEqual(['Paris', 'Rome'])
+  })
+
+  it("throws a step's refusal instead of returning its message", async () => {
+    const book = () => Promise.reject(ToolError.business('No rooms.'))
+    const error = await failure(workflow({ name: 'w', run: (flow) => flow.step('book', book) })('x'))
+    expect(error).toMatchObject({ code: 'step_failed', message: expect.stringContaining('No rooms.') })
+  })
+
   it('gives a race the same winner on every replay', async () => {
     const run = async (flow) => {
       const racing = [flow.step('slow', () => sleep(10).then(() => 'slow')), flow.step('quick', () => 'quick')]

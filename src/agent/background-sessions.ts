@@ -1,0 +1,101 @@
+import type { JsonValue } from '../protocol/json.js'
+import type { PendingCall } from '../protocol/result.js'
+import type { SessionState, StoredStatus } from '../protocol/store.js'
+import type { ConversationSetup } from '../runtime/invocation.js'
+import { bounded, type OpenSession } from '../runtime/open-session.js'
+import { backgroundPrefix } from '../runtime/reading.js'
+import { Session } from '../runtime/session.js'
+import { memoize } from '../support/memo.js'
+import { clone } from '../support/objects.js'
+
+// A background sub-agent runs in a session of its own, so that it never holds the lease that the user's next turn needs.
+// Its parent's log says that it exists and what waits in it, until the message with its result is stored there.
+
+/** A background sub-agent that has not reported yet. */
+export interface BackgroundTask {
+  id: string
+  /** The name of the tool that started it. */
+  name: string
+  input: JsonValue
+  /** `idle` once it has ended and is about to report. */
+  state: SessionState
+  pending: PendingCall[]
+  /** The session that holds its own record. It is deleted with the conversation. */
+  sessionId?: string
+}
+
+const unsavedChildren = memoize((_parent: Session) => new Map<string, Session>())
+const childSessions = new WeakSet<Session>()
+
+/** The session of one of a conversation's background sub-agents. */
+export function sessionOf(parent: Session, id: string): Session {
+  const { store } = parent
+  const child = store
+    ? new Session(store, backgroundPrefix(parent.id as string) + id)
+    : (unsavedChildren(parent).get(id) ?? new Session())
+  if (!store) unsavedChildren(parent).set(id, child)
+  childSessions.add(child)
+  return child
+}
+
+/** Whether this is the session of a background sub-agent. */
+export const isBackground = (session: Session): boolean => childSessions.has(session)
+
+/** The background sub-agents of a conversation that have not reported yet. */
+export async function listBackground(session: Session): Promise<BackgroundTask[]> {
+  const entries = [...(await session.read()).log.background.values()]
+  return Promise.all(
+    entries.map(async ({ id, name, input }) => {
+      const child = sessionOf(session, id)
+      const { state, pending } = await child.status()
+      return { id, name, input: clone(input), state, pending: clone(pending), sessionId: child.id }
+    }),
+  )
+}
+
+/** The ids of the background sub-agents whose sessions the store lists as `interrupted`. */
+export async function interruptedTasks({ store, id: parentId = '' }: Session): Promise<string[]> {
+  if (!store?.sessions) return []
+  const prefix = backgroundPrefix(parentId)
+  const { sessions } = await bounded(store.sessions({ prefix, state: 'interrupted' }))
+  return sessions.map(({ id }) => id.slice(prefix.length))
+}
+
+/** A conversation's status, which is `interrupted` also if a crash has cut off one of its background sub-agents. */
+export async function statusWithBackground({ session, program }: ConversationSetup): Promise<StoredStatus> {
+  const status = await session.status()
+  if (!session.store || !program.startsBackground?.()) return status
+  if (session.store.sessions && !(await interruptedTasks(session)).length) return status
+  const cutOff = (await listBackground(session)).filter(({ state }) => state === 'interrupted')
+  if (!cutOff.length) return status
+  const pending = new Map([status, ...cutOff].flatMap((one) => one.pending).map((call) => [call.id, call]))
+  return { ...status, state: status.state === 'running' ? 'running' : 'interrupted', pending: [...pending.values()] }
+}
+
+/** Lists in the parent's log those of these waits that a background sub-agent has not told it of, as after a crash. */
+export async function adoptWaits(parent: Session, open: OpenSession, ids: string[]): Promise<void> {
+  const { background, waited } = open.log
+  for (const id of [...background.keys()]) {
+    const { pending } = await sessionOf(parent, id).status()
+    const missing = pending.filter((call) => ids.includes(call.id) && !waited.has(call.id))
+    const entry = background.get(id)
+    if (entry && missing.length) open.record({ ...entry, pending: [...entry.pending, ...missing], at: Date.now() })
+  }
+}
+
+/** Stops and deletes the sessions of all background sub-agents that a conversation ever had. */
+export async function clearBackground({ session: parent }: ConversationSetup): Promise<void> {
+  const { store } = parent
+  const prefix = backgroundPrefix(parent.id ?? '')
+  const remaining = async (): Promise<Session[]> => {
+    if (!store) return [...unsavedChildren(parent).values()]
+    const ids = store.sessions
+      ? (await store.sessions({ prefix, limit: 1_000 })).sessions.map(({ id }) => id)
+      : await store.list()
+    return ids.filter((id) => id.startsWith(prefix)).map((id) => new Session(store, id))
+  }
+  for (let children = await remaining(); children.length; children = await remaining()) {
+    for (const child of children) await child.signal('stop').then(() => child.clear())
+    unsavedChildren(parent).clear()
+  }
+}

@@ -1,0 +1,159 @@
+import type { Background } from '../protocol/entries.js'
+import { ToolError } from '../protocol/errors.js'
+import type { JsonValue } from '../protocol/json.js'
+import type { Charge, Meter } from '../protocol/middleware.js'
+import { type AnyTool, PROGRAM, type Runnable, type ToolContext } from '../protocol/tool.js'
+import type { Program, Run } from '../runtime/run.js'
+import { taskOf } from '../runtime/tool-context.js'
+import { memoize } from '../support/memo.js'
+import { excerpt, fingerprint } from '../support/text.js'
+import { ToolRegistry } from '../tools/registry.js'
+import { tool } from '../tools/tool.js'
+import { BackgroundRun, logFailure, stopTask } from './background.js'
+import { isBackground, listBackground } from './background-sessions.js'
+import { SharedBudget } from './budget.js'
+
+const MAX_OPEN = 16
+/** Turns in a row that reports may start before the model can start no more background work without a user. */
+const MAX_UNATTENDED_TURNS = 10
+
+/** The id of the background task that a call starts. */
+export const taskIdOf = ({ runId, callId }: Pick<ToolContext, 'runId' | 'callId'>): string =>
+  `task_${fingerprint(`${runId} ${callId}`)}`
+const started = (id: string): string =>
+  `Started in the background as ${id}. Its result will come as a message. Do not wait for it, and do not start it again.`
+
+/** Only the outermost agent has later turns in which to read a report. */
+const isOutermost = (run: Run): boolean => !run.parent && !isBackground(run.session)
+
+const conversationOf = ({ program, session, emitter, interceptors }: Run) => ({
+  program,
+  session,
+  interceptors,
+  listeners: emitter.listeners ?? program.listeners,
+})
+
+/** The `deps` that the call brought, which a resume must pass again. */
+const depsOfCall = ({ deps, program }: Run): unknown => (deps === program.deps ? undefined : deps)
+
+/** A sub-agent's tool, changed to answer at once. `toTask` turns its arguments into the sub-agent's input. */
+export function inBackground(foreground: AnyTool, agent: Runnable, toTask: (input: unknown) => unknown): AnyTool {
+  const program = agent[PROGRAM] as Program
+  return {
+    ...foreground,
+    // Starting it is itself a side effect, which neither a crash nor a regenerated answer may repeat.
+    resumable: false,
+    readOnly: false,
+    background: agent,
+    async execute(input, context) {
+      const { run, call } = taskOf(context)
+      if (!isOutermost(run) || !call.fromModel) return foreground.execute(input, context)
+      const { background, runs } = run.open.log
+      const unattended = runs.length - 1 - runs.findLastIndex(({ root }) => !root.start.origin)
+      if (background.size >= MAX_OPEN || unattended >= MAX_UNATTENDED_TURNS) {
+        throw ToolError.invalidInput('No more background work can be started now. Tell the user what is left to do.')
+      }
+      const task = toTask(input) as JsonValue
+      program.readInput(task)
+      const entry: Background = {
+        type: 'background',
+        id: taskIdOf(context),
+        name: call.part.name,
+        agent: call.agent,
+        input: task,
+        limits: limitsWithin(amountLeft(run), program),
+        pending: [],
+      }
+      run.open.record({ ...entry, at: Date.now() })
+      await run.flush()
+      await new BackgroundRun(conversationOf(run), entry, depsOfCall(run), sharedLimitOf(run)).advance()
+      return started(entry.id)
+    },
+    recover(_input, context) {
+      const { log } = taskOf(context).run.open
+      if (log.background.has(taskIdOf(context)) || log.requests.has(taskIdOf(context)))
+        return started(taskIdOf(context))
+      throw ToolError.cancelled('It was not started.')
+    },
+  }
+}
+
+function amountLeft({ limits, state }: Run): Charge {
+  return {
+    tokens: limits.maxTokens - state.usage.inputTokens - state.usage.outputTokens,
+    costUsd: limits.maxCostUsd - state.knownCostUsd,
+  }
+}
+
+/** What the starting run has left, where that is less than the sub-agent's own limits. */
+function limitsWithin({ tokens, costUsd }: Charge, { limits }: Program): Background['limits'] {
+  return {
+    ...(tokens < limits.maxTokens && { maxTokens: tokens }),
+    ...(costUsd < limits.maxCostUsd && { maxCostUsd: costUsd }),
+  }
+}
+
+/** Makes a run and all the tasks that it starts count towards one limit: what the run has left at the first of them. */
+const sharedLimitOf = memoize((run: Run): Meter[] => {
+  const left = amountLeft(run)
+  if (left.tokens === Infinity && left.costUsd === Infinity) return []
+  const shared = new SharedBudget(left)
+  const withoutWaiting: Meter = {
+    get exhausted() {
+      return shared.exhausted
+    },
+    needsPrice: false,
+    // Background work must not hold up the turn.
+    reserve: async () => () => {},
+    charge: (used) => shared.charge(used),
+  }
+  run.addMeters({ meter: [withoutWaiting] })
+  return [shared]
+})
+
+const managementTools = (): AnyTool[] => [
+  tool({
+    name: 'list_background_tasks',
+    description:
+      'List the background tasks that have not reported yet. Use it when the user asks about them, not to wait.',
+    input: { type: 'object', properties: {} },
+    readOnly: true,
+    async execute(_input, context) {
+      const { run } = taskOf(context)
+      return (isOutermost(run) ? await listBackground(run.session) : []).map(({ id, name, input, state, pending }) => ({
+        id,
+        name,
+        input: excerpt(typeof input === 'string' ? input : JSON.stringify(input), 500),
+        state,
+        waitsFor: pending.map((call) => call.name),
+      }))
+    },
+  }),
+  tool({
+    name: 'stop_background_task',
+    description: 'Stop a background task. Use it when the user no longer wants its result.',
+    input: {
+      type: 'object',
+      properties: { id: { type: 'string', description: 'The id that the task was started as' } },
+      required: ['id'],
+    },
+    // It changes nothing outside the conversation.
+    readOnly: true,
+    async execute({ id }, context) {
+      const { run } = taskOf(context)
+      const entry = isOutermost(run) && run.open.log.background.get(id as string)
+      if (!entry) throw ToolError.invalidInput('No background task with this id is open. It may have reported already.')
+      run.open.record({ ...entry, stopping: true, pending: [], at: Date.now() })
+      await run.flush()
+      // Its report waits for this turn, so this turn must not wait for its report.
+      stopTask(conversationOf(run), entry, depsOfCall(run)).catch((cause) => logFailure(entry, cause))
+      return 'It is being stopped. A message will say what it had done.'
+    },
+  }),
+]
+
+/** An agent's tools and, if one of them works in the background, those with which its model lists and stops such work. */
+export const withManagementTools: (tools: ToolRegistry) => ToolRegistry = memoize((tools: ToolRegistry) => {
+  if (!tools.all.some(({ background }) => background)) return tools
+  return ToolRegistry.of([...tools.all, ...managementTools().filter(({ name }) => !tools.get(name))])
+})
