@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises'
+import { entryByEntry } from './entry-by-entry.js'
 import { openStore } from './open-store.js'
 import { serveJobs } from './serve-jobs.js'
 import { finishTurn, journal, shopAgent, visitOf } from './shop.js'
@@ -7,25 +8,6 @@ const place = JSON.parse(process.argv[2])
 const { store } = await openStore(place)
 let isCounting = true
 const agentWith = (options) => shopAgent({ store, dir: place.dir, ...options })
-
-/** The same store, writing entry by entry, and calling `step` on each side of every write. */
-const entryByEntry = (step) => ({
-  read: (...args) => store.read(...args),
-  list: () => store.list(),
-  async open(...args) {
-    const lease = await store.open(...args)
-    async function append(entries) {
-      let position
-      for (const entry of entries) {
-        step()
-        position = await lease.append([entry])
-        step()
-      }
-      return position
-    }
-    return { ...lease, append }
-  },
-})
 
 async function visit(agent, id, beforeTurn = () => {}) {
   for (const text of visitOf(id)) {
@@ -39,7 +21,10 @@ serveJobs({
   /** Dies at step `dieAt`. If the visit ends first, it gives the number of steps. */
   async visitUntil({ id, dieAt }) {
     let steps = 0
-    await visit(agentWith({ store: entryByEntry(() => steps++ === dieAt && process.kill(process.pid, 'SIGKILL')) }), id)
+    await visit(
+      agentWith({ store: entryByEntry(store, () => steps++ === dieAt && process.kill(process.pid, 'SIGKILL')) }),
+      id,
+    )
     return steps
   },
 
