@@ -7,6 +7,7 @@ import { BENCH, openStage, ROOT, versionOf } from './harness/stage.ts'
 import { comparePeers } from './peers/suite.ts'
 import { CONTENDERS, WORKLOADS } from './peers/workloads.ts'
 import { measureHeap, measureWidth } from './width/suite.ts'
+import { compareWorkflows } from './workflows/suite.ts'
 
 /** Benchmarks that stand alone, each in the file of its name. They run the source. */
 const SCRIPTS = [
@@ -20,7 +21,7 @@ const SCRIPTS = [
   'code-mode',
   'protocols',
 ]
-const SUITES = ['peers', 'durable', 'width', 'heap', ...SCRIPTS]
+const SUITES = ['peers', 'durable', 'workflows', 'width', 'heap', ...SCRIPTS]
 const PACKAGES = ['@strands-agents/sdk', 'ai', '@openai/agents', '@earendil-works/pi-agent-core']
 const SHARED = ['openai', '@aws-sdk/client-bedrock-runtime', 'zod']
 
@@ -102,6 +103,7 @@ if (suites.some((suite) => !SCRIPTS.includes(suite))) {
     await comparePeers(stage, chosen, contenders, quick)
   }
   if (suites.includes('durable')) await compareDurable(stage, quick)
+  if (suites.includes('workflows')) await compareWorkflows(stage, quick)
   if (suites.includes('width')) await measureWidth(stage, values.case ?? '', quick)
   if (suites.includes('heap')) await measureHeap(stage, quick)
   stage.close()

@@ -10,7 +10,7 @@ import '../../test/support/offline.ts'
 export const BENCH = dirname(import.meta.dirname)
 export const ROOT = dirname(BENCH)
 
-const WORKERS = ['peers/client', 'durable/client', 'width/worker', 'width/heap'] as const
+const WORKERS = ['peers/client', 'durable/client', 'workflows/client', 'width/worker', 'width/heap'] as const
 const WORKER_TIMEOUT_MS = 300_000
 
 export interface Stage {
