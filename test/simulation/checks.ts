@@ -23,7 +23,13 @@ export function checkResult(result) {
   if (!/paused|aborted|failed/.test(result.stopReason))
     assert(!callsOf(result).some(({ status }) => status === 'pending'), 'a run has ended, and a call has no outcome')
 
-  const parts = [...result.rounds, ...result.failedAttempts, ...result.compactions, ...subRunsOf(result)]
+  const parts = [
+    ...result.rounds,
+    ...result.failedAttempts,
+    ...result.compactions,
+    ...subRunsOf(result),
+    ...(result.backgroundRuns ?? []),
+  ]
   const sum = (read) => parts.reduce((total, part) => total + (read(part) ?? 0), 0)
   assert.deepEqual(
     COUNTS.map((name) => result.usage[name]),
