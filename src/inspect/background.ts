@@ -10,14 +10,15 @@ export interface SessionSource {
 }
 
 /**
- * Background sub-agents run in sessions of their own, so a result holds only the call that started each. This returns
- * copies of the results in which those calls have `subRuns`, once the sub-agent has ended or paused. Totals are unchanged.
+ * A background sub-agent's record is in the run that it reported to. This returns copies of the results in which it is in
+ * the `subRuns` of the call that started it instead, as soon as it has ended or paused. Totals are unchanged.
  */
 export async function withBackgroundRuns(
   agent: SessionSource,
   results: RunResult | readonly RunResult[],
 ): Promise<RunResult[]> {
   const runs = clone(checkResults('withBackgroundRuns()', results))
+  const moved = new Set<string>()
   for (const { runId, sessionId, toolCalls } of runs) {
     for (const call of toolCalls) {
       if (sessionId === undefined || !call.sideEffect || typeof call.output !== 'string') continue
@@ -25,7 +26,9 @@ export async function withBackgroundRuns(
       if (!call.output.includes(taskId)) continue
       const subRuns = await agent.session(backgroundPrefix(sessionId) + taskId).runs()
       if (subRuns.length) call.subRuns = subRuns
+      for (const subRun of subRuns) moved.add(subRun.runId)
     }
   }
+  for (const run of runs) run.backgroundRuns &&= run.backgroundRuns.filter(({ runId }) => !moved.has(runId))
   return runs
 }
