@@ -34,7 +34,7 @@ test('a workflow, a handoff and the child tasks of a tool are one tree everywher
 
   expect(paths()).toContain('desk > support > triage > script > ask > clerk > archive')
   const names = ['support', 'transfer_to_billing', 'script', 'ask', 'archive']
-  const inOrder = new RegExp(names.map((name) => `\\b${name}\\b`).join('.*'), 's')
+  const inOrder = /support.*handoff to billing.*\bscript\b.*\bask\b.*archive/s
   expect(timeline(result, { width: 120, color: false })).toMatch(inOrder)
   expect(timelineHtml(result)).toMatch(inOrder)
   const counted = new RunStats().add(result).summary().tools

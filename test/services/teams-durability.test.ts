@@ -37,7 +37,7 @@ describe.each([
 
       await pLimit(3).map(steps, async (dieAt) => {
         const id = `${name}-${dieAt}`
-        const victim = await child({ leaseMs: 3000 })
+        const victim = await child({ leaseMs: 1000 })
         await expect(victim.run('runUntil', { name, id, dieAt })).rejects.toMatchObject({ code: 'died' })
         const finishedBefore = repliesIn((await store.read(id)).entries)
         const { result, modelCalls, sideEffects } = await finishExample(name, { store, dir, id })
