@@ -76,8 +76,8 @@ export class SessionLog {
   latest?: TaskTree
   /** The run that took each `requestId`, and the background sub-agent that it is the report of. */
   readonly requests = new Map<string, { tree: TaskTree; fingerprint: string; position: number; reports?: Background }>()
-  /** Where each call that has ever waited is, by its id. */
-  readonly waited = new Map<string, 'here' | 'background'>()
+  /** Each call that waits or once did, by its id. That of a background sub-agent is in another log. */
+  readonly waited = new Map<string, CallState | 'background'>()
   /** The runs that may still change: the last few, and those with open calls. */
   readonly unsettled = new Set<TaskTree>()
   /** The background sub-agents that have not reported yet, by id. */
@@ -227,7 +227,7 @@ export class SessionLog {
     if (!tree) throw this.partial ? new NeedsEarlierEntries() : new Error(`a ${entry.type} entry belongs to no turn`)
     if (tree.entries[0] !== entry) tree.apply(entry)
     this.#followEffects(entry)
-    if (entry.type === 'waiting') this.waited.set(entry.callId, 'here')
+    if (entry.type === 'waiting') this.waited.set(entry.callId, tree.callOf(entry))
     if (!isRoot) return
 
     if ('request' in entry && entry.request) {
@@ -301,6 +301,9 @@ export class SessionLog {
         this.requests.delete(id)
         // The report is taken out with its run, so the sub-agent has to report again.
         if (reports) this.background.set(id, { ...reports, pending: [] })
+      }
+      for (const [id, call] of this.waited) {
+        if (call !== 'background' && removed.has(this.treeOf(call.path))) this.waited.delete(id)
       }
       transcript.rewind(start.mark)
       transcript.late = transcript.late.filter(

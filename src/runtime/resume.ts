@@ -117,12 +117,8 @@ function hasWork(run: Run, options: CallOptions): boolean {
 
 /** The call that waits, or once waited, under this id. */
 function findWait(log: SessionLog, id: string): CallState {
-  for (const { waits } of log.unsettled) for (const call of waits) if (call.id === id) return call
-  for (const { root } of [...log.unsettled, ...log.runs].reverse()) {
-    const calls = [...root.calls.values()].flatMap((call) => call.withDescendants())
-    const found = calls.find((call) => call.wait && call.id === id)
-    if (found) return found
-  }
+  const found = log.waited.get(id)
+  if (typeof found === 'object') return found
   const pending = pendingIn(log).map((call) => call.id)
   throw refuse(`No call with the id ${JSON.stringify(id)} is waiting. Pending: ${pending.join(', ') || 'none'}.`)
 }

@@ -219,6 +219,16 @@ describe('a checkpoint', () => {
     expect([(await session.resume(decision)).text, refund.runs.length]).toEqual(['Refunded.', 1])
   })
 
+  it('ignores a repeated decision on a call that waited across it', async () => {
+    const refund = guarded()
+    const session = sessionOf([calls('refund'), ...Array(6).fill('Fine.')], { tools: [refund] })
+    const { pending, runId } = await session('Refund.', bulky())
+    await session('Hello.')
+    await session.resume(approve(...pending))
+    for (const text of ['Three.', 'Four.', 'Five.']) await session(text)
+    expect([(await session.resume(approve(...pending))).runId, refund.runs.length]).toEqual([runId, 1])
+  })
+
   it('keeps a late result that the model has not been told', async () => {
     const store = new MemoryStore()
     const finish = gate<string>()

@@ -128,6 +128,7 @@ async function regenerate(users: Users) {
     before = again.runId
     if (JSON.stringify(again).includes('"replayed":true')) world.count('replayed')
   }
+  world.regenerated.clear()
   users.last = undefined
   world.calm = false
 }

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict'
-import { collect } from '../core/helpers.js'
+import { collect, sleep } from '../core/helpers.js'
 import type { Users } from './users.js'
 
 /** The events that stand for entries, and so must be the same for every reader. */
@@ -29,6 +29,8 @@ export async function follow(users: Users) {
     if (event.type === 'textDelta') text += event.text
     if (event.type === 'modelEnd') assert.equal(text, event.text, 'attached text has a gap or a repeat')
   }
+  // The last entries that were read may still be on their way to the store.
+  await sleep(20)
   const whole = await users.attempt((session) => collect(session.attach({ after: events[0].id })), /invalid_input/)
   if (!whole || wereEntriesLost()) return
   const pieced = recorded(events.slice(1))
