@@ -238,6 +238,17 @@ describe('Responses', () => {
     }
   }
 
+  test('a cited URL that is not safe to link to is left out', async () => {
+    const { mock, agent } = await setup('responses')
+    const citations = [
+      { type: 'url_citation', url: 'javascript:alert(1)', title: 'Ferries' },
+      { type: 'url_citation', url: ' data:text/html,x' },
+      { type: 'url_citation', url, title: 'Times' },
+    ]
+    mock.reply(reply([message('At nine.', {}, citations)]))
+    expect((await agent('When?')).sources).toEqual([{ title: 'Ferries' }, { url, title: 'Times' }])
+  })
+
   test('searches are recorded, billed, cited and sent back', async () => {
     const { mock, agent } = await setup('responses', { model: { pricing } })
     const cited = message('At nine.', {}, [{ type: 'url_citation', url, title: 'Times' }])

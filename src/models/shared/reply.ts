@@ -16,6 +16,8 @@ import { parseExactJson } from '../../tools/exact-json.js'
 import { isBlank } from './content.js'
 import { splitThinkTags, ThinkTagReader, thinkTagsFor } from './think-tags.js'
 
+const SOURCE_URL = /^(https?|s3|gs):\/\//i
+
 /** Size limits for one reply. The longest replies of current models are about a thirtieth of `characters`. */
 export const REPLY_LIMITS = {
   characters: 16_000_000,
@@ -179,8 +181,10 @@ export class Reply {
   /** Adds a source to a text block, or else to the reply's last text. Fields that are not text are ignored. */
   cite(fields: { [Field in keyof Source]: unknown }, block?: Block): void {
     const known = Object.entries(fields).filter(([, value]) => value && typeof value === 'string')
-    if (known.length === 0) return
     const source: Source = Object.fromEntries(known)
+    // Applications turn this into a link, so a scheme such as `javascript:` must not get through.
+    if (source.url && !SOURCE_URL.test(source.url)) delete source.url
+    if (Object.keys(source).length === 0) return
     this.count(JSON.stringify(source).length)
     const list = (block?.type === 'text' ? block.sources : this.#sources) ?? []
     list.push(source)
