@@ -2,15 +2,15 @@ import type { Message } from './messages.js'
 import type { Model, ModelRequest, ModelResponse } from './model.js'
 
 /**
- * A context that has grown too large. Sizes cover these messages alone: the system prompt, the tools, the list of
- * removed calls and the results of `keep` tools are already taken off.
+ * What a strategy receives when the context must be compacted. The sizes cover these messages only: the system prompt,
+ * the tools, the list of removed calls and the results of `keep` tools are already subtracted.
  */
 export interface ContextRequest {
-  /** What the model would see. Reuse the messages that stay as they are; never change one. */
+  /** The current context. The messages are frozen: return the same objects for those that you keep. */
   readonly messages: readonly Message[]
-  /** The user's request that is being worked on. It always stays in the context. */
+  /** The user message that the current turn answers. It always stays in the context. */
   readonly current: Message
-  /** The most that fits. */
+  /** The most tokens that the messages may take. */
   readonly budgetTokens: number
   /** The size to aim for. It is well under the budget, so that compaction is rare and prompt caches hit in between. */
   readonly targetTokens: number
@@ -29,7 +29,7 @@ export interface ContextStrategy {
   name: string
   /** A budget below the model's window, for the whole request. The smallest in a list of strategies holds. */
   maxTokens?: number
-  /** Asks for a compaction although the context is within its budget. Called once a turn. */
+  /** Return true to compact the context even though it is within its budget. Called at the start of each turn. */
   wantsCut?(messages: readonly Message[]): boolean
   /** Returns a smaller context. It is stored, and later messages are appended to it until the next compaction. */
   compact(request: ContextRequest): readonly Message[] | Promise<readonly Message[]>

@@ -53,7 +53,7 @@ export interface TurnStarted {
   withdrawsPrevious?: true
 }
 
-/** A run that had paused, crashed or stopped early was taken up again. */
+/** A run that had paused, crashed or stopped early was resumed. */
 export interface Resumed {
   type: 'resumed'
   limits?: StoredLimits
@@ -77,7 +77,7 @@ export interface ModelReplied extends Omit<Round, 'text' | 'reasoning'> {
   unoffered?: string[]
 }
 
-/** A model call brought no usable reply. */
+/** A model call returned no usable reply. */
 export interface ModelFailed extends Omit<FailedAttempt, 'round'> {
   type: 'modelFailed'
 }
@@ -145,9 +145,9 @@ export interface ToolFinished extends Timing {
   sideEffect?: true
   /** The tool has `keep: true`, and the call succeeded. */
   keep?: true
-  /** The call was cut short from outside and is safe to take up again, which code that asked for it may do. */
+  /** The call was interrupted and is safe to run again, which the code that asked for it may do. */
   interrupted?: true
-  /** Nothing ran: this is the outcome of the call with this id, on a branch that was left. */
+  /** The tool did not run. This outcome was copied from the call with this id, which a rewind or a fork removed. */
   replayOf?: string
   /** The call handed the conversation to this agent. */
   handoff?: string
@@ -155,7 +155,7 @@ export interface ToolFinished extends Timing {
   queuedMs: number
 }
 
-/** A call waits for the outside, with exactly this input. */
+/** A call waits for approval or an answer, with exactly this input. */
 export interface Waiting {
   type: 'waiting'
   callId: string
@@ -174,7 +174,7 @@ export interface Decided {
   input?: JsonValue
 }
 
-/** The conversation goes on while this call is open, so the model is shown `text` in place of its result. */
+/** The conversation continues while this call is open, so the model is shown `text` in place of its result. */
 export interface Deferred {
   type: 'deferred'
   callId: string
@@ -200,7 +200,7 @@ export interface Compacted extends Omit<Compaction, 'round'> {
   type: 'compacted'
   /** The new context: `[from, to)` ranges of the previous one, and new messages. */
   view: ([from: number, to: number] | Message)[]
-  /** A strategy failed, so this holds only until the next turn, which tries again with nothing lost. */
+  /** A strategy failed, so this applies only until the next turn, which tries again from the earlier context. */
   provisional?: true
 }
 
@@ -217,7 +217,7 @@ export interface TurnEnded {
   failedSteps?: string[]
 }
 
-/** A history from elsewhere was put at the start of the conversation. */
+/** An imported history was put at the start of the conversation. */
 export interface Seeded {
   type: 'seeded'
   messages: Message[]
@@ -230,7 +230,7 @@ export interface StateSet {
   value?: JsonValue
 }
 
-/** The latest that is known of a background sub-agent. It is open until a message with its `id` as `requestId` is stored. */
+/** The latest state of a background sub-agent. It is open until a message with its `id` as `requestId` is stored. */
 export interface Background {
   type: 'background'
   id: string
@@ -246,7 +246,7 @@ export interface Background {
   ended?: true
 }
 
-/** A call that acted, or may have, on a branch that was left. */
+/** A call that took effect, or may have, in a run that a rewind or a fork removed. */
 export interface PastEffect extends Pick<ToolStarted, 'effect'> {
   name: string
   input: JsonValue
@@ -271,7 +271,7 @@ export interface Forked {
   entries: number
 }
 
-/** All that is needed to go on from here, so that a reader can skip the entries before it. */
+/** A snapshot of the state at this point, so that a reader can skip the entries before it. */
 export interface Checkpoint {
   type: 'checkpoint'
   /** The number of entries before this one. */
@@ -308,5 +308,5 @@ export type TaskEntry = TaskFact & { at: number; task: string }
 /** An entry about the whole conversation. */
 export type SessionEntry = (Seeded | StateSet | Background | Rewound | Forked | Checkpoint) & { at: number }
 
-/** One fact about a conversation, in plain JSON. `at` is in epoch milliseconds. Version 1 entries have no `task`. */
+/** One entry of a session's log, in plain JSON. `at` is in epoch milliseconds. Version 1 entries have no `task`. */
 export type LogEntry = SessionEntry | ((TaskFact | Delegated) & { at: number; task?: string })

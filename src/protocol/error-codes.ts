@@ -11,7 +11,7 @@ export const MODEL_FAILURES = {
   context_overflow: 'overflow',
   unreachable: 'outage',
   model_unavailable: 'outage',
-  /** The stream was cut, stalled or made no sense. */
+  /** The stream was truncated, stalled or could not be parsed. */
   broken_reply: 'outage',
   reply_too_large: 'other',
   model_failed: 'other',

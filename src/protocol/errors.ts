@@ -18,10 +18,13 @@ function brand(type: { prototype: Error }, name: string): void {
   })
 }
 
-/** Every error that the library throws. The message gives the cause and the fix. */
+/** The error that the library throws. `code` is stable, and the message states the cause and the fix. */
 export class AgentError extends Error {
+  /** A stable code to branch on. */
   readonly code: ErrorCode
-  /** All that happened before a run failed. Not enumerable, so that logging the error logs no conversation. */
+  /**
+   * The result of the run up to the failure. It is not enumerable, so logging the error does not log the conversation.
+   */
   declare result?: RunResult
   /** With `step_failed` and `step_unknown`: the record of that step. Not enumerable. */
   declare call?: ToolCall
@@ -34,7 +37,7 @@ export class AgentError extends Error {
 }
 brand(AgentError, 'AgentError')
 
-/** What an adapter knows about a failed call. */
+/** Optional details of a `ModelError`. */
 export interface ModelErrorDetails {
   cause?: unknown
   /** What the user can do about it. It is added to the message. */
@@ -51,7 +54,9 @@ export interface ModelErrorDetails {
   usage?: Partial<Usage>
 }
 
-/** A failed model call. Models throw it to tell the loop whether to retry, shrink the context or give up. */
+/**
+ * A failed model call. A model throws it, and its `code` tells the loop whether to retry, compact the context or fail.
+ */
 export class ModelError extends AgentError {
   declare readonly code: ModelErrorCode
   readonly kind: ModelErrorKind
@@ -80,7 +85,10 @@ const TOOL_FAILURES = ['transient', 'invalid_input', 'business', 'systemic', 'un
 /** The classes of failure that a tool can declare. */
 export type ToolErrorKind = (typeof TOOL_FAILURES)[number]
 
-/** Thrown by a tool to say what kind of failure it met. The model reads its message, unless it is `systemic`. */
+/**
+ * Thrown by a tool to classify its failure. Create one with a static method. The model reads its message, unless it is
+ * `systemic`.
+ */
 export class ToolError extends Error {
   readonly kind: ToolErrorKind
 
@@ -93,7 +101,7 @@ export class ToolError extends Error {
     this.kind = kind
   }
 
-  /** Nothing happened and another try may work. The call is retried, even if the tool has side effects. */
+  /** Nothing happened, and a retry may succeed. The call is retried even if the tool has side effects. */
   static transient(message: string, options?: { cause?: unknown }): ToolError {
     return new ToolError('transient', message, options)
   }
@@ -103,12 +111,15 @@ export class ToolError extends Error {
     return new ToolError('invalid_input', message, options)
   }
 
-  /** The answer is no, as in "past the refund window". It is an ordinary `ok` result that the model relays. */
+  /**
+   * An expected refusal, such as "the refund window has closed". It is an ordinary `ok` result that the model passes
+   * on.
+   */
   static business(message: string, options?: { cause?: unknown }): ToolError {
     return new ToolError('business', message, options)
   }
 
-  /** Nothing will work until a person steps in. The run stops with `tool_failure` and emits `alert`. */
+  /** The tool cannot work until a person fixes something. The run stops with `tool_failure` and emits `alert`. */
   static systemic(message: string, options?: { cause?: unknown }): ToolError {
     return new ToolError('systemic', message, options)
   }

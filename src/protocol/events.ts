@@ -2,7 +2,7 @@ import type { JsonValue } from './json.js'
 import type { ContentPart, Source } from './messages.js'
 import type { Compaction, Round, RunError, RunResult, ToolCall, ToolCallError } from './result.js'
 
-/** What a `warning` is about. */
+/** The `code` of a `warning` event. */
 export type WarningCode =
   | 'listener_failed'
   | 'log_repaired'
@@ -18,7 +18,7 @@ export type WarningCode =
   | 'missing_deps'
   | 'release_failed'
 
-/** What sets each event apart. */
+/** The fields of each type of event. */
 export type EventBody<Call extends ToolCall = ToolCall> =
   /** With `origin`, no person wrote the input: it is the report of a background sub-agent. */
   | { type: 'runStart'; input: ContentPart[]; resumed: boolean; requestId?: string; origin?: 'loop' }
@@ -43,10 +43,10 @@ export type EventBody<Call extends ToolCall = ToolCall> =
   /** Another agent answers from here on. */
   | { type: 'handoff'; from?: string; to: string }
   | ({ type: 'compaction' } & Compaction)
-  /** A tool has failed for good and the run stops. Someone should look. */
+  /** A tool has failed permanently, and the run stops. It needs a person's attention. */
   | { type: 'alert'; message: string; call: Call }
   | { type: 'warning'; code: WarningCode; message: string; cause?: unknown }
-  /** A sub-agent's run, model, text or compaction event, wrapped so that it cannot pass for this run's own. */
+  /** A sub-agent's run, model, text or compaction event, wrapped so that it is not mistaken for this run's own. */
   | SubAgentEvent
   | { type: 'runEnd'; result: RunResult<unknown, Call> }
 
@@ -55,9 +55,12 @@ interface SubAgentEvent {
   event: AgentEvent
 }
 
-/** What every event has. */
+/**
+ * The fields that every event has.
+ * @inline
+ */
 export interface EventOrigin {
-  /** Pass it to `attach({ after })` to read on from here, in any process. */
+  /** Pass it to `attach({ after })` to continue reading from here, in any process. */
   id: string
   runId: string
   sessionId?: string
@@ -80,11 +83,14 @@ export type EventOf<Type extends EventType | '*', Call extends ToolCall = ToolCa
   ? AgentEvent<Call>
   : Extract<AgentEvent<Call>, { type: Type }>
 
-/** A run as its events. Leaving a `for await` loop early aborts the run; a failed run throws after its `runEnd`. */
+/**
+ * The events of a run. Leaving a `for await` loop early aborts the run. A failed run throws after its `runEnd` event.
+ */
 export interface RunStream<Output = unknown, Call extends ToolCall = ToolCall, Result = RunResult<Output, Call>>
   extends AsyncIterable<AgentEvent<Call>> {
+  /** The run's result, once it has ended or paused. */
   readonly result: Promise<Result>
-  /** Set if the stream only follows a run, as `attach()` does, so that leaving it or `abort()` stops only the reading. */
+  /** Set on a stream from `attach()`. Leaving it or calling `abort()` does not stop the run. */
   readonly attached?: true
   /** Stops the run, which then resolves as `aborted`. */
   abort(): void

@@ -7,7 +7,7 @@ export type JsonObject = { [key: string]: JsonValue }
 /** A JSON Schema document. */
 export type JsonSchema = { readonly [keyword: string]: unknown }
 
-/** The type that a value has once it has been stored: a `Date` is text, a `Set` a list, and so on. */
+/** The type of a value after it has been stored as JSON: a `Date` becomes a string, a `Set` an array, and so on. */
 export type Stored<Value> = unknown extends Value
   ? JsonValue
   : Value extends JsonValue

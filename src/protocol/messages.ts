@@ -1,6 +1,6 @@
 import type { JsonObject, JsonValue } from './json.js'
 
-/** What a provider needs back verbatim (signatures, item ids), keyed by the adapter that wrote it. */
+/** Data that must be sent back to the provider unchanged, such as signatures and item ids, keyed by adapter. */
 export type ProviderData = { [adapter: string]: JsonObject }
 
 /** A page or document that a reply cites. */
@@ -82,7 +82,7 @@ export type ContentPart = TextPart | MediaPart
 /** What a model can reply with. */
 export type AssistantPart = TextPart | ReasoningPart | ToolCallPart | ProviderCallPart | ProviderResultPart
 
-/** Something said to the model. */
+/** A message from the user, or from the library if it has an `origin`. */
 export interface UserMessage {
   role: 'user'
   content: ContentPart[]
@@ -110,7 +110,7 @@ export interface AssistantMessage {
   model?: string
 }
 
-/** The answer to one tool call. The answers to a reply follow it directly, in call order. */
+/** The result of one tool call. The results of a reply follow it directly, in call order. */
 export interface ToolMessage {
   role: 'tool'
   callId: string
@@ -126,8 +126,8 @@ export interface ToolMessage {
 }
 
 /**
- * One provider-neutral message. A message is never changed once it is in a conversation, so whatever
- * is derived from it (its size, its bytes on the wire) can be cached by identity.
+ * A provider-neutral message. Messages are immutable once they are in a conversation, so their size and serialized form
+ * can be cached.
  */
 export type Message = UserMessage | AssistantMessage | ToolMessage
 
@@ -140,10 +140,10 @@ export interface MediaInput extends Omit<MediaPart, 'data' | 'url'> {
 /** What a turn starts with: text, or a list of text and media parts. */
 export type Input = string | readonly (TextPart | MediaInput)[]
 
-/** A message that seeds a conversation. Its content may be a plain string. */
+/** A message of an imported history. Its content may be a plain string. */
 export type MessageInput = Message | { role: 'user'; content: Input } | { role: 'assistant'; content: string }
 
-/** The text (or reasoning) blocks of some content, joined with nothing between them. */
+/** Joins the text parts (or the reasoning parts) of some content into one string, with no separator. */
 export function textOf(content: readonly (ContentPart | AssistantPart)[], type: 'text' | 'reasoning' = 'text'): string {
   let text = ''
   for (const part of content) if (part.type === type) text += part.text

@@ -4,7 +4,7 @@ import type { RunResult, ToolCallError } from './result.js'
 import type { Store } from './store.js'
 import type { AnyTool, ConversationState } from './tool.js'
 
-/** What every middleware request says about its run. Changing these has no effect. */
+/** The fields that every middleware request has. Changing them has no effect. */
 export interface RunInfo<Deps> {
   readonly runId: string
   readonly sessionId?: string
@@ -15,52 +15,60 @@ export interface RunInfo<Deps> {
   readonly signal: AbortSignal
 }
 
-/** A turn, before anything is stored. */
+/** The request of a `run` hook: a turn, before anything is stored. */
 export interface RunRequest<Deps = unknown, Content = ContentPart[]> extends RunInfo<Deps> {
-  /** What `next` is given is what is stored and sent. */
+  /** The user's message. The input that you pass to `next` is what is stored and sent. */
   input: Content
   /** The run began earlier (`resume`, or a repeated `requestId`), so its input can no longer change. */
   readonly resumed: boolean
 }
 
-/** A result, or a reply of the middleware's own in its place: what is left out is filled in as an empty run. */
+/**
+ * What a `run` hook returns: the result of `next`, or its own reply. Missing fields are filled in as for an empty run.
+ */
 export type RunResponse = Partial<RunResult> & { text: string }
 
-/** One round's model call, with its retries. Changes apply to this call alone; the stored history is untouched. */
+/**
+ * The request of a `model` hook: one round's model call, with its retries. Changes apply only to this call, not to the
+ * stored history.
+ */
 export interface ModelCallRequest<Deps = unknown> extends ModelRequest, RunInfo<Deps> {
   /** Counted from 1. */
   readonly round: number
   model: Model
-  /** The list is yours to change. The messages in it are frozen: replace them with copies. */
+  /** The context. You can change the array, but the messages are frozen, so replace them with copies. */
   messages: Message[]
-  /** A call to a tool that was taken out is refused. */
+  /** The tools that the model is offered. A call to a tool that you removed is refused. */
   tools: ToolDefinition[]
-  /** Where deltas go. Replace it to filter or hold them; text that was never emitted goes out whole at the end. */
+  /**
+   * Receives the streamed deltas. Replace it to filter or withhold them. Text that was never emitted is sent in one
+   * piece at the end.
+   */
   emit(delta: ModelDelta): void
 }
 
-/** A reply, as middleware sees it. The content that is returned is stored; usage counts only for real calls. */
+/** What a `model` hook returns. Its content is stored. Its usage counts only if a model was really called. */
 export interface ModelCallResponse extends ModelResponse {
   /** The `id` of the model that answered. */
   model?: string
 }
 
-/** One validated and approved tool call, with its retries. */
+/** The request of a `tool` hook: one validated and approved tool call, with its retries. */
 export interface ToolRequest<Deps = unknown> extends RunInfo<Deps> {
   readonly callId: string
   readonly name: string
   readonly round: number
   readonly tool: AnyTool<never>
-  /** What `execute` will be given. */
+  /** The input that `execute` will receive. */
   input: unknown
 }
 
-/** What came of a call, before it is made JSON and before `toModel`. */
+/** What a `tool` hook returns: the call's outcome, before conversion to JSON and before `toModel`. */
 export type ToolResponse =
   | { status: 'ok'; output: unknown; error?: undefined }
   | { status: 'error' | 'denied' | 'cancelled' | 'unknown'; error: ToolCallError; output?: undefined }
 
-/** What model calls used, or are expected to. */
+/** The tokens and cost that model calls used, or are expected to use. */
 export interface Charge {
   /** Input plus output. */
   tokens: number
@@ -75,22 +83,31 @@ export interface Meter {
   readonly needsPrice: boolean
   /** Resolves when a round may begin, with a function that is called once the round is over and has been charged. */
   reserve(estimate: Charge, signal: AbortSignal): Promise<() => void | Promise<void>>
+  /** Adds what a model call used. */
   charge(used: Charge): void
 }
 
-/** The one way to change behaviour. Each hook is `(request, next) => response`; the first middleware is outermost. */
+/**
+ * Changes what an agent does. Each hook is `(request, next) => response`, and the first middleware in the list is
+ * outermost.
+ */
 export interface Middleware<Deps = unknown> {
-  /** A label for its readers. */
+  /** A label that identifies this middleware. */
   name?: string
+  /** Wraps a turn or a resume. It can change the input before it is stored, or answer without calling `next`. */
   run?: (
     request: RunRequest<Deps>,
     next: (request?: RunRequest<unknown, Input>) => Promise<RunResult>,
   ) => RunResponse | Promise<RunResponse>
+  /** Wraps one round's model call. It can change the request for that call, and the reply before it is stored. */
   model?: (
     request: ModelCallRequest<Deps>,
     next: (request?: ModelCallRequest) => Promise<ModelCallResponse>,
   ) => ModelCallResponse | Promise<ModelCallResponse>
-  /** A tool with side effects runs once however often `next` is called, and its `ok` or `unknown` status stands. */
+  /**
+   * Wraps one tool call. A tool with side effects runs once however often `next` is called, and an `ok` or `unknown`
+   * status cannot be changed.
+   */
   tool?: (
     request: ToolRequest<Deps>,
     next: (request?: Pick<ToolRequest, 'input'>) => Promise<ToolResponse>,
@@ -100,9 +117,12 @@ export interface Middleware<Deps = unknown> {
    * before it is stored, as it is with no middleware. Default: false.
    */
   passive?: boolean
-  /** Tools that this middleware brings to the agent. */
+  /** Tools that this middleware adds to the agent. */
   tools?: readonly AnyTool<Deps>[]
-  /** Called when an agent or a workflow that has a `store` is made with this middleware, which may keep its own data there. */
+  /**
+   * Receives the `store` of an agent or a workflow that is created with this middleware, so that it can keep its own
+   * data there.
+   */
   useStore?(store: Store): void
   /** A limit that several runs share, as `budget()` has. */
   meter?: Meter

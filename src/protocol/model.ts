@@ -13,7 +13,7 @@ export interface ToolDefinition {
 /** Whether the model may call tools (`auto`), must call one (`required`), must call a named one, or must not (`none`). */
 export type ToolChoice = 'auto' | 'required' | 'none' | { name: string }
 
-/** One call to a model. An adapter changes nothing in it: it sends a copy made valid for its provider. */
+/** The request for one model call. An adapter must not modify it, and sends a copy that is valid for its provider. */
 export interface ModelRequest {
   system?: string
   messages: readonly Message[]
@@ -42,41 +42,44 @@ export type ModelDelta =
   /** The connection is open, but nothing of the reply arrived, as with a ping. It delays the idle timeout only a few times. */
   | { type: 'keepAlive' }
 
-/** The model's side of a call in progress. */
+/** What `generate` uses to stream its reply and to observe an abort. */
 export interface ModelIO {
   /** When it aborts, close the request and reject. */
   signal: AbortSignal
+  /** Reports a delta as soon as it arrives. */
   emit(delta: ModelDelta): void
 }
 
 /**
- * How a reply ended, on every provider.
+ * How a reply ended, normalized across providers.
  * - `complete`: the model finished, with an answer or with tool calls.
  * - `truncated`: it reached the output limit.
  * - `refused`: the model, a filter or a guardrail declined.
  * - `overflow`: the context window filled up.
- * - `continue`: the provider paused, and wants the reply sent back to go on.
+ * - `continue`: the provider paused, and continues when the reply is sent back.
  * - `unknown`: a reason that the adapter does not know. It counts as complete, with a warning.
  */
 export type ModelEnding = 'complete' | 'truncated' | 'refused' | 'overflow' | 'continue' | 'unknown'
 
-/** A whole reply. A stream that broke off is a `ModelError`, never a response. */
+/** A complete reply. If the stream broke off, throw a `ModelError` instead. */
 export interface ModelResponse {
   content: AssistantPart[]
   /** Default: `complete`. */
   ending?: ModelEnding
-  /** The provider's own word for the ending, such as `end_turn`. */
+  /** The provider's own finish reason, such as `end_turn`. */
   finishReason?: string
   usage?: Partial<Usage>
 }
 
 /** A language model. `generate` makes one attempt; retries, timeouts and cost belong to the loop. */
 export interface Model {
+  /** The name that results and errors show for this model. */
   id: string
-  /** In tokens. Where it is unknown the loop assumes 128,000 and learns from overflow errors. */
+  /** The context window in tokens. If it is unknown, the loop assumes 128,000 and learns from overflow errors. */
   contextWindow?: number
-  /** Room that the loop leaves for the reply when it fits the context. */
+  /** The tokens that the loop reserves for the reply when it fits the context. */
   maxOutputTokens?: number
+  /** The price, for `costUsd` and `limits.maxCostUsd`. */
   pricing?: Pricing
   /**
    * For a model that loads `contextWindow` and `pricing` on demand: returns a promise while they are not yet known, and
@@ -87,17 +90,21 @@ export interface Model {
   candidates?: readonly Model[]
   /** An `Interceptor` for the runs of an agent on this model. `ReplayModel` answers tool calls with it. */
   interceptor?: object
+  /** Makes one attempt, and resolves with the complete reply. Throw a `ModelError` if it fails. */
   generate(request: ModelRequest, io: ModelIO): Promise<ModelResponse>
 }
 
 /** How failed model calls are retried. */
 export interface RetryOptions {
-  /** Attempts for each model, the first included. Default: 4. */
+  /** The number of attempts for each model, including the first. Default: 4. */
   attempts?: number
   /** The first wait. It doubles each time, with jitter. Default: 500. */
   baseDelayMs?: number
   /** The longest wait. A `Retry-After` beyond it fails the call at once. Default: 60,000. */
   maxDelayMs?: number
-  /** Also retry a call whose text `stream()` has handed out; the reader must act on `modelRetry`. Default: false. */
+  /**
+   * Also retries a call whose text `stream()` has already delivered. The reader must then handle `modelRetry`. Default:
+   * false.
+   */
   afterText?: boolean
 }

@@ -1,15 +1,16 @@
 import { isRecord } from '../support/objects.js'
 import { AgentError, type ErrorCode } from './errors.js'
 
-/** What one option must be. */
+/** The validation rule for one option. */
 export interface Rule {
   /** Completes "must be ...". */
   expected: string
+  /** Whether a value is valid. */
   test(value: unknown): boolean
   required?: boolean
 }
 
-/** A rule for every option of `Options`, so that the compiler notices one that has none. */
+/** A rule for each option of `Options`. The compiler reports an option that has none. */
 export type Rules<Options> = { [Name in keyof Options]-?: Rule }
 
 /** Makes a rule. */
@@ -44,7 +45,7 @@ export const is = {
   model: withMethods('a model, such as new OpenAIModel({ modelId })', 'generate'),
 }
 
-/** The rules for `checkOptions`, and the functions that make more. */
+/** The built-in rules for `checkOptions`, and functions that create more. */
 export const optionRules = { ...is, atLeast, required, rule, withMethods }
 
 /** Names a wrong value without quoting a string, which may be a secret. */
@@ -56,7 +57,10 @@ export function describeValue(value: unknown): string {
   return isRecord(value) ? 'an object' : String(value)
 }
 
-/** Throws, naming the option, if one is unknown, missing or invalid. `undefined` is left out. */
+/**
+ * Validates an options object. Throws, naming the option, if one is unknown, missing or invalid. An option that is
+ * `undefined` counts as not passed.
+ */
 export function checkOptions(
   owner: string,
   options: unknown,

@@ -34,7 +34,7 @@ export interface RunError {
 
 /** How full the context was for one model call. */
 export interface RoundContext {
-  /** The tokens that the request was allowed: the window less room for the reply, or a strategy's `maxTokens`. */
+  /** The token budget of the request: the context window minus room for the reply, or a strategy's `maxTokens`. */
   budgetTokens: number
   /** The size of the request by the library's own count, before any correction by reported usage. */
   estimatedTokens: number
@@ -50,9 +50,9 @@ export interface Round extends Spend, Timing {
   model: string
   text: string
   reasoning: string
-  /** The provider's own word for how the reply ended. */
+  /** The provider's own finish reason. */
   finishReason: string
-  /** The same, in words that hold on every provider. */
+  /** How the reply ended, normalized across providers. */
   ending: ModelEnding
   attempts: number
   /** From `startedAt` to the first streamed token, if any was streamed. */
@@ -68,7 +68,7 @@ export interface Fingerprints {
   tools: string
 }
 
-/** A model call that brought no usable reply. */
+/** A model call that returned no usable reply. */
 export interface FailedAttempt extends Spend, Timing {
   /** The round that it was meant to answer. */
   round: number
@@ -77,11 +77,12 @@ export interface FailedAttempt extends Spend, Timing {
 }
 
 /**
- * - `ok`: the tool answered, even if the answer is no.
+ * The outcome of a tool call.
+ * - `ok`: the tool returned a result, even if that result is a refusal.
  * - `error`: it failed, or the call was invalid.
  * - `denied`: it was not allowed to run.
  * - `cancelled`: it did not run, or it was safe to stop and was stopped.
- * - `unknown`: it has side effects, and nobody knows whether they happened.
+ * - `unknown`: it has side effects, which may or may not have happened.
  * - `pending`: it waits for approval or an answer, or has not finished.
  */
 export type ToolCallStatus = 'ok' | 'error' | 'denied' | 'cancelled' | 'unknown' | 'pending'
@@ -96,7 +97,7 @@ export interface ToolCallError {
   cause?: unknown
 }
 
-/** One tool call and what came of it. */
+/** The record of one tool call and its outcome. */
 export interface ToolCall extends Timing {
   id: string
   name: string
@@ -109,7 +110,7 @@ export interface ToolCall extends Timing {
   error?: ToolCallError
   /** 0 if the tool never ran. */
   attempts: number
-  /** The wait for a free slot, before `startedAt`. */
+  /** How long the call waited for a concurrency slot, before `startedAt`. */
   queuedMs: number
   /** The provider ran it, as with web search. It has no timing, and its fee is in `costUsd`. */
   byProvider?: true
@@ -123,7 +124,7 @@ export interface ToolCall extends Timing {
   subCalls?: ToolCall[]
   /** The tool changed something outside, or may have. */
   sideEffect?: true
-  /** Nothing ran: this is the outcome of the same call on the branch that a rewind or a fork left. */
+  /** The tool did not run. This is the recorded outcome of the same call in a run that a rewind or a fork removed. */
   replayed?: true
   /** The decision on a call that waited for approval. */
   approved?: boolean
@@ -131,9 +132,9 @@ export interface ToolCall extends Timing {
   handoff?: string
 }
 
-/** A call that waits for the outside, at any depth of sub-agents and workflows. */
+/** A call that waits for approval or an answer, at any depth of sub-agents and workflows. */
 export interface PendingCall<Name extends string = string, Input = JsonValue> {
-  /** It names this one call for ever. It is also the call's `id`, and the `callId` that its tool is given. */
+  /** The key for `decisions` or `answers`. It is never reused, and is also the call's `id` and its tool's `callId`. */
   id: string
   /** An `approval` is resumed with `decisions`, and an `answer` with `answers`. */
   kind: 'approval' | 'answer'
@@ -150,21 +151,24 @@ export interface PendingCall<Name extends string = string, Input = JsonValue> {
 /** The pending form of each of these calls. */
 export type PendingOf<Call extends ToolCall> = Call extends unknown ? PendingCall<Call['name'], Call['input']> : never
 
-/** A compaction of the model's context. Its spend is that of any summary. */
+/** The record of one compaction of the model's context. Its usage and cost are those of any summary. */
 export interface Compaction extends Spend, Timing {
   /** The round that it made room for. */
   round: number
   /** The strategies that changed something, in order. */
   strategies: string[]
-  /** `budget`: foreseen. `overflow`: the provider refused the size. `rejected`: it refused a turn's content. */
+  /**
+   * `budget`: the context was over its budget. `overflow`: the provider refused its size. `rejected`: the provider
+   * refused some content.
+   */
   reason: 'budget' | 'overflow' | 'rejected'
   tokensBefore: number
   tokensAfter: number
 }
 
-/** A stretch in which the run stood still. */
+/** A period in which the run was paused or interrupted. */
 export interface Pause extends Timing {
-  /** `interrupted`: its process died, or it was taken up again after a failure or an abort. */
+  /** `interrupted`: its process died, or it was resumed after a failure or an abort. */
   reason: 'approval' | 'interrupted'
 }
 
@@ -186,19 +190,25 @@ export interface RunResult<Output = unknown, Call extends ToolCall = ToolCall> e
   text: string
   /** The typed answer. It exists only when it validated. */
   output?: Output
+  /** Why the run stopped. Only `completed` means that the model finished its answer. */
   stopReason: StopReason
   /** With `failed` and `tool_failure`. */
   error?: RunError
   /** The calls that wait for `resume`, those of earlier turns included. */
   pending: PendingOf<Call>[]
+  /** One record for each model reply. */
   rounds: Round[]
+  /** One record for each tool call or workflow step. */
   toolCalls: Call[]
   /** The records of the background sub-agents that reported to this run. Their spend is not held against its limits. */
   backgroundRuns?: RunResult[]
   /** What the replies cite, in order and without repeats. */
   sources: Source[]
+  /** The model calls that returned no usable reply. */
   failedAttempts: FailedAttempt[]
+  /** The compactions of the model's context during this run. */
   compactions: Compaction[]
+  /** The periods in which the run was paused or interrupted. */
   pauses: Pause[]
   /** The messages that this run added. */
   messages: Message[]

@@ -4,7 +4,7 @@ import type { PendingCall } from './result.js'
 
 /** A place in one session's log. */
 export interface LogPosition {
-  /** Tells this log from an earlier, deleted one of the same session. */
+  /** Distinguishes this log from an earlier, deleted log of the same session. */
   logId: string
   /** The entries up to here. */
   entries: number
@@ -12,7 +12,7 @@ export interface LogPosition {
   bytes: number
 }
 
-/** Which part of a log to return. A store may always return more: the whole log is never wrong. */
+/** Which part of a log to return. A store may always return more, up to the whole log. */
 export interface ReadOptions {
   /** Return only what follows this position, if it is still a place in this log. */
   after?: LogPosition
@@ -20,7 +20,7 @@ export interface ReadOptions {
   checkpoints?: number
 }
 
-/** What `Store.open` takes. */
+/** Options of `Store.open()`. */
 export interface OpenOptions extends ReadOptions {
   signal?: AbortSignal
   /** Called once, before waiting, if someone else holds the lease. */
@@ -39,7 +39,9 @@ export interface LogSlice {
 /** `interrupted`: a turn began, and its process died before the turn ended or paused. */
 export type SessionState = 'idle' | 'running' | 'paused' | 'interrupted'
 
-/** What a session's log amounts to. A store keeps the latest one, so that it can answer without reading the log. */
+/**
+ * A summary of a session's log. A store keeps the latest one, so that it can report the status without reading the log.
+ */
 export interface SessionSummary {
   state: Exclude<SessionState, 'interrupted'>
   /** The start of the first message. */
@@ -49,7 +51,7 @@ export interface SessionSummary {
   pending: PendingCall[]
 }
 
-/** A session as it stands now. */
+/** The current status of a session. */
 export interface StoredStatus extends Omit<SessionSummary, 'state'> {
   /**
    * The summary's state, except that it is `interrupted` when nobody holds the lease and either the summary says
@@ -79,7 +81,7 @@ export interface SessionPage {
   cursor?: string
 }
 
-/** Something for whoever holds a session's lease, now or next. */
+/** A message or signal for the current or next holder of a session's lease. */
 export interface InboxItem {
   /** Sending an id that is already in the inbox changes nothing. */
   id: string
@@ -99,7 +101,7 @@ export interface Inbox {
   remove(ids: readonly string[]): Promise<void>
 }
 
-/** The sole right to write one session, and what its log held when the right was won. */
+/** The exclusive right to write one session, and the entries that its log held when the lease was acquired. */
 export interface Lease extends LogSlice {
   /** Damage that opening repaired, such as a torn last entry, in a sentence for the user. */
   repaired?: string
@@ -115,9 +117,12 @@ export interface Lease extends LogSlice {
   append(entries: readonly LogEntry[], summary?: SessionSummary): Promise<LogPosition>
   /** Replaces the `draft` that `Store.status` returns, until the lease ends. It need not be durable, and may overlap `append`. */
   publish?(draft: JsonObject): Promise<void>
-  /** Deletes all that is stored for the session. Only `release` is called afterwards. */
+  /** Deletes everything that is stored for the session. Only `release` is called afterwards. */
   delete(): Promise<void>
-  /** Lets the next holder in, even if an `append` has not settled. A session that was never appended to leaves nothing behind. */
+  /**
+   * Releases the lease, even if an `append` has not settled. A session that was never appended to leaves nothing
+   * behind.
+   */
   release(): Promise<void>
 }
 

@@ -3,7 +3,7 @@ import type { Limits } from './limits.js'
 import type { ToolDefinition } from './model.js'
 import type { RunResult, ToolCall } from './result.js'
 
-/** A validation problem, as the Standard Schema specification gives it. */
+/** A validation problem, as defined by the Standard Schema specification. */
 export interface SchemaIssue {
   readonly message: string
   readonly path?: readonly (PropertyKey | { readonly key: PropertyKey })[] | undefined
@@ -16,12 +16,13 @@ type StandardResult<Value> =
 export interface StandardSchema<Value = unknown> {
   readonly '~standard': {
     readonly vendor: string
+    /** Returns the parsed value, or the issues. */
     readonly validate: (value: unknown) => StandardResult<Value> | Promise<StandardResult<Value>>
     readonly types?: { readonly input?: unknown; readonly output: Value } | undefined
   }
 }
 
-/** A zod 3 or 4 schema, any Standard Schema that can give JSON Schema, or plain JSON Schema. */
+/** A zod 3 or 4 schema, a Standard Schema that provides JSON Schema, or plain JSON Schema. */
 export type Schema = StandardSchema | JsonSchema
 
 /** The type of a value that passed a schema. */
@@ -50,45 +51,50 @@ export type Validation = { value: unknown; problems?: undefined } | { problems: 
 
 /** Durable JSON values of one conversation, shared by its tools, middleware and sub-agents. They follow rewinds and forks. */
 export interface ConversationState {
-  /** A copy of the value; `undefined` if there is none. */
+  /** Returns a copy of the value, or `undefined` if there is none. */
   get<Value = JsonValue>(key: string): Value | undefined
   /** Sets a value, or with `undefined` deletes it. It is stored with the run's next entry, such as this call's result. */
   set(key: string, value: unknown): void
 }
 
-/** Durable JSON values of one call, which `execute` leaves for `recover`, or for itself when it runs again. */
+/** Durable JSON values of one call. `execute` can set them for `recover`, or for its own next run. */
 export interface CallNotes {
-  /** A copy of the value; `undefined` if there is none. */
+  /** Returns a copy of the value, or `undefined` if there is none. */
   get<Value = JsonValue>(key: string): Value | undefined
   /** Sets a value, and resolves once it is stored. It rejects if the call already has its outcome. */
   set(key: string, value: unknown): Promise<void>
 }
 
-/** The key under which an agent or a workflow holds what the runtime executes. It holds across copies of the package. */
+/**
+ * @internal The key under which an agent or a workflow holds its program. It is the same in every copy of the package.
+ */
 export const PROGRAM: unique symbol = Symbol.for('loopwright.program')
 
 /** An agent or a workflow. */
 export interface Runnable<Output = unknown> {
+  /** @internal */
   readonly [PROGRAM]: unknown
-  /** Only for the compiler. */
+  /** Carries the output type for the compiler. It does not exist at run time. */
   readonly '~output'?: Output
 }
 
-/** What a run inside a tool or a workflow takes. */
+/** Options for running an agent inside a tool or a workflow. */
 export interface ChildRunOptions<Output = unknown> {
   /** Replaces the agent's `output`. */
   output?: StandardSchema<Output> | JsonSchema
   /** Default: the parent's, or else the agent's own. */
   deps?: unknown
-  /** Laid over the agent's limits. The parent's limits on tokens, cost and time hold too. */
+  /** Overrides the agent's limits. The parent's limits on tokens, cost and time also apply. */
   limits?: Partial<Limits>
 }
 
 /**
- * Starts tasks inside a call. They are recorded in the conversation's log, count towards its limits and show in its
- * timeline. `key` names the task among those of this call. When `execute` runs again, a task that has finished returns
- * its recorded outcome, and one that has not goes on where it was. Only inside a `resumable` tool can a task wait for
- * approval or an answer: its promise then never settles, and the run pauses once no other task is running.
+ * Starts child tasks inside a tool call. They are recorded in the conversation's log, count towards its limits and
+ * appear in its timeline. `key` identifies the task within this call.
+ *
+ * When `execute` runs again, a finished task returns its recorded outcome, and an unfinished one continues. A task can
+ * wait for approval or an answer only inside a `resumable` tool. Its promise then never settles, and the run pauses
+ * once no other task is running.
  */
 export interface ChildTasks {
   /** Calls a tool as if the model had: with validation, middleware and approval, and at most once. A failure is in the record's `status`. */
@@ -104,33 +110,42 @@ export interface ChildTasks {
   delayPause<Value>(work: PromiseLike<Value>): Promise<Value>
 }
 
-/** What a tool is given beside its input. */
+/** The second argument of a tool's `execute`, `needsApproval` and `recover`. */
 export interface ToolContext<Deps = unknown> extends ChildTasks {
   /** Aborts on a timeout, or when the run stops or pauses. */
   readonly signal: AbortSignal
+  /** The run's `deps`. */
   readonly deps: Deps
   readonly callId: string
-  /** Unique to this call, not to its arguments, and the same across retries and resumes. */
+  /**
+   * Identifies this call, and stays the same across retries and resumes. Another call with the same arguments gets
+   * another key.
+   */
   readonly idempotencyKey: string
   readonly runId: string
   /** In a sub-agent: the id of the run that started it. */
   readonly parentRunId?: string
   readonly sessionId?: string
+  /** The conversation's durable state. */
   readonly state: ConversationState
+  /** Durable values of this one call. */
   readonly notes: CallNotes
   /** Emits a `toolProgress` event. */
   readonly progress: (data: unknown) => void
-  /** The whole text of an earlier result in this conversation, of which the model may have seen an excerpt. Await it: an old one is read from the store. */
+  /**
+   * Returns the full text of an earlier result in this conversation. Await it, since an old result is read from the
+   * store.
+   */
   readonly readResult: (callId: string) => string | undefined | Promise<string | undefined>
 }
 
 /** How a tool behaves. */
 export interface ToolBehavior<Input, Output, Deps> {
-  /** Letters, digits, `_` and `-`; at most 64. */
+  /** The name that the model calls: 1 to 64 letters, digits, `_` or `-`. */
   name: string
   /** What the tool does and when to use it, for a reader with no context. */
   description: string
-  /** Does the work. Throw a `ToolError` to say what kind of failure it met. */
+  /** Runs the tool. Throw a `ToolError` to classify a failure. */
   execute: (input: Input, context: ToolContext<Deps>) => Output | PromiseLike<Output>
   /** It changes nothing, so it may be retried. Default: false. */
   readOnly?: boolean
@@ -141,40 +156,46 @@ export interface ToolBehavior<Input, Output, Deps> {
    * after a pause or a crash. Default: false.
    */
   resumable?: boolean
-  /** For each attempt, without the time in child tasks. Default: `limits.toolTimeoutMs`. */
+  /** The timeout for each attempt, not counting time in child tasks. Default: `limits.toolTimeoutMs`. */
   timeoutMs?: number
   /**
    * For a tool with side effects that ends cleanly when its signal aborts: how long to wait for it after a timeout or a
    * stop. What it returns in that time, or `ToolError.cancelled`, is the outcome in place of `unknown`. Default: 0.
    */
   stopGraceMs?: number
-  /** Further attempts after a transient failure. Default: 2. */
+  /** How often to retry after a transient failure. Default: 2. */
   retries?: number
   /** It runs alone: after the calls before it in the reply, and before those after it. Default: false. */
   sequential?: boolean
-  /** An identical call may be made again and again, as with polling or running tests. Default: false. */
+  /** Allows identical calls, as for polling or running tests. Default: false. */
   repeatable?: boolean
-  /** Its results stay whole in the model's context, through truncation and compaction. Default: false. */
+  /** Its results are never truncated or shortened in the model's context. Default: false. */
   keep?: boolean
-  /** Pauses the run until `resume` brings a decision. A predicate that throws or gives nothing is never a pass. */
+  /**
+   * Pauses the run until `resume` receives a decision. A predicate that throws or returns nothing never lets the tool
+   * run.
+   */
   needsApproval?: boolean | ((input: Input, context: ToolContext<Deps>) => boolean | PromiseLike<boolean>)
-  /** What the model sees in place of the output, which the record keeps: text, JSON or parts. It may be async. */
+  /**
+   * Returns what the model sees instead of the output: text, JSON or content parts. It may be async. The record keeps
+   * the output.
+   */
   toModel?(output: Output): unknown
   /**
-   * Looks up the outcome of a call that was cut off. It returns the output if the call took effect, throws
-   * `ToolError.cancelled` if it did not and no longer can, and returns `undefined` if it cannot tell.
+   * Looks up the outcome of an interrupted call. Return the output if the call took effect. Throw `ToolError.cancelled`
+   * if it did not and no longer can. Return `undefined` if you cannot tell.
    */
   recover?: (input: Input, context: ToolContext<Deps>) => Output | undefined | PromiseLike<Output | undefined>
 }
 
-/** A tool, as `tool()` makes it. */
+/** A tool, as `tool()` returns it. */
 export interface Tool<Input = never, Output = unknown, Deps = unknown>
   extends Readonly<ToolBehavior<Input, Output, Deps>> {
-  /** The schema as it was given. */
+  /** The schema that was passed to `tool()`. */
   readonly input: Schema
-  /** What the model is shown. A promise only for zod 3, whose converter loads on demand. */
+  /** The definition that is sent to the model. It is a promise only for zod 3, whose converter loads on demand. */
   readonly definition: ToolDefinition | Promise<ToolDefinition>
-  /** Checks the model's arguments and gives what `execute` takes. */
+  /** Validates the model's arguments, and returns the input for `execute` or the problems. */
   validate(input: JsonValue): Validation | Promise<Validation>
   /** @internal For a tool with an `answer`: how to check one, and whether `execute` runs before the wait. */
   readonly awaited?: {
@@ -194,7 +215,7 @@ export interface Tool<Input = never, Output = unknown, Deps = unknown>
 export interface NamedTool<Input, Output, Deps, Own extends { name: string }, Inner = never>
   extends Tool<Input, Output, Deps> {
   readonly name: Own['name']
-  /** Only for the compiler. */
+  /** Carries the call types for the compiler. It does not exist at run time. */
   readonly '~calls'?: { own: Own; inner: Inner }
 }
 

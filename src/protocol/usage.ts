@@ -27,10 +27,10 @@ export interface Pricing {
   tiers?: readonly (Omit<Pricing, 'tiers'> & { aboveInputTokens: number })[]
 }
 
-/** What some model calls used. */
+/** The tokens and cost of some model calls. */
 export interface Spend {
   usage: Usage
-  /** `undefined` when a price is unknown, never 0 in its place. */
+  /** The cost in USD. It is `undefined`, never 0, when a price is unknown. */
   costUsd?: number
 }
 
