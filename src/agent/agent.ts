@@ -35,14 +35,15 @@ class AgentBase<Deps, Output, Facts extends Known> extends SessionOwner<Deps, Ou
     this.#mayGainTools = options.handoffs !== undefined || typeof options.tools === 'function'
   }
 
-  /** Its current tools, including those that middleware brought. */
+  /** The agent's current tools, including those that middleware added. */
   get tools(): readonly AnyTool<never>[] {
     return this.#tools().all
   }
 
   /**
-   * This agent as another's tool. Each call is a fresh conversation under this agent's own limits, which pauses and
-   * resumes with its parent. `deps` and abort flow down. Events, records, waits, usage and cost flow up.
+   * Returns this agent as a tool for another agent. Each call is a new conversation under this agent's own limits, and
+   * pauses and resumes with its parent. It inherits `deps` and the abort signal. Its events, pending calls, usage and
+   * cost are reported to the parent.
    */
   asTool<Source extends Schema = StandardSchema<{ input: string }> & TaskInput, Name extends string = string>(
     options: SubAgentOptions<Source, Name>,
@@ -54,7 +55,8 @@ class AgentBase<Deps, Output, Facts extends Known> extends SessionOwner<Deps, Ou
 }
 
 /**
- * A model, its tools and its limits. An agent is itself one conversation, and makes others with `session()`.
+ * A model, its tools and its limits. An agent is itself one conversation, and creates others with `session()`. It takes
+ * {@link AgentOptions}.
  *
  * ```ts
  * const agent = new Agent({ model, tools: [queryOrder] })
@@ -79,8 +81,11 @@ type InferredOptions<Deps, Output, Tools extends readonly ToolLike[], Given exte
   systemPrompt?: SystemPrompt | ((deps: Deps & NoInfer<DepsOf<Tools[number]>>) => SystemPrompt | Promise<SystemPrompt>)
 } & { [Name in Given]?: unknown }
 
+/** The type of `new Agent()`. @inline */
 interface AgentConstructor {
-  /** Makes an agent. Its `deps`, output and tool calls are typed by what you pass, so it needs no type arguments. */
+  /**
+   * Creates an agent. Its `deps`, output and tool calls are inferred from the options, so it needs no type arguments.
+   */
   new <
     Deps = unknown,
     Output = OutputTypeMissing,
@@ -99,7 +104,8 @@ interface AgentConstructor {
 }
 
 /**
- * A model, its tools and its limits. An agent is itself one conversation, and makes others with `session()`.
+ * A model, its tools and its limits. An agent is itself one conversation, and creates others with `session()`. It takes
+ * {@link AgentOptions}.
  *
  * ```ts
  * const agent = new Agent({ model, tools: [queryOrder] })

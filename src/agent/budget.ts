@@ -5,7 +5,7 @@ import type { Store } from '../protocol/store.js'
 import { Scope } from '../support/scope.js'
 import { type Account, Ledger, UNITS } from './budget-ledger.js'
 
-/** What `budget()` takes. */
+/** Options of `budget()`. */
 export interface BudgetOptions {
   /** In USD. It needs a price for every model that is called. Default: none. */
   maxCostUsd?: number

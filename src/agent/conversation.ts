@@ -113,7 +113,7 @@ export interface Conversation<Deps = unknown, Output = unknown, In = Input, Fact
 /** One conversation with an agent or a workflow. Call it like a function to run a turn. */
 // biome-ignore lint/suspicious/noUnsafeDeclarationMerging: `Callable` supplies the call signature
 export class Conversation<Deps = unknown, Output = unknown, In = Input, Facts extends Known = Known> extends Callable {
-  /** `undefined` for a conversation that is kept nowhere. */
+  /** The session's id, or `undefined` for a conversation that is not stored. */
   readonly sessionId: string | undefined
   readonly #setup: OwnedSetup
 
@@ -148,7 +148,7 @@ export class Conversation<Deps = unknown, Output = unknown, In = Input, Facts ex
     input: In,
     options: WithDeps<WithOutput<RunOptions<Deps, Typed>, Typed>, Deps, Facts>,
   ): TurnStream<Typed, Facts['call']>
-  /** The same run as its events. It starts at once, and leaving the loop early aborts it. */
+  /** Runs one turn and returns its events. The run starts immediately, and leaving the loop early aborts it. */
   stream(
     input: In,
     ...options: OptionsArgument<RunOptions<Deps, Output>, Deps, Facts>
@@ -161,7 +161,7 @@ export class Conversation<Deps = unknown, Output = unknown, In = Input, Facts ex
   resume<Typed>(
     options: WithDeps<WithOutput<ResumeOptions<Deps, Typed>, Typed>, Deps, Facts>,
   ): Promise<TurnResult<Typed, Facts['call']>>
-  /** Goes on with a run that paused, crashed or failed. When nothing is open it returns the last result again. */
+  /** Continues a run that paused, crashed or failed. If no run is open, it returns the last result again. */
   resume(
     ...options: OptionsArgument<ResumeOptions<Deps, Output>, Deps, Facts>
   ): Promise<TurnResult<Output, Facts['call']>>
@@ -173,15 +173,15 @@ export class Conversation<Deps = unknown, Output = unknown, In = Input, Facts ex
   resumeStream<Typed>(
     options: WithDeps<WithOutput<ResumeOptions<Deps, Typed>, Typed>, Deps, Facts>,
   ): TurnStream<Typed, Facts['call']>
-  /** `resume`, as its events. */
+  /** Like `resume`, but returns the run's events. */
   resumeStream(...options: OptionsArgument<ResumeOptions<Deps, Output>, Deps, Facts>): TurnStream<Output, Facts['call']>
   resumeStream(options?: CallOptions): unknown {
     return streamOf((sink, scope) => this.#call(RESUME, options, sink, scope))
   }
 
   /**
-   * Follows the current or latest run, in whichever process it runs: from its start, or after the event with the id
-   * `after`. Leaving the loop, or `abort()`, stops only the reading.
+   * Follows the current or latest run, in any process: from its start, or after the event whose id is `after`. Leaving
+   * the loop or calling `abort()` does not stop the run.
    */
   attach(options: AttachOptions = {}): TurnStream<Output, Facts['call']> {
     const read = (): AttachOptions => this.#checked('attach()', options, { after: is.text, requestId: is.text })
@@ -197,7 +197,7 @@ export class Conversation<Deps = unknown, Output = unknown, In = Input, Facts ex
     return requestId === undefined ? stop(this.#setup) : cancel(this.#setup, requestId)
   }
 
-  /** The background sub-agents that have not reported yet. */
+  /** Lists the background sub-agents that have not reported yet. */
   async background(): Promise<BackgroundTask[]> {
     this.#setup.guard?.()
     return listBackground(this.#setup.session)
@@ -209,7 +209,7 @@ export class Conversation<Deps = unknown, Output = unknown, In = Input, Facts ex
     return stopBackground(this.#setup, id, this.#checked('stopBackground()', options, { deps: is.anything }).deps)
   }
 
-  /** What the conversation is doing, and what waits in it. It does not read the history. */
+  /** Returns the conversation's state and its pending calls, without reading the history. */
   async status(): Promise<ConversationStatus<Facts['call']>> {
     this.#setup.guard?.()
     const { state, agent, pending } = await statusWithBackground(this.#setup)
@@ -217,52 +217,56 @@ export class Conversation<Deps = unknown, Output = unknown, In = Input, Facts ex
   }
 
   /**
-   * Listens to the runs made through this object. An agent also hears all of its sessions.
-   * Listeners only watch: one that fails is reported as a `warning`. Returns the function that unsubscribes.
+   * Listens to the runs started through this object. A listener on an agent also receives the events of all its
+   * sessions. Listeners cannot change a run, and one that throws is reported as a `warning`. Returns a function that
+   * unsubscribes.
    */
   on<Type extends EventType | '*'>(type: Type, listener: (event: EventOf<Type, Facts['call']>) => unknown): () => void {
     return this.#setup.listeners.on(type, listener as never)
   }
 
-  /** The messages of the current branch, whatever the model still sees of them. */
+  /** Returns the conversation's messages, including those that compaction removed from the model's context. */
   async history(range: Range = {}): Promise<Message[]> {
     return readHistory(this.#setup.session, this.#checked('history()', range, RANGE_RULES), this.#setup.seed)
   }
 
-  /** The result of every run of the current branch that has ended or is paused, oldest first. */
+  /** Returns the result of every run that has ended or is paused, oldest first. Runs that were rewound are left out. */
   async runs(range: Range = {}): Promise<RunResult<StoredOutput<Output>, Facts['call']>[]> {
     return readRuns(this.#setup.session, this.#checked('runs()', range, RANGE_RULES)) as never
   }
 
-  /** The run that took this `requestId`, as it stands now; `undefined` if there is none. */
+  /** Returns the current state of the run with this `requestId`, or `undefined` if there is none. */
   async turn(requestId: string): Promise<Turn<StoredOutput<Output>> | undefined> {
     this.#checked('turn()', { requestId }, { requestId: required(is.text) })
     return readTurn(this.#setup.session, requestId) as Promise<Turn<StoredOutput<Output>> | undefined>
   }
 
-  /** The runs of the current branch as they stand now, oldest first, including one that is under way. */
+  /** Returns the current state of every run, oldest first, including one that is in progress. */
   async turns(range: Range = {}): Promise<Turn<StoredOutput<Output>>[]> {
     return readTurns(this.#setup.session, this.#checked('turns()', range, RANGE_RULES)) as Promise<
       Turn<StoredOutput<Output>>[]
     >
   }
 
-  /** A copy of the conversation's durable state, as tools and middleware have set it. */
+  /** Returns a copy of the conversation's durable state. */
   async state(): Promise<JsonObject> {
     this.#setup.guard?.()
     return clone((await this.#setup.session.read()).log.branch.values)
   }
 
   /**
-   * Takes the run with the id `before`, and all later ones, out of the conversation, after any turn that is under way.
-   * `sideEffects` are the calls among them that acted or may have. The model is told that these stand.
+   * Removes the run whose id is `before`, and all later runs, from the conversation. It waits for a running turn first.
+   * `sideEffects` lists the removed calls that took effect or may have, and the model is told about them.
    */
   async rewind(options: RewindOptions): Promise<{ sideEffects: ToolCall[] }> {
     this.#checked('rewind()', options, { before: required(is.text), mayCancel: is.function })
     return { sideEffects: await rewind(this.#setup, options) }
   }
 
-  /** Copies the conversation, or its part before a run, into the new session `id`. Nothing waits in the copy. */
+  /**
+   * Copies the conversation, or its part before a run, into the new session `id`. Pending calls are cancelled in the
+   * copy.
+   */
   async fork(id: string, options: { before?: string } = {}): Promise<Conversation<Deps, Output, In, Facts>> {
     checkSessionId('fork()', id)
     checkNotInternal(id)
@@ -273,7 +277,7 @@ export class Conversation<Deps = unknown, Output = unknown, In = Input, Facts ex
     return new Conversation({ program, store, session, interceptors, listeners: new Listeners(program.listeners) })
   }
 
-  /** Deletes the conversation, after any turns that are under way or waiting. */
+  /** Deletes the conversation, after any running or queued turns have ended. */
   async clear(): Promise<void> {
     this.#setup.guard?.()
     await this.#setup.session.clear()

@@ -22,10 +22,11 @@ import { schemaRule } from '../tools/tool.js'
 import { withManagementTools } from './background-tools.js'
 import { promptRenderer, type SystemPrompt } from './system-prompt.js'
 
-/** What `new Agent()` takes. */
+/** Options of `new Agent()`. */
 export interface AgentOptions<Deps = unknown, Output = unknown> {
+  /** The model to call, such as `new OpenAIModel({ modelId })`. */
   model: Model
-  /** Shown in results and traces. Only an agent of this name goes on with the runs that this one starts. */
+  /** Shown in results and traces. Only an agent with the same name can resume this agent's runs. */
   name?: string
   /** What this agent is for. An agent that can hand off to this one reads it. */
   description?: string
@@ -34,21 +35,29 @@ export interface AgentOptions<Deps = unknown, Output = unknown> {
    * list. Its result is checked when a run starts, since TypeScript could not infer the agents' types if it checked it.
    */
   handoffs?: readonly Runnable[] | CallableFunction
-  /** A function is called with `deps` at the start of each run. */
+  /** The model's instructions. A function is called with `deps` at the start of each run. */
   systemPrompt?: SystemPrompt | ((deps: Deps) => SystemPrompt | Promise<SystemPrompt>)
-  /** For tools that change, pass a quick function that returns the current ones. It is called before each step. */
+  /**
+   * The agent's tools. If they can change, pass a fast function that returns the current list. It is called before each
+   * step.
+   */
   tools?: readonly AnyTool<Deps>[] | (() => readonly AnyTool<Deps>[])
-  /** A schema for the answer, which then comes typed and validated as `result.output`. */
+  /** A schema for the answer. `result.output` is then the validated, typed value. */
   output?: StandardSchema<Output> | JsonSchema
-  /** One value for tools and middleware. It is never stored or shown to the model. */
+  /** A value that tools, middleware and the system prompt can read. It is never stored or shown to the model. */
   deps?: Deps
+  /** Overrides the default limits of a run. */
   limits?: Partial<Limits>
-  /** What the model sees of a long conversation; a list is tried in order. Default: `keyFacts`, then `slidingWindow`. */
+  /**
+   * How a long conversation is compacted. Strategies in a list are tried in order. Default: `keyFacts`, then
+   * `slidingWindow`.
+   */
   context?: ContextStrategy | readonly ContextStrategy[]
+  /** How failed model calls are retried. */
   retry?: RetryOptions
   /** The `text` of a run that a limit or a failure left with no answer. Default: a short apology in English. */
   fallbackReply?: string
-  /** The first is outermost. */
+  /** Hooks around runs, model calls and tool calls. The first is outermost. */
   middleware?: readonly Middleware<Deps>[]
   /** Where named sessions are kept. Default: a `MemoryStore` of this agent's own. */
   store?: Store
@@ -58,15 +67,15 @@ export interface AgentOptions<Deps = unknown, Output = unknown> {
   messages?: readonly MessageInput[]
 }
 
-/** What one turn takes. */
+/** Options of one turn. */
 export interface RunOptions<Deps = unknown, Output = unknown> {
   /** Stops the run, which then resolves as `aborted`. */
   signal?: AbortSignal | undefined
-  /** Replaces the agent's `deps` for this run. A resume must give them again. */
+  /** Replaces the agent's `deps` for this run. Pass them to `resume` again. */
   deps?: Deps | undefined
-  /** Laid over the agent's limits, for this run. */
+  /** Overrides the agent's limits for this run. */
   limits?: Partial<Limits> | undefined
-  /** Replaces the agent's `output` for this run. A resume must give it again. */
+  /** Replaces the agent's `output` for this run. Pass it to `resume` again. */
   output?: StandardSchema<Output> | JsonSchema | undefined
   /** Makes a client's retry safe: the same id joins, resumes or returns the run, and never starts another. */
   requestId?: string | undefined
@@ -77,25 +86,31 @@ export interface RunOptions<Deps = unknown, Output = unknown> {
    */
   whenBusy?: 'queue' | 'steer' | 'interrupt' | 'reject' | undefined
   /**
-   * Denies what waits before the turn starts, for chats in which the user is the approver: all of it, or the calls that
-   * a function accepts. Default: false, and true for the `input` that `fromUIRequest` returns.
+   * Denies pending calls before the turn starts, for chats in which the user is the approver: all of them, or those
+   * that a predicate accepts. Default: false, and true for the `input` that `fromUIRequest` returns.
    */
   denyPending?: boolean | ((call: PendingCall) => boolean) | undefined
-  /** Goes on with a conversation whose open run, or active agent, is another agent's, as after a rename. Default: false. */
+  /**
+   * Continues a conversation whose open run or active agent belongs to another agent, as after a rename. Default:
+   * false.
+   */
   takeOver?: boolean | undefined
   /** Forces a tool call in the turn's first round, or with `none` forbids calls in all. A resume keeps the turn's. Default: `auto`. */
   toolChoice?: ToolChoice | undefined
   /** More tools for this run, such as a browser's. The agent's own tool wins over one of the same name. A resume must pass them again. */
   tools?: readonly AnyTool<never>[] | undefined
-  /** Values to set in the conversation's state before the run starts or goes on. */
+  /** Values to set in the conversation's state before the run starts or continues. */
   state?: Record<string, unknown> | undefined
-  /** A resume or a repeated `requestId` goes on only with a run that a crash cut off, never one that failed or was aborted. Default: false. */
+  /**
+   * A resume or a repeated `requestId` continues only a run that a crash interrupted, never one that failed or was
+   * aborted. Default: false.
+   */
   onlyInterrupted?: boolean | undefined
   /** Called once the message, or the decisions and answers, are durable. It is not called if there is nothing to store. */
   onAccepted?: (() => void) | undefined
 }
 
-/** What `resume` takes. With a `requestId` it is about that run, and otherwise about the latest. */
+/** Options of `resume()`. With a `requestId` it resumes that run, and otherwise the latest. */
 export interface ResumeOptions<Deps = unknown, Output = unknown> extends RunOptions<Deps, Output> {
   /** Decisions on pending approvals, by their `id`. Calls that are left out stay pending. */
   decisions?: Record<string, Decision> | undefined

@@ -15,7 +15,7 @@ import { AGENT_RULES, type AgentOptions, interceptionOf } from './options.js'
 import { toSeed } from './seed.js'
 import type { Known } from './typing.js'
 
-/** What `session()` takes beside the id. */
+/** Options of `session()`. */
 export interface SessionOptions {
   /** The history that the session starts from, unless it already has one. */
   messages?: readonly MessageInput[]
@@ -48,7 +48,7 @@ export class SessionOwner<
   override readonly name: string
   /** @internal What a run of it executes. */
   readonly [PROGRAM]: unknown
-  /** Only for the compiler. */
+  /** Carries the output type for the compiler. It does not exist at run time. */
   declare readonly '~output'?: Output
   readonly #setup: OwnedSetup
 
@@ -80,15 +80,18 @@ export class SessionOwner<
     return this.#setup.store()
   }
 
-  /** A fresh conversation that is kept nowhere. */
+  /** Returns a new conversation that is not stored. */
   session(): Conversation<Deps, Output, In, Facts>
-  /** The conversation with this id, such as one user's. Its turns queue, in one process or across many. */
+  /**
+   * Returns the stored conversation with this id, such as one user's. Its turns are queued, within a process and across
+   * processes.
+   */
   session(id: string, options?: SessionOptions): Conversation<Deps, Output, In, Facts>
   session(...args: [id?: string, options?: SessionOptions]): Conversation<Deps, Output, In, Facts> {
     const [id, options = {}] = args
-    // An id that is missing by mistake must not quietly become a conversation that forgets, or that users share.
+    // An id that is missing by mistake must not silently become a conversation that is not stored, or that users share.
     if (args.length)
-      checkSessionId('session()', id, ' For a conversation that is kept nowhere, call session() with no argument.')
+      checkSessionId('session()', id, ' For a conversation that is not stored, call session() with no argument.')
     checkOptions('session()', options, SESSION_RULES)
     const { program } = this.#setup
     const store = (): Store => options.store ?? this.store
@@ -103,7 +106,7 @@ export class SessionOwner<
     })
   }
 
-  /** One page of the sessions in the store, the most recently updated first. */
+  /** Returns one page of the sessions in the store, the most recently updated first. */
   async sessions(query: SessionQuery = {}): Promise<SessionPage> {
     checkOptions('sessions()', query, QUERY_RULES, 'invalid_input')
     return listSessions(this.store, query)
@@ -114,7 +117,7 @@ function refuseUnsaved(): never {
   throw new AgentError(
     'invalid_config',
     'This agent has a store but no sessionId, so its own conversation would not be saved. Use agent.session(id), ' +
-      'set the sessionId option, or use agent.session() for a conversation that is kept nowhere.',
+      'set the sessionId option, or use agent.session() for a conversation that is not stored.',
   )
 }
 

@@ -6,7 +6,7 @@ import { isRecord } from '../support/objects.js'
 import { messageOf } from '../support/text.js'
 import { toJson } from '../support/to-json.js'
 
-/** Checks a history from elsewhere, and gives it in its stored form, with every call paired. */
+/** Validates an imported history, and returns it in its stored form with a result for every call. */
 export function toSeed(messages: readonly MessageInput[] | undefined): Message[] | undefined {
   const checked = messages?.map((message, index) => {
     try {
@@ -32,7 +32,7 @@ function toMessage(message: MessageInput): Message {
     if (typeof content === 'string') return { role: 'assistant', content: toContent(content) } as Message
     if (Array.isArray(content) && content.every(isAssistantPart)) return toJson(message) as unknown as Message
   }
-  throw new Error("expected { role: 'user' | 'assistant', content }, or a message as history() gives it.")
+  throw new Error("expected { role: 'user' | 'assistant', content }, or a message as history() returns it.")
 }
 
 function isAssistantPart(part: unknown): boolean {

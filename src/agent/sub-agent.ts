@@ -8,14 +8,17 @@ import { toJson } from '../support/to-json.js'
 import { schemaRule, tool } from '../tools/tool.js'
 import { inBackground } from './background-tools.js'
 
-/** What `asTool()` takes. */
+/** Options of `asTool()`. */
 export interface SubAgentOptions<Source extends Schema = Schema, Name extends string = string> {
   name: Name
   /** What the sub-agent does and when to hand it a task. */
   description: string
   /** The tool's arguments, which an agent gets as JSON. Default: `{ input: string }`, which it gets as text. */
   input?: Source
-  /** The call answers at once, and the result reaches the model later as a message, also after the turn. Default: false. */
+  /**
+   * The call returns immediately, and the result reaches the model later as a message, even after the turn has ended.
+   * Default: false.
+   */
   background?: boolean
 }
 

@@ -30,7 +30,10 @@ export function renderPrompt(prompt: SystemPrompt | undefined): string | undefin
   return renderPrompt(sections.filter(Boolean).join('\n\n'))
 }
 
-/** Gives each run its system prompt. A fixed one is checked and rendered at once. */
+/**
+ * Returns a function that renders the system prompt for a run. A fixed prompt is validated and rendered once,
+ * immediately.
+ */
 export function promptRenderer(
   source: SystemPrompt | ((deps: unknown) => SystemPrompt | Promise<SystemPrompt>) | undefined,
 ): (deps: unknown) => string | undefined | Promise<string | undefined> {
@@ -44,7 +47,7 @@ export function promptRenderer(
       if (prompt === undefined) throw new Error('it returned nothing')
       return renderPrompt(prompt)
     } catch (cause) {
-      const hint = deps === undefined ? ' No deps were given, to the agent or to the call.' : ''
+      const hint = deps === undefined ? ' No deps were passed, to the agent or to the call.' : ''
       throw new AgentError('invalid_config', `The systemPrompt function failed: ${messageOf(cause)}.${hint}`, { cause })
     }
   }

@@ -23,26 +23,26 @@ import { isThenable } from '../support/scope.js'
 import { fingerprint } from '../support/text.js'
 import { answerFields, TOOL_RULES } from '../tools/tool.js'
 
-/** How a step behaves. These options mean what they mean for a tool. */
+/** Options of a step. They have the same meaning as for a tool. */
 export interface StepOptions<Output, Deps>
   extends Pick<ToolBehavior<unknown, Output, Deps>, 'readOnly' | 'idempotent' | 'timeoutMs' | 'retries'> {
   /** What the step works on, as JSON. An approver sees it, and a resume throws if it has changed since it was recorded. */
   input?: unknown
   /** Pauses the workflow until `resume` brings a decision. Default: false. */
   needsApproval?: boolean
-  /** Looks up the outcome of a step that was cut off: its output if it took effect, else `undefined`. */
+  /** Looks up the outcome of an interrupted step. Return its output if it took effect, and otherwise `undefined`. */
   recover?(context: StepContext<Deps>): Output | undefined | PromiseLike<Output | undefined>
 }
 
-/** What a step's function is given. `input` is the option of that name, or the approver's edit of it. */
+/** The argument of a step's function. `input` is the option of that name, or the approver's edit of it. */
 export type StepContext<Deps> = ToolContext<Deps> & { readonly input: JsonValue }
 
 /** A step's result as the code receives it: stored as JSON, or `undefined` if the step returned nothing. */
 export type StepResult<Output> = Stored<Output> | (undefined extends Output ? undefined : never)
 
 /**
- * What a workflow's code does its work through. Each step has a name of its own. When the code runs again, after a pause
- * or a crash, a step that has finished returns its recorded result.
+ * Runs the steps of a workflow. Each step needs a unique name. When the code runs again after a pause or a crash, a
+ * finished step returns its recorded result.
  */
 export interface Flow<Deps = unknown> {
   readonly deps: Deps

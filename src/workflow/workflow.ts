@@ -25,13 +25,13 @@ import { type CompiledSchema, compileSchema } from '../tools/schema.js'
 import { schemaRule } from '../tools/tool.js'
 import { type Flow, failedStepOf, flowOf } from './flow.js'
 
-/** What `workflow()` takes. */
+/** Options of `workflow()`. */
 export interface WorkflowOptions<Input = unknown, Output = unknown, Deps = unknown> {
-  /** Shown in results and traces. Only a workflow of this name goes on with its runs. */
+  /** Shown in results and traces. Only a workflow with the same name can resume its runs. */
   name: string
   /**
-   * The workflow's code. It runs again from the top after a pause or a crash, so all that has side effects, or that
-   * differs from one time to the next, belongs in a step. What it returns is the run's `output`.
+   * The workflow's code. It runs again from the top after a pause or a crash, so put side effects and values that
+   * change, such as the time, inside steps. What it returns is the run's `output`.
    */
   run(flow: Flow<Deps>, input: Input): Output | Promise<Output>
   /** A schema for the input. Default: any JSON value. */
@@ -199,7 +199,7 @@ export class Workflow<Input = unknown, Output = unknown, Deps = unknown> extends
 }
 
 /**
- * Defines a workflow: a plain async function whose steps are recorded, so that it can pause, crash and go on without
+ * Defines a workflow: an async function whose steps are recorded, so that it can pause, crash and continue without
  * repeating any of them.
  */
 export function workflow<Input = string, Output = unknown, Deps = unknown>(
