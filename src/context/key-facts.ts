@@ -12,7 +12,7 @@ import { deepFreeze } from '../support/objects.js'
 import { callOf, newestRoundAt, trusted } from './messages.js'
 import { level, plainText, withText } from './shorten.js'
 
-/** What `keyFacts` takes. */
+/** Options of `keyFacts()`. */
 export interface KeyFactsOptions {
   /** The most tokens in one request. Default: what the model's window allows. */
   maxTokens?: number
@@ -30,8 +30,9 @@ const LEAST_RESULT_TOKENS = 100
 const LEAST_REPLY_TOKENS = 80
 
 /**
- * Shortens older rounds with no model call: first their narration and reasoning, then what tools read, the outcomes of
- * side effects, and replies. It keeps the user's words, every call and the latest rounds.
+ * The default context strategy. It shortens older rounds without a model call: first commentary and reasoning, then the
+ * results of reads, the outcomes of side effects, and replies. It keeps the user's messages, every call and the latest
+ * rounds.
  */
 export function keyFacts(options: KeyFactsOptions = {}): ContextStrategy {
   checkOptions('keyFacts', options, RULES)

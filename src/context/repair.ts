@@ -36,7 +36,8 @@ export function repair(
   proposed: readonly Message[],
   { messages: before, current }: ContextRequest,
 ): readonly Message[] {
-  if (!Array.isArray(proposed)) throw new Error(`compact() must give a list, but returned ${describeValue(proposed)}.`)
+  if (!Array.isArray(proposed))
+    throw new Error(`compact() must return a list, but returned ${describeValue(proposed)}.`)
   const known = new Set(before)
   const wrongAt = proposed.findIndex((message) => !known.has(message) && !isMessage(message))
   if (wrongAt >= 0) throw new Error(`Item ${wrongAt} from compact() is not a user, assistant or tool message.`)

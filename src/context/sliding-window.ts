@@ -4,7 +4,7 @@ import { atLeast, checkOptions, type Rules } from '../protocol/options.js'
 import { isNote, newestRoundAt, sizeOf, startsTurn, trusted } from './messages.js'
 import { level } from './shorten.js'
 
-/** What `slidingWindow` takes. */
+/** Options of `slidingWindow()`. */
 export interface SlidingWindowOptions {
   /** The most tokens in one request. Default: what the model's window allows. */
   maxTokens?: number

@@ -10,7 +10,7 @@ import { dropOldTurns } from './sliding-window.js'
 import { estimateText } from './tokens.js'
 import { statsOf, windowOf } from './window.js'
 
-/** What `summarize` takes. */
+/** Options of `summarize()`. */
 export interface SummarizeOptions {
   /** The most tokens in one request of the agent. Default: what the model's window allows. */
   maxTokens?: number

@@ -168,7 +168,9 @@ export function completeResult(response: RunResponse & { runId: string }): RunRe
   })
 }
 
-/** Gives an error the result of the run that it ended. One that another run has already claimed is copied first. */
+/**
+ * Attaches the run's result to the error that ended it. An error that already has another run's result is copied first.
+ */
 export function withResult(error: AgentError, sofar: RunResponse & { runId: string }): AgentError {
   const { code, message, cause } = error
   const own: AgentError = error.result

@@ -22,7 +22,7 @@ const TITLE_CHARS = 80
 const SETTLING_TURNS = 3
 const MAX_STANDING_EFFECTS = 50
 
-/** The part of a conversation that a rewind takes back, apart from its messages. It is replaced, never changed. */
+/** The state that a rewind reverts, other than the messages. It is immutable. */
 interface Branch {
   values: Readonly<Record<string, JsonValue>>
   /** The agent that a handoff made active, and the owner that it answers for. */

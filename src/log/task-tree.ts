@@ -57,7 +57,7 @@ export class TaskTree {
     const task = entry.type === 'turnStarted' ? this.#startSubRun(entry) : this.task(entry.task)
     if (!task) throw new Error(`an entry belongs to the task "${entry.task}", which never started`)
     const run = task instanceof CallState ? task.run : task
-    // What is recorded while the run stands still, such as a late result, adds nothing to its running time.
+    // Entries that are recorded while the run is inactive, such as a late result, add nothing to its running time.
     const isLive = this.active || entry.type === 'resumed'
     if (entry.type === 'callOpened') this.#openCall(task, entry)
     else if ('callId' in entry) this.#applyToCall(this.callOf(entry), entry)

@@ -33,7 +33,7 @@ export class CallState {
   input: JsonValue
   /** How often the tool was started. */
   attempts = 0
-  /** Starts that a crash cut off, since the call last made progress. */
+  /** Starts that a crash interrupted, since the call last made progress. */
   crashes = 0
   /** It was started, and has not finished or begun to wait since. */
   running = false
@@ -174,7 +174,7 @@ export class RunState {
   lastChildAt = 0
   /** The rounds that had been answered when the run was last resumed. */
   resumedAfterRound = 0
-  /** The time for which it stood still. */
+  /** The time that it spent paused or interrupted. */
   idleMs = 0
   lastEntryAt: number
 

@@ -12,7 +12,7 @@ import { answerText, toolCalledAsText } from './answer-text.js'
 /** How often an answer that does not fit the `output` schema goes back to the model. */
 const MAX_REPAIRS = 2
 
-/** The ending that the model's answer brings. There is none if the answer goes back to the model to be corrected. */
+/** How the model's answer ends the run. Returns nothing if the answer is sent back to be corrected. */
 export function readAnswer(run: Run, agent: ActiveAgent): Ending | Promise<Ending | undefined> {
   const { lastRound, notices, rounds } = run.state
   const { reply } = lastRound as RoundState
@@ -32,7 +32,7 @@ export function readAnswer(run: Run, agent: ActiveAgent): Ending | Promise<Endin
   return ending
 }
 
-/** The ending with its typed output. An answer that does not fit goes back to the model, and the run goes on. */
+/** The ending with its typed output. An invalid answer is sent back to the model, and the run continues. */
 async function withOutput(run: Run, schema: CompiledSchema, text: string, ending: Ending): Promise<Ending | undefined> {
   const { notices, rounds, resumedAfterRound } = run.state
   const tooSlow = (): AgentError =>

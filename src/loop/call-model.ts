@@ -7,12 +7,12 @@ import { after, Scope } from '../support/scope.js'
 /** Keep-alives alone hold a call open for this many times `modelIdleMs`. */
 const KEEP_ALIVE_FACTOR = 4
 
-/** How model calls are retried, and how what a model throws is sorted. */
+/** How model calls are retried, and how their errors are classified. */
 export interface RetryPolicy extends Required<RetryOptions> {
   classify(thrown: unknown, modelId: string): ModelError
 }
 
-/** One try that brought no reply. */
+/** One attempt that returned no reply. */
 export interface Failure extends Timing {
   model: Model
   error: ModelError
@@ -31,9 +31,9 @@ export interface CallOptions {
   retry: RetryPolicy
   idleMs: number
   emit?(delta: ModelDelta): void
-  /** Hears of every failed try. It returns false to forbid another. */
+  /** Called after every failed attempt. Return false to prevent a retry. */
   onFailure?(failure: Failure): boolean
-  /** Hears that another try follows, on `model`. */
+  /** Called before the next attempt, which uses `model`. */
   onRetry?(error: ModelError, model: Model, delayMs: number): void
 }
 
@@ -74,7 +74,9 @@ export async function callModel(model: Model, request: ModelRequest, options: Ca
   }
 }
 
-/** One try, given up after `idleMs` of silence, or when the scope stops, whether or not the model takes notice. */
+/**
+ * Makes one attempt. It ends after `idleMs` of silence or when the scope stops, even if the model ignores its signal.
+ */
 async function attempt(model: Model, request: ModelRequest, options: CallOptions): Promise<Answer | Failure> {
   if (options.scope.stopped) throw options.scope.reason
   const { idleMs, emit } = options
@@ -101,7 +103,10 @@ async function attempt(model: Model, request: ModelRequest, options: CallOptions
     })
     const response = await scope.race(model.generate(request, io))
     if (!Array.isArray(response?.content)) {
-      throw new ModelError('model_failed', `${model.id} gave no reply: generate() must resolve to { content: [...] }.`)
+      throw new ModelError(
+        'model_failed',
+        `${model.id} returned no reply: generate() must resolve to { content: [...] }.`,
+      )
     }
     return { model, response, startedAt, durationMs: Date.now() - startedAt }
   } catch (thrown) {

@@ -72,7 +72,7 @@ export async function runLoop(run: Run, owner: AgentConfig): Promise<Ending | Ha
         break
       case 'warnOfRepeats':
         run.notice('repeating', REPEAT_ADVICE)
-        run.warn('repeating', `The model made the same calls ${limits.maxRepeats} times running, and was warned.`)
+        run.warn('repeating', `The model made the same calls ${limits.maxRepeats} times in a row, and was warned.`)
     }
   }
 }

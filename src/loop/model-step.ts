@@ -185,7 +185,7 @@ class ModelCall {
     }
   }
 
-  /** Tells listeners to discard what they have heard of this round. */
+  /** Tells listeners to discard the deltas of this round. */
   startOver({ code, message }: AgentError, model: Model, delayMs: number): void {
     this.#firstTokenMs = undefined
     this.#textEmitted = false
@@ -217,7 +217,7 @@ class ModelCall {
     if (!Array.isArray(response.content)) {
       throw new AgentError(
         'middleware_failed',
-        "A model middleware must give a reply such as { content: [{ type: 'text', text }] }.",
+        "A model middleware must return a reply such as { content: [{ type: 'text', text }] }.",
       )
     }
     const content = withUniqueCallIds(run, this.#agent, clone(response.content))

@@ -13,7 +13,7 @@ export function spendOf(model: Model, counts: Partial<Usage> | undefined): Spend
   return { usage, costUsd: usage.inputTokens + usage.outputTokens > 0 ? costOf(usage, model.pricing) : undefined }
 }
 
-/** Records an attempt that brought no usable reply, with whatever it was billed. */
+/** Records a failed attempt, with whatever it was billed. */
 export function recordFailure(run: Run, { model, error, startedAt, durationMs }: Failure): void {
   const { code, message, usage } = error
   run.record({

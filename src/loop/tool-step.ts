@@ -63,7 +63,7 @@ function toolOrRefusal(call: CallState, { definitions }: ActiveAgent, findTool: 
   const { reply, calls = [] } = run.lastRound ?? {}
   const invalid = (message: string): ToolResponse => failure('invalid_input', message)
   const received = part.unparsedInput === undefined ? '' : ` Received: ${excerpt(part.unparsedInput, 500)}`
-  // Arguments that were cut off can still parse, and half a plan can be worse than none.
+  // Truncated arguments can still parse, and running half of a plan can be worse than running none of it.
   if (reply?.ending === 'truncated') {
     return invalid(
       `The reply was cut off at the output limit, so none of its calls ran. Send fewer or shorter calls.${received}`,

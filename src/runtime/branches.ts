@@ -15,7 +15,10 @@ import { Run } from './run.js'
 import type { Session } from './session.js'
 import { owns, setOthersAside, siblingOf } from './turn.js'
 
-/** What `rewind()` takes. */
+/**
+ * Options of `rewind()`.
+ * @inline
+ */
 export interface RewindOptions {
   /** The `runId` of the first run to take out. */
   before: string

@@ -20,7 +20,7 @@ import type { Job } from './tool-context.js'
 
 /** Levels of sub-agents below the top one. */
 const MAX_DEPTH = 5
-/** Endings that a run had no say in, so that it goes on when its parent does. */
+/** Endings that were forced on a run from outside. Such a run continues when its parent does. */
 const CUT_SHORT: readonly unknown[] = ['aborted', 'failed', 'max_cost', 'max_tokens', 'max_duration']
 const BLOCKED = Symbol('blocked')
 
@@ -147,7 +147,10 @@ export class Children implements ChildTasks {
     return this.#track(Promise.resolve(this.scope.race(work)))
   }
 
-  /** Starts no further child, and waits for those that are running, since a side effect is better finished than cut off. */
+  /**
+   * Starts no further child, and waits for those that are running, since interrupting a side effect would leave it
+   * unknown.
+   */
   async close(): Promise<void> {
     this.#closed = true
     clearTimeout(this.#idleTimer)

@@ -47,7 +47,7 @@ export async function closeChildren(run: Run, call: CallState, closing: Closing)
   for (const state of call.subRuns ?? []) await closeRun(run.descendant(state), closing)
 }
 
-/** Gives an open call, and every task inside it, an outcome without running anything. */
+/** Records an outcome for an open call and every task inside it, without running anything. */
 export async function closeCall(run: Run, call: CallState, closing: Closing): Promise<void> {
   await closeChildren(run, call, closing)
   const isKept = (one: CallState): boolean => run.tree.waits.has(one) && (one.announced || one.attempts > 0)
@@ -64,7 +64,7 @@ export async function closeCall(run: Run, call: CallState, closing: Closing): Pr
   await finishCall(run, call, { response, interrupted: response.status !== 'denied' && call.safe })
 }
 
-/** Finds out, if it can, what came of a call with side effects that was started and never finished. */
+/** Tries to find the outcome of a call with side effects that started and never finished. */
 async function lookUp(run: Run, call: CallState): Promise<{ job: Job; outcome: Outcome } | undefined> {
   const { root } = run
   const lacksDeps = root.deps === undefined && root.state.start.needs?.includes('deps')
@@ -74,7 +74,7 @@ async function lookUp(run: Run, call: CallState): Promise<{ job: Job; outcome: O
   return job && outcome && { job, outcome }
 }
 
-/** Records the outcome of a call with side effects that a crash cut off. It is never run again. */
+/** Records the outcome of a call with side effects that a crash interrupted. It is never run again. */
 export async function settleCutOff(run: Run, call: CallState): Promise<void> {
   await closeChildren(run, call, { reason: 'The process stopped before the tool ran.' })
   const found = await lookUp(run, call)
@@ -93,7 +93,7 @@ export async function settleUnknown(run: Run): Promise<void> {
   }
 }
 
-/** Records what came of running a tool. One that has an `answer` now waits for it. */
+/** Records the outcome of running a tool. A tool with an `answer` schema now waits for that answer. */
 export async function finishOrAwait({ run, call, tool }: Job, outcome: Outcome): Promise<void> {
   if (!tool.awaited || outcome.response.status !== 'ok' || outcome.plain) return finishCall(run, call, outcome, tool)
   const answerSchema = await tool.awaited.jsonSchema

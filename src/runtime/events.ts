@@ -19,7 +19,7 @@ export function attemptKey({ path, rounds, failedAttempts, pauses }: RunState): 
   return `${path}.${rounds.length}.${failedAttempts.length}.${pauses.length}`
 }
 
-/** The `index` of events that no entry stands for. They come after those of the latest entry. */
+/** The `index` of events that have no log entry. They come after those of the latest entry. */
 export const AFTER_ENTRY = 1_000
 
 /** The `index` of `runEnd`. */
@@ -34,7 +34,7 @@ export function eventId(tree: TaskTree, index: number, draft?: Draft): string {
   return draft ? `${place}.${draft.text.length}.${draft.reasoning.length}` : place
 }
 
-/** The events that an entry stands for, right after it was folded. One that nobody wants is left as a hole. */
+/** The events of an entry that was just folded. An event with no listener is left as a hole in the array. */
 export function eventsOf(
   entry: TaskEntry,
   tree: TaskTree,

@@ -115,7 +115,10 @@ export class Invocation {
     return Object.assign(result, { pending: clone((await session.status()).pending) })
   }
 
-  /** A retry shares the result of the try that is still under way, and takes over if that one comes to nothing. */
+  /**
+   * A retry shares the result of the attempt that is still in progress, and takes over if that one never starts the
+   * run.
+   */
   async #joinOrRun({ id, fingerprint }: RequestKey): Promise<RunResult> {
     const { inFlight, id: sessionId } = this.#setup.session
     const key = JSON.stringify([sessionId, id])
@@ -301,7 +304,7 @@ export class Invocation {
     for (const key in state) run.conversationState.set(key, state[key])
   }
 
-  /** Listeners hear the end only of a run whose start they heard. A stream always gets the text and the result. */
+  /** Listeners get `runEnd` only if they got the run's `runStart`. A stream always gets the text and the result. */
   #report(result: RunResult): RunResult {
     const { stream } = this.#emitter
     this.#runId = result.runId
@@ -333,6 +336,6 @@ function conversationBusy({ id }: Session): AgentError {
   const fix = id
     ? "Try again later, or pass whenBusy: 'queue', 'steer' or 'interrupt'."
     : 'Await each call. For several users or jobs at once, give each its own conversation with agent.session(id), ' +
-      'or agent.session() for one that is kept nowhere.'
+      'or agent.session() for one that is not stored.'
   return new AgentError('conversation_busy', `This conversation is in the middle of a turn. ${fix}`)
 }

@@ -65,7 +65,7 @@ export async function compose<Request, Response>(
 /** Every failure that the library foresees is an `AgentError` by the time it ends a run. */
 export function asAgentError(thrown: unknown): AgentError {
   if (thrown instanceof AgentError) return thrown
-  const message = `loopwright met an error that it does not expect: ${messageOf(thrown)}`
+  const message = `loopwright hit an unexpected internal error: ${messageOf(thrown)}`
   return new AgentError('internal_error', message, { cause: thrown })
 }
 
@@ -77,7 +77,7 @@ export async function applyRunMiddleware(
 ): Promise<RunResult> {
   let running: Promise<RunResult> | undefined
   let state: 'before' | 'running' | 'after' | 'closed' = 'before'
-  // A stop ends the wait for a middleware, but a run that is under way ends by itself and has a result to pass on.
+  // A stop ends the wait for a middleware. A run in progress ends by itself, and has a result to return.
   const wait = new Scope()
   const unwatch = chain.scope.onStop((reason) => void (state !== 'running' && wait.stop(reason)))
   const core = async ({ input }: RunRequest): Promise<RunResult> => {

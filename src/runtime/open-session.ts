@@ -66,7 +66,7 @@ export class OpenSession {
   #storedSummary = ''
   #publisher?: ReturnType<typeof setInterval>
 
-  /** `scope` is that of the work that opened it. A conversation that is kept nowhere passes the list of its entries. */
+  /** `scope` is that of the work that opened it. A conversation that is not stored passes the list of its entries. */
   constructor(
     readonly scope: Scope,
     unsaved: LogEntry[] = [],
@@ -81,7 +81,7 @@ export class OpenSession {
     if (lease.signal) this.scope.follow(Scope.of(lease.signal))
   }
 
-  /** Aborts the work that has the session open. With a `task`, it does so only if that run is the one under way. */
+  /** Aborts the work that has the session open. With a `task`, it does so only if that is the current run. */
   stop(task?: string): void {
     if (task !== undefined && !(this.log?.latest?.active && this.log.latest.root.path === task)) return
     this.#stopRequested = true

@@ -188,7 +188,7 @@ export function filterOutcome(job: Job, outcome: Outcome): Promise<Outcome> {
   return applyToolMiddleware(job, job.run.scope, async () => outcome, true)
 }
 
-/** Asks the tool what came of a call that was cut off. Any trouble in doing so leaves the outcome unknown. */
+/** Calls the tool's `recover` for an interrupted call. If that fails, the outcome stays unknown. */
 export async function recover(job: Job): Promise<Outcome | undefined> {
   const { tool, run, input } = job
   if (!tool.recover || run.scope.stopped) return undefined

@@ -20,7 +20,7 @@ export interface Range {
   before?: string
 }
 
-/** One top-level run as it stands, also while it is under way. */
+/** The current state of one top-level run, which may still be in progress. */
 export interface Turn<Output = unknown> {
   /** `idle` once the run has ended. */
   state: SessionState
@@ -95,7 +95,7 @@ export async function readTurn(session: Session, requestId: string): Promise<Tur
   return tree && turnOf(session, tree)
 }
 
-/** Some runs, including one that is under way. */
+/** Reads a range of runs, including one that is in progress. */
 export async function readTurns(session: Session, range: Range): Promise<Turn[]> {
   const { log, from, to } = await select(session, range)
   return Promise.all(log.runs.slice(from, to).map((tree) => turnOf(session, tree)))

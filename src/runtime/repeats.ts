@@ -128,7 +128,7 @@ export function describeEffect(call: CallState | Omit<PastEffect, 'group'>): str
   return `${name} ${excerpt(JSON.stringify(call.input), 500)}: ${excerpt(result, 500)}`.replaceAll('\n', ' ')
 }
 
-/** What the tasks inside a call did to the outside, for its caller to read; empty if nothing. */
+/** Describes the side effects of the tasks inside a call, for its caller. Empty if there were none. */
 export function reportEffects(call: CallState): string {
   if (!call.calls && !call.subRuns) return ''
   const lines = call.withDescendants().flatMap((inner) => (inner !== call && inner.acted ? describeEffect(inner) : []))

@@ -29,7 +29,7 @@ export interface Target {
 
 const refuse = (problem: string): AgentError => new AgentError('invalid_decision', `${problem} Nothing was changed.`)
 
-/** Throws unless this call can go on with the run. */
+/** Throws unless this call may resume the run. */
 export function checkResumable({ program, state }: Run, options: CallOptions): void {
   if (!options.takeOver && !owns(program, state)) throw notOwner(state)
   const missing = state.start.needs?.filter((name) => options[name] === undefined) ?? []

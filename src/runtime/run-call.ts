@@ -36,8 +36,8 @@ export interface CallContext extends Pick<Execution, 'scope' | 'children'> {
 }
 
 /**
- * Runs a checked call through middleware and retries, and records what came of it. The call stays open if it waits, or
- * if it was stopped and can go on later. It never rejects.
+ * Runs a validated call through middleware and retries, and records its outcome. The call stays open if it waits, or if
+ * it was stopped and can continue later. Never rejects.
  */
 export async function runCall(job: Job, context: CallContext): Promise<void> {
   const { run, call, tool } = job

@@ -27,7 +27,7 @@ import { Emitter, type Listeners } from './listeners.js'
 import type { OpenSession } from './open-session.js'
 import type { Session } from './session.js'
 
-/** Middleware, sorted by hook. */
+/** Middleware, grouped by hook. */
 export type Hooks = {
   readonly [Hook in 'run' | 'model' | 'tool' | 'meter']: readonly NonNullable<Middleware[Hook]>[]
 } & {
@@ -89,7 +89,7 @@ export interface Program {
   backgroundProgram?(task: Background): Program | undefined
   /** A workflow's code. */
   code?(run: Run, children: ChildTasks, scope: Scope): Promise<unknown>
-  /** Turns the stored output into what the schema gives, such as a `Date` in place of its text. */
+  /** Parses the stored output with the schema, which restores values such as a `Date`. */
   readOutput(schema: CompiledSchema, result: RunResult): Promise<unknown>
 }
 
@@ -184,7 +184,10 @@ export class Run {
     return this.parent?.root ?? this
   }
 
-  /** Another run of this session, with this one's scope and `deps`. Only `setup.emitter` and its parent hear it. */
+  /**
+   * Another run of this session, with this one's scope and `deps`. Only `setup.emitter` and its parent receive its
+   * events.
+   */
   relative(state: RunState, setup: Partial<RunSetup> = {}): Run {
     const { session, open, program, scope, deps, interceptors } = this
     const own = { path: state.path, runId: state.start.runId, emitter: new Emitter() }
@@ -267,7 +270,7 @@ export class Run {
   readonly wants = (type: EventType): boolean =>
     this.emitter.wants(type) || (this.parent?.wants(liftedType(type)) ?? false)
 
-  /** Emits an event that no entry stands for. */
+  /** Emits an event that has no log entry. */
   emit(body: EventBody): void {
     const isDraft = !this.parent && this.#addToDraft(body)
     if (!this.wants(body.type)) return

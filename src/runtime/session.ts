@@ -32,7 +32,7 @@ class Shared {
   readonly queue = new Mutexes()
   readonly cache = new LogCache()
   readonly open = new Map<string, OpenSession>()
-  /** The calls with a `requestId` that are under way. */
+  /** The calls with a `requestId` that are in progress. */
   readonly inFlight = new Map<string, { fingerprint: string; result: Promise<RunResult> }>()
   /** The id of this process's stop signals, which it has already obeyed when it sends them. */
   stopId?: string
@@ -248,7 +248,7 @@ export class Session {
     if (store?.send) await bounded(store.send(this.#key, { id, type: 'signal', body }))
   }
 
-  /** Deletes the session, after any work that is under way or waiting. It never reads a log that may be damaged. */
+  /** Deletes the session, after any running or queued work. It never reads the log, which may be damaged. */
   async clear(): Promise<void> {
     const { store } = this
     this.checkRoom()

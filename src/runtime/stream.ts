@@ -8,7 +8,7 @@ const MAX_BACKLOG = 32_768
 
 type Step = IteratorResult<AgentEvent, undefined>
 
-/** Starts a run, and gives its events to be read at the reader's own pace. */
+/** Starts a run, and returns its events as a buffered stream. */
 export function streamOf<Output>(
   start: (sink: EventSink, scope: Scope) => Promise<RunResult<Output>>,
 ): RunStream<Output> {

@@ -114,7 +114,7 @@ function notesOf(run: Run, call: CallState): CallNotes {
   }
 }
 
-/** What a tool returns the moment its signal aborts is its way of giving up, and does not show that it finished. */
+/** A value that a tool returns as soon as its signal aborts means that it gave up, not that it finished. */
 async function unlessReaction(work: PromiseLike<unknown>): Promise<unknown> {
   let isLater = false
   const timer = setTimeout(() => {

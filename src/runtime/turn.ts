@@ -59,7 +59,7 @@ export function owns({ name, identity }: Program, { owner }: RunState): boolean 
   return !owner.identity || owner.identity.some((part, index) => part === identity?.[index])
 }
 
-/** The error for an agent that tries to go on with another's run. */
+/** The error for an agent that tries to resume another agent's run. */
 export function notOwner({ owner }: RunState): AgentError {
   const who =
     owner.agent === undefined ? 'an agent with another system prompt and other tools' : JSON.stringify(owner.agent)
@@ -113,7 +113,7 @@ export async function startTurn(
   return drive(run, options.onAccepted && (async () => acknowledge(run, options)))
 }
 
-/** Goes on with a run. `settle` records the decisions and answers that the call brought. */
+/** Resumes a run. `settle` records the decisions and answers that were passed to the call. */
 export async function resumeTurn(run: Run, options: CallOptions, settle?: () => Promise<void>): Promise<RunResult> {
   const { program, state } = run
   const { end } = state
@@ -143,7 +143,7 @@ function ownerOf({ program, session }: Run): Pick<TurnStarted, 'agent' | 'identi
   return program.name === undefined && session.store ? { identity: program.identity } : { agent: program.name }
 }
 
-/** Another top-level run of the session. Listeners hear of it, but it is no part of this run's stream. */
+/** Another top-level run of the session. Listeners receive its events, but this run's stream does not. */
 export function siblingOf(run: Run, { root }: TaskTree, takeOver = false): Run {
   return run.relative(root, {
     emitter: new Emitter(run.emitter.listeners),
@@ -159,8 +159,8 @@ function denialTest({ denyPending }: CallOptions): (call: CallState) => boolean 
 const isOpen = ({ root }: TaskTree): boolean => !root.end || root.openCalls.length > 0
 
 /**
- * Makes the history valid for `run` to go on from. A run that crashed is ended. One that waits goes on waiting, and the
- * model is shown a placeholder for each of its open calls.
+ * Makes the history valid so that `run` can continue. A crashed run is ended. A paused run stays paused, and the model
+ * is shown a placeholder for each of its open calls.
  */
 export async function setOthersAside(run: Run, options: CallOptions): Promise<void> {
   const { denyPending, takeOver } = options

@@ -199,7 +199,7 @@ describe("the user's own strategy", () => {
 
   test.each([
     ['throws', () => Promise.reject(new Error('Broken.')), /Broken/],
-    ['gives nothing', () => {}, /must give a list/],
+    ['gives nothing', () => {}, /must return a list/],
     ['gives a system message', () => [{ role: 'system', content: [] }], /Item 0/],
     ['changes a message', ({ messages }) => messages[0].content.pop(), /./],
   ])('that %s is reported, and the turn is answered', async (_what, compact, message) => {

@@ -281,7 +281,8 @@ describe('background work, seen from its conversation', () => {
 
   it('waits for the background tools of a background sub-agent', async () => {
     const inner = setup(() => sleep(5).then(() => 'Deep result.')).agent
-    const relay = ({ messages }) => (messages.length === 1 ? calls(research()) : `Got: ${textOf(messages.at(-1).content)}`)
+    const relay = ({ messages }) =>
+      messages.length === 1 ? calls(research()) : `Got: ${textOf(messages.at(-1).content)}`
     const middle = setup(relay, { tools: [asTool(inner)] }).agent
     const session = setup(relay, { tools: [asTool(middle)] }).agent.session('s')
     await session('Go.')

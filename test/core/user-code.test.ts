@@ -146,7 +146,7 @@ describe('middleware', () => {
 
   it('is told what a reply and a tool response must look like', async () => {
     const noContent = setup([], { middleware: [{ model: () => ({ text: 'Hi' }) as never }] })
-    expect((await failure(noContent.agent('Hi'))).message).toMatch(/must give a reply such as \{ content/)
+    expect((await failure(noContent.agent('Hi'))).message).toMatch(/must return a reply such as \{ content/)
 
     const middleware = [{ tool: () => ({ status: 'denied', error: { message: 'No.' } }) as never }]
     const { toolCalls } = await setup([calls('pay'), 'Sorry.'], { tools: [counting('pay')], middleware }).agent('Go')
