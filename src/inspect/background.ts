@@ -6,6 +6,7 @@ import { checkResults } from './results.js'
 
 /** An agent, as far as `withBackgroundRuns` needs one. */
 export interface SessionSource {
+  /** Returns the conversation with this id. */
   session(id: string): { runs(): Promise<RunResult[]> }
 }
 

@@ -14,7 +14,7 @@ import { excerpt, messageOf } from '../support/text.js'
 import { recordOutput } from '../tools/render.js'
 import { failureOf, liveSpansOf, type OtelApi, SpanRecorder, TOKEN_NAMES, withLiveSpans } from './otel-records.js'
 
-/** What `otel()` takes. */
+/** Options of `otel()`. */
 export interface OtelOptions {
   /** Also record prompts, replies, arguments, results and error messages, which can quote them. Default: false. */
   content?: boolean

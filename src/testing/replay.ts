@@ -11,6 +11,7 @@ import { neededApproval } from './replay-track.js'
 
 /** An agent or a workflow, whatever its types. */
 export interface Testable {
+  /** Returns the conversation with this id. */
   session(id: string, options?: SessionOptions): unknown
 }
 

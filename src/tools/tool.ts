@@ -18,7 +18,7 @@ export interface ToolOptions<Source extends Schema, Output, Deps, Name extends s
   input: Source
 }
 
-/** `ToolOptions` plus `answer`, written so that TypeScript can infer the tool's types. */
+/** `ToolOptions` plus `answer`, written so that TypeScript can infer the tool's types. @inline */
 interface InferredOptions<Source extends Schema, Output, Deps, Name extends string, Answer extends Schema, ApprovalDeps>
   extends Omit<ToolOptions<Source, Output, Deps, Name>, 'execute' | 'needsApproval' | 'toModel'> {
   /**

@@ -25,6 +25,7 @@ export interface SandboxHarness {
 /** One check. `run` rejects, saying what went wrong, if the sandbox breaks the contract. */
 export interface SandboxCheck {
   name: string
+  /** Runs the check. Rejects with the difference if the sandbox breaks the contract. */
   run(): Promise<void>
 }
 

@@ -17,7 +17,7 @@ export interface ClientContext {
   track(work: Promise<unknown>): void
 }
 
-/** A client's decisions on approvals and its answers to questions, by the ids of the pending calls. */
+/** A client's decisions on approvals and its answers to questions, keyed by the ids of the pending calls. */
 export interface ClientDecisions {
   decisions?: Record<string, Pick<Decision, 'approved' | 'reason'>>
   answers?: Record<string, unknown>
@@ -61,8 +61,8 @@ export class ClientSession {
   }
 
   /**
-   * Goes on with a run. It throws a 403 if one of the calls is not the user's to decide. A call that no longer waits is
-   * ignored, since the first decision stands. A client cannot edit the input of a call.
+   * Resumes a run with the user's decisions. Throws a 403 if one of the calls is not the user's to decide. A call that
+   * no longer waits is ignored, since the first decision is final. A client cannot edit the input of a call.
    */
   async decide(given: ClientDecisions, options: DecideOptions = {}): Promise<RunStream> {
     const { deps, mayDecide } = this.#context
@@ -93,18 +93,18 @@ export class ClientSession {
     throw new HttpError(400, 'invalid_decision', 'No call with that id is waiting. Nothing was changed.')
   }
 
-  /** Follows a run, as `attach()` does. If its process has died, the run goes on in this one, with these `tools`. */
+  /** Follows a run, as `attach()` does. If its process has died, the run continues in this one, with these `tools`. */
   follow({ after, requestId, tools }: AttachOptions & Pick<RunOptions, 'tools'> = {}): RunStream {
     return follow(this.conversation, { after, requestId }, () => this.revive({ tools }))
   }
 
-  /** Goes on, in the background, with a run whose process has died. */
+  /** Resumes, in the background, a run whose process has died. */
   revive({ tools }: Pick<RunOptions, 'tools'> = {}): void {
     const { deps, track } = this.#context
     track(this.conversation.resume({ deps, tools, onlyInterrupted: true }))
   }
 
-  /** Aborts the running turn. Calls that wait go on waiting. */
+  /** Aborts the running turn. Pending calls stay pending. */
   async stop(): Promise<void> {
     await this.conversation.stop()
   }

@@ -9,6 +9,7 @@ const MAX_POLL_MS = 1_000
 
 /** How to write a protocol's own events as server-sent events. */
 export interface FrameFormat<Frame> {
+  /** Converts an event to the protocol's messages. */
   encode(frame: Frame): string
   /** The last text to send, if the events throw. */
   fail(thrown: unknown): string

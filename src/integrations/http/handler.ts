@@ -24,7 +24,7 @@ export interface User<Deps = unknown> {
   deps?: Deps
 }
 
-/** What every handler takes. */
+/** Options that every handler accepts. */
 export interface HandlerOptions<Deps = unknown> extends Disclosure {
   /** An agent or a workflow. */
   agent: Servable<Deps>
@@ -38,8 +38,8 @@ export interface HandlerOptions<Deps = unknown> extends Disclosure {
   userApproves?: boolean | readonly string[] | ((call: PendingCall, user: User<NoInfer<Deps>>) => boolean | undefined)
   /** A larger body gets a 413. Default: 20,000,000. */
   maxBodyBytes?: number
-  /** Hears of failures that the client is not told about. Default: `console.error` of the message. */
-  onError?(error: unknown): void
+  /** Called with each failure that the client is not told about. Default: `console.error` of the message. */
+  onError?: (error: unknown) => void
   /** Called with each run, for hosts that end a request's work with its response. */
   waitUntil?(work: Promise<unknown>): void
 }
@@ -58,15 +58,18 @@ export interface Caller<Deps = unknown> extends User<Deps> {
   json(request: Request): Promise<unknown>
   /** What the client may see. */
   visible: {
+    /** The event as the client may see it, or `undefined` if it must not be sent. */
     event(event: AgentEvent): BrowserEvent | undefined
+    /** The call as the client may see it. */
     call(call: ToolCall): BrowserToolCall
+    /** The result as the client may see it. */
     result(result: RunResult): BrowserResult
     /** It also passes an error that the client did not cause to `onError`, once. */
     error(thrown: unknown): HttpError
   }
 }
 
-/** What sets one kind of handler apart. */
+/** The protocol-specific part of a handler. */
 export interface Protocol<Deps = unknown> {
   /** The function that users call, for error messages. */
   name: string
@@ -118,7 +121,7 @@ export function createHandler<Deps>(
   }
 }
 
-/** The errors that `onError` has heard of. A failed run is seen both by its stream's reader and by `track`. */
+/** The errors already passed to `onError`. A failed run is seen both by its stream's reader and by `track`. */
 const reported = new WeakSet<object>()
 
 function errorFilter({ errorDetails, onError = logError }: Pick<HandlerOptions, 'errorDetails' | 'onError'>) {

@@ -10,8 +10,11 @@ export interface Servable<Deps = unknown> {
   readonly description?: string
   /** A workflow's input schema. */
   readonly input?: Schema
+  /** Returns it as a tool. */
   asTool(options: { name: string; description: string }): AnyTool<never>
+  /** Returns the conversation with this id. */
   session(id: string): Conversation<Deps, unknown, never>
+  /** Returns one page of its sessions. */
   sessions(query?: SessionQuery): Promise<SessionPage>
 }
 

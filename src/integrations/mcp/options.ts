@@ -19,7 +19,7 @@ export interface McpToolInfo {
   idempotent: boolean
 }
 
-/** A server that runs as a child process. */
+/** A server that runs as a child process. @inline */
 export interface StdioServer {
   /** The program alone. It is not run through a shell. */
   command: string
@@ -36,7 +36,7 @@ export interface StdioServer {
 /** An `OAuthClientProvider` of the official SDK, or its simpler `AuthProvider` for a bearer token that changes. */
 export type McpAuthProvider = { token(): unknown } | { tokens(): unknown; clientInformation(): unknown }
 
-/** A server that speaks Streamable HTTP, or the older SSE transport. */
+/** A server that speaks Streamable HTTP, or the older SSE transport. @inline */
 export interface HttpServer {
   /** The server's MCP endpoint, which often ends in `/mcp`. */
   url: string | URL
@@ -51,13 +51,13 @@ export interface HttpServer {
   waitForRedirect?: () => string | URL | PromiseLike<string | URL>
 }
 
-/** A server that you have connected to yourself. */
+/** A server that you have connected to yourself. @inline */
 interface OwnClient {
   /** A connected client of the official SDK. The library neither reconnects nor closes it. */
   client: McpClient
 }
 
-/** Which of a server's tools an agent gets, and how they behave. */
+/** Which of a server's tools an agent gets, and how they behave. @inline */
 export interface ToolRules {
   /**
    * A prefix for each tool name, to tell servers apart: `github` turns `search` into `github_search`. Default: none.

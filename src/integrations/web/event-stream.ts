@@ -4,13 +4,13 @@ import { checkOptions, describeValue, is, type Rules, rule } from '../../protoco
 import { logError } from '../http/errors.js'
 import { type BrowserResult, DISCLOSURE_RULES, type Disclosure, toBrowserEvent } from './browser-events.js'
 
-/** What `toEventStreamResponse` and `toUIMessageResponse` take. */
+/** Options of `toEventStreamResponse()` and `toUIMessageResponse()`. */
 export interface WebResponseOptions extends Disclosure {
   /** Added to the response. */
   headers?: ConstructorParameters<typeof Headers>[0]
   /** What becomes of the run when the client goes away. Default: `abort`. */
   onDisconnect?: 'abort' | 'continue'
-  /** Hears why a run failed, which the browser is not told. Default: `console.error` of the message. */
+  /** Called with the error of a failed run, which the browser is not told. Default: `console.error` of the message. */
   onError?: (error: AgentError) => void
 }
 
@@ -19,6 +19,7 @@ export interface EventFormat<Event = AgentEvent> {
   headers?: ConstructorParameters<typeof Headers>[0]
   /** Sent before the first event. */
   start?(): string
+  /** Converts one event to the text to send. */
   encode(event: Event): string
   /** Called if the stream throws. `afterRunEnd` says that a `runEnd` has already told the client. */
   fail?(thrown: unknown, afterRunEnd: boolean): string
