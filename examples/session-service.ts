@@ -49,7 +49,7 @@ async function startService() {
     if (request.method === 'GET') return [200, (await agent.session(account.user).runs()).map(forPage)]
     if (!(Number(request.headers['content-length']) < 100_000)) return [413, 'Send less than 100 kB.']
     if (request.url === '/chat') {
-      // No signal is passed, so the turn goes on when the page closes.
+      // No signal is passed, so the turn continues when the page closes.
       const { text, requestId } = Chat.parse(await json(request))
       return [200, forPage(await agent.session(account.user)(text, { requestId }))]
     }

@@ -51,7 +51,7 @@ function openChat(messages: Message[]): ChatClient<Message> {
 function App({ client }: { client: ChatClient<Message> }) {
   // Given a transport in place of a client, version 3 of useChat would add a resumed reply to the part that it has.
   const chat = useChat({ chat: client, resume: true })
-  // A lost connection is a TypeError. The run goes on, or is taken over by the server that answers next.
+  // A lost connection is a TypeError. The run continues, or is taken over by the server that answers next.
   const isOffline = chat.error instanceof TypeError
   useEffect(() => {
     const timer = chat.error instanceof TypeError ? setTimeout(chat.resumeStream, RECONNECT_MS) : undefined

@@ -61,7 +61,7 @@ export async function interruptedTasks({ store, id: parentId = '' }: Session): P
   return sessions.map(({ id }) => id.slice(prefix.length))
 }
 
-/** A conversation's status, which is `interrupted` also if a crash has cut off one of its background sub-agents. */
+/** A conversation's status, which is `interrupted` also if a crash has interrupted one of its background sub-agents. */
 export async function statusWithBackground({ session, program }: ConversationSetup): Promise<StoredStatus> {
   const status = await session.status()
   if (!session.store || !program.startsBackground?.()) return status

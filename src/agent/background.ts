@@ -180,7 +180,7 @@ function repliesFor({ pending, stopping }: Background, options: CallOptions): Re
   return !stopping && Object.keys({ ...decisions, ...answers }).length ? { decisions, answers } : undefined
 }
 
-/** Continues background work that a crash cut off, and passes on the decisions and answers that are meant for it. */
+/** Continues background work that a crash interrupted, and passes on the decisions and answers that are meant for it. */
 export async function advanceBackground(
   parent: ConversationSetup,
   entries: Background[],

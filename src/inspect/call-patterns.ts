@@ -53,8 +53,8 @@ export function foundNothing(call: ToolCall): boolean {
 }
 
 /**
- * The calls that were made again and again to no effect, grouped by request. A call whose answer changed in the end
- * was polling, and one that follows a new side effect was checking on it.
+ * Calls that were repeated to no effect, grouped by request. Not counted: polling, where the result changed in the end,
+ * and a call that checks on a new side effect.
  */
 export function circles({ toolCalls, messages }: RunResult, repeats: number): ToolCall[][] {
   const acted = new Set(messages.flatMap((one) => (one.role === 'tool' && one.sideEffect ? one.callId : [])))

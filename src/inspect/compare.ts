@@ -6,7 +6,7 @@ import { checkResult, dataText, groupBy, mainRounds, outcomeKey, requestKey } fr
 export interface Change {
   a: number
   b: number
-  /** `b` less `a`. */
+  /** `b` minus `a`. */
   change: number
 }
 

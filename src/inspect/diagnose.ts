@@ -73,8 +73,8 @@ const CACHEABLE_TOKENS = 4_096
 const CACHE_LIFE_MS = 300_000
 
 /**
- * What went wrong in a run and in its sub-agents, with evidence and a fix for each. A healthy run has none,
- * however long it is. Given several runs, each message says which it is about.
+ * Finds what went wrong in a run and in its sub-agents, with evidence and a fix for each finding. A healthy run has no
+ * findings, however long it is. For a list of runs, each message names its run.
  */
 export function diagnose(result: RunResult | readonly RunResult[]): Finding<DiagnosisCode>[] {
   const results = checkResults('diagnose()', result)

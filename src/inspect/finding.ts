@@ -1,6 +1,6 @@
-/** Something that is likely wrong, with the evidence and what to do. */
+/** A likely problem, with its evidence and its fix. */
 export interface Finding<Code extends string = string> {
-  /** Stable, for filtering. */
+  /** A stable code to filter on. */
   code: Code
   /** What was found, and where. */
   message: string

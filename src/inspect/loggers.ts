@@ -13,13 +13,13 @@ type Level = 'debug' | 'info' | 'warn' | 'error'
 /** The part of pino's interface that is used. Bunyan and Fastify's loggers have it too. */
 export type Logger = Record<Level, (fields: object, message: string) => void>
 
-/** What `structuredLogger()` takes beside the logger. */
+/** Options of `structuredLogger()`. */
 export interface LoggerOptions {
   /** Also log prompts, replies, arguments, results and error messages, which can quote them. Default: false. */
   content?: boolean
 }
 
-/** What `consoleLogger()` takes. */
+/** Options of `consoleLogger()`. */
 export interface ConsoleLoggerOptions extends LoggerOptions {
   /** Default: true on a terminal, unless `NO_COLOR` is set. */
   color?: boolean

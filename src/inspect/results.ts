@@ -96,7 +96,7 @@ export const isWorkflow = (run: RunResult): boolean => run.input !== undefined
 export const mainRounds = (run: RunResult): Round[] =>
   isWorkflow(run) ? withSubRuns(run).flatMap((inner) => inner.rounds) : run.rounds
 
-/** The duration of something, less the time for which the run stood still in the middle of it. */
+/** The duration of something, excluding any time for which the run was paused. */
 export function activeMs({ startedAt, durationMs }: Timing, pauses: readonly Timing[]): number {
   const overlap = (pause: Timing): number =>
     Math.min(startedAt + durationMs, pause.startedAt + pause.durationMs) - Math.max(startedAt, pause.startedAt)

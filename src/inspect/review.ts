@@ -16,7 +16,7 @@ const CODES = {
 /** What `reviewTools()` can find. */
 export type ReviewCode = keyof typeof CODES
 
-/** What `reviewTools()` takes beside the agent. */
+/** Options of `reviewTools()`. */
 export interface ReviewOptions {
   /** The reviewer. It is sent the system prompt and the tool definitions. */
   model: Model

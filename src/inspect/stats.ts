@@ -2,7 +2,7 @@ import type { RunResult, StopReason } from '../protocol/result.js'
 import { type Usage, usageOf } from '../protocol/usage.js'
 import { activeMs, allCalls, checkResult, hasFailed, isUnknownTool, isWorkflow, withSubRuns } from './results.js'
 
-/** How a measure is spread. The percentiles are within 2%; all is 0 when `count` is. */
+/** The distribution of a measure. Percentiles are accurate to 2%, and every field is 0 when `count` is 0. */
 export interface Distribution {
   count: number
   total: number
@@ -20,11 +20,11 @@ export interface ToolStats {
   calls: number
   /** Calls with the status `error` or `unknown`. */
   failures: number
-  /** Of the calls that ran. */
+  /** The durations of the calls that ran. */
   durationMs: Distribution
 }
 
-/** What `RunStats` has seen, as plain data. */
+/** The result of `RunStats.summary()`, as plain data. */
 export interface StatsSummary {
   runs: number
   stopReasons: Partial<Record<StopReason, number>>
@@ -33,7 +33,7 @@ export interface StatsSummary {
   durationMs: Distribution
   /** Of single rounds, at any depth. */
   modelMs: Distribution
-  /** Of the runs that have a price. It is `undefined` if none has. */
+  /** The cost of each run that has a price, or `undefined` if none has. */
   costUsd?: Distribution
   usage: Usage
   /** Most called first. */
@@ -125,7 +125,7 @@ export class RunStats {
     return this
   }
 
-  /** All that was added so far. */
+  /** Returns the statistics of all runs added so far. */
   summary(): StatsSummary {
     const costUsd = this.#costUsd.summary()
     const tools = Array.from(this.#tools, ([name, { durations, ...counts }]) => ({

@@ -20,7 +20,7 @@ export type Tone = 'ok' | 'warn' | 'error'
 
 /** One row of a timeline, in the terminal or on the page. Its texts are still raw. */
 export interface Step extends Timing, Partial<Spend> {
-  /** It names the step within its conversation, and stays the same as the run goes on. */
+  /** It names the step within its conversation, and stays the same as the run continues. */
   key: string
   kind: 'model' | 'tool' | 'handoff' | 'run' | 'retry' | 'compaction' | 'pause'
   label: string

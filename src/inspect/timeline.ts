@@ -6,7 +6,7 @@ import { checkResults, contentText, dataText, groupBy, isWorkflow } from './resu
 import { durationOf, markOf, type Step, spanOf, stepsOf, toneOf } from './steps.js'
 import { clip, type Paint, pad, painter, type Style, terminalWidth, wrap } from './terminal.js'
 
-/** What `timeline()` takes beside the result. */
+/** Options of `timeline()`. */
 export interface TimelineOptions {
   /** Columns, from 60 to 1,000. Default: those of the terminal, or 80. */
   width?: number

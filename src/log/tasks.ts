@@ -61,7 +61,7 @@ export class CallState {
   lastChildAt = 0
   /** Code that asks for this call again runs it again, instead of getting its outcome. */
   retryable = false
-  /** How often it ran again after a start that was cancelled for good. Each time has its own idempotency key. */
+  /** How often it ran again after a start that was definitely cancelled. Each time has its own idempotency key. */
   generation = 0
   notes?: Map<string, JsonValue | undefined>
   calls?: Map<string, CallState>

@@ -16,7 +16,7 @@ export function upgradeEntry(entry: Exclude<LogEntry, SessionEntry>, task: strin
       const call = tree?.callOf({ task, callId: entry.callId })
       const inner = entry.entry as typeof entry
       const upgraded = upgradeEntry(inner, childPath(childPath(task, entry.callId), SUB_AGENT_KEY), tree)
-      // Version 1 did not know that a sub-agent can go on from its entries.
+      // Version 1 did not know that a sub-agent can continue from its entries.
       if (call) Object.assign(call, { safe: true, resumable: true })
       return upgraded
     }

@@ -267,7 +267,7 @@ class ModelCall {
 
 /**
  * An id must name one call in its conversation, since results and idempotency keys go by it. That of a call that may
- * wait must do so everywhere and for ever, since a decision can come at any time and some providers reuse their ids.
+ * wait must do so everywhere and forever, since a decision can come at any time and some providers reuse their ids.
  */
 function withUniqueCallIds({ state, runId }: Run, agent: ActiveAgent, content: AssistantPart[]): AssistantPart[] {
   const taken = new Set<string>()

@@ -20,7 +20,7 @@ export class PartialOutput {
     this.#parser.onValue = (element) => {
       if (element.stack.length > MAX_DEPTH) throw new Error('The output is nested too deeply.')
       if (element.stack.length === 0) this.#state = 'whole'
-      // The parser goes on changing its stack.
+      // The parser keeps changing its stack.
       this.#latest = { ...element, stack: [...element.stack] }
     }
   }

@@ -32,7 +32,7 @@ function isPaired(messages: readonly Message[]): boolean {
 }
 
 /**
- * Gives a history in which every call is followed directly by its one result, in call order. A stray result
+ * Returns a history in which every call is followed directly by its one result, in call order. A stray result
  * moves to its call, a call with none gets one that says so, and a result with no call is left out, or with
  * `keepOrphans` becomes a note in its place. A history that is already sound is returned as it is.
  */

@@ -121,7 +121,7 @@ export function rewind(setup: ConversationSetup, { before: runId, mayCancel }: R
     }
     await setOthersAside(context, {})
     await open.removeTakenMessages()
-    // The replies that an earlier run has got since are taken out too, so their calls cannot go on waiting.
+    // The replies that an earlier run has got since are taken out too, so their calls cannot keep waiting.
     const replied = open.log
       .continuedSince(removed[0] as TaskTree)
       .flatMap(([tree, from]) => (tree.entries.includes(tree.root.lastRound?.reply as TaskEntry, from) ? [tree] : []))

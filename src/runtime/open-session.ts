@@ -26,7 +26,7 @@ export function storeFailure(cause: unknown): never {
   throw new AgentError('store_failed', message, { cause })
 }
 
-/** Waits for a store operation, but not for ever, and only briefly once `scope` has stopped. */
+/** Waits for a store operation, but not forever, and only briefly once `scope` has stopped. */
 export async function bounded<Value>(operation: Promise<Value>, scope?: Scope): Promise<Value> {
   const wait = new Scope()
   const giveUpAfter = (ms: number): void => wait.stopAfter(ms, () => new Error(`it did not answer within ${ms} ms`))

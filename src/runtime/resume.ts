@@ -42,7 +42,7 @@ export function checkResumable({ program, state }: Run, options: CallOptions): v
 }
 
 /**
- * The runs that a `resume` is about, in the order in which they go on. All decisions and answers are checked before any
+ * The runs that a `resume` is about, in the order in which they continue. All decisions and answers are checked before any
  * is recorded. One for a call that no longer waits is dropped, since the first stands. There is no run if all are meant
  * for background sub-agents.
  */
@@ -95,7 +95,7 @@ export async function planResume(
   const crashed = log.latest?.active ? targetOf(log.latest) : undefined
   const ordered = [...new Set(crashed ? [crashed, ...working] : working)]
   for (const { run } of ordered) checkResumable(run, options)
-  // The model of a run that goes on first can withdraw all that a later one waits for, which ends that one.
+  // The model of a run that continues first can withdraw all that a later one waits for, which ends that one.
   return ordered.map((target, index) => ({
     ...target,
     get goesOn() {

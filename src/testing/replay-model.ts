@@ -21,7 +21,7 @@ import { classifyThrow, failure } from '../tools/failures.js'
 import { recordOutput } from '../tools/render.js'
 import { describe, divergence, neededApproval, Track } from './replay-track.js'
 
-/** What `ReplayModel` takes beside the recording. */
+/** Options of `ReplayModel`. */
 export interface ReplayOptions {
   /** Really runs all tools (true) or the named ones, and checks them against the recording. Default: false. */
   runTools?: boolean | readonly string[]
@@ -170,7 +170,7 @@ export class ReplayModel implements Model {
     throw divergence('a resumed run', 'a run that this replay started', 'a run that began before it')
   }
 
-  /** Finds the recording of a run that is about to start or go on. */
+  /** Finds the recording of a run that is about to start or continue. */
   #enter({ runId, input, agent, resumed }: RunRequest): Track {
     const found = contentText(input)
     if (runId === this.#turn?.runId) {
@@ -194,7 +194,7 @@ export class ReplayModel implements Model {
     return track
   }
 
-  /** A model that gives the recorded reply, in place of whichever one the agent or its middleware chose. */
+  /** A model that returns the recorded reply, in place of whichever one the agent or its middleware chose. */
   #standInFor(request: ModelCallRequest): Model {
     const track = this.#trackOf(request)
     const sent: Partial<Fingerprints> = fingerprintsOf(this, request)

@@ -17,7 +17,7 @@ export function repair(given: JsonValue, shapes: Shape[]): JsonValue {
   const intended = intendedShapes(shapes, value)
   if (intended.length === 0) return value
   if (!Array.isArray(value)) return repairFields(value, intended)
-  // A schema for lists of lists would wrap a single value for ever.
+  // A schema for lists of lists would wrap a single value forever.
   if (value[0] === given && !fits(shapesAt(intended, 0), given)) return given
   return value.map((item, index) => repair(item, shapesAt(intended, index)))
 }

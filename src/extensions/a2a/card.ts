@@ -4,7 +4,7 @@ import type { JsonObject } from '../../index.js'
 import { IDEMPOTENT_MESSAGES } from './conventions.js'
 import { INPUT_MODES } from './incoming.js'
 
-/** What `a2aHandler` takes beside the options of every handler. */
+/** Options of `a2aHandler`, in addition to those of every handler. */
 export interface CardOptions {
   /**
    * Where clients reach the handler: a URL, or a path on the host that served the card. Set it behind a proxy.

@@ -20,7 +20,7 @@ import { type Binding, bindingOf } from './bindings.js'
 import { type CardOptions, cardOf, cardResponse } from './card.js'
 import { TaskServer } from './task-server.js'
 
-/** What `a2aHandler()` takes. */
+/** Options of `a2aHandler()`. */
 export interface A2aHandlerOptions<Deps = unknown> extends HandlerOptions<Deps>, CardOptions {}
 
 const RULES = {

@@ -1,6 +1,6 @@
 import type { Tool } from '../../index.js'
 
-/** What `remoteAgent()` takes. */
+/** Options of `remoteAgent()`. */
 export interface RemoteAgentOptions<Deps = unknown> {
   /** The agent's address, or that of its card. */
   url: string | URL
@@ -15,7 +15,7 @@ export interface RemoteAgentOptions<Deps = unknown> {
   fetch?: typeof fetch | undefined
 }
 
-/** What the `asTool()` of a remote agent takes. */
+/** Options of a remote agent's `asTool()`. */
 export interface RemoteToolOptions {
   name: string
   /** What the remote agent does and when to hand it a task. */

@@ -38,7 +38,7 @@ const MAX_POLL_MS = 1_000
 const MAX_PAGES = 10
 const ANY_OBJECT = { type: 'object' }
 
-/** Whether a task goes on without this client: the remote is at work, or waits for its own staff. */
+/** Whether a task continues without this client: the remote is at work, or waits for its own staff. */
 export function isWorking({ state, data }: Progress): boolean {
   if (state === TaskState.TASK_STATE_SUBMITTED || state === TaskState.TASK_STATE_WORKING) return true
   const { pending, waitsForOthers } = Object(data[0])
@@ -168,7 +168,7 @@ async function cancellingOnAbort(
   try {
     return await work
   } catch (cause) {
-    // When the lease is lost, another process goes on with this call and still needs the task.
+    // When the lease is lost, another process continues this call and still needs the task.
     const isHandedOver = signal.reason instanceof AgentError && signal.reason.code === 'lease_lost'
     if (signal.aborted && !isHandedOver && taskId) await cancel(client, String(taskId)).catch(() => {})
     throw cause

@@ -13,7 +13,7 @@ import { optionRules as is, type RunResult, type RunStream, textOf } from '../..
 import { contentOf, decisionsIn, frontEndTools, parseInput } from './run-input.js'
 import { Translator } from './translator.js'
 
-/** What `agUiHandler()` takes. */
+/** Options of `agUiHandler()`. */
 export interface AgUiHandlerOptions<Deps = unknown> extends HandlerOptions<Deps> {
   /** The keys of the conversation's state that the client sees: those it may only `read`, and those it may also `write`. Default: none. */
   state?: { read?: readonly string[]; write?: readonly string[] } | undefined
@@ -32,7 +32,7 @@ const RULES = {
   onDisconnect: is.rule("'abort' or 'continue'", (value) => value === 'abort' || value === 'continue'),
 }
 
-/** What a request sets going. */
+/** The work that a request starts. */
 interface Work {
   run: RunStream
   /** The run is sent from its start, so the client's messages after the one with this id are replaced. */
@@ -123,7 +123,7 @@ async function start(
       const decidesFirst = answers || decided.some(({ approved }) => approved)
       return decidesFirst ? { run: await session.decide(given, options), next: send } : { run: await send() }
     }
-    // The conversation goes on with a run that stopped early, and refuses an id that comes back with other content.
+    // The conversation continues a run that stopped early, and refuses an id that comes back with other content.
     const [first] = known.received
     const isSame = first && 'input' in first && textOf(first.input).endsWith(contentToText(message.content))
     const stoppedEarly = known.state === 'idle' && ['failed', 'aborted'].includes(known.result.stopReason)

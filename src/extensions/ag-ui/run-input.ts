@@ -74,7 +74,7 @@ export function decisionsIn(input: RunAgentInput, pending: PendingCall[], caller
     const entry = input.resume?.find(({ interruptId }) => interruptId === id)
     const result = input.messages.findLast((message) => message.role === 'tool' && message.toolCallId === id)
     if (entry?.status === 'cancelled') {
-      // The client must address every interrupt before it goes on, also one that is left to someone else.
+      // The client must address every interrupt before it continues, also one that is left to someone else.
       if (caller.mayDecide(call)) decisions.set(id, { approved: false })
     } else if (entry && kind === 'answer') answers.set(id, entry.payload)
     else if (entry) decisions.set(id, approvalIn(entry.payload))

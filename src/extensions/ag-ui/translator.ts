@@ -156,7 +156,7 @@ export class Translator {
       this.#out.push({ type: EventType.SUBAGENT_STARTED, subagentRunId, name, parentToolCallId })
     } else if (event.type === 'runEnd') {
       this.#close(speaker)
-      // One that stopped early may go on within this stream, and an id can finish only once.
+      // One that stopped early may continue within this stream, and an id can finish only once.
       if (event.result.stopReason !== 'completed') return
       this.#subAgents.delete(subagentRunId)
       this.#out.push({ type: EventType.SUBAGENT_FINISHED, subagentRunId })

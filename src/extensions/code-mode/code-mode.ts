@@ -14,7 +14,7 @@ import { findEngine, Interpreter, type ScriptLimits } from './interpreter.js'
 import { ScriptRun } from './script.js'
 import { declareTools } from './signatures.js'
 
-/** What `codeMode` takes. */
+/** Options of `codeMode`. */
 export interface CodeModeOptions<Deps = unknown> extends Partial<ScriptLimits> {
   /** The tools that scripts can call. The model can call one directly only if it is in the agent's `tools` too. */
   tools: readonly AnyTool<Deps>[]

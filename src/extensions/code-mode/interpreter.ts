@@ -34,7 +34,7 @@ export interface Step {
   logs: string[]
   /** The JSON text of its return value, which is empty for `undefined`. */
   returned?: string
-  /** Why it cannot go on. */
+  /** Why it cannot continue. */
   failure?: string
   /** The error of a rejected promise that nothing has handled so far. */
   unhandled?: string

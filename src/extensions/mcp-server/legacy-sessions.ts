@@ -36,7 +36,7 @@ export class LegacySessions {
     const key = JSON.stringify([caller.userId, derived])
     const ask: CallHooks['ask'] = async (server, sessionId, calls, { mcpReq }) => {
       const session = caller.session(sessionId)
-      // One form at a time, since the run goes on after each answer.
+      // One form at a time, since the run continues after each answer.
       const [call] = calls
       const turn = await session.conversation.turn(REQUEST_ID)
       if (!call || !turn) return false

@@ -11,7 +11,7 @@ export interface McpToolOptions {
   version?: string | undefined
 }
 
-/** What `mcpHandler()` takes. */
+/** Options of `mcpHandler()`. */
 export interface McpHandlerOptions<Deps = unknown> extends HandlerOptions<Deps>, McpToolOptions {
   /** The origins of web pages that may call the server, beside those on localhost. Default: none. */
   allowedOrigins?: readonly string[] | undefined
@@ -19,7 +19,7 @@ export interface McpHandlerOptions<Deps = unknown> extends HandlerOptions<Deps>,
   resourceMetadataUrl?: string | undefined
 }
 
-/** What `serveMcpStdio()` takes. */
+/** Options of `serveMcpStdio()`. */
 export interface McpStdioOptions<Deps = unknown>
   extends Omit<HandlerOptions<Deps>, 'authenticate' | 'maxBodyBytes' | 'waitUntil'>,
     McpToolOptions {

@@ -16,7 +16,7 @@ import { Bank, checkScope, MAX_TEXT_CHARS, toMemory } from './bank.js'
 import { describe, withNotes } from './notes.js'
 import type { Embed, Memories } from './types.js'
 
-/** What `memory()` takes. */
+/** Options of `memory()`. */
 export interface MemoryOptions<Deps = unknown> {
   /** Whose memories a run uses, such as a user's id. A run for which it returns nothing throws. */
   scope: (deps: Deps) => string
@@ -28,7 +28,7 @@ export interface MemoryOptions<Deps = unknown> {
   maxResults?: number
   /** With `embed`: the cosine similarity below which a memory does not match by meaning. Default: 0.15. */
   minSimilarity?: number
-  /** Called when `embed` fails. The call then goes on without embeddings. Default: `console.warn` of the message. */
+  /** Called when `embed` fails. The call then continues without embeddings. Default: `console.warn` of the message. */
   onEmbedError?: (error: unknown) => void
 }
 

@@ -10,7 +10,7 @@ import {
 import { discover, isSkillFile, type Skill, type SkillWarning } from './discover.js'
 import { listFiles, readInside, SkillFileError } from './files.js'
 
-/** What `skills()` takes. */
+/** Options of `skills()`. */
 export interface SkillsOptions {
   /** Folders that hold skills, or that are skills. If two skills have one name, the earlier folder wins. */
   dirs: readonly (string | URL)[]

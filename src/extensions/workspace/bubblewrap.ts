@@ -5,7 +5,7 @@ import { isInside } from './paths.js'
 import { runInProcessGroup, shellArguments } from './process-group.js'
 import type { Sandbox } from './sandbox.js'
 
-/** What `bubblewrap` takes. */
+/** Options of `bubblewrap`. */
 export interface BubblewrapOptions {
   /** More absolute paths that commands may read, such as a toolchain in `/opt`. Default: none. */
   readOnlyPaths?: readonly string[]

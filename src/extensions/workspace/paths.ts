@@ -29,7 +29,7 @@ export function fileError(path: string, problem: string, cause?: unknown): ToolE
   return ToolError.invalidInput(`${JSON.stringify(path)} ${problem}`, { cause })
 }
 
-/** Turns a file system error into one that tells the model how to go on. Other errors are returned unchanged. */
+/** Turns a file system error into one that tells the model how to continue. Other errors are returned unchanged. */
 export function explainFileError(path: string, error: unknown): unknown {
   const problem = FILE_PROBLEMS[(error as NodeJS.ErrnoException).code ?? '']
   return problem ? fileError(path, problem, error) : error

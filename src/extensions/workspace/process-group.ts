@@ -18,7 +18,7 @@ export interface ProgramResult {
  */
 const LAUNCHER = '(read -r _ <&4; kill -KILL 0) >/dev/null 2>&1 3>&- & exec "$@" 2>&1 4<&-'
 
-/** How long to wait for output that a process outside the group could hold open for ever. */
+/** How long to wait for output that a process outside the group could hold open forever. */
 const DRAIN_MS = 250
 
 /** The arguments that run a command in bash, which models expect, or else in the system's shell. */

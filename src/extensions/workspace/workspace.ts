@@ -5,7 +5,7 @@ import { findFilesTool, searchFilesTool } from './search.js'
 import { type ShellOptions, shellTool } from './shell.js'
 import { editFileTool, writeFileTool } from './write.js'
 
-/** What `workspace` takes. */
+/** Options of `workspace`. */
 export interface WorkspaceOptions<Deps = unknown> extends ShellOptions<Deps> {
   /** The folder that the agent works in. It must exist. A relative path starts at the current directory. */
   root: string

@@ -10,7 +10,7 @@ import { html, Markup } from './markup.js'
 import { axis, cells, findings, indentOf, stepDetails, tag, terms } from './rows.js'
 import { STYLE } from './style.js'
 
-/** What `timelineHtml()` takes beside the result. */
+/** Options of `timelineHtml()`. */
 export interface TimelineHtmlOptions {
   /** Default: the agent's name and the session's id. */
   title?: string

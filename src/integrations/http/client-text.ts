@@ -27,7 +27,9 @@ function withoutLink(part: ContentPart): ContentPart {
   return { type: 'text', text: `A link to a file, which was not opened: ${JSON.stringify({ url, name, mediaType })}` }
 }
 
-/** The answer that a text stands for: the text itself if the call takes text, and otherwise the JSON in it. */
+/**
+ * Converts a client's text to an answer: the text itself if the call expects a string, and otherwise the JSON in it.
+ */
 export function answerFromText({ answerSchema }: PendingCall, text: string): JsonValue {
   return [answerSchema?.type].flat().includes('string') ? text : jsonOrText(text)
 }
@@ -48,7 +50,7 @@ export function questionOf({ kind, name, input }: PendingCall): string {
   return typeof words === 'string' && words ? words : `Answer ${name} with ${JSON.stringify(input)}.`
 }
 
-/** A short id that always is the same for the same JSON value. */
+/** A short, stable hash of a JSON value. */
 export async function digestOf(value: unknown): Promise<string> {
   const hash = await crypto.subtle.digest('SHA-256', new TextEncoder().encode(JSON.stringify(value)))
   return Array.from(new Uint8Array(hash, 0, 16), (byte) => byte.toString(16).padStart(2, '0')).join('')

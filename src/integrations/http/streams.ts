@@ -66,7 +66,7 @@ export async function accepted(stream: RunStream): Promise<RunStream> {
   )
 }
 
-/** Follows a run. Whenever the process that ran it has died, `revive` must go on with it in this one. */
+/** Follows a run. Whenever the process that ran it has died, `revive` must continue it in this one. */
 export function follow(conversation: Conversation, { after, requestId }: AttachOptions, revive: () => void): RunStream {
   let stream: RunStream | undefined
   let left = false

@@ -86,7 +86,7 @@ function listen(inbox: Delivery[]): () => void {
  * and waits for decisions and answers without holding a worker. Export it from your workflows file, or await it in a
  * workflow of your own, one turn at a time.
  *
- * @param options Laid over the defaults: a heartbeat timeout of 15 seconds, and 25 attempts at most a minute apart.
+ * @param options Overrides the defaults: a heartbeat timeout of 15 seconds, and 25 attempts at most a minute apart.
  */
 export async function agentTurn(turn: Turn, options: ActivityOptions = {}): Promise<TurnStatus> {
   const { runAgentTurn, checkAgentTurn, cancelAgentTurn } = proxyActivities<AgentActivities>({
@@ -128,7 +128,7 @@ export async function agentTurn(turn: Turn, options: ActivityOptions = {}): Prom
   } catch (error) {
     const isCancelled = CancellationScope.current().consideredCancelled
     status = { ...status, state: isCancelled ? 'aborted' : 'failed', pending: [] }
-    // Later turns decide nothing, so its calls would otherwise wait for ever.
+    // Later turns decide nothing, so its calls would otherwise wait forever.
     if (isCancelled && followsSession) await CancellationScope.nonCancellable(() => cancelAgentTurn(turn))
     throw error
   } finally {

@@ -54,7 +54,7 @@ export async function submit(
 
   const { state, result } = stored
   const isSame = JSON.stringify(result.messages[0]?.content) === JSON.stringify(content)
-  // A "try again" after a failure or a crash goes on with the run, so that its finished work is not paid for again.
+  // A "try again" after a failure or a crash continues the run, so that its finished work is not paid for again.
   const isUnfinished = state === 'interrupted' || result.stopReason === 'failed'
   const isRetry = isSame && latest?.result.runId === result.runId && (!regenerates || isUnfinished)
   if (replaces && !isRetry) {

@@ -47,7 +47,7 @@ const FAILURE_TEXTS: Partial<Record<ToolCall['status'], string>> = {
 }
 
 const QUESTION = { loopwright: { kind: 'answer' } }
-/** The protocol of `ai` 6 cannot take text back, so the text of an attempt that was cut off is marked. */
+/** The protocol of `ai` 6 cannot take text back, so the text of an attempt that was interrupted is marked. */
 const DISCARDED = { loopwright: { discarded: true } }
 const COMMENTARY = { loopwright: { commentary: true } }
 

@@ -33,7 +33,7 @@ export interface Dialect {
   encode(message: Message, replay: boolean, variant: string): unknown[]
   /** A cache key for any way in which the encoding depends on earlier messages. */
   variant?(message: Message, before: readonly Piece[]): string
-  /** Whether the provider paused this reply, and goes on with it when nothing follows. */
+  /** Whether the provider paused this reply, and continues it when nothing follows. */
   isPaused?(piece: Piece): boolean
 }
 

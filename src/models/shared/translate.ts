@@ -54,7 +54,7 @@ export function translateResponse(response: ModelResponse, request: ModelRequest
     const aliases = tool && toolTranslator(dialect.schemas)(tool).aliases
     if (aliases) part.input = restoreNames(part.input, tool.inputSchema, aliases)
   }
-  // A model that has only commented is asked once to go on.
+  // A model that has only commented is asked once to continue.
   const previous = request.messages.at(-1)
   const wasAsked = previous?.role === 'assistant' && isOnlyCommentary(previous.content)
   if (response.ending === 'complete' && isOnlyCommentary(response.content) && !wasAsked) response.ending = 'continue'

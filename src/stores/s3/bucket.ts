@@ -10,7 +10,7 @@ export interface StoredObject {
   etag: string
 }
 
-/** By default the SDK waits for ever for a server that is silent. */
+/** By default the SDK waits forever for a server that is silent. */
 const TIMEOUT_MS = 30_000
 /** The most that S3 lists in one response. */
 const PAGE_SIZE = 1000
