@@ -13,6 +13,7 @@ const LAYERS = [
   ['agent'],
   ['workflow'],
   ['inspect', 'integrations', 'testing'],
+  ['console', 'evals'],
   ['cli', 'entries', 'index.ts', 'extensions'],
 ]
 

@@ -48,11 +48,11 @@ const REASONS: Record<string, string> = {
   ENOENT: 'there is no such file',
 }
 
-function parse(text: string, where: string): unknown {
+function parse(text: string, where: string, advice = FORMATS): unknown {
   try {
     return JSON.parse(text)
   } catch {
-    throw new AgentError('invalid_input', `${where}: this is not valid JSON, or it was cut short. ${FORMATS}`)
+    throw new AgentError('invalid_input', `${where}: this is not valid JSON, or it was cut short. ${advice}`.trim())
   }
 }
 
@@ -71,11 +71,29 @@ export async function* runsIn(path: string): AsyncIterable<RunResult> {
       for (const item of [value].flat()) yield checkResult(where, isRecord(item) && item.result ? item.result : item)
     }
   } catch (cause) {
-    if (cause instanceof AgentError) throw cause
-    const { code } = cause as NodeJS.ErrnoException
-    const reason = REASONS[code ?? ''] ?? messageOf(cause)
-    throw new AgentError('invalid_input', `Cannot read ${path}: ${reason}. ${FORMATS}`, { cause })
+    throw unreadable(path, cause, FORMATS)
   }
+}
+
+function unreadable(path: string, cause: unknown, advice = ''): AgentError {
+  if (cause instanceof AgentError) return cause
+  const reason = REASONS[(cause as NodeJS.ErrnoException).code ?? ''] ?? messageOf(cause)
+  return new AgentError('invalid_input', `Cannot read ${path}: ${reason}. ${advice}`.trim(), { cause })
+}
+
+/** The JSON values in a file: one, the items of a list, or one after another. Of a session file, only the header. */
+export async function valuesIn(path: string): Promise<unknown[]> {
+  const documents: unknown[] = []
+  try {
+    for await (const { text, line } of documentsIn(path)) {
+      const value = parse(text, `${path}, line ${line}`, '')
+      documents.push(value)
+      if (isRecord(value) && value.format === 'loopwright') break
+    }
+  } catch (cause) {
+    throw unreadable(path, cause)
+  }
+  return documents.flat()
 }
 
 /** The path itself, or the JSON files in a folder and below it. Hidden files and packages are passed over. */

@@ -1,5 +1,3 @@
-import { resolve } from 'node:path'
-import { pathToFileURL } from 'node:url'
 import type { Finding } from '../inspect/finding.js'
 import { duration, printable } from '../inspect/format.js'
 import { lintTools, type Toolset } from '../inspect/lint.js'
@@ -9,17 +7,14 @@ import type { Model } from '../protocol/model.js'
 import { is } from '../protocol/options.js'
 import type { AnyTool } from '../protocol/tool.js'
 import { defined, isRecord } from '../support/objects.js'
-import { messageOf } from '../support/text.js'
 import { type Command, type Flags, findingsText, misuse } from './command.js'
+import { loadModule } from './modules.js'
 
 type Exported = Partial<Toolset & AnyTool & { model: Model }>
 
 /** Runs a module and gives what it exports, with lists and plain objects (as CommonJS exports) opened. */
 export async function exportsOf(path: string): Promise<Exported[]> {
-  const module = await import(pathToFileURL(resolve(path)).href).catch((cause) => {
-    const hint = /\.[cm]?tsx?$/.test(path) ? '\nFor TypeScript, install tsx and set NODE_OPTIONS="--import tsx".' : ''
-    throw misuse(`Cannot load ${path}: ${messageOf(cause)}${hint}`)
-  })
+  const module = await loadModule(path)
   const values = Object.values(module).flatMap((value) => [value, ...(isRecord(value) ? Object.values(value) : [])])
   return [...new Set(values.flat())].filter(Boolean) as Exported[]
 }

@@ -1,3 +1,8 @@
+export { casesFrom } from '../evals/cases.js'
+export { type EvaluateOptions, evaluate } from '../evals/evaluate.js'
+export { type JudgeOptions, judge } from '../evals/judge.js'
+export { evalHtml } from '../evals/report.js'
+export type * from '../evals/types.js'
 export { type CallToolOptions, callTool, type ToolTestResult } from '../testing/call-tool.js'
 export {
   type ModelContractCheck,

@@ -1,0 +1,114 @@
+import { allCalls } from '../inspect/results.js'
+import type { JsonValue } from '../protocol/json.js'
+import type { Interceptor, Middleware, ToolRequest, ToolResponse } from '../protocol/middleware.js'
+import type { PendingCall, ToolCall } from '../protocol/result.js'
+import type { Decision } from '../protocol/tool.js'
+import { canonicalJson } from '../support/objects.js'
+import { toJson } from '../support/to-json.js'
+import { decisionOn } from '../testing/replay.js'
+import { recordedResponse } from '../testing/replay-model.js'
+import { failure } from '../tools/failures.js'
+import { withoutProse } from './cases.js'
+import { contains } from './checks.js'
+import type { EvalCase } from './types.js'
+
+/** A lookup, or a question that only waits. */
+const actsOnNothing = (tool: ToolRequest['tool']): boolean =>
+  tool.readOnly === true || tool.awaited?.runsFirst === false
+
+const keyOf = ({ runId, callId }: ToolRequest): string => `${runId} ${callId}`
+
+/** Answers the tool calls and approvals of one trial, in every agent and workflow that it involves. */
+export class StandIns {
+  /** The tools with side effects for which there was no result. */
+  readonly notRun = new Set<string>()
+  readonly interceptor: Interceptor
+  readonly #readOnly = new Set<string>()
+  readonly #recorded: ToolCall[]
+  readonly #used = new Set<ToolCall>()
+  readonly #decided = new Set<ToolCall>()
+  readonly #given = new Map<string, ToolCall>()
+
+  constructor(
+    readonly subject: EvalCase,
+    readonly runTools: readonly string[],
+    { meter }: Middleware,
+  ) {
+    this.#recorded = subject.recording ? allCalls(subject.recording) : []
+    this.interceptor = {
+      outer: {
+        meter,
+        tool: async (request, next) => {
+          if (actsOnNothing(request.tool)) this.#readOnly.add(request.name)
+          const response = await next()
+          // A recorded result has been through the agent's middleware once already.
+          const recorded = this.#given.get(keyOf(request))
+          return recorded && response.status !== 'denied' ? recordedResponse(recorded) : response
+        },
+      },
+      inner: { tool: (request, next) => this.#answer(request, next) },
+    }
+  }
+
+  readonly isReadOnly = (call: ToolCall): boolean => call.byProvider === true || this.#readOnly.has(call.name)
+
+  async #answer(request: ToolRequest, next: () => Promise<ToolResponse>): Promise<ToolResponse> {
+    const { name, tool, input } = request
+    const { toolResults = {} } = this.subject
+    if (Object.hasOwn(toolResults, name)) {
+      const result = toolResults[name]
+      return { status: 'ok', output: typeof result === 'function' ? await result(input) : result }
+    }
+    // A resumable tool, such as a sub-agent, acts only through child tasks, which come here too.
+    if (this.runTools.includes(name) || tool.resumable || tool.handoff !== undefined) return next()
+    const recorded = await this.#find(request)
+    if (recorded) {
+      this.#given.set(keyOf(request), recorded)
+      return recordedResponse(recorded)
+    }
+    if (actsOnNothing(tool)) return next()
+    this.notRun.add(name)
+    return failure('cancelled', 'This is an evaluation, and the call has no recorded result, so it did not run.')
+  }
+
+  /** The recorded call with the same arguments. Those of a side effect or a question may differ in their free text. */
+  async #find({ name, tool, input }: ToolRequest): Promise<ToolCall | undefined> {
+    const answered = this.#recorded.filter(
+      (call) => call.name === name && (call.attempts || call.status === 'ok') && call.status !== 'pending',
+    )
+    const parsed = await Promise.all(
+      answered.map(async (call) => (await tool.validate(call.input)) as { value?: unknown }),
+    )
+    const matching = (reduce: (value: JsonValue) => JsonValue): ToolCall[] => {
+      const key = (value: unknown): string => canonicalJson(reduce(toJson(value) ?? null))
+      return answered.filter((_call, index) => key(parsed[index]?.value) === key(input))
+    }
+    const exact = matching((value) => value)
+    const found = exact.length || tool.readOnly ? exact : matching(withoutProse)
+    const call = found.find((one) => !this.#used.has(one)) ?? found.at(-1)
+    if (call) this.#used.add(call)
+    return call
+  }
+
+  /** A recorded approval holds only for a call with the same arguments, apart from free text. */
+  readonly decide = (pending: PendingCall): Decision | undefined => {
+    const { approve } = this.subject
+    if (approve !== undefined) return { approved: approve }
+    const open = this.#recorded.filter(
+      (call) => call.name === pending.name && call.approved !== undefined && !this.#decided.has(call),
+    )
+    const call = open.find((one) => this.#askedFor(one).some((input) => contains(pending.input, withoutProse(input))))
+    if (!call) return undefined
+    this.#decided.add(call)
+    const wasEdited = call.approved && !contains(pending.input, withoutProse(call.input))
+    return { ...decisionOn(call), input: wasEdited ? call.input : undefined }
+  }
+
+  /** The arguments that were decided on, and those that the model wrote before an approver edited them. */
+  #askedFor({ id, input }: ToolCall): JsonValue[] {
+    const parts = (this.subject.recording?.messages ?? []).flatMap((one) =>
+      one.role === 'assistant' ? one.content : [],
+    )
+    return [input, ...parts.flatMap((part) => (part.type === 'toolCall' && part.id === id ? [part.input] : []))]
+  }
+}

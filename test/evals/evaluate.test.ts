@@ -1,0 +1,210 @@
+import { once } from 'node:events'
+import { readFile } from 'node:fs/promises'
+import { join } from 'node:path'
+import { text } from 'node:stream/consumers'
+import { Agent, MemoryStore, ModelError, textOf, tool, workflow } from 'loopwright'
+import { casesFrom, evalHtml, evaluate, judge, ScriptedModel } from 'loopwright/testing'
+import { describe, expect, test, vi } from 'vitest'
+import { z } from 'zod'
+import { projects } from '../console/support.js'
+import { calling, PRICING, viaJson } from '../inspect/runs.js'
+
+/** Its model makes these calls, one in each round, and then repeats the last result. */
+function shop(plan, options = {}) {
+  const ran = []
+  const make = (name, more) =>
+    tool({
+      name,
+      description: name,
+      input: z.object({ id: z.string(), reason: z.string().optional(), notify: z.boolean().default(true) }),
+      execute: ({ id }) => ran.push(name) && `${name} ${id} for real`,
+      ...more,
+    })
+  const model = new ScriptedModel(
+    ({ messages }) => {
+      const start = messages.findLastIndex(({ role }) => role === 'user')
+      const next = plan[messages.slice(start).filter(({ role }) => role === 'tool').length]
+      return next ? calling(...next) : textOf(messages.at(-1).content)
+    },
+    { pricing: PRICING },
+  )
+  const tools = [
+    make('find', { readOnly: true }),
+    make('refund', { needsApproval: true }),
+    make('email'),
+    make('sync', { idempotent: true }),
+  ]
+  return Object.assign(new Agent({ name: 'shop', model, tools, store: new MemoryStore(), ...options }), { ran })
+}
+
+const FIND = ['find', { id: 'A1' }]
+const refund = (id, reason) => ['refund', { id, reason }]
+
+test('no tool with side effects runs unless it is named, at any depth, and nothing is stored', async () => {
+  const inner = shop([FIND, ['email', { id: 'A1' }], ['sync', { id: 'A1' }]])
+  const publish = vi.fn()
+  const desk = shop([['transfer_to_desk'], ['ask', { input: 'Go' }]], {
+    name: 'desk',
+    tools: [inner.asTool({ name: 'ask', description: 'Asks.' })],
+  })
+  const triage = new Agent({
+    name: 'triage',
+    model: new ScriptedModel(() => calling('transfer_to_desk')),
+    handoffs: [desk],
+  })
+  const agent = workflow({
+    name: 'flow',
+    store: new MemoryStore(),
+    async run(flow, input) {
+      await flow.agent('triage', triage, input)
+      await flow.step('publish', publish)
+    },
+  })
+  const report = await evaluate({ agent, cases: ['Hi'] })
+  expect([inner.ran, publish.mock.calls, await agent.store.list()]).toEqual([['find'], [], []])
+  expect(report.cases[0].trials[0].notRun).toEqual(['email', 'sync', 'publish'])
+
+  const cases = [{ input: 'Hi', toolResults: { publish: 'ok' } }]
+  expect((await evaluate({ agent, cases, runTools: ['email'] })).failures).toEqual([])
+  expect([inner.ran, publish.mock.calls]).toEqual([['find', 'find', 'email'], []])
+})
+
+test('cases from a session use its history, results and decisions, and notice other side effects', async () => {
+  const wrap = { tool: async (_request, next) => ({ status: 'ok', output: `[${(await next()).output}]` }) }
+  const session = shop([FIND, refund('A1', 'It came too late')], { middleware: [wrap] }).session('s')
+  for (const input of ['First', 'Second']) {
+    const { pending } = await session(input)
+    await session.resume({ decisions: { [pending[0].id]: { approved: true } } })
+  }
+  const cases = viaJson(casesFrom(await session.runs()))
+  const reworded = shop([FIND, refund('A1', 'The parcel was late')], { middleware: [wrap] })
+  const report = await evaluate({ agent: reworded, cases })
+  expect([report.failures, reworded.ran]).toEqual([[], []])
+  expect(report.cases[1].trials[0].result.text).toBe('[refund A1 for real]')
+  expect(reworded.model.requests.some(({ messages }) => messages.length > 8)).toBe(true)
+
+  for (const [plan, reason] of [
+    [[FIND, refund('B2', 'It came too late')], /paused: refund waits.*expected refund.*A1.*B2/],
+    [[refund('A1', 'It came too late')], /expected find/],
+    [[FIND, refund('A1', 'It came too late'), ['email', { id: 'A1' }]], /did not expect email/],
+  ]) {
+    const agent = shop(plan)
+    expect((await evaluate({ agent, cases: [cases[0]] })).failures[0]).toMatch(reason)
+    expect(agent.ran).toEqual([])
+  }
+})
+
+test.each([
+  [{ calls: ['find', { name: 'find', input: { id: 'A1' } }], text: /B2/, maxCostUsd: 1, maxRounds: 4 }, undefined],
+  [{ calls: ['find', 'find', 'find'] }, /calls: expected find/],
+  [{ calls: ['email', { name: 'find', input: { id: 'A1' } }], inOrder: true }, /the order was: find, email, find/],
+  [{ notCalled: ['email'] }, /did not expect email/],
+  [{ calls: ['email'], otherCalls: 'none' }, /did not expect find/],
+  [{ stopReason: 'paused' }, /outcome: expected paused, but it was completed/],
+  [{ agent: 'billing' }, /expected billing to answer/],
+  [{ text: 'sorry' }, /text: expected sorry/],
+  [{ output: { ok: true } }, /output: expected/],
+  [{ maxCostUsd: 0.000001 }, /cost: it cost/],
+  [{ maxRounds: 2 }, /took 4 rounds/],
+])('checks %j', async (expectation, reason) => {
+  const agent = shop([FIND, ['email', { id: 'A1' }], ['find', { id: 'B2' }]])
+  const { failures } = await evaluate({ agent, cases: [{ input: 'Hi', expect: expectation }] })
+  expect(failures).toEqual(reason ? [expect.stringMatching(reason)] : [])
+})
+
+test('typed output, own scorers and a judge are scored, and the cost of the judge counts', async () => {
+  const agent = new Agent({
+    model: new ScriptedModel(() => '{"ok":true,"n":1}'),
+    output: z.object({ ok: z.boolean(), n: z.number() }),
+  })
+  const model = new ScriptedModel(['{"reason":"<b>Too short.</b>","passed":false}'], { pricing: PRICING })
+  const scorers = [
+    judge({ model, criteria: 'It is polite.' }),
+    { name: 'half', score: () => 0.7 },
+    function forgetful() {},
+  ]
+  const report = await evaluate({ agent, cases: [{ input: 'Hi', expect: { output: { ok: true } } }], scorers })
+  expect(report.cases[0].trials[0].scores.map(({ name, passed }) => `${name} ${passed}`)).toEqual([
+    'outcome true',
+    'output true',
+    'judge false',
+    'half true',
+    'forgetful false',
+  ])
+  expect(model.requests[0].system).toContain('It is polite.')
+  expect(report.costUsd).toBeGreaterThan(0)
+  expect(evalHtml(viaJson(report))).toContain('judge: &#60;b&#62;Too short.')
+})
+
+test('repeats run concurrently, and a baseline tolerates what already failed', async () => {
+  let [active, most] = [0, 0]
+  const agentThat = (fails) => {
+    let flips = 0
+    const reply = async ({ messages }) => {
+      most = Math.max(most, ++active)
+      await new Promise((resolve) => setTimeout(resolve, 5))
+      active--
+      return fails(textOf(messages[0].content), flips++) ? 'No.' : 'Yes.'
+    }
+    return new Agent({ model: new ScriptedModel(reply) })
+  }
+  const options = { cases: ['a', 'b'].map((input) => ({ input, expect: { text: 'Yes' } })), repeat: 3, concurrency: 2 }
+  const onProgress = vi.fn()
+  const baseline = viaJson(await evaluate({ ...options, agent: agentThat((input) => input === 'a'), onProgress }))
+  expect([baseline.passed, baseline.passRate, most]).toEqual([false, 0.5, 2])
+  expect(onProgress).toHaveBeenLastCalledWith({ done: 6, total: 6, failed: 3 })
+  expect((await evaluate({ ...options, baseline, agent: agentThat((input) => input === 'a') })).passed).toBe(true)
+
+  const worse = await evaluate({ ...options, baseline, agent: agentThat((input) => input === 'b') })
+  expect(worse).toMatchObject({ passed: false, baseline: { regressed: ['b'], improved: ['a'] } })
+  expect(String(worse)).toMatch(/b +0\/3.*worse, was 100%.*1 of 2 cases passed/s)
+})
+
+test('a budget stops the runs, and those that it leaves out fail', async () => {
+  const model = new ScriptedModel(() => ({ text: 'Hi.', usage: { inputTokens: 100_000 } }), { pricing: PRICING })
+  const report = await evaluate({
+    agent: new Agent({ model }),
+    cases: ['Hi'],
+    repeat: 20,
+    concurrency: 1,
+    maxCostUsd: 1,
+  })
+  expect(model.requests).toHaveLength(4)
+  expect(report.failures[0]).toContain('the budget was used up')
+})
+
+test('a mistake in the setup rejects, naming it', async () => {
+  const agent = new Agent({ model: new ScriptedModel(() => new ModelError('no_credentials', 'Set the key.')) })
+  await expect(evaluate({ agent, cases: ['a', 'b'] })).rejects.toThrow('Set the key.')
+  await expect(evaluate({ agent, cases: [] })).rejects.toThrow('no case')
+  await expect(evaluate({ agent, cases: [{ input: 'a', expect: { call: [] } }] })).rejects.toThrow(
+    'unknown option "call"',
+  )
+})
+
+describe('loopwright eval', () => {
+  const project = projects()
+
+  test('reads cases and recordings, writes its reports, and sets its exit code', async () => {
+    const recording = await new Agent({ model: new ScriptedModel(['Hello.']) })('Recorded')
+    const { dir, start } = await project({
+      'agent.mjs': `import { Agent } from 'loopwright'
+        import { ScriptedModel } from 'loopwright/testing'
+        export default new Agent({ model: new ScriptedModel(() => 'Hello.') })`,
+      'cases/own.json': `\ufeff${JSON.stringify([{ input: 'Hi', expect: { text: 'Goodbye' } }, 'Plain'], null, 2)}`,
+      'cases/saved.json': JSON.stringify(recording),
+    })
+    const run = async (...args) => {
+      const child = start(['eval', 'agent.mjs', ...args], { NO_COLOR: '1' })
+      const [out, err, [code]] = await Promise.all([text(child.stdout), text(child.stderr), once(child, 'exit')])
+      return [code, out + err]
+    }
+    expect(await run('cases', '--out', 'out/a.json', '--html', 'out/a.html')).toEqual([
+      1,
+      expect.stringMatching(/✗ Hi.*✓ Recorded.*2 of 3/s),
+    ])
+    expect(await readFile(join(dir, 'out/a.html'), 'utf8')).toContain('Eval failed')
+    expect(await run('cases', '--baseline', 'out/a.json')).toEqual([0, expect.stringContaining('0 worse')])
+    expect(await run()).toEqual([2, expect.stringContaining('no case to run')])
+  })
+})
