@@ -5,14 +5,10 @@ import { parseArgs } from 'node:util'
 import { Agent } from 'loopwright'
 import { timeline } from 'loopwright/inspect'
 import { modelNamed } from './models.js'
-import { queryOrder, refundOrder } from './tools.js'
+import { queryOrder, refundOrder, systemPrompt } from './tools.js'
 
 async function main(modelName?: string): Promise<void> {
-  const agent = new Agent({
-    model: await modelNamed(modelName),
-    systemPrompt: 'You help customers with their orders. Look an order up before you speak about it.',
-    tools: [queryOrder, refundOrder],
-  })
+  const agent = new Agent({ model: await modelNamed(modelName), systemPrompt, tools: [queryOrder, refundOrder] })
 
   async function ask(question: string): Promise<void> {
     const result = await agent(question)

@@ -3,8 +3,15 @@ import { OpenAIModel } from 'loopwright/openai'
 import { startScriptedServer } from './scripted-server.js'
 
 /** The model for a name such as `ollama:qwen3:8b`. With no name, it is a scripted server that this starts. */
-export async function modelNamed(name?: string): Promise<Model> {
-  if (name === undefined) return new OpenAIModel({ modelId: 'scripted', baseURL: await startScriptedServer() })
+export async function modelNamed(name?: string, pauseMs = 0): Promise<Model> {
+  if (name === undefined) {
+    // The price is made up, so that there are costs to look at.
+    return new OpenAIModel({
+      modelId: 'scripted',
+      baseURL: await startScriptedServer(pauseMs),
+      pricing: { input: 3, output: 15 },
+    })
+  }
   const [, provider, modelId = ''] = /^([\w.]+):(.+)$/.exec(name) ?? []
   switch (provider) {
     // Reads OPENAI_API_KEY. OPENAI_BASE_URL points it at any compatible server.

@@ -1,6 +1,8 @@
 import { ToolError, tool } from 'loopwright'
 import { z } from 'zod'
 
+export const systemPrompt = 'You help customers with their orders. Look an order up before you speak about it.'
+
 const orders = new Map([
   ['A123', { item: 'Desk lamp', totalUsd: 49, status: 'delayed', tracking: ['Left Leipzig', 'Held at customs'] }],
   ['B456', { item: 'Keyboard', totalUsd: 120, status: 'delivered', tracking: ['Left Leipzig', 'Signed for'] }],
@@ -39,4 +41,17 @@ export const refundOrder = tool({
     order.status = 'refunded'
     return { refundedUsd: order.totalUsd }
   },
+})
+
+/** The same, but a person must approve a refund of more than $100. */
+export const refundWithApproval: typeof refundOrder = {
+  ...refundOrder,
+  needsApproval: ({ orderId }) => (orders.get(orderId)?.totalUsd ?? 0) > 100,
+}
+
+export const askCustomer = tool({
+  name: 'ask_customer',
+  description: 'Ask the customer a question. Use it when you need an order number and do not have one.',
+  input: z.object({ question: z.string() }),
+  answer: z.string(),
 })

@@ -1,24 +1,20 @@
 #!/usr/bin/env node
 import { Console } from 'node:console'
 import { parseArgs } from 'node:util'
+import { printableJson } from '../support/printable.js'
 import { messageOf } from '../support/text.js'
 import { type Command, complain, type Flags, misuse } from './command.js'
 import { copy } from './copy-command.js'
+import { dev } from './dev-command.js'
+import { evalCommand } from './eval-command.js'
 import { stats, trace } from './run-commands.js'
 import { doctor, lint } from './setup-commands.js'
 
-const COMMANDS = new Map(Object.entries({ doctor, lint, trace, stats, copy }))
+const COMMANDS = new Map(Object.entries({ dev, eval: evalCommand, doctor, lint, trace, stats, copy }))
 const COMMON_FLAGS: Command['flags'] = { json: ['Print JSON'], help: ['Show this help'] }
 const EXIT_CODES = 'Exit codes: 0 all is well, 1 something was found or failed its check, 2 the command could not run.'
 
-const table = (rows: string[][]): string => rows.map(([left = '', right]) => `  ${left.padEnd(24)}${right}`).join('\n')
-
-/** `JSON.stringify` does not escape the upper control characters or the bidirectional ones, which a terminal obeys. */
-const jsonText = (value: unknown): string =>
-  JSON.stringify(value, null, 2).replace(
-    /[\u007f-\u009f\p{Bidi_Control}]/gu,
-    (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, '0')}`,
-  )
+const table = (rows: string[][]): string => rows.map(([left = '', right]) => `  ${left.padEnd(27)}${right}`).join('\n')
 
 function overview(): string {
   const rows = Array.from(COMMANDS, ([name, { usage, summary }]) => [`${name} ${usage}`, summary])
@@ -45,7 +41,7 @@ async function main([name = '', ...args]: string[]): Promise<[output: string, co
   if (positionals.length < least || positionals.length > most) throw misuse(usage)
 
   const report = await command.run(positionals, values as Flags)
-  return [(values as Flags).json ? jsonText(report.json) : report.text, report.troubled ? 1 : 0]
+  return [(values as Flags).json ? printableJson(report.json) : report.text, report.troubled ? 1 : 0]
 }
 
 // A module that is loaded may log, and may hold connections open: neither must spoil the output or delay the exit.

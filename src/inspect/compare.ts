@@ -1,5 +1,5 @@
 import type { RunResult, ToolCall } from '../protocol/result.js'
-import { amount, dollars, duration, oneLine, percent } from './format.js'
+import { amount, contrast, dollars, duration, oneLine, percent } from './format.js'
 import { checkResult, dataText, groupBy, mainRounds, outcomeKey, requestKey } from './results.js'
 
 /** One measure in both runs. */
@@ -82,8 +82,7 @@ function report({ calls, stopReason, ...all }: RunComparison, keyOf: (call: Tool
     return [`${title.padEnd(14)}${format(a)} → ${format(b)}${share}`]
   }
   const named = (call: ToolCall): string => oneLine(keyOf(call), 76)
-  const outcome = (call: ToolCall): string =>
-    oneLine(`${call.status} ${call.error?.message ?? dataText(call.output)}`, 34)
+  const outcome = (call: ToolCall): string => `${call.status} ${call.error?.message ?? dataText(call.output)}`
   const listed = <Item>(items: Item[], line: (item: Item) => string): string[] => [
     ...items.slice(0, MAX_LISTED).map(line),
     ...(items.length > MAX_LISTED ? [`  and ${items.length - MAX_LISTED} more`] : []),
@@ -100,6 +99,6 @@ function report({ calls, stopReason, ...all }: RunComparison, keyOf: (call: Tool
     ...(all.sameOrder ? [] : ['The calls came in another order.']),
     ...listed(calls.onlyInA, (call) => `- ${named(call)}`),
     ...listed(calls.onlyInB, (call) => `+ ${named(call)}`),
-    ...listed(calls.changed, ({ a, b }) => `~ ${named(a)}\n  ${outcome(a)} → ${outcome(b)}`),
+    ...listed(calls.changed, ({ a, b }) => `~ ${named(a)}\n  ${contrast(outcome(a), outcome(b), 34).join(' → ')}`),
   ].join('\n')
 }

@@ -1,5 +1,7 @@
 import type { RunResult } from '../protocol/result.js'
 import type { Usage } from '../protocol/usage.js'
+import { oneLine } from '../support/printable.js'
+import { sliceText } from '../support/text.js'
 import { isWorkflow, mainRounds } from './results.js'
 
 export { oneLine, printable } from '../support/printable.js'
@@ -36,4 +38,13 @@ export function totalsOf(run: RunResult): string[] {
     ? [plural(toolCalls.length, 'step'), rounds]
     : [rounds, plural(toolCalls.length, 'call')]
   return [...counts, duration(durationMs), `${tokens(usage)} tokens`, ...(costUsd == null ? [] : [dollars(costUsd)])]
+}
+
+/** Two texts on one line each. If they start alike for long, they are quoted from shortly before where they part. */
+export function contrast(a: string, b: string, maxChars: number): [string, string] {
+  let same = 0
+  while (same < a.length && a[same] === b[same]) same++
+  const lead = Math.floor(maxChars / 3)
+  const quote = (text: string): string => oneLine(same > lead ? `…${sliceText(text, same - lead)}` : text, maxChars)
+  return [quote(a), quote(b)]
 }

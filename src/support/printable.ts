@@ -20,3 +20,10 @@ export function oneLine(text: string, maxChars = 200): string {
     .trim()
   return line.length > maxChars || text.length > maxChars * 8 ? `${sliceText(line, 0, maxChars)}…` : line
 }
+
+/** Indented JSON that is safe to show. `JSON.stringify` leaves the upper control characters and the bidirectional ones as they are. */
+export const printableJson = (value: unknown): string =>
+  JSON.stringify(value, null, 2).replace(
+    /[\u007f-\u009f\p{Bidi_Control}]/gu,
+    (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, '0')}`,
+  )

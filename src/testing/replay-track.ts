@@ -1,3 +1,4 @@
+import { contrast } from '../inspect/format.js'
 import { allCalls, contentText, groupBy, isWorkflow, requestKey, withSubCalls } from '../inspect/results.js'
 import { AgentError, type ErrorCode } from '../protocol/errors.js'
 import type { AssistantMessage, Message } from '../protocol/messages.js'
@@ -18,11 +19,8 @@ export const neededApproval = (call: ToolCall): boolean => call.approved !== und
 
 /** The error for a replay that left its recording. `where` is such as `turn 2, at round 1`. */
 export function divergence(where: string, recorded: string, found: string): AgentError {
-  // Long texts that start alike are quoted from shortly before where they part.
-  let same = 0
-  while (same < recorded.length && recorded[same] === found[same]) same++
-  const quote = (text: string): string => oneLine(same > 100 ? `…${text.slice(same - 40)}` : text, 300)
-  const sides = `\n  recorded: ${quote(recorded)}\n  now:      ${quote(found)}`
+  const [before, now] = contrast(recorded, found, 300)
+  const sides = `\n  recorded: ${before}\n  now:      ${now}`
   return new AgentError('replay_diverged', `The replay diverged in ${oneLine(where)}.${sides}`)
 }
 

@@ -44,18 +44,19 @@ export function staticPage(title: string, figures: Markup[], body: Markup): stri
     </html>`.source
 }
 
-/** A card for each run, with the heading `noun` and its number. The steps share about `roomChars` of text. */
-export function turnCards(runs: RunResult[], noun: string, roomChars = PAGE_CHARS): Markup[] {
+/**
+ * A card for each run, with the heading `noun` and its number. The steps share about `roomChars` of text, and those of
+ * a run beyond `maxSteps` are only counted.
+ */
+export function turnCards(runs: RunResult[], noun: string, roomChars = PAGE_CHARS, maxSteps = Infinity): Markup[] {
   const turns = runs.map((run) => ({ run, steps: stepsOf(run) }))
   const room = roomChars / sumOf(turns, (turn) => turn.steps.length)
   const maxChars = Math.round(Math.min(MAX_TEXT_CHARS, Math.max(500, room)))
-  return turns.map(({ run, steps }, index) =>
-    turn(
-      run,
-      `${noun} ${index + 1}`,
-      steps.map((step) => row(step, run, maxChars)),
-    ),
-  )
+  return turns.map(({ run, steps }, index) => {
+    const rows = steps.slice(0, maxSteps).map((step) => row(step, run, maxChars))
+    if (steps.length > maxSteps) rows.push(html`<small class="row">${steps.length - maxSteps} more steps</small>`)
+    return turn(run, `${noun} ${index + 1}`, rows)
+  })
 }
 
 function totals(runs: RunResult[]): Markup[] {
