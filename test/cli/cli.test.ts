@@ -61,7 +61,7 @@ test.each([
   [['trace', 'absent.json'], 'Cannot read absent.json'],
   [['trace', '.'], 'it is a folder'],
   [['doctor'], '--provider'],
-  [['lint', 'absent.ts'], '--import tsx'],
+  [['lint', 'absent.ts'], 'there is no such file'],
 ])('%j exits with 2 and says why', async (args, reason) => {
   expect(await cli(...args)).toEqual({ code: 2, out: '', err: expect.stringContaining(reason) })
 })
