@@ -19,6 +19,8 @@ import { interruptedTasks, sessionOf } from './background-sessions.js'
 /** The decisions and answers that are meant for one background sub-agent. */
 type Replies = Pick<CallOptions, 'decisions' | 'answers'>
 
+const NEVER_BEGAN = 'was stopped before it began.'
+
 /** One background sub-agent, as this process drives it. */
 export class BackgroundRun {
   readonly setup: ConversationSetup
@@ -48,6 +50,7 @@ export class BackgroundRun {
         meter: [...agents.flatMap((agent) => parent.program.hooks(agent).meter), ...meters],
       },
       interceptors: parent.interceptors,
+      mayRun: (open) => this.#isWanted(open),
       beforeRelease: (open) => this.#tellParent(open),
     }
   }
@@ -67,8 +70,13 @@ export class BackgroundRun {
     const { parent, entry, deps, setup } = this
     await stop(setup)
     await stop(setup, { cancelWaits: true })
-    if ((await setup.session.status()).title) await this.#invoke(true)
-    else await report(parent, entry, deps, 'was stopped before it began.')
+    let hasStarted = false
+    // Another process may be about to start it. An entry in its log, with no run, keeps that from happening.
+    await setup.session.amend((open) => {
+      hasStarted = open.log.latest !== undefined
+      if (!open.log.position) open.record({ type: 'stateSet', at: Date.now(), key: 'stopped', value: true })
+    })
+    await (hasStarted ? this.#invoke(true) : report(parent, entry, deps, NEVER_BEGAN))
   }
 
   async #invoke(hasStarted: boolean, replies?: Replies): Promise<void> {
@@ -89,6 +97,15 @@ export class BackgroundRun {
           (error) => (replies || !hasStarted || error.code === 'cannot_resume' ? reject(error) : resolve()),
         )
     })
+  }
+
+  /** Another process may have stopped it, or let it report, since this one read its entry. */
+  async #isWanted({ log }: OpenSession): Promise<boolean> {
+    const entry = (await this.parent.session.read()).log.background.get(this.entry.id)
+    if (!entry || log.latest || !log.position) return entry !== undefined
+    // The process that stopped it may have died before it reported. The parent's turn may be waiting for this call.
+    report(this.parent, entry, this.deps, NEVER_BEGAN).catch((cause) => logFailure(entry, cause))
+    return false
   }
 
   /** Runs while the sub-agent's lease is held, so only one process reports. */
@@ -209,7 +226,7 @@ export async function advanceBackground(
 /** A crash right after a report leaves the sub-agent's session `interrupted`. Opening it once puts that right. */
 async function clearStaleMarks(parent: Session, open: Background[]): Promise<void> {
   for (const id of await interruptedTasks(parent)) {
-    if (!open.some((entry) => entry.id === id)) await sessionOf(parent, id).amend(() => {})
+    if (!open.some((entry) => entry.id === id)) await sessionOf(parent, id).amend((child) => child.discardMessage(id))
   }
 }
 

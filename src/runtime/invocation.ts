@@ -31,6 +31,8 @@ export interface ConversationSetup {
   interceptors?: readonly Interception[]
   /** For a background sub-agent: its parent's `deps` and shared limits. */
   inherited?: Pick<Program, 'deps'> & Pick<Hooks, 'meter'>
+  /** Asked once the lease is held. If it says no, the call is aborted with nothing done. */
+  mayRun?(open: OpenSession): Promise<boolean>
   /** Called after each run, while the lease is still held. */
   beforeRelease?(open: OpenSession): Promise<void>
   /** Called after a call on a session that had background sub-agents, once the lease is released. */
@@ -138,7 +140,7 @@ export class Invocation {
   }
 
   async #openAndRun(whenBusy = this.#options.whenBusy): Promise<RunResult> {
-    const { session, beforeRelease } = this.#setup
+    const { session, mayRun, beforeRelease } = this.#setup
     const requestId = this.#request?.id ?? this.#options.requestId
     const waitIds = Object.keys({ ...this.#options.decisions, ...this.#options.answers })
     const canGiveUp = whenBusy === 'reject' || (whenBusy === 'steer' && this.#start !== undefined)
@@ -151,8 +153,13 @@ export class Invocation {
       const running = this.#carryOut(open)
       return beforeRelease ? running.finally(() => beforeRelease(open)) : running
     }
+    const workIfAllowed = async (open: OpenSession): Promise<RunResult> => {
+      if (await mayRun?.(open)) return work(open)
+      this.#scope.stop()
+      throw this.#scope.reason
+    }
     try {
-      return await session.use(this.#scope, work, {
+      return await session.use(this.#scope, mayRun ? workIfAllowed : work, {
         waiting,
         onBusy,
         enough: (log) =>
@@ -254,7 +261,8 @@ export class Invocation {
       const scope = new Scope(this.#scope)
       target.run.scope = scope
       const result = await this.#goOn(target).finally(() => scope.close())
-      if (this.#scope.stopped) return result
+      // The runs after it have not got their decisions, so the call as a whole is aborted.
+      if (this.#scope.stopped) throw this.#scope.reason
       this.#emit(new Emitter(this.#setup.listeners), { type: 'runEnd', result })
     }
     return this.#goOn(last)

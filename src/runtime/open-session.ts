@@ -196,6 +196,11 @@ export class OpenSession {
     this.#messages.delete(id)
   }
 
+  /** Deletes a message that no run will take. */
+  discardMessage(id: string): void {
+    if (this.#messages.delete(id)) this.#lease?.inbox?.remove([id]).catch(() => {})
+  }
+
   /** Deletes the messages that runs have taken from the inbox. Those runs must be durable. */
   removeTakenMessages(): Promise<void> | undefined {
     const taken = this.messageIds.filter((id) => this.log?.requests.has(id))

@@ -362,6 +362,29 @@ describe('a background sub-agent', () => {
     expect([(await reportsIn(session)).length, (await reportsIn(copy)).length, work.runs.length]).toEqual([1, 0, 1])
   })
 
+  it('does not begin after another process has reported it as stopped', async () => {
+    const store = new MemoryStore()
+    const [reached, stopped] = [gate(), gate()]
+    const open = async (id, options) => {
+      if (id !== 's') await Promise.resolve(reached.open()).then(() => stopped.opened)
+      return store.open(id, options)
+    }
+    const work = counting('work')
+    const turn = office(
+      work,
+      new Proxy(remote(store), { get: (all, name) => (name === 'open' ? open : all[name]) }),
+    )('Start.')
+    await reached.opened
+    const session = office(work, store)
+    const [{ id, sessionId }] = await session.background()
+    const stopping = session.stopBackground(id)
+    await vi.waitFor(async () => expect((await store.read(sessionId)).entries).not.toEqual([]), 10_000)
+    stopped.open()
+    await Promise.all([turn, stopping])
+    await rests(session)
+    expect([await reportsIn(session), work.runs]).toEqual([[expect.stringContaining('before it began')], []])
+  })
+
   it('does not report an ending that could not be stored', async () => {
     const printed = vi.spyOn(console, 'error').mockImplementation(() => {})
     const store = new MemoryStore()

@@ -101,7 +101,7 @@ export class Users {
   }
 
   async resume(options = {}) {
-    const mayThrow = options.decisions ? undefined : /has no run yet/
+    const mayThrow = Object.keys({ ...options.decisions, ...options.answers }).length ? undefined : /has no run yet/
     const result = await this.call((session, signal) => session.resume({ signal, ...options }), mayThrow)
     this.last = { ...this.last, result }
     return result
