@@ -4,8 +4,13 @@ import { Annotation, MemorySaver, START, StateGraph } from '@langchain/langgraph
 import { type GraphContender, namesOf, replyTo, sum, work } from './workload.ts'
 
 class Instant extends SimpleChatModel {
-  _llmType = () => 'instant'
-  _call = async (messages: BaseMessage[]) => replyTo(String(messages[0]?.content))
+  _llmType(): string {
+    return 'instant'
+  }
+
+  async _call(messages: BaseMessage[]): Promise<string> {
+    return replyTo(String(messages[0]?.content))
+  }
 }
 
 const model = new Instant({})
