@@ -14,7 +14,7 @@ export type GraphJob = { steps: number } & (
 )
 
 /** The CPU time of the warm-up, and again of the measurement. */
-const PHASE_MS = 1000
+const PHASE_MS = 1500
 
 const task = job<GraphJob>()
 

@@ -22,6 +22,7 @@ export function endedByProvider(call: ToolCall, result?: ProviderResultPart): To
 
 /** The records of the calls that the provider ran in a run's replies. A result may come in a later reply than its call. */
 export function providerCallsOf(replies: readonly ModelReplied[], runEnded: boolean): ToolCall[] {
+  if (!replies.some(({ content }) => content.some(({ type }) => type === 'providerCall'))) return []
   const calls: ToolCall[] = []
   const positions = new Map<string, number>()
   replies.forEach(({ content, startedAt }, index) => {
@@ -39,14 +40,15 @@ export function providerCallsOf(replies: readonly ModelReplied[], runEnded: bool
 
 /** What a run's replies cite, in order and without repeats. */
 export function sourcesOf(replies: readonly ModelReplied[]): Source[] {
-  const sources = new Map<string, Source>()
+  let sources: Map<string, Source> | undefined
   for (const { content } of replies) {
     for (const part of content) {
       if (part.type !== 'text' || !part.sources) continue
+      sources ??= new Map()
       for (const source of part.sources) {
         sources.set(JSON.stringify([source.url, source.title, source.citedText]), { ...source })
       }
     }
   }
-  return [...sources.values()]
+  return sources ? [...sources.values()] : []
 }

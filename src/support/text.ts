@@ -29,12 +29,16 @@ export function fingerprint(text: string): string {
   return base36(first >>> 0) + base36(second >>> 0)
 }
 
-/**
- * Encodes a number as seven base-36 digits. It uses two parts, since `toString` is several times slower above 31 bits.
- */
+/** The character code of the base-36 digit whose place has this weight. */
+function digitOf(value: number, weight: number): number {
+  const digit = ((value / weight) >>> 0) % 36
+  return digit + (digit < 10 ? 48 : 87)
+}
+
+/** Encodes a number as seven base-36 digits. `toString(36)` with padding is several times slower. */
 function base36(value: number): string {
-  const low = value % 1296
-  return (((value - low) / 1296) | 0).toString(36).padStart(5, '0') + (low | 0).toString(36).padStart(2, '0')
+  const at = (weight: number): number => digitOf(value, weight)
+  return String.fromCharCode(at(36 ** 6), at(36 ** 5), at(36 ** 4), at(36 ** 3), at(36 ** 2), at(36), at(1))
 }
 
 /** The message of whatever was thrown. It never throws itself. */

@@ -189,11 +189,8 @@ export function flowOf(run: Run, children: ChildTasks, signal: () => AbortSignal
       })
       const recorded = 'value' in start ? start.value : typeof input === 'string' ? input : start.input
       const call = await children.runTool(name, tool, recorded)
-      const result = completeResult({
-        runId: call.id,
-        ...call.subRuns?.at(-1),
-        ...(outputOf(name, call) as { text: string }),
-      })
+      const answer: { text: string } = outputOf(name, call)
+      const result = Object.assign(call.subRuns?.at(-1) ?? completeResult({ runId: call.id, text: '' }), answer)
       if (schema && result.output !== undefined) result.output = await program.readOutput(schema, result)
       return result as never
     },
