@@ -357,6 +357,21 @@ describe('a workflow', () => {
     expect(error).toMatchObject({ code: 'step_failed', message: expect.stringContaining('No rooms.') })
   })
 
+  it('streams its steps, and works in the background as a tool that waits', async () => {
+    const run = async (flow) => `${await flow.step('one', () => 1)} ${await flow.wait('two', z.number())}`
+    const made = workflow({ name: 'w', run })
+    const events = await collect(made.session().stream('x'))
+    expect(events.filter(({ type }) => type === 'toolEnd').map(({ call }) => call.name)).toEqual(['one'])
+
+    const tools = [made.asTool({ name: 'count', description: 'Counts.', background: true })]
+    const { agent, model } = setup([calls(['count', TASK]), 'Started.', 'Counted.'], { tools })
+    const session = agent.session('s')
+    await session('Go.')
+    await vi.waitFor(async () => expect((await session.status()).pending).toHaveLength(1), 10_000)
+    await session.resume({ answers: { [(await session.status()).pending[0].id]: 2 } })
+    await vi.waitFor(() => expect(model.requests.at(-1).messages.at(-1).content[0].text).toMatch(/1 2$/), 10_000)
+  })
+
   it('gives a race the same winner on every replay', async () => {
     const run = async (flow) => {
       const racing = [flow.step('slow', () => sleep(10).then(() => 'slow')), flow.step('quick', () => 'quick')]
