@@ -12,7 +12,7 @@ import { loadModule } from './modules.js'
 
 type Exported = Partial<Toolset & AnyTool & { model: Model }>
 
-/** Runs a module and gives what it exports, with lists and plain objects (as CommonJS exports) opened. */
+/** Runs a module and returns what it exports, with lists and plain objects (as CommonJS exports) opened. */
 export async function exportsOf(path: string): Promise<Exported[]> {
   const module = await loadModule(path)
   const values = Object.values(module).flatMap((value) => [value, ...(isRecord(value) ? Object.values(value) : [])])

@@ -94,7 +94,7 @@ export class Supervisor {
     this.close()
     this.#state = 'loading'
     this.#unwatch = watchProject(this.path, (isCode) => {
-      // A module that writes a file as it loads must not load for ever.
+      // A module that writes a file as it loads must not load forever.
       if (!isCode && this.#state === 'loading') return
       clearTimeout(this.#timer)
       this.#timer = setTimeout(() => this.reload(), SETTLE_MS)
