@@ -1,4 +1,4 @@
-// Finds out why a run went badly, replays it with no model and no tool, and checks the mended agent against it.
+// Finds out why a run went badly, replays it with no model and no tool, and checks the fixed agent against it.
 import assert from 'node:assert/strict'
 import { Agent, type RunResult, tool } from 'loopwright'
 import { compareRuns, diagnose, lintTools, timeline } from 'loopwright/inspect'
@@ -39,8 +39,8 @@ const queryOrder = tool({
   execute: ({ orderId }) => `There is no order ${orderId}. Ask the customer to check the number.`,
 })
 const script = [{ toolCalls: [{ name: 'query_order', input: { orderId: 'Z9' } }] }, 'Please check the order number.']
-const mended = new Agent({ model: new ScriptedModel(script), tools: [queryOrder] })
-const result = await mended(question)
+const fixed = new Agent({ model: new ScriptedModel(script), tools: [queryOrder] })
+const result = await fixed(question)
 
 console.log(`\n${compareRuns(saved, result)}`)
-assert.deepEqual([...diagnose(result), ...lintTools(mended)], [])
+assert.deepEqual([...diagnose(result), ...lintTools(fixed)], [])

@@ -171,7 +171,7 @@ export function completeResult(response: RunResponse & { runId: string }): RunRe
 /**
  * Attaches the run's result to the error that ended it. An error that already has another run's result is copied first.
  */
-export function withResult(error: AgentError, sofar: RunResponse & { runId: string }): AgentError {
+export function withResult(error: AgentError, partialResult: RunResponse & { runId: string }): AgentError {
   const { code, message, cause } = error
   const own: AgentError = error.result
     ? Object.setPrototypeOf(
@@ -179,7 +179,7 @@ export function withResult(error: AgentError, sofar: RunResponse & { runId: stri
         Object.getPrototypeOf(error),
       )
     : error
-  const { output, ...rest } = sofar
+  const { output, ...rest } = partialResult
   own.result = completeResult({ ...rest, stopReason: 'failed', error: { code, message } })
   return own
 }

@@ -82,12 +82,12 @@ async function attempt(model: Model, request: ModelRequest, options: CallOptions
   const { idleMs, emit } = options
   const scope = new Scope(options.scope)
   const startedAt = Date.now()
-  let heardAt = performance.now()
-  let progressAt = heardAt
+  let lastEventAt = performance.now()
+  let progressAt = lastEventAt
   let listening = true
 
   const checkSilence = (): void => {
-    const leftMs = Math.min(heardAt + idleMs, progressAt + idleMs * KEEP_ALIVE_FACTOR) - performance.now()
+    const leftMs = Math.min(lastEventAt + idleMs, progressAt + idleMs * KEEP_ALIVE_FACTOR) - performance.now()
     if (leftMs > 0) cancelTimer = after(leftMs, checkSilence)
     else scope.stop(new ModelError('broken_reply', `${model.id} was silent for ${idleMs} ms (limits.modelIdleMs).`))
   }
@@ -97,7 +97,7 @@ async function attempt(model: Model, request: ModelRequest, options: CallOptions
     const io = scope.withSignal<ModelIO>({
       emit(delta) {
         if (delta.type !== 'keepAlive') progressAt = performance.now()
-        heardAt = performance.now()
+        lastEventAt = performance.now()
         if (listening && !scope.stopped && delta.type !== 'activity' && delta.type !== 'keepAlive') emit?.(delta)
       },
     })

@@ -51,7 +51,7 @@ export async function askModel(run: Run, agent: ActiveAgent): Promise<Ending | u
       } catch (thrown) {
         call.writeOffAnswer()
         const stopped = endingOf(scope)
-        if (stopped && events.heard) return { ...stopped, interrupted: events.heard }
+        if (stopped && events.delivered) return { ...stopped, interrupted: events.delivered }
         if (scope.stopped) throw thrown
         if (thrown instanceof ModelError && exhaustedLimit(run)) return undefined
         if (!call.mayRepeat || exhaustedLimit(run)) throw thrown

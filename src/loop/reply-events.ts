@@ -35,7 +35,7 @@ export class ReplyEvents {
   }
 
   /** The part of an unfinished reply that listeners have received, if any. */
-  get heard(): AssistantMessage | undefined {
+  get delivered(): AssistantMessage | undefined {
     const wasRead = this.#wasListened || this.#run.open.watched
     return wasRead && this.#text.trim()
       ? { role: 'assistant', content: [{ type: 'text', text: this.#text }] }

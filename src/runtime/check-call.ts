@@ -8,7 +8,7 @@ import { messageOf } from '../support/text.js'
 import { toJson } from '../support/to-json.js'
 import { failure } from '../tools/failures.js'
 import { isSafe } from '../tools/tool.js'
-import { closeChildren, settleCutOff } from './close.js'
+import { closeChildren, settleInterrupted } from './close.js'
 import { finishCall } from './outcomes.js'
 import { findReplay, refuseRepeat, reportEffects } from './repeats.js'
 import type { Run } from './run.js'
@@ -27,7 +27,8 @@ export async function checkCall(
   tool: AnyTool | ToolResponse,
   heldBy = run.heldBy,
 ): Promise<Job | undefined> {
-  if (call.running && !(call.safe && ('status' in tool || isSafe(tool)))) return void (await settleCutOff(run, call))
+  if (call.running && !(call.safe && ('status' in tool || isSafe(tool))))
+    return void (await settleInterrupted(run, call))
   let verdict: Job | ToolResponse | undefined
   try {
     if (call.decision?.approved === false) verdict = failure('denied', call.decision.reason ?? 'It was not approved.')

@@ -10,7 +10,7 @@ import { type Countdown, Scope } from '../support/scope.js'
 import { toJson } from '../support/to-json.js'
 import { definitionOf } from '../tools/registry.js'
 import { checkCall } from './check-call.js'
-import { drive, type RunInput, throughMiddleware } from './drive.js'
+import { drive, type RunInput, withAgentMiddleware } from './drive.js'
 import { exhaustedLimit, startClock } from './limits.js'
 import { childCallId, childSetup } from './locate.js'
 import { repeatResult } from './results.js'
@@ -21,7 +21,7 @@ import type { Job } from './tool-context.js'
 /** Levels of sub-agents below the top one. */
 const MAX_DEPTH = 5
 /** Endings that were forced on a run from outside. Such a run continues when its parent does. */
-const CUT_SHORT: readonly unknown[] = ['aborted', 'failed', 'max_cost', 'max_tokens', 'max_duration']
+const FORCED_ENDINGS: readonly unknown[] = ['aborted', 'failed', 'max_cost', 'max_tokens', 'max_duration']
 const BLOCKED = Symbol('blocked')
 
 /** Runs a checked call, which may start child tasks. `heldBy` names a tool above it that cannot wait. */
@@ -85,10 +85,10 @@ export class Children implements ChildTasks {
       this.#schedule(tool, async () => {
         await definitionOf(tool)
         if (!this.#mayStart(!known)) return BLOCKED
-        const wasCutOff = known?.running
+        const wasInterrupted = known?.running
         let call = await attempt()
         // `recover` has found that a start from before a crash came to nothing.
-        if (wasCutOff && call.retryable && this.#mayStart(false)) call = await attempt()
+        if (wasInterrupted && call.retryable && this.#mayStart(false)) call = await attempt()
         if (!call.finished || this.scope.stopped) return BLOCKED
         run.flush()?.catch(() => {})
         return toolCallOf(call, run.thrown)
@@ -118,7 +118,8 @@ export class Children implements ChildTasks {
     const agent = known?.activeAgent
 
     const carryOut = async (input: RunInput): Promise<RunResult> => {
-      if (known?.end && (known.failureWasHandled || !CUT_SHORT.includes(known.end.stopReason))) return repeatResult(run)
+      if (known?.end && (known.failureWasHandled || !FORCED_ENDINGS.includes(known.end.stopReason)))
+        return repeatResult(run)
       startClock(run)
       await run.program.prepare(run, agent, known ? undefined : input)
       if (known) run.record({ type: 'resumed' })
@@ -129,7 +130,7 @@ export class Children implements ChildTasks {
       if (!this.#mayStart(false)) return BLOCKED
       let result: RunResult | undefined
       try {
-        result = await throughMiddleware(run, agent, known?.start ?? start, carryOut)
+        result = await withAgentMiddleware(run, agent, known?.start ?? start, carryOut)
       } catch (thrown) {
         result = (thrown as AgentError).result
         if (!this.scope.stopped) throw thrown
@@ -137,7 +138,7 @@ export class Children implements ChildTasks {
         scope.close()
         if (run.started && result) run.emit({ type: 'runEnd', result })
       }
-      const stoppedByParent = this.#canSuspend && CUT_SHORT.includes(result?.stopReason) && !this.#mayStart(false)
+      const stoppedByParent = this.#canSuspend && FORCED_ENDINGS.includes(result?.stopReason) && !this.#mayStart(false)
       return run.state?.paused || stoppedByParent || !result ? BLOCKED : (result as RunResult<never>)
     }
     return this.#track(finish())

@@ -52,7 +52,7 @@ export async function closeCall(run: Run, call: CallState, closing: Closing): Pr
   await closeChildren(run, call, closing)
   const isKept = (one: CallState): boolean => run.tree.waits.has(one) && (one.announced || one.attempts > 0)
   if (closing.keepWaits && call.withDescendants().some(isKept)) return
-  if (call.running && !call.safe) return settleCutOff(run, call)
+  if (call.running && !call.safe) return settleInterrupted(run, call)
 
   const { decision, wait, attempts } = call
   const denial = decision ? !decision.approved && (decision.reason ?? 'It was not approved.') : wait && closing.denial
@@ -75,7 +75,7 @@ async function lookUp(run: Run, call: CallState): Promise<{ job: Job; outcome: O
 }
 
 /** Records the outcome of a call with side effects that a crash interrupted. It is never run again. */
-export async function settleCutOff(run: Run, call: CallState): Promise<void> {
+export async function settleInterrupted(run: Run, call: CallState): Promise<void> {
   await closeChildren(run, call, { reason: 'The process stopped before the tool ran.' })
   const found = await lookUp(run, call)
   if (found) return finishOrAwait(found.job, await filterOutcome(found.job, found.outcome))

@@ -63,7 +63,7 @@ export function failedWith(thrown: AgentError): Ending {
 }
 
 /** Passes a run through the run middleware of `agent`, if there is any. A new run's input may be changed by it. */
-export function throughMiddleware(
+export function withAgentMiddleware(
   run: Run,
   agent: string | undefined,
   start: RunInput,

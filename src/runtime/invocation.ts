@@ -9,7 +9,7 @@ import { clone } from '../support/objects.js'
 import { Scope } from '../support/scope.js'
 import { fingerprint, messageOf } from '../support/text.js'
 import { compileSchema } from '../tools/schema.js'
-import { type RunInput, throughMiddleware } from './drive.js'
+import { type RunInput, withAgentMiddleware } from './drive.js'
 import { END_OF_RUN, eventId } from './events.js'
 import { endingOf } from './limits.js'
 import { Emitter, type EventSink, type Listeners } from './listeners.js'
@@ -83,7 +83,7 @@ export class Invocation {
       const error = asAgentError(thrown)
       // A middleware may not have passed the answer, so it is held back.
       const { output, ...outcome }: Partial<RunResult> = this.#outcome ?? {}
-      const sofar = {
+      const partialResult = {
         runId: this.#runId,
         sessionId: session.id,
         agent: program.name,
@@ -92,8 +92,8 @@ export class Invocation {
       }
       const runFailed = error.result?.runId === this.#runId
       const stopped = endingOf(this.#scope)
-      if (stopped && !runFailed) return this.#report(completeResult({ ...sofar, ...stopped }))
-      const own = runFailed ? error : withResult(error, sofar)
+      if (stopped && !runFailed) return this.#report(completeResult({ ...partialResult, ...stopped }))
+      const own = runFailed ? error : withResult(error, partialResult)
       this.#report(own.result as RunResult)
       throw own
     } finally {
@@ -290,7 +290,7 @@ export class Invocation {
     if (passedMiddleware) return carryOut(turn)
     session.store?.admit?.(session.id as string)
     this.#setState(run)
-    return throughMiddleware(run, agent, turn, carryOut)
+    return withAgentMiddleware(run, agent, turn, carryOut)
   }
 
   #goOn({ run, goesOn, settle }: Target): Promise<RunResult> {
@@ -304,7 +304,7 @@ export class Invocation {
     }
     return this.#sent
       ? carryOut()
-      : throughMiddleware(run, this.#options.takeOver ? undefined : activeAgent, start, carryOut)
+      : withAgentMiddleware(run, this.#options.takeOver ? undefined : activeAgent, start, carryOut)
   }
 
   #setState(run: Run): void {

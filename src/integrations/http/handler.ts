@@ -145,7 +145,7 @@ export function callerOf<Deps>(options: Omit<HandlerOptions<Deps>, 'authenticate
     if (typeof userApproves === 'function') return (userApproves(call, user) ?? isQuestion) === true
     return isQuestion || (typeof userApproves === 'boolean' ? userApproves : userApproves.includes(call.name))
   }
-  const audience = { ...options, mayDecide }
+  const viewer = { ...options, mayDecide }
   const track = (work: Promise<unknown>): void => {
     const settled = work.catch(error)
     waitUntil?.(settled)
@@ -158,9 +158,9 @@ export function callerOf<Deps>(options: Omit<HandlerOptions<Deps>, 'authenticate
     sessions: own.list,
     json: (request) => readJson(request, maxBodyBytes),
     visible: {
-      event: (event) => toBrowserEvent(event, audience),
-      call: (call) => toBrowserCall(call, audience),
-      result: (result) => toBrowserResult(result, audience),
+      event: (event) => toBrowserEvent(event, viewer),
+      call: (call) => toBrowserCall(call, viewer),
+      result: (result) => toBrowserResult(result, viewer),
       error,
     },
   }

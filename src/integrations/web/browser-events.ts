@@ -19,7 +19,7 @@ export interface Disclosure {
 }
 
 /** Who is looking. A user also sees the input of the calls that are theirs to decide, and their own answers. */
-export interface Audience extends Disclosure {
+export interface Viewer extends Disclosure {
   /** Default: `isAskedOfUser`. */
   mayDecide?(call: PendingCall): boolean
 }
@@ -66,7 +66,7 @@ export type BrowserEvent =
 /** What a browser may know of an event. Fields are picked, never removed, so a new one cannot leak. */
 export function toBrowserEvent(
   event: EventBody & Pick<EventOrigin, 'runId' | 'parentCallId'>,
-  shown: Audience,
+  shown: Viewer,
 ): BrowserEvent | undefined {
   const { parentCallId } = event
   switch (event.type) {
@@ -101,8 +101,8 @@ export function toBrowserEvent(
 }
 
 /** What a browser may know of a call. */
-export function toBrowserCall(call: ToolCall, audience: Audience): BrowserToolCall {
-  const { toolOutput, errorDetails, mayDecide = isAskedOfUser } = audience
+export function toBrowserCall(call: ToolCall, viewer: Viewer): BrowserToolCall {
+  const { toolOutput, errorDetails, mayDecide = isAskedOfUser } = viewer
   const { id, name, input, status, error, byProvider, waitedFor, agent } = call
   const kind = waitedFor === 'approval' ? waitedFor : 'answer'
   const isUsers =
@@ -119,14 +119,14 @@ export function toBrowserCall(call: ToolCall, audience: Audience): BrowserToolCa
 }
 
 /** What a browser may know of a result. */
-export function toBrowserResult(result: RunResult, audience: Audience): BrowserResult {
+export function toBrowserResult(result: RunResult, viewer: Viewer): BrowserResult {
   const { runId, text, output, stopReason, pending, sources, error } = result
-  const { errorDetails, mayDecide = isAskedOfUser } = audience
+  const { errorDetails, mayDecide = isAskedOfUser } = viewer
   const toBrowserWait = (call: PendingCall): PendingCall => {
     const { id, kind, name, input, agent, answerSchema, outOfBand } = call
     if (mayDecide(call)) return { id, kind, name, input, agent, answerSchema, outOfBand }
     const record = callsOf(result).get(id)
-    return { id, kind, name, input: record ? toBrowserCall(record, audience).input : {}, agent, outOfBand }
+    return { id, kind, name, input: record ? toBrowserCall(record, viewer).input : {}, agent, outOfBand }
   }
   return {
     runId,

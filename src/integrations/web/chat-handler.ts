@@ -2,7 +2,7 @@ import type { RunStream } from '../../protocol/events.js'
 import type { ClientSession } from '../http/client-session.js'
 import { HttpError } from '../http/errors.js'
 import { type Caller, createHandler, type HandlerOptions } from '../http/handler.js'
-import type { Audience } from './browser-events.js'
+import type { Viewer } from './browser-events.js'
 import { reply, submit } from './chat-turns.js'
 import { streamResponse } from './event-stream.js'
 import { assistantMessageOf, userMessageOf } from './ui-history.js'
@@ -56,12 +56,12 @@ export function chatHandler<Deps>(options: HandlerOptions<Deps>): (request: Requ
 /** One user's chats, with a method for each route. */
 class Chats {
   readonly #caller: Caller
-  readonly #audience: Audience
+  readonly #viewer: Viewer
   readonly #agent: HandlerOptions['agent']
 
   constructor(options: HandlerOptions, caller: Caller) {
     this.#caller = caller
-    this.#audience = { ...options, mayDecide: caller.mayDecide }
+    this.#viewer = { ...options, mayDecide: caller.mayDecide }
     this.#agent = options.agent
   }
 
@@ -101,7 +101,7 @@ class Chats {
     // The reply of a running turn comes whole from the stream.
     const messages = page.flatMap(({ state, result }) => [
       ...userMessageOf(result),
-      ...(state === 'running' || state === 'interrupted' ? [] : assistantMessageOf(result, this.#audience)),
+      ...(state === 'running' || state === 'interrupted' ? [] : assistantMessageOf(result, this.#viewer)),
     ])
     const earlier = page.length < turns.length ? page[0]?.result.runId : undefined
     return Response.json({ messages, state, before: earlier }, { headers: PRIVATE })
@@ -122,7 +122,7 @@ class Chats {
   }
 
   #respond(stream: RunStream, continues?: Page['continues']): Response {
-    const page = { ...this.#audience, metadata: true, continues }
+    const page = { ...this.#viewer, metadata: true, continues }
     return streamResponse(
       stream,
       uiMessageFormat(page, (thrown) => this.#caller.visible.error(thrown).message),

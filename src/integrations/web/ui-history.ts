@@ -4,7 +4,7 @@ import type { EventBody } from '../../protocol/events.js'
 import { type AssistantMessage, type ContentPart, type Message, textOf, toolCallsOf } from '../../protocol/messages.js'
 import { checkOptions, describeValue } from '../../protocol/options.js'
 import type { RunResult, ToolCall } from '../../protocol/result.js'
-import { type Audience, callsOf, DISCLOSURE_RULES, type Disclosure } from './browser-events.js'
+import { callsOf, DISCLOSURE_RULES, type Disclosure, type Viewer } from './browser-events.js'
 import { type ChatMetadata, type Chunk, UIMessageWriter } from './ui-writer.js'
 
 /** A message as `useChat` holds it. Pass your own `UIMessage` type to `toUIMessages` in its place. */
@@ -57,8 +57,8 @@ function toUserPart(part: ContentPart): Part {
 }
 
 /** The reply of a run, if it has any. It goes through the writer of live runs, so that a reload shows the same. */
-export function assistantMessageOf(run: RunResult, audience: Audience): ChatMessage[] {
-  const writer = new UIMessageWriter({ ...audience, metadata: true })
+export function assistantMessageOf(run: RunResult, viewer: Viewer): ChatMessage[] {
+  const writer = new UIMessageWriter({ ...viewer, metadata: true })
   const message: ChatMessage = { id: run.runId, role: 'assistant', parts: [] }
   const calls = new Map<unknown, Part>()
   for (const event of eventsOf(run)) {

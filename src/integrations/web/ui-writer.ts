@@ -3,13 +3,13 @@ import type { Source } from '../../protocol/messages.js'
 import type { PendingCall, RunResult, StopReason, ToolCall } from '../../protocol/result.js'
 import { fingerprint } from '../../support/text.js'
 import {
-  type Audience,
   type BrowserResult,
   callsOf,
   isAskedOfUser,
   toBrowserCall,
   toBrowserEvent,
   toBrowserResult,
+  type Viewer,
 } from './browser-events.js'
 
 /** One chunk of the AI SDK's UI message stream protocol. */
@@ -26,7 +26,7 @@ export interface ChatMetadata {
 }
 
 /** What a writer knows of the page. */
-export interface Page extends Audience {
+export interface Page extends Viewer {
   /** Whether to send `ChatMetadata`. A page with a metadata schema of its own would refuse it. */
   metadata?: boolean
   /** The page adds to a message that it has: the calls in it, and those of them that it has just replied to. */

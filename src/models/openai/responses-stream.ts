@@ -124,11 +124,11 @@ export function responsesParser(reply: Reply): (event: ResponsesEvent) => void {
     finished.add(block)
     entry.state = 'done'
     if (item.phase === 'commentary' && block.type === 'text') block.commentary = true
-    const sofar = block.type === 'call' ? block.arguments : block.text
+    const streamed = block.type === 'call' ? block.arguments : block.text
     const texts = item.type === 'message' || item.type === 'reasoning' ? join(item.summary) + join(item.content) : ''
     // The finished item overrides whatever the deltas contained.
-    const whole = (block.type === 'call' ? item.arguments : texts) || sofar
-    if (whole.startsWith(sofar)) reply.write(block, whole.slice(sofar.length))
+    const whole = (block.type === 'call' ? item.arguments : texts) || streamed
+    if (whole.startsWith(streamed)) reply.write(block, whole.slice(streamed.length))
     else {
       reply.count(whole.length)
       Object.assign(block, block.type === 'call' ? { arguments: whole } : { text: whole })
