@@ -4,8 +4,22 @@ import { basename, isAbsolute, join, resolve } from 'node:path'
 import type { Plugin } from 'esbuild'
 import { defineConfig, type Options } from 'tsup'
 
-/** These ship as ES modules only, which Jest cannot load, so they are built in. Dependencies and peers stay external. */
-const BUNDLED = ['image-dimensions', 'p-limit', 'p-retry', 'string-width', 'wrap-ansi']
+/** Packages that are built into dist. Dependencies and peers stay external. */
+const BUNDLED = [
+  // These ship as ES modules only, which Jest cannot load.
+  'image-dimensions',
+  'p-limit',
+  'p-retry',
+  'string-width',
+  'wrap-ansi',
+  // Installed, these take several times the space of the code that is used.
+  '@cfworker/json-schema',
+  '@streamparser/json',
+  'eventsource-parser',
+  'jsonc-parser',
+  'yaml',
+  'zod-to-json-schema',
+]
 
 const PACKAGE_FOLDER = /^.*node_modules[\\/](@[^\\/]+[\\/])?[^\\/]+/
 
@@ -40,10 +54,14 @@ const oneCoreChunk: Plugin = {
   },
 }
 
+const manifestIn = (folder: string) => JSON.parse(readFileSync(join(folder, 'package.json'), 'utf8'))
+
+/** A package's licence file or, if it ships none, what its manifest says. */
 function licenceIn(folder: string): string {
-  const { name, version } = JSON.parse(readFileSync(join(folder, 'package.json'), 'utf8'))
-  const file = readdirSync(folder).find((entry) => /^licen[cs]e/i.test(entry)) ?? 'LICENSE'
-  return `${name} ${version}\n\n${readFileSync(join(folder, file), 'utf8')}`
+  const { name, version, license, author, repository } = manifestIn(folder)
+  const file = readdirSync(folder).find((entry) => /^licen[cs]e/i.test(entry))
+  const text = file ? readFileSync(join(folder, file), 'utf8') : `${license} licence, by ${author}: ${repository}\n`
+  return `${name} ${version}\n\n${text}`
 }
 
 /** Builds in no package by accident, and ships the licence of each one that it does build in. */
@@ -90,6 +108,8 @@ export default defineConfig({
   noExternal: BUNDLED,
   removeNodeProtocol: false,
   esbuildOptions(options, { format }) {
+    // yaml's export for Node is CommonJS, whose `require` of built-in modules would fail inside an ES module.
+    options.alias = { yaml: resolve('node_modules/yaml', manifestIn('node_modules/yaml').exports['.'].default) }
     if (format === 'esm') options.entryPoints = { ...library, cli: 'src/cli/main.ts' }
   },
   esbuildPlugins: [oneCoreChunk, bundledPackages],

@@ -27,12 +27,19 @@ export function run(cwd: string, [command, ...args]: string[], env = {}): Promis
   })
 }
 
-/** A copy of test/package/app, outside the checkout, with these packages installed. It is made once for each name. */
-export async function installApp(name: string, ...packages: string[]): Promise<string> {
+/** A copy of test/package/app, outside the checkout. It is made once for each name. */
+export function copyApp(name: string): string {
   const app = join(dirname(inject('tarball')), name)
-  if (existsSync(join(app, 'package-lock.json'))) return app
+  if (existsSync(app)) return app
   cpSync('test/package/app', app, { recursive: true })
   writeFileSync(join(app, 'package.json'), '{ "private": true }')
+  return app
+}
+
+/** A copy of the app in which npm has installed these packages. */
+export async function installApp(name: string, ...packages: string[]): Promise<string> {
+  const app = copyApp(name)
+  if (existsSync(join(app, 'package-lock.json'))) return app
   await run(app, ['npm', 'install', '--engine-strict', '--no-audit', '--no-fund', ...packages])
   return app
 }

@@ -1,9 +1,10 @@
-import { copyFileSync, existsSync, readdirSync, readFileSync, writeFileSync } from 'node:fs'
+import { copyFileSync, existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs'
 import { join, resolve } from 'node:path'
 import { pathToFileURL } from 'node:url'
 import { describe, expect, inject, test } from 'vitest'
+import { codeBlocks } from '../../scripts/support/markdown.js'
 import type { ProtocolName } from '../support/mocks/index.js'
-import { bareApp, bin, entries, expectMainJob, installApp, manifest, optionalPeers, run } from './apps.js'
+import { bareApp, bin, copyApp, entries, expectMainJob, installApp, manifest, optionalPeers, run } from './apps.js'
 
 const tarball = inject('tarball')
 const withPeers = () =>
@@ -44,7 +45,7 @@ describe('the tarball', () => {
   test('holds the licences of what is built in, and each class once in each format', async () => {
     const dist = join(await bareApp(), 'node_modules/loopwright/dist')
     const read = (file: string) => readFileSync(join(dist, file), 'utf8')
-    for (const name of ['p-retry', 'p-limit', 'yocto-queue', 'string-width']) {
+    for (const name of ['p-retry', 'p-limit', 'yocto-queue', 'string-width', '@cfworker/json-schema']) {
       expect(read('THIRD-PARTY-LICENSES.txt')).toMatch(new RegExp(`^${name} [\\d.]+\\n\\nMIT`, 'm'))
     }
     for (const extension of ['.js', '.cjs']) {
@@ -76,17 +77,34 @@ describe('the tarball', () => {
     const { before, after } = await evaluate(
       await bareApp(),
       'require',
-      `const loaded = () => Object.keys(require.cache).map((path) => path.split('node_modules/').pop().split('/')[0])
+      `const loaded = () => Object.keys(require.cache).map((path) => path.split('node_modules/').pop())
        const { tool } = require('loopwright')
        const define = ({ z }) => tool({ name: 'a', description: 'A.', input: z.object({}), execute() {} }).definition
        await define(require('zod'))
-       const before = loaded()
+       const before = loaded().filter((path) => !path.startsWith('zod/'))
        await define(require('zod/v3'))
        return { before, after: loaded() }`,
     )
-    expect(before.filter((name: string) => name !== 'zod')).toEqual(['loopwright', 'loopwright'])
-    expect(after).toContain('zod-to-json-schema')
+    expect(before).toEqual(['loopwright/dist/index.cjs', expect.stringMatching(/^loopwright\/dist\/chunk-/)])
+    expect(after).toContainEqual(expect.stringMatching(/^loopwright\/dist\/zod3-/))
   })
+
+  test('takes less than 55 MiB of disk with its dependencies and zod', async () => {
+    const kibibytes = Number.parseInt(await run(await bareApp(), ['du', '-sk', 'node_modules']), 10)
+    expect(kibibytes / 1024).toBeLessThan(55)
+  })
+})
+
+test.each(['pnpm', 'yarn'])('installed by %s, with engines enforced, it runs the main job', async (manager) => {
+  const app = copyApp(manager)
+  const registry = (await run(app, ['npm', 'config', 'get', 'registry'])).trim()
+  const command = join(await installApp('managers', 'pnpm@10', 'yarn@1'), 'node_modules/.bin', manager)
+  // Yarn caches a tarball by its name and version, so a shared cache could hold an earlier build.
+  const settings = { npm_config_engine_strict: 'true', YARN_REGISTRY: registry, YARN_CACHE_FOLDER: `${app}-cache` }
+  await run(app, [command, 'add', tarball, 'zod'], settings)
+  await mainJob(app, 'import', 'chat')
+  await mainJob(app, 'require', 'bedrock')
+  expect(await run(app, ['node_modules/.bin/loopwright', '--help'])).toContain('doctor')
 })
 
 describe.each(['import', 'require'] as const)('by %s', (how) => {
@@ -101,6 +119,21 @@ describe.each(['import', 'require'] as const)('by %s', (how) => {
   test('every entry point loads with its peers', async () => {
     const body = `return Promise.all(${JSON.stringify(entries)}.map(async (entry) => Object.keys(await load(entry))))`
     for (const names of await evaluate(await withPeers(), how, body)) expect(names).not.toEqual([])
+  })
+
+  test('the built-in YAML parser reads a skill', async () => {
+    const app = await bareApp()
+    mkdirSync(join(app, 'skills/refunds'), { recursive: true })
+    writeFileSync(
+      join(app, 'skills/refunds/SKILL.md'),
+      '---\nname: refunds\ndescription: >\n  How to\n  refund.\n---\nAsk.',
+    )
+    const body = `const { Agent } = await load('loopwright'), { ScriptedModel } = await load('loopwright/testing')
+      const { skills } = await load('loopwright/skills')
+      const model = new ScriptedModel(['Hello.'])
+      await new Agent({ model, middleware: [await skills({ dirs: ['skills'] })] })('Hi')
+      return JSON.stringify(model.requests)`
+    expect(await evaluate(app, how, body)).toContain('How to refund.')
   })
 
   test.each([
@@ -124,14 +157,7 @@ describe.each(['import', 'require'] as const)('by %s', (how) => {
 })
 
 describe('types', () => {
-  /** Compiles app/usage.ts and an import of each given entry point, as an ES module and as CommonJS. */
-  async function compile(app: string, imported: string[], options: object, extensions = ['mts', 'cts']) {
-    const files = extensions.flatMap((extension) => {
-      copyFileSync(join(app, 'usage.ts'), join(app, `copy.${extension}`))
-      const imports = imported.map((entry, index) => `export * as entry${index} from '${entry}'`)
-      writeFileSync(join(app, `entries.${extension}`), imports.join('\n'))
-      return [`copy.${extension}`, `entries.${extension}`]
-    })
+  async function typeCheck(app: string, files: string[], options: object) {
     const compilerOptions = {
       strict: true,
       noEmit: true,
@@ -142,6 +168,17 @@ describe('types', () => {
     }
     writeFileSync(join(app, 'tsconfig.check.json'), JSON.stringify({ compilerOptions, files }))
     expect(await run(app, [bin('tsc'), '-p', 'tsconfig.check.json'])).toBe('')
+  }
+
+  /** Compiles app/usage.ts and an import of each given entry point, as an ES module and as CommonJS. */
+  async function compile(app: string, imported: string[], options: object, extensions = ['mts', 'cts']) {
+    const files = extensions.flatMap((extension) => {
+      copyFileSync(join(app, 'usage.ts'), join(app, `copy.${extension}`))
+      const imports = imported.map((entry, index) => `export * as entry${index} from '${entry}'`)
+      writeFileSync(join(app, `entries.${extension}`), imports.join('\n'))
+      return [`copy.${extension}`, `entries.${extension}`]
+    })
+    await typeCheck(app, files, options)
   }
   // Temporal's workflow entry cannot even load without its peer, and is made of the peer's types.
   const standalone = entries.filter((entry) => entry !== 'loopwright/temporal-workflow')
@@ -154,6 +191,17 @@ describe('types', () => {
 
   test('hold with every peer under node10 resolution', async () =>
     compile(await withPeers(), entries, { module: 'commonjs', skipLibCheck: true }, ['ts']))
+
+  test('hold for the chat routes of docs/web.md under exactOptionalPropertyTypes', async () => {
+    const app = await bareApp()
+    const routes = codeBlocks('docs/web.md').filter(({ code }) => code.includes("from 'loopwright"))
+    expect(routes.map(({ code }) => code).join()).toMatch(/chatHandler\(.*fromUIRequest\(/s)
+    const files = routes.map(({ line, code }) => {
+      writeFileSync(join(app, `web-${line}.mts`), code)
+      return `web-${line}.mts`
+    })
+    await typeCheck(app, files, { module: 'nodenext', exactOptionalPropertyTypes: true })
+  })
 
   test('hold with the oldest zod and openai', async () =>
     compile(await withOldest(), standalone, { module: 'node16', skipLibCheck: true }))
