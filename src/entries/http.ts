@@ -1,9 +1,8 @@
 export type { ClientDecisions, ClientSession } from '../integrations/http/client-session.js'
-export { answerFromText, digestOf, inputFor, questionOf } from '../integrations/http/client-text.js'
+export { answerFromText, inputFor, questionOf } from '../integrations/http/client-text.js'
 export { HttpError } from '../integrations/http/errors.js'
-export { eventsOf, type FrameFormat, framesResponse, pause, waitForDecision } from '../integrations/http/frames.js'
+export { eventsOf, type FrameFormat, framesResponse } from '../integrations/http/frames.js'
 export {
-  CALLER_RULES,
   type Caller,
   callerOf,
   createHandler,

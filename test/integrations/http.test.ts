@@ -1,5 +1,5 @@
 import fc from 'fast-check'
-import { ModelError, tool, workflow } from 'loopwright'
+import { ModelError, optionRules, tool, workflow } from 'loopwright'
 import { callerOf, createHandler, parseSessionId, streamResponse, userSessions } from 'loopwright/http'
 import { expect, test, vi } from 'vitest'
 import { z } from 'zod'
@@ -44,6 +44,15 @@ test.each([
   const response = await handlerFor(agent, { maxBodyBytes: 1000 })(body, headers)
   expect([response.status, Object.keys((await response.json()).error)]).toEqual([status, ['code', 'message']])
   expect(await agent.store.list()).toEqual([])
+})
+
+test('callerOf checks the options, with the name and rules of its protocol', () => {
+  const { agent } = shop([])
+  const protocol = { name: 'serveQueue', rules: { queue: optionRules.text } }
+  const callerWith = (options) => callerOf({ agent, ...options }, { userId: 'ann' }, protocol)
+  expect(callerWith({ queue: 'jobs' }).userId).toBe('ann')
+  expect(() => callerWith({ queue: 7 })).toThrow(/serveQueue: "queue" must be/)
+  expect(() => sessionOf(agent, { userApproves: 'refund' })).toThrow(/callerOf: "userApproves" must be/)
 })
 
 test('needs authenticate, and takes no user without an id', async () => {

@@ -9,7 +9,6 @@ import {
 } from '@a2a-js/sdk'
 import type { Client } from '@a2a-js/sdk/client'
 import { A2AError, RequestMalformedError } from '@a2a-js/sdk/errors'
-import { pause } from '../../entries/http.js'
 import { AgentError, type AnyTool, type ToolContext, ToolError, tool } from '../../index.js'
 import { dataIn, IDEMPOTENT_MESSAGES, textIn } from './conventions.js'
 import { type RemoteConnection, requestSignal } from './remote-connection.js'
@@ -157,6 +156,21 @@ async function throughOutage<Value>(signal: AbortSignal, attempt: () => Promise<
     }
     await pause(delayMs, signal)
   }
+}
+
+/** Resolves after `ms`, or rejects with the signal's reason. It uses no Node.js module, so it runs on any runtime. */
+async function pause(ms: number, signal: AbortSignal): Promise<void> {
+  signal.throwIfAborted()
+  await new Promise<void>((resolve) => {
+    const wake = (): void => {
+      clearTimeout(timer)
+      signal.removeEventListener('abort', wake)
+      resolve()
+    }
+    const timer = setTimeout(wake, ms)
+    signal.addEventListener('abort', wake)
+  })
+  signal.throwIfAborted()
 }
 
 async function cancellingOnAbort(

@@ -18,8 +18,9 @@ import {
   UnsupportedOperationError,
 } from '@a2a-js/sdk/errors'
 import type { A2ARequestHandler } from '@a2a-js/sdk/server'
-import { type Caller, type ClientSession, digestOf, type Servable, waitForDecision } from '../../entries/http.js'
+import type { Caller, ClientSession, Servable } from '../../entries/http.js'
 import { AgentError, type RunResult, type RunStream, type Turn } from '../../index.js'
+import { digestOf } from './digest.js'
 import { checkedMessage, checkHistoryLength, decisionsIn, inputIn, MAX_ID_LENGTH } from './incoming.js'
 import { listTasks } from './list-tasks.js'
 import { updatesOf } from './task-stream.js'
@@ -82,7 +83,7 @@ export class TaskServer implements A2ARequestHandler {
     if (turn.state === 'idle') throw new UnsupportedOperationError('The task has ended. Read it with GetTask.')
     const task = taskOf(address, turn, this.caller)
     yield { payload: { $case: 'task', value: task } }
-    if (turn.state === 'paused' && !(await waitForDecision(session, turn, this.signal))) return
+    if (turn.state === 'paused' && !(await session.waitForDecision(turn, this.signal))) return
     yield* updatesOf(task, session.follow({ requestId: address.messageId }), this.signal, () => this.#read(found))
   }
 

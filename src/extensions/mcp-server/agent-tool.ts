@@ -6,7 +6,7 @@ import type {
   Server,
   ServerContext,
 } from '@modelcontextprotocol/server'
-import { type Caller, type ClientSession, digestOf, eventsOf, HttpError, type Servable } from '../../entries/http.js'
+import { type Caller, type ClientSession, eventsOf, HttpError, type Servable } from '../../entries/http.js'
 import type {
   AnyTool,
   BrowserEvent,
@@ -25,6 +25,12 @@ import type { Sdk } from './sdk.js'
 export const REQUEST_ID = 'call'
 /** What the ids of those sessions start with. */
 export const SESSION_PREFIX = 'mcp-'
+
+/** The id of the session for a call with this key. The same key always leads to the same session. */
+export async function sessionIdFor(key: unknown): Promise<string> {
+  const hash = await crypto.subtle.digest('SHA-256', new TextEncoder().encode(JSON.stringify(key)))
+  return SESSION_PREFIX + Array.from(new Uint8Array(hash, 0, 16), (byte) => byte.toString(16).padStart(2, '0')).join('')
+}
 
 const REQUEST_ID_KEY = 'loopwright/requestId'
 const HEARTBEAT_MS = 15_000
@@ -137,7 +143,7 @@ class Call {
 
   async #newSessionId({ _meta }: CallToolRequestParams): Promise<string> {
     const key = _meta?.[REQUEST_ID_KEY]
-    if (key !== undefined) return SESSION_PREFIX + (await digestOf(key))
+    if (key !== undefined) return sessionIdFor(key)
     return this.hooks?.sessionId ?? SESSION_PREFIX + crypto.randomUUID()
   }
 

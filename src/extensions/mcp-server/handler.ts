@@ -1,6 +1,6 @@
 import type { McpHttpHandler } from '@modelcontextprotocol/server'
-import { CALLER_RULES, type Caller, callerOf, createHandler, HttpError } from '../../entries/http.js'
-import { checkOptions, optionRules as is } from '../../index.js'
+import { type Caller, callerOf, createHandler, HttpError } from '../../entries/http.js'
+import { optionRules as is } from '../../index.js'
 import { AgentTool, type CallHooks } from './agent-tool.js'
 import { LegacySessions, newSessionId, type RpcMessage, SESSION_HEADER } from './legacy-sessions.js'
 import { type McpHandlerOptions, type McpStdioOptions, TOOL_RULES } from './options.js'
@@ -83,8 +83,8 @@ function checkOrigin(sdk: Sdk, { headers }: Request, allowed: readonly string[] 
 export async function serveMcpStdio<Deps = unknown>(
   options: McpStdioOptions<Deps>,
 ): Promise<{ close(): Promise<void> }> {
-  checkOptions('serveMcpStdio', options, { ...CALLER_RULES, ...TOOL_RULES, user: is.object })
-  const caller = callerOf(options, options.user ?? { userId: 'local' })
+  const rules = { ...TOOL_RULES, user: is.object }
+  const caller = callerOf(options, options?.user ?? { userId: 'local' }, { name: 'serveMcpStdio', rules })
   const tool = new AgentTool(options as McpStdioOptions)
   const [sdk, { serveStdio }] = await Promise.all([loadSdk(), loadStdio()])
   return serveStdio(() => tool.serverFor(sdk, caller))

@@ -1,6 +1,6 @@
 import type { ClientCapabilities } from '@modelcontextprotocol/server'
-import { type Caller, digestOf, waitForDecision } from '../../entries/http.js'
-import { type CallHooks, REQUEST_ID, SESSION_PREFIX, takesForms } from './agent-tool.js'
+import type { Caller } from '../../entries/http.js'
+import { type CallHooks, REQUEST_ID, SESSION_PREFIX, sessionIdFor, takesForms } from './agent-tool.js'
 import { decisionsIn, formOf } from './forms.js'
 import type { Sdk } from './sdk.js'
 
@@ -42,7 +42,7 @@ export class LegacySessions {
       if (!call || !turn) return false
       const request = { id: `${sessionId} ${call.id}`, method: 'elicitation/create', params: formOf(sdk, call) }
       await server.transport?.send({ jsonrpc: '2.0', ...request }, { relatedRequestId: mcpReq.id })
-      return waitForDecision(session, turn, mcpReq.signal)
+      return session.waitForDecision(turn, mcpReq.signal)
     }
     return {
       sessionId: derived,
@@ -79,6 +79,6 @@ export class LegacySessions {
 }
 
 /** A request's id is unique within its session, so a request that is delivered twice reaches the same log. */
-async function sessionOfCall(mcpSession: string, requestId: unknown): Promise<string> {
-  return SESSION_PREFIX + (await digestOf([mcpSession, requestId]))
+function sessionOfCall(mcpSession: string, requestId: unknown): Promise<string> {
+  return sessionIdFor([mcpSession, requestId])
 }

@@ -5,9 +5,14 @@ import type { RunStream } from '../../protocol/events.js'
 import type { PendingCall } from '../../protocol/result.js'
 import type { Decision } from '../../protocol/tool.js'
 import type { AttachOptions } from '../../runtime/attach.js'
+import type { Turn } from '../../runtime/reading.js'
+import { Scope } from '../../support/scope.js'
 import { callsOf } from '../web/browser-events.js'
 import { HttpError } from './errors.js'
 import { accepted, follow } from './streams.js'
+
+const DECISION_WAIT_MS = 600_000
+const MAX_POLL_MS = 1_000
 
 /** What a session needs to know of the request that it serves. */
 export interface ClientContext {
@@ -102,6 +107,21 @@ export class ClientSession {
   revive({ tools }: Pick<RunOptions, 'tools'> = {}): void {
     const { deps, track } = this.#context
     track(this.conversation.resume({ deps, tools, onlyInterrupted: true }))
+  }
+
+  /** Waits up to ten minutes for a call of a paused turn to be decided, in any process. Returns whether one was. */
+  async waitForDecision(paused: Turn, signal: AbortSignal): Promise<boolean> {
+    const deadline = performance.now() + DECISION_WAIT_MS
+    let delayMs = 10
+    while (!signal.aborted && performance.now() < deadline) {
+      const { pending } = await this.conversation.status()
+      if (!paused.result.pending.every(({ id }) => pending.some((call) => call.id === id))) return true
+      await Scope.of(signal)
+        .sleep(delayMs)
+        .catch(() => {})
+      delayMs = Math.min(delayMs * 1.5, MAX_POLL_MS)
+    }
+    return false
   }
 
   /** Aborts the running turn. Pending calls stay pending. */

@@ -1,11 +1,5 @@
 import type { AgentEvent, RunStream } from '../../protocol/events.js'
-import type { Turn } from '../../runtime/reading.js'
-import { Scope } from '../../support/scope.js'
 import { streamResponse } from '../web/event-stream.js'
-import type { ClientSession } from './client-session.js'
-
-const DECISION_WAIT_MS = 600_000
-const MAX_POLL_MS = 1_000
 
 /** How to write a protocol's own events as server-sent events. */
 export interface FrameFormat<Frame> {
@@ -51,28 +45,4 @@ export async function* eventsOf(run: RunStream, signal: AbortSignal): AsyncGener
   } finally {
     signal.removeEventListener('abort', run.abort)
   }
-}
-
-/** Resolves after `ms`, or rejects when `signal` aborts. */
-export async function pause(ms: number, signal: AbortSignal): Promise<void> {
-  await Scope.of(signal).sleep(ms)
-}
-
-/** Waits up to ten minutes for a paused turn to be decided on, in any process. Returns whether it was. */
-export async function waitForDecision(
-  { conversation }: ClientSession,
-  paused: Turn,
-  signal: AbortSignal,
-): Promise<boolean> {
-  const deadline = performance.now() + DECISION_WAIT_MS
-  for (
-    let delayMs = 10;
-    !signal.aborted && performance.now() < deadline;
-    delayMs = Math.min(delayMs * 1.5, MAX_POLL_MS)
-  ) {
-    const { pending } = await conversation.status()
-    if (!paused.result.pending.every(({ id }) => pending.some((call) => call.id === id))) return true
-    await pause(delayMs, signal).catch(() => {})
-  }
-  return false
 }

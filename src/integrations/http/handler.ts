@@ -81,8 +81,7 @@ export interface Protocol<Deps = unknown> {
   errorResponse?(error: HttpError, request: Request): Response
 }
 
-/** The rules for the options of `callerOf`. */
-export const CALLER_RULES: Rules<Omit<HandlerOptions, 'authenticate'>> = {
+const CALLER_RULES: Rules<Omit<HandlerOptions, 'authenticate'>> = {
   agent: required(rule('an agent or a workflow', (value) => is.function.test((value as Servable | null)?.sessions))),
   userApproves: rule(
     'true, false, a list of tool names or a function',
@@ -114,7 +113,7 @@ export function createHandler<Deps>(
       const user = await options.authenticate(request)
       if (!user) throw new HttpError(401, 'unauthorized', 'Sign in first.')
       refuseCrossSiteForm(request)
-      return await serve(request, callerOf(options, user))
+      return await serve(request, createCaller(options, user))
     } catch (thrown) {
       return errorResponse(disclose(thrown), request)
     }
@@ -134,8 +133,20 @@ function errorFilter({ errorDetails, onError = logError }: Pick<HandlerOptions, 
   }
 }
 
-/** The `Caller` for a user who is already known, as on a transport with no HTTP request. */
-export function callerOf<Deps>(options: Omit<HandlerOptions<Deps>, 'authenticate'>, user: User<Deps>): Caller<Deps> {
+/**
+ * The `Caller` for a user who is already known, as on a transport with no HTTP request. It checks the options as
+ * `createHandler` does, with the `name` and `rules` of your protocol.
+ */
+export function callerOf<Deps>(
+  options: Omit<HandlerOptions<Deps>, 'authenticate'>,
+  user: User<Deps>,
+  { name, rules }: Pick<Protocol, 'name' | 'rules'> = { name: 'callerOf' },
+): Caller<Deps> {
+  checkOptions(name, options, { ...CALLER_RULES, ...rules })
+  return createCaller(options, user)
+}
+
+function createCaller<Deps>(options: Omit<HandlerOptions<Deps>, 'authenticate'>, user: User<Deps>): Caller<Deps> {
   const { agent, userApproves = false, maxBodyBytes = 20_000_000, waitUntil } = options
   const { userId, deps } = user
   const own = userSessions(agent as Servable, userId)
