@@ -15,6 +15,8 @@ export default defineConfig({
     exclude: ['test/services/**', 'test/live/**', '**/node_modules/**'],
     setupFiles: ['test/support/offline.ts'],
     typecheck: { enabled: true, include: ['test/types/*.test-d.ts'], tsconfig: 'test/types/tsconfig.json' },
+    // The default leaves one core idle, which is half of a small CI machine.
+    maxWorkers: '100%',
     testTimeout: 60_000,
     hookTimeout: 60_000,
   },

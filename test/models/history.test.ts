@@ -13,7 +13,7 @@ const exchange = (...calls) => [
   ...calls.map(({ id, name = 'lookup' }, index) => ({ role: 'tool', callId: id, name, content: [text(`r${index}`)] })),
 ]
 const returning = (execute, more = {}) =>
-  tool({ name: 'lookup', description: 'Look.', input: z.object({}), execute, ...more })
+  tool({ name: 'lookup', description: 'Look.', input: z.object({}), readOnly: true, execute, ...more })
 
 describe.each(EVERY_TARGET)('%s accepts', (name) => {
   const readsMedia = name !== 'deepseek'

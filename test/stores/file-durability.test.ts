@@ -11,7 +11,7 @@ durabilityTests(setUp)
 test('a store that cannot write starts no further side effect, says why, and goes on once it can', async () => {
   const { child, store, refunds, recover } = await setUp()
   const refundCounts = new Set()
-  for (let maxFileBlocks = 1; maxFileBlocks <= 8; maxFileBlocks++) {
+  for (let maxFileBlocks = 1; !refundCounts.has(2); maxFileBlocks++) {
     const id = `limit${maxFileBlocks}`
     const failure = { code: 'store_failed', message: expect.stringContaining('is full') }
     await expect((await child({}, { maxFileBlocks })).run('visitAloud', { id })).rejects.toMatchObject(failure)
