@@ -1,8 +1,8 @@
 import type { Charge } from '../protocol/middleware.js'
 import type { Store } from '../protocol/store.js'
+import { conversationStateOf } from '../runtime/conversation-state.js'
 import type { OpenSession } from '../runtime/open-session.js'
 import { INTERNAL_PREFIX } from '../runtime/reading.js'
-import { conversationStateOf } from '../runtime/run.js'
 import { Session } from '../runtime/session.js'
 import { Scope } from '../support/scope.js'
 

@@ -7,15 +7,14 @@ import { AgentError } from '../protocol/errors.js'
 import type { JsonSchema } from '../protocol/json.js'
 import type { Limits } from '../protocol/limits.js'
 import type { MessageInput } from '../protocol/messages.js'
-import type { Interceptor, Middleware } from '../protocol/middleware.js'
+import type { Middleware } from '../protocol/middleware.js'
 import type { Model, RetryOptions, ToolChoice } from '../protocol/model.js'
 import { atLeast, checkOptions, is, type Rules, required, rule, withMethods } from '../protocol/options.js'
 import type { PendingCall } from '../protocol/result.js'
 import type { Store } from '../protocol/store.js'
 import { type AnyTool, type Decision, PROGRAM, type Runnable, type StandardSchema } from '../protocol/tool.js'
-import type { Hooks, Interception } from '../runtime/run.js'
+import { hooksOf } from '../runtime/hooks.js'
 import type { CallOptions } from '../runtime/turn.js'
-import { memoize } from '../support/memo.js'
 import { defined } from '../support/objects.js'
 import { ToolRegistry } from '../tools/registry.js'
 import { schemaRule } from '../tools/tool.js'
@@ -156,17 +155,6 @@ const RETRY_RULES: Rules<RetryOptions> = {
   afterText: is.boolean,
 }
 
-const MIDDLEWARE_RULES: Rules<Middleware> = {
-  name: is.text,
-  run: is.function,
-  model: is.function,
-  tool: is.function,
-  tools: is.list,
-  passive: is.boolean,
-  useStore: is.function,
-  meter: withMethods('a meter', 'reserve', 'charge'),
-}
-
 const isStrategy = withMethods('a strategy', 'compact').test
 
 /** The rules for the options of `new Agent()`. */
@@ -244,42 +232,6 @@ export function promptOf({ systemPrompt, messages }: AgentOptions): AgentOptions
 export function limitsOf(limits: Partial<Limits> | undefined): Limits {
   return limits ? { ...DEFAULT_LIMITS, ...given('limits', limits, LIMIT_RULES) } : DEFAULT_LIMITS
 }
-
-/** The same middleware has the same hooks in every agent, so that a handoff does not apply one twice. */
-const boundHooksOf = memoize((one: Middleware) => ({
-  run: one.run?.bind(one),
-  model: one.model?.bind(one),
-  tool: one.tool?.bind(one),
-  meter: one.meter,
-  passive: one.passive,
-}))
-
-/** Checks a list of middleware, and sorts it by hook. */
-export function hooksOf(middleware: readonly Middleware[] = []): Hooks {
-  for (const [index, one] of middleware.entries()) {
-    // An instance of a class may keep state in fields of its own.
-    const isInstance = is.object.test(one) && one.constructor?.name !== 'Object'
-    if (isInstance && (one.run || one.model || one.tool || one.tools || one.meter)) continue
-    checkOptions(`middleware[${index}]`, one, MIDDLEWARE_RULES)
-  }
-  const bound = middleware.map(boundHooksOf)
-  return {
-    run: bound.flatMap((one) => one.run ?? []),
-    model: bound.flatMap((one) => one.model ?? []),
-    tool: bound.flatMap((one) => one.tool ?? []),
-    meter: bound.flatMap((one) => one.meter ?? []),
-    mayChangeRequests: bound.some((one) => one.model && !one.passive),
-  }
-}
-
-const INTERCEPTOR_RULES: Rules<Interceptor> = { outer: is.object, inner: is.object, summaryModel: is.model }
-
-/** Checks an interceptor, and sorts its middleware by hook. */
-export const interceptionOf: (interceptor: Interceptor) => Interception = memoize((interceptor: Interceptor) => {
-  checkOptions('interceptor', interceptor, INTERCEPTOR_RULES)
-  const { outer, inner, summaryModel } = interceptor
-  return { outer: hooksOf(outer && [outer]), inner: hooksOf(inner && [inner]), summaryModel }
-})
 
 function handoffsOf(source: NonNullable<AgentOptions['handoffs']>): () => AgentConfig[] {
   const check = (agents: unknown): AgentConfig[] =>

@@ -11,12 +11,14 @@ import { toContent } from '../protocol/input.js'
 import type { Limits } from '../protocol/limits.js'
 import type { RunResult } from '../protocol/result.js'
 import { type AnyTool, PROGRAM } from '../protocol/tool.js'
+import type { Hooks, Interception } from '../runtime/hooks.js'
+import { interceptionOf } from '../runtime/hooks.js'
 import { Listeners } from '../runtime/listeners.js'
-import type { Hooks, Interception, Program, Run } from '../runtime/run.js'
+import type { Program, Run } from '../runtime/run.js'
 import { isRecord } from '../support/objects.js'
 import { fingerprint } from '../support/text.js'
 import { type CompiledSchema, compileSchema } from '../tools/schema.js'
-import { type AgentOptions, configure, DEFAULT_FALLBACK_REPLY, interceptionOf, limitsOf, promptOf } from './options.js'
+import { type AgentOptions, configure, DEFAULT_FALLBACK_REPLY, limitsOf, promptOf } from './options.js'
 
 /** What the runtime executes for an agent: the loop, with this agent and those that it hands off to. */
 export class AgentProgram implements Program {

@@ -10,6 +10,7 @@ const MOST_TOKENS_PER_DOCUMENT = 50_000
 /** Of a longer text, this many characters are read, in evenly spread pieces. */
 const SAMPLE_CHARS = 384
 const PIECE_CHARS = 48
+const SHORT_CHARS = 100
 
 const [LOWER, UPPER, DIGIT, SPACE, NEWLINE, SYMBOL] = [0, 1, 2, 3, 4, 5]
 const ASCII_KINDS = Uint8Array.from({ length: 128 }, (_, code) =>
@@ -101,17 +102,26 @@ function estimatePart(part: ContentPart | AssistantPart): number {
   }
 }
 
-/** The size of one message. */
-export const estimateMessage: (message: Message) => number = memoize((message: Message) => {
+function measureMessage({ content }: Message): number {
   let tokens = TOKENS_PER_MESSAGE
-  for (const part of message.content) tokens += estimatePart(part)
+  for (const part of content) tokens += estimatePart(part)
   return tokens
-})
+}
+
+const rememberedSize = memoize(measureMessage)
+
+/** The size of one message. Counting a short text again costs less than remembering its size. */
+export function estimateMessage(message: Message): number {
+  const [first, second] = message.content
+  const isShort = !second && first?.type === 'text' && first.text.length <= SHORT_CHARS
+  return isShort ? measureMessage(message) : rememberedSize(message)
+}
 
 /** Sums a measure over a list of messages. For a list that only grows, such as the context, it counts just the new ones. */
 export function runningTotal(measure: (message: Message) => number): (messages: readonly Message[]) => number {
   const tallyOf = memoize((_messages: readonly Message[]) => ({ counted: 0, tokens: 0 }))
   return (messages) => {
+    if (messages.length === 1) return measure(messages[0] as Message)
     const tally = tallyOf(messages)
     while (tally.counted < messages.length) tally.tokens += measure(messages[tally.counted++] as Message)
     return tally.tokens

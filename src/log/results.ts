@@ -14,21 +14,22 @@ import type { CallState, RunState } from './tasks.js'
 
 /** The record of one round. */
 export function roundOf(reply: ModelReplied): Round {
-  return defined({
+  const round: Round = {
     model: reply.model,
     text: textOf(reply.content),
     reasoning: textOf(reply.content, 'reasoning'),
     finishReason: reply.finishReason,
     ending: reply.ending,
     usage: { ...reply.usage },
-    costUsd: reply.costUsd,
     attempts: reply.attempts,
     startedAt: reply.startedAt,
-    firstTokenMs: reply.firstTokenMs,
     durationMs: reply.durationMs,
     context: { ...reply.context },
-    fingerprints: clone(reply.fingerprints),
-  })
+  }
+  if (reply.costUsd !== undefined) round.costUsd = reply.costUsd
+  if (reply.firstTokenMs !== undefined) round.firstTokenMs = reply.firstTokenMs
+  if (reply.fingerprints) round.fingerprints = { ...reply.fingerprints }
+  return round
 }
 
 /** The values that tools threw in the run at hand. They are kept apart from the fold, which outlives the run. */
@@ -111,6 +112,7 @@ export function resultOf(run: RunState, sessionId?: string, thrown?: ThrownValue
   const paused = run.paused && !end
   const replies = run.rounds.map(({ reply }) => reply)
   const ownCalls = Array.from(run.calls.values(), (call) => toolCallOf(call, thrown))
+  const providerCalls = providerCallsOf(replies, !!end)
   const result: RunResult = {
     runId: start.runId,
     requestId: start.request?.id,
@@ -125,7 +127,9 @@ export function resultOf(run: RunState, sessionId?: string, thrown?: ThrownValue
     usage: { ...run.usage },
     costUsd: run.priced ? run.knownCostUsd : undefined,
     rounds: replies.map(roundOf),
-    toolCalls: [...providerCallsOf(replies, !!end), ...ownCalls].sort((one, other) => one.round - other.round),
+    toolCalls: providerCalls.length
+      ? [...providerCalls, ...ownCalls].sort((one, other) => one.round - other.round)
+      : ownCalls,
     sources: sourcesOf(replies),
     failedAttempts: clone(run.failedAttempts),
     compactions: clone(run.compactions),

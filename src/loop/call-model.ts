@@ -96,8 +96,8 @@ async function attempt(model: Model, request: ModelRequest, options: CallOptions
   try {
     const io = scope.withSignal<ModelIO>({
       emit(delta) {
-        if (delta.type !== 'keepAlive') progressAt = performance.now()
         lastEventAt = performance.now()
+        if (delta.type !== 'keepAlive') progressAt = lastEventAt
         if (listening && !scope.stopped && delta.type !== 'activity' && delta.type !== 'keepAlive') emit?.(delta)
       },
     })

@@ -1,46 +1,28 @@
-import type { SessionLog } from '../log/session-log.js'
 import type { TaskTree } from '../log/task-tree.js'
 import type { CallState, RunState } from '../log/tasks.js'
 import type {
   Background,
   Noticed,
-  StateSet,
   StoredLimits,
   TaskEntry,
   TaskFact,
   TurnEnded,
   TurnStarted,
 } from '../protocol/entries.js'
-import { AgentError } from '../protocol/errors.js'
+import type { AgentError } from '../protocol/errors.js'
 import type { AgentEvent, EventBody, EventType, WarningCode } from '../protocol/events.js'
 import type { Limits } from '../protocol/limits.js'
-import type { Meter, Middleware, RunInfo } from '../protocol/middleware.js'
-import type { Model } from '../protocol/model.js'
+import type { Meter, RunInfo } from '../protocol/middleware.js'
 import type { RunResult } from '../protocol/result.js'
 import type { AnyTool, ChildTasks, ConversationState } from '../protocol/tool.js'
-import { clone } from '../support/objects.js'
 import type { Scope } from '../support/scope.js'
-import { toJson } from '../support/to-json.js'
 import type { CompiledSchema } from '../tools/schema.js'
+import { conversationStateOf } from './conversation-state.js'
 import { AFTER_ENTRY, eventId, eventsOf, liftEvent, liftedType } from './events.js'
+import type { Hooks, Interception } from './hooks.js'
 import { Emitter, type Listeners } from './listeners.js'
 import type { OpenSession } from './open-session.js'
 import type { Session } from './session.js'
-
-/** Middleware, grouped by hook. */
-export type Hooks = {
-  readonly [Hook in 'run' | 'model' | 'tool' | 'meter']: readonly NonNullable<Middleware[Hook]>[]
-} & {
-  /** Some `model` hook is not `passive`. */
-  readonly mayChangeRequests: boolean
-}
-
-/** An `Interceptor`, with its middleware sorted by hook. */
-export interface Interception {
-  readonly outer: Hooks
-  readonly inner: Hooks
-  readonly summaryModel?: Model
-}
 
 /** How a run ends. Without a `text` of its own it gets the fallback reply. */
 export interface Ending extends Omit<TurnEnded, 'type' | 'text'> {
@@ -316,26 +298,4 @@ export function withLimits(limits: Limits, stored: StoredLimits | undefined): Li
 export function toStoredLimits(limits: Partial<Limits> | undefined): StoredLimits | undefined {
   const pairs = limits && Object.entries(limits).map(([name, value]) => [name, value === Infinity ? null : value])
   return pairs && Object.fromEntries(pairs)
-}
-
-const MAX_STATE_CHARS = 1_000_000
-
-/** The durable state of a conversation, as tools and middleware use it. */
-export function conversationStateOf(
-  log: SessionLog,
-  write: (entry: StateSet & { at: number }) => void,
-): ConversationState {
-  return {
-    get: (key) => (Object.hasOwn(log.branch.values, key) ? clone(log.branch.values[key]) : undefined) as never,
-    set(key, given) {
-      const value = toJson(given)
-      const text = JSON.stringify(value)
-      if (typeof key !== 'string' || text?.length > MAX_STATE_CHARS) {
-        const rule = `The key must be a string, and the value at most ${MAX_STATE_CHARS} characters of JSON.`
-        throw new AgentError('invalid_input', `state.set(): ${rule}`)
-      }
-      const isUnchanged = Object.hasOwn(log.branch.values, key) && JSON.stringify(log.branch.values[key]) === text
-      if (!isUnchanged) write({ type: 'stateSet', at: Date.now(), key, value })
-    },
-  }
 }

@@ -66,7 +66,6 @@ export async function invokeTool<Value>(
   // Version 1 logs hold calls that were started with a key of this form.
   const key = fingerprint(`${tool.name} ${call.id}${call.generation ? ` ${call.generation}` : ''}`)
   const context = scope.withSignal<ToolContext & { [TASK]: unknown }>({
-    [TASK]: job,
     deps: run.depsOf(call.agent),
     callId: call.id,
     idempotencyKey: `${run.runId}-${key}`,
@@ -80,6 +79,8 @@ export async function invokeTool<Value>(
     runTool: async (...args) => childTasks().runTool(...args),
     runAgent: async (...args) => childTasks().runAgent(...args),
     delayPause: async (work) => childTasks().delayPause(work),
+    // V8 adds every field after a computed key one at a time, so this one comes last.
+    [TASK]: job,
   })
   let work: Value | PromiseLike<Value> | undefined
   try {

@@ -1,0 +1,69 @@
+import type { Interceptor, Middleware } from '../protocol/middleware.js'
+import type { Model } from '../protocol/model.js'
+import { checkOptions, is, type Rules, withMethods } from '../protocol/options.js'
+import { memoize } from '../support/memo.js'
+
+/** Middleware, grouped by hook. */
+export type Hooks = {
+  readonly [Hook in 'run' | 'model' | 'tool' | 'meter']: readonly NonNullable<Middleware[Hook]>[]
+} & {
+  /** Some `model` hook is not `passive`. */
+  readonly mayChangeRequests: boolean
+}
+
+/** An `Interceptor`, with its middleware sorted by hook. */
+export interface Interception {
+  readonly outer: Hooks
+  readonly inner: Hooks
+  readonly summaryModel?: Model
+}
+
+const MIDDLEWARE_RULES: Rules<Middleware> = {
+  name: is.text,
+  run: is.function,
+  model: is.function,
+  tool: is.function,
+  tools: is.list,
+  passive: is.boolean,
+  useStore: is.function,
+  meter: withMethods('a meter', 'reserve', 'charge'),
+}
+
+/** The same middleware has the same hooks in every agent, so that a handoff does not apply one twice. */
+const boundHooksOf = memoize((one: Middleware) => ({
+  run: one.run?.bind(one),
+  model: one.model?.bind(one),
+  tool: one.tool?.bind(one),
+  meter: one.meter,
+  passive: one.passive,
+}))
+
+const NO_HOOKS: Hooks = { run: [], model: [], tool: [], meter: [], mayChangeRequests: false }
+
+/** Checks a list of middleware, and sorts it by hook. */
+export function hooksOf(middleware: readonly Middleware[] = []): Hooks {
+  if (!middleware.length) return NO_HOOKS
+  for (const [index, one] of middleware.entries()) {
+    // An instance of a class may keep state in fields of its own.
+    const isInstance = is.object.test(one) && one.constructor?.name !== 'Object'
+    if (isInstance && (one.run || one.model || one.tool || one.tools || one.meter)) continue
+    checkOptions(`middleware[${index}]`, one, MIDDLEWARE_RULES)
+  }
+  const bound = middleware.map(boundHooksOf)
+  return {
+    run: bound.flatMap((one) => one.run ?? []),
+    model: bound.flatMap((one) => one.model ?? []),
+    tool: bound.flatMap((one) => one.tool ?? []),
+    meter: bound.flatMap((one) => one.meter ?? []),
+    mayChangeRequests: bound.some((one) => one.model && !one.passive),
+  }
+}
+
+const INTERCEPTOR_RULES: Rules<Interceptor> = { outer: is.object, inner: is.object, summaryModel: is.model }
+
+/** Checks an interceptor, and sorts its middleware by hook. */
+export const interceptionOf: (interceptor: Interceptor) => Interception = memoize((interceptor: Interceptor) => {
+  checkOptions('interceptor', interceptor, INTERCEPTOR_RULES)
+  const { outer, inner, summaryModel } = interceptor
+  return { outer: hooksOf(outer && [outer]), inner: hooksOf(inner && [inner]), summaryModel }
+})
