@@ -248,6 +248,12 @@ test('an approval outlives all workers', async () => {
   expect([(await handle.result()).state, refunds()]).toEqual(['completed', ['A']])
 })
 
+/** A poll finds no runs while the database is down, and so tries again. Any other error fails the test. */
+function noneWhileRestarting(error) {
+  if (error.code !== 'store_failed') throw error
+  return []
+}
+
 test('four workers finish every turn through kills, freezes and a database crash', { timeout: 1_800_000 }, async () => {
   const leaseMs = FULL_SIZE ? 10_000 : 2000
   const { place, child, agent, refunds } = await setUp({ leaseMs })
@@ -257,7 +263,7 @@ test('four workers finish every turn through kills, freezes and a database crash
     for (const input of visitOf(sessionId)) {
       const handle = await start(place.taskQueue, { sessionId, requestId: input, input }, FULL_SIZE ? {} : undefined)
       while (input.startsWith('refund_large')) {
-        const run = (await agent.session(sessionId).runs())[1]
+        const run = (await agent.session(sessionId).runs().catch(noneWhileRestarting))[1]
         if (run?.stopReason === 'paused') {
           await handle.signal(decideSignal, approvalOf(run))
           break
