@@ -1,12 +1,11 @@
 import { once } from 'node:events'
 import { connect, createServer } from 'node:net'
 import { setTimeout as sleep } from 'node:timers/promises'
-import fc from 'fast-check'
 import { PostgresStore, postgresSchema } from 'loopwright/postgres'
 import { storeConformance } from 'loopwright/testing'
 import pg from 'pg'
 import { afterAll, beforeAll, describe, expect, test, vi } from 'vitest'
-import { checkListing, listingSteps, note, write } from '../stores/support/basics.js'
+import { checkRandomListings, note, write } from '../stores/support/basics.js'
 import { checkCrowdedPrefix } from '../stores/support/crowded-prefix.js'
 import { SAMPLE_ID, sampleAgent, writeEveryEntry } from '../stores/support/every-entry.js'
 import { startPooler, startPostgres } from './support/servers.js'
@@ -200,12 +199,7 @@ test.each([
 
 test('a prefix with many old sessions is paged in order', () => checkCrowdedPrefix(create()))
 
-test('pages agree with a plain list', async () => {
-  await fc.assert(
-    fc.asyncProperty(listingSteps, (steps) => checkListing(create(), steps)),
-    { seed: 1, numRuns: 10 },
-  )
-})
+test('pages agree with a plain list', () => checkRandomListings(create, { seed: 1, numRuns: 10 }))
 
 test('a holder is told when its lease has passed on', async () => {
   const store = create({ leaseMs: 500 })

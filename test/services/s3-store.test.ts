@@ -1,10 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { DeleteObjectCommand, GetObjectCommand, ListObjectsV2Command, PutObjectCommand } from '@aws-sdk/client-s3'
-import fc from 'fast-check'
 import { S3Store } from 'loopwright/s3'
 import { storeConformance } from 'loopwright/testing'
 import { afterAll, beforeAll, describe, expect, test } from 'vitest'
-import { checkListing, listingSteps, note, write } from '../stores/support/basics.js'
+import { checkRandomListings, note, write } from '../stores/support/basics.js'
 import { checkCrowdedPrefix } from '../stores/support/crowded-prefix.js'
 import { s3ClientFor } from '../stores/support/open-store.js'
 import { startS3 } from './support/servers.js'
@@ -45,12 +44,7 @@ describe('conformance', () => {
 
 test('a prefix with many old sessions is paged in order', () => checkCrowdedPrefix(create()))
 
-test('pages agree with a plain list', async () => {
-  await fc.assert(
-    fc.asyncProperty(listingSteps, (steps) => checkListing(create(), steps)),
-    { seed: 1, numRuns: 2 },
-  )
-})
+test('pages agree with a plain list', () => checkRandomListings(create, { seed: 1, numRuns: 2 }))
 
 test('a long log is read from any position or checkpoint, and deleting it leaves no object', async () => {
   const store = create()

@@ -4,7 +4,7 @@ import fc from 'fast-check'
 import { FileStore, readSessionFile } from 'loopwright/file'
 import { storeConformance } from 'loopwright/testing'
 import { describe, expect, test } from 'vitest'
-import { checkListing, listingSteps, note, scratchFolders, write } from './support/basics.js'
+import { checkRandomListings, note, scratchFolders, write } from './support/basics.js'
 import { everythingIn, expire } from './support/files.js'
 
 const scratch = scratchFolders()
@@ -199,10 +199,8 @@ describe('checkpoints and large values', () => {
 describe('sessions()', () => {
   const idsOf = async (store, query) => (await store.sessions(query)).sessions.map(({ id }) => id)
 
-  test('pages agree with a plain list after any writes and deletions', async () => {
-    const property = fc.asyncProperty(listingSteps, (steps) => checkListing(create(), steps))
-    await fc.assert(property, { seed: 5, numRuns: 4 })
-  })
+  test('pages agree with a plain list after any writes and deletions', () =>
+    checkRandomListings(create, { seed: 5, numRuns: 4 }))
 
   test('an index that outgrows its folders loses nothing, and shrinks to nothing', async () => {
     const store = create()

@@ -1,7 +1,6 @@
-import fc from 'fast-check'
 import { MemoryStore } from 'loopwright'
 import { afterEach, expect, test, vi } from 'vitest'
-import { checkListing, listingSteps, note, write } from './support/basics.js'
+import { checkRandomListings, note, write } from './support/basics.js'
 
 afterEach(() => vi.useRealTimers())
 
@@ -35,7 +34,5 @@ test('the ttl ignores changes of the wall clock', async () => {
   expect(await store.list()).toEqual([])
 })
 
-test('pages agree with a plain list after any writes and deletions', async () => {
-  const property = fc.asyncProperty(listingSteps, (steps) => checkListing(new MemoryStore(), steps))
-  await fc.assert(property, { seed: 5, numRuns: 50 })
-})
+test('pages agree with a plain list after any writes and deletions', () =>
+  checkRandomListings(() => new MemoryStore(), { seed: 5, numRuns: 50 }))

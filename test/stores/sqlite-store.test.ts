@@ -1,12 +1,11 @@
 import { readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
-import fc from 'fast-check'
 import Database from 'libsql'
 import { SqliteStore } from 'loopwright/sqlite'
 import { storeConformance } from 'loopwright/testing'
 import { describe, expect, test } from 'vitest'
-import { checkListing, listingSteps, note, scratchFolders, write } from './support/basics.js'
+import { checkRandomListings, note, scratchFolders, write } from './support/basics.js'
 import { checkCrowdedPrefix } from './support/crowded-prefix.js'
 
 const scratch = scratchFolders()
@@ -31,12 +30,7 @@ describe('conformance', () => {
 
 test('a prefix with many old sessions is paged in order', () => checkCrowdedPrefix(create()))
 
-test('pages agree with a plain list', async () => {
-  await fc.assert(
-    fc.asyncProperty(listingSteps, (steps) => checkListing(create(), steps)),
-    { seed: 1, numRuns: 5 },
-  )
-})
+test('pages agree with a plain list', () => checkRandomListings(create, { seed: 1, numRuns: 5 }))
 
 test("a checkpoint's large values do not count towards the size again", async () => {
   const store = create()

@@ -19,7 +19,7 @@ export function scratchFolders() {
 }
 
 /** Writes and deletions of sessions whose ids share prefixes. */
-export const listingSteps = fc.array(
+const listingSteps = fc.array(
   fc.record({
     id: fc.string({ unit: fc.constantFrom('a', 'b', '/'), minLength: 1, maxLength: 4 }),
     state: fc.constantFrom('idle', 'idle', 'paused', 'running', 'deleted'),
@@ -27,8 +27,15 @@ export const listingSteps = fc.array(
   { maxLength: 80, size: 'max' },
 )
 
+/** Checks the listing of a new store from `create` after each of several random series of steps. */
+export const checkRandomListings = (create, parameters) =>
+  fc.assert(
+    fc.asyncProperty(listingSteps, (steps) => checkListing(create(), steps)),
+    parameters,
+  )
+
 /** Takes the steps, and then compares the pages of many queries with a plain list. */
-export async function checkListing(store, steps) {
+async function checkListing(store, steps) {
   let newestFirst = []
   for (const { id, state } of steps) {
     const lease = await store.open(id)
