@@ -53,7 +53,22 @@ export {
 export type * from './protocol/middleware.js'
 export type * from './protocol/model.js'
 export { checkOptions, optionRules, type Rule as OptionRule, type Rules as OptionRules } from './protocol/options.js'
-export type * from './protocol/result.js'
+export type {
+  Compaction,
+  FailedAttempt,
+  Pause,
+  PendingCall,
+  Round,
+  RoundContext,
+  RunError,
+  RunResult,
+  StopReason,
+  Timing,
+  ToolCall,
+  ToolCallError,
+  ToolCallStatus,
+  TurnResult,
+} from './protocol/result.js'
 export type * from './protocol/store.js'
 export type {
   AnyTool,

@@ -62,7 +62,7 @@ export interface Round extends Spend, Timing {
   fingerprints?: Fingerprints
 }
 
-/** Tells one system prompt, and one set of tool definitions, from another. */
+/** Tells one system prompt, and one set of tool definitions, from another. @inline */
 export interface Fingerprints {
   prompt: string
   tools: string
@@ -148,7 +148,7 @@ export interface PendingCall<Name extends string = string, Input = JsonValue> {
   outOfBand?: true
 }
 
-/** The pending form of each of these calls. */
+/** The pending form of each of these calls. @inline */
 export type PendingOf<Call extends ToolCall> = Call extends unknown ? PendingCall<Call['name'], Call['input']> : never
 
 /** The record of one compaction of the model's context. Its usage and cost are those of any summary. */
