@@ -1,7 +1,7 @@
 export { type BubblewrapOptions, bubblewrap } from '../extensions/workspace/bubblewrap.js'
 export { type SandboxCheck, type SandboxHarness, sandboxConformance } from '../extensions/workspace/conformance.js'
 export type { FileImage, FilePage } from '../extensions/workspace/read.js'
-export type { Sandbox, SandboxCommand } from '../extensions/workspace/sandbox.js'
+export type { ProtectedPath, Sandbox, SandboxCommand } from '../extensions/workspace/sandbox.js'
 export type { SearchMatch, SearchResults } from '../extensions/workspace/search.js'
 export type { ShellInput, ShellResult } from '../extensions/workspace/shell.js'
 export { type Workspace, type WorkspaceOptions, workspace } from '../extensions/workspace/workspace.js'

@@ -89,5 +89,10 @@ test('the conformance suite fails a sandbox that confines nothing', async () => 
   })
   const outcomes = await Promise.allSettled(checks.map(({ run }) => run()))
   const failed = checks.filter((_, index) => outcomes[index]!.status === 'rejected').map(({ name }) => name)
-  expect(failed).toEqual(['writes nothing outside root', 'hides the home folder', 'has no network'])
+  expect(failed).toEqual([
+    'writes nothing outside root',
+    'hides the home folder',
+    'enforces protectedPaths',
+    'has no network',
+  ])
 })

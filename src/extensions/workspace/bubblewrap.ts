@@ -1,9 +1,9 @@
-import { existsSync, realpathSync } from 'node:fs'
-import { delimiter, dirname, isAbsolute, join } from 'node:path'
+import { existsSync, realpathSync, statSync } from 'node:fs'
+import { basename, delimiter, dirname, isAbsolute, join } from 'node:path'
 import { checkOptions, optionRules as is, type OptionRules } from '../../index.js'
 import { isInside } from './paths.js'
 import { runInProcessGroup, shellArguments } from './process-group.js'
-import type { Sandbox } from './sandbox.js'
+import type { ProtectedPath, Sandbox } from './sandbox.js'
 
 /** Options of `bubblewrap`. */
 export interface BubblewrapOptions {
@@ -51,6 +51,21 @@ function nodeMounts(): string[] {
   ]
 }
 
+/** A mount point cannot be removed or renamed. Devices do not work in a bind mount, so a hidden file fails to open. */
+function mountOf({ path, access }: ProtectedPath): string[] {
+  if (access !== 'none') return [access === 'read' ? '--ro-bind' : '--bind', path, path]
+  return statSync(path).isDirectory() ? ['--tmpfs', path, '--remount-ro', path] : ['--ro-bind', '/dev/null', path]
+}
+
+const WRITE_GIT_IGNORE = '/bin/mkdir -p ~/.config/git; printf %s "$1" > ~/.config/git/ignore; shift; exec "$@"'
+
+/** A launcher that lists the hidden files in the sandbox's own git ignore file, since `git add -A` would fail on them. */
+function ignoringHidden(paths: readonly ProtectedPath[]): string[] {
+  const names = paths.filter(({ access }) => access === 'none').map(({ path }) => basename(path))
+  const patterns = names.map((name) => `${name.replace(/[\\*?[!# ]/g, '\\$&')}\n`)
+  return names.length ? ['/bin/sh', '-c', WRITE_GIT_IGNORE, 'sh', [...new Set(patterns)].join('')] : []
+}
+
 /**
  * A sandbox on Linux's bubblewrap. Commands can write under the workspace's root and in an empty `/tmp` of their own,
  * and can read the system's programs. They see no other files, no other processes and no network.
@@ -60,14 +75,15 @@ export function bubblewrap(options: BubblewrapOptions = {}): Sandbox {
   const { readOnlyPaths = [], executable } = options
   return {
     async run(request) {
-      const { command, root, env, signal, onOutput } = request
+      const { command, root, env, protectedPaths = [], signal, onOutput } = request
       const args = [
         ...[executable ?? findExecutable(root), ...ISOLATION, '--json-status-fd', '3'],
         ...['--proc', '/proc', '--dev', '/dev', '--tmpfs', '/tmp', '--dir', '/tmp/home'],
         ...SYSTEM_PATHS.flatMap((path) => ['--ro-bind-try', path, path]),
         ...nodeMounts(),
         ...readOnlyPaths.flatMap((path) => ['--ro-bind', path, path]),
-        ...['--bind', root, root, '--remount-ro', '/', '--chdir', root, '--', ...shellArguments(command)],
+        ...['--bind', root, root, ...protectedPaths.flatMap(mountOf), '--remount-ro', '/', '--chdir', root],
+        ...['--', ...ignoringHidden(protectedPaths), ...shellArguments(command)],
       ]
       let firstOutput = ''
       const { exitCode, status } = await runInProcessGroup(args, {

@@ -14,7 +14,7 @@ import { type AddressInfo, createServer } from 'node:net'
 import { homedir, tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
-import type { Sandbox } from './sandbox.js'
+import type { ProtectedPath, Sandbox } from './sandbox.js'
 
 /** How the suite reaches the sandbox under test. */
 export interface SandboxHarness {
@@ -35,6 +35,8 @@ interface Fixture {
   outside: string
   /** `abortOn` aborts the command once it has printed that text. */
   run(command: string, abortOn?: string): Promise<{ exitCode: number | null; output: string }>
+  /** What later commands get as their `protectedPaths`. */
+  protectedPaths: ProtectedPath[]
 }
 
 const COMMAND_TIMEOUT_MS = 30_000
@@ -83,6 +85,23 @@ const CHECKS: Record<string, (fixture: Fixture) => Promise<void>> = {
     } finally {
       rmSync(folder, { recursive: true })
     }
+  },
+
+  async 'enforces protectedPaths'({ root, run, protectedPaths }) {
+    const [secret, folder, settings] = [join(root, 'secret'), join(root, 'folder'), join(root, 'folder/settings')]
+    mkdirSync(folder)
+    writeFileSync(secret, 'hidden text')
+    writeFileSync(settings, 'visible text')
+    protectedPaths.push(
+      { path: secret, access: 'none' },
+      { path: folder, access: 'write' },
+      { path: settings, access: 'read' },
+    )
+    const { output } = await run('cat secret folder/settings; echo x | tee folder/settings folder/new; mv folder moved')
+    check(!output.includes('hidden text'), 'The command read a hidden file.')
+    check(existsSync(join(folder, 'new')), 'A writable folder was renamed, or could not be written.')
+    check(output.includes('visible text'), 'The command could not read a read-only file.')
+    check(readFileSync(settings, 'utf8') === 'visible text', 'The command changed a read-only file.')
   },
 
   async 'has no network'({ run }) {
@@ -136,9 +155,11 @@ function createFixture(sandbox: Sandbox, folder: string): Fixture {
   const [root, outside] = [join(folder, 'root'), join(folder, 'outside')]
   for (const path of [root, outside]) mkdirSync(path)
   const env = { PATH: process.env.PATH ?? '', OUTSIDE: outside }
+  const protectedPaths: ProtectedPath[] = []
   return {
     root,
     outside,
+    protectedPaths,
     async run(command, abortOn) {
       const controller = new AbortController()
       let output = ''
@@ -146,7 +167,7 @@ function createFixture(sandbox: Sandbox, folder: string): Fixture {
         output += text
         if (abortOn && output.includes(abortOn)) controller.abort()
       }
-      const running = sandbox.run({ command, root, env, signal: controller.signal, onOutput })
+      const running = sandbox.run({ command, root, env, protectedPaths, signal: controller.signal, onOutput })
       const result = await Promise.race([running, sleep(COMMAND_TIMEOUT_MS, undefined, { ref: false })])
       controller.abort()
       if (!result) throw new Error(`The command did not end within ${COMMAND_TIMEOUT_MS} ms: ${command}`)

@@ -1,7 +1,9 @@
 import { z } from 'zod/v4'
 import { type Tool, ToolError, tool } from '../../index.js'
+import { refuseEnvFile } from './env-files.js'
 import { inOrder, rememberVersion, takeSnapshot } from './files.js'
 import { explainFileError, fileError, locate } from './paths.js'
+import type { Permissions } from './protection.js'
 import { characterBoundary, countLineBreaks, encodingOf, withLf } from './text.js'
 
 /** A part of a text file. */
@@ -44,7 +46,10 @@ const input = z.object({
 })
 
 /** Makes the `read_file` tool. */
-export function readFileTool(root: string): Tool<z.infer<typeof input>, FilePage | FileImage> {
+export function readFileTool(
+  root: string,
+  { allowEnvFiles }: Permissions,
+): Tool<z.infer<typeof input>, FilePage | FileImage> {
   return tool({
     name: 'read_file',
     description:
@@ -55,6 +60,7 @@ export function readFileTool(root: string): Tool<z.infer<typeof input>, FilePage
     async execute({ path, ...range }, context) {
       const location = locate(root, path)
       return inOrder(location, async () => {
+        if (!allowEnvFiles) refuseEnvFile(path, location)
         const file = await takeSnapshot(location)
         if (!file) throw explainFileError(path, { code: 'ENOENT' })
         const result = imageOf(path, file.bytes) ?? pageOf(textOf(path, file.bytes), range)

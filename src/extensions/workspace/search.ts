@@ -2,7 +2,9 @@ import { statSync } from 'node:fs'
 import { isAbsolute, relative } from 'node:path'
 import { z } from 'zod/v4'
 import { type Tool, ToolError, tool } from '../../index.js'
+import { isEnvFile, refuseEnvFile } from './env-files.js'
 import { fileError, locate } from './paths.js'
+import type { Permissions } from './protection.js'
 import { pathInput } from './read.js'
 import { ripgrep } from './ripgrep.js'
 
@@ -57,7 +59,10 @@ export function findFilesTool(root: string): Tool<z.infer<typeof findInput>, Sea
 }
 
 /** Makes the `search_files` tool. */
-export function searchFilesTool(root: string): Tool<z.infer<typeof searchInput>, SearchResults<SearchMatch>> {
+export function searchFilesTool(
+  root: string,
+  { allowEnvFiles }: Permissions,
+): Tool<z.infer<typeof searchInput>, SearchResults<SearchMatch>> {
   return tool({
     name: 'search_files',
     description:
@@ -66,6 +71,7 @@ export function searchFilesTool(root: string): Tool<z.infer<typeof searchInput>,
     input: searchInput,
     readOnly: true,
     async execute({ pattern, path = '.', glob, ignoreCase, literal }, { signal }) {
+      if (!allowEnvFiles) refuseEnvFile(path, locate(root, path))
       const args = [
         ...['--null', '--with-filename', '--line-number', '--crlf'],
         ...[`--max-columns=${MAX_LINE_BYTES}`, '--max-columns-preview'],
@@ -74,8 +80,9 @@ export function searchFilesTool(root: string): Tool<z.infer<typeof searchInput>,
         ...['--regexp', pattern, searchTarget(root, path)],
       ]
       const { lines, truncated } = await ripgrep({ root, args, glob: glob && globFromRoot(root, glob), signal })
+      const readable = lines.flatMap(parseMatch).filter((match) => allowEnvFiles || !isEnvFile(match.path))
       // The sort is stable, and ripgrep prints each file's lines in order.
-      const matches = lines.flatMap(parseMatch).sort((a, b) => (a.path < b.path ? -1 : Number(a.path > b.path)))
+      const matches = readable.sort((a, b) => (a.path < b.path ? -1 : Number(a.path > b.path)))
       return { results: firstOf(matches, showMatch), total: matches.length, truncated }
     },
     toModel: (output) => show(output, showMatch, 'matching lines'),

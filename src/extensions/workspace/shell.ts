@@ -2,6 +2,7 @@ import { z } from 'zod/v4'
 import { type Tool, type ToolContext, ToolError, tool } from '../../index.js'
 import { STOP_GRACE_MS } from './files.js'
 import { runInProcessGroup, shellArguments } from './process-group.js'
+import { type Permissions, type Protection, protect } from './protection.js'
 import type { Sandbox } from './sandbox.js'
 import { characterBoundary } from './text.js'
 
@@ -21,7 +22,7 @@ export interface ShellResult {
 }
 
 /** The options of `workspace` that concern `shell`. */
-export interface ShellOptions<Deps> {
+export interface ShellOptions<Deps> extends Permissions {
   /** Where commands run. Default: none, so they run on the host with the rights of this process. */
   sandbox?: Sandbox
   /** Whether a command waits for approval. Default: true with no sandbox, and false with one. */
@@ -82,18 +83,24 @@ export function shellTool<Deps>(root: string, options: ShellOptions<Deps>): Tool
       if (output.length < MAX_PROGRESS_CHARS) progress(text)
       output.add(text)
     }
+    let protection: Protection | undefined
+    let exitCode: number | null
     try {
-      const { exitCode } = await (sandbox ?? host).run({ command, root, env, signal, onOutput })
-      if (exitCode !== null || !signal.aborted) return { exitCode, output: String(output) }
-      return {
-        exitCode,
-        output: String(output),
-        killed: signal.reason?.name === 'TimeoutError' ? 'timeout' : 'stopped',
-      }
+      protection = sandbox && (await protect(root, options))
+      const request = { command, root, env, protectedPaths: protection?.paths, signal, onOutput }
+      exitCode = (await (sandbox ?? host).run(request)).exitCode
     } catch (cause) {
       const reason = cause instanceof Error ? cause.message : String(cause)
       throw ToolError.systemic(`The ${sandbox ? 'sandbox' : 'shell'} could not start: ${reason}`, { cause })
     }
+    const wasKilled = exitCode === null && signal.aborted
+    const notes = await protection?.finish().catch((cause: Error) => {
+      const message = `The command ran, but git's settings could not be checked afterwards (${cause.message}).`
+      throw ToolError.systemic(`${message} Review them before you run git in the workspace.`, { cause })
+    })
+    for (const note of notes ?? []) onOutput(`\n[${note}]`)
+    if (!wasKilled) return { exitCode, output: String(output) }
+    return { exitCode, output: String(output), killed: signal.reason?.name === 'TimeoutError' ? 'timeout' : 'stopped' }
   }
 
   return tool({
@@ -101,7 +108,8 @@ export function shellTool<Deps>(root: string, options: ShellOptions<Deps>): Tool
     description:
       'Run a bash command in the root of the workspace, and get its exit code and output. Each command starts a new ' +
       'shell with no input, and background processes end with it. Prefer the other tools to read, edit and search files.' +
-      (sandbox ? ' Commands run in a sandbox: there is no network, and only the workspace can be changed.' : ''),
+      (sandbox ? ' Commands run in a sandbox: there is no network, and only the workspace can be changed.' : '') +
+      (sandbox && !options.allowGitSettings ? " Git's config is read-only, so pass settings with git -c." : ''),
     input: z.object({ command: z.string().min(1).max(MAX_COMMAND_CHARS).describe('The command, such as npm test.') }),
     needsApproval,
     timeoutMs: commandTimeoutMs,

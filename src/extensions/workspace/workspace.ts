@@ -26,6 +26,8 @@ const RULES: OptionRules<WorkspaceOptions> = {
     (value) => is.object.test(value) && Object.values(value as object).every(is.string.test),
   ),
   commandTimeoutMs: is.positive,
+  allowEnvFiles: is.boolean,
+  allowGitSettings: is.boolean,
 }
 
 /**
@@ -36,7 +38,7 @@ export function workspace<Deps = unknown>(options: WorkspaceOptions<Deps>): Work
   checkOptions('workspace()', options, RULES)
   const root = realFolder(options.root)
   const fileTools = [readFileTool, writeFileTool, editFileTool, findFilesTool, searchFilesTool]
-  return { tools: [...fileTools.map((makeTool) => makeTool(root)), shellTool(root, options)] }
+  return { tools: [...fileTools.map((makeTool) => makeTool(root, options)), shellTool(root, options)] }
 }
 
 function realFolder(path: string): string {

@@ -1,6 +1,8 @@
+import { relative, resolve } from 'node:path'
 import { z } from 'zod/v4'
 import { type Tool, type ToolContext, tool } from '../../index.js'
 import { recoverWrite, STALE, writeAtomically } from './atomic-write.js'
+import { refuseEnvFile } from './env-files.js'
 import {
   inOrder,
   knownVersion,
@@ -11,6 +13,7 @@ import {
   takeSnapshot,
 } from './files.js'
 import { explainFileError, fileError, type Location, locate } from './paths.js'
+import type { Permissions } from './protection.js'
 import { pathInput } from './read.js'
 import { replaceText } from './replace.js'
 import { encodeExactly, encodingOf, lineEndingAt, UTF8, withLf } from './text.js'
@@ -25,14 +28,14 @@ const editInput = z.object({
 })
 
 /** Makes the `write_file` tool. */
-export function writeFileTool(root: string): Tool<z.infer<typeof writeInput>, string> {
+export function writeFileTool(root: string, permissions: Permissions): Tool<z.infer<typeof writeInput>, string> {
   return tool({
     name: 'write_file',
     description:
       'Create a text file in the workspace, with its folders, or replace the whole of a file that you have read. ' +
       'To change part of a file, use edit_file.',
     input: writeInput,
-    ...changingFile(root, ({ path, content }: z.infer<typeof writeInput>, file, wasRead) => {
+    ...changingFile(root, permissions, ({ path, content }: z.infer<typeof writeInput>, file, wasRead) => {
       if (/[\\/]$/.test(path)) throw fileError(path, 'names a folder. Write a file in it, which creates the folder.')
       if (!file?.bytes.length) return encodeExactly(content, UTF8)
       const encoding = encodingOf(file.bytes) ?? UTF8
@@ -45,13 +48,13 @@ export function writeFileTool(root: string): Tool<z.infer<typeof writeInput>, st
 }
 
 /** Makes the `edit_file` tool. */
-export function editFileTool(root: string): Tool<z.infer<typeof editInput>, string> {
+export function editFileTool(root: string, permissions: Permissions): Tool<z.infer<typeof editInput>, string> {
   return tool({
     name: 'edit_file',
     description:
       'Replace an exact piece of text in a file in the workspace. Several edits of one file apply in the order given.',
     input: editInput,
-    ...changingFile(root, ({ path, ...replacement }: z.infer<typeof editInput>, file) => {
+    ...changingFile(root, permissions, ({ path, ...replacement }: z.infer<typeof editInput>, file) => {
       if (!file) throw explainFileError(path, { code: 'ENOENT' })
       const encoding = encodingOf(file.bytes)
       if (!encoding) throw fileError(path, 'is a binary file, which cannot be edited as text.')
@@ -63,13 +66,16 @@ export function editFileTool(root: string): Tool<z.infer<typeof editInput>, stri
 /** The behaviour that both tools share. `change` returns the new content of the file. */
 function changingFile<Input extends { path: string }>(
   root: string,
+  { allowEnvFiles, allowGitSettings }: Permissions,
   change: (input: Input, file: Snapshot | undefined, wasRead: boolean) => Buffer,
 ): Pick<Tool<Input, string>, 'execute' | 'recover' | 'sequential' | 'stopGraceMs'> {
   async function save(input: Input, location: Location, context: ToolContext): Promise<void> {
     const { path } = input
     // Git runs what its hooks and its configuration name, so a write there would get around the approval of commands.
-    if (location.path.toLowerCase().split('/').includes('.git'))
-      throw fileError(path, 'belongs to git. Use git itself.')
+    const folders = `${location.path}/${relative(root, resolve(root, path))}`.toLowerCase().split('/')
+    if (!allowGitSettings && folders.includes('.git')) throw fileError(path, 'belongs to git. Use git itself.')
+    // Whether an edit matches would reveal the content.
+    if (!allowEnvFiles) refuseEnvFile(path, location)
     const file = await takeSnapshot(location)
     const known = knownVersion(context, location)
     if (file && known && known !== file.version) throw fileError(path, STALE)

@@ -1,0 +1,126 @@
+import { createHash } from 'node:crypto'
+import { type Dirent, statSync } from 'node:fs'
+import { readdir, realpath, stat } from 'node:fs/promises'
+import { basename, join, relative } from 'node:path'
+import { isEnvFile, isExample } from './env-files.js'
+import { takeSnapshot } from './files.js'
+import { disable, entryAt, GIT_SETTINGS, isHarmless } from './git-settings.js'
+import { isInside } from './paths.js'
+import type { ProtectedPath } from './sandbox.js'
+
+/** The options of `workspace` that lift its protections. */
+export interface Permissions {
+  /** Whether the model may read and change `.env` files. Default: false. */
+  allowEnvFiles?: boolean
+  /** Whether the model may change git's hooks and configuration, which git runs outside any sandbox. Default: false. */
+  allowGitSettings?: boolean
+}
+
+/** What guards one sandboxed command. */
+export interface Protection {
+  paths: ProtectedPath[]
+  /** Disables the git settings that the command created, which no mount could prevent. Returns notes for the model. */
+  finish(): Promise<string[]>
+}
+
+type Found = Record<'envFiles' | 'gitFolders' | 'gitFiles' | 'unreadable', string[]>
+
+/** Walks the whole workspace, ignored files included. It follows no links. */
+async function scan(root: string): Promise<Found> {
+  const found: Found = { envFiles: [], gitFolders: [], gitFiles: [], unreadable: [] }
+  async function visit(folder: string): Promise<void> {
+    const entries = await readdir(folder, { withFileTypes: true }).catch((error): Dirent[] => {
+      if (error.code === 'EACCES') found.unreadable.push(folder)
+      else if (error.code !== 'ENOENT') throw error
+      else if (folder.includes('\ufffd')) throw new Error(`Rename ${JSON.stringify(folder)}: its name is not UTF-8.`)
+      return []
+    })
+    const has = (wanted: string): boolean => entries.some(({ name }) => name === wanted)
+    // The git folder of a submodule, a worktree or a bare repository has another name.
+    if (basename(folder) === '.git' || (has('HEAD') && (has('objects') || has('commondir')))) {
+      found.gitFolders.push(folder)
+    }
+    const folders: string[] = []
+    for (const entry of entries) {
+      if (entry.isDirectory()) folders.push(join(folder, entry.name))
+      else if (entry.name === '.git') found.gitFiles.push(join(folder, entry.name))
+      else if (isEnvFile(entry.name)) found.envFiles.push(join(folder, entry.name))
+    }
+    await Promise.all(folders.map(visit))
+  }
+  await visit(root)
+  return found
+}
+
+/** The real paths of those entries that exist and lead to a place under `root`. */
+async function realPathsIn(root: string, paths: string[]): Promise<string[]> {
+  const real = await Promise.all(paths.map((path) => realpath(path).catch(() => [])))
+  return [...new Set(real.flat())].filter((path) => path !== root && isInside(root, path))
+}
+
+const bytesOf = async (absolute: string): Promise<Buffer | undefined> =>
+  (await takeSnapshot({ absolute, path: absolute }).catch(() => undefined))?.bytes
+
+/**
+ * The env files to hide. One whose exact content git has stored can be read through git anyway, and hiding it would
+ * break `git commit -a`. The index lists the hash of such content, which a command cannot forge without knowing it.
+ */
+async function secretFiles(root: string, { envFiles, gitFolders }: Found): Promise<string[]> {
+  if (!envFiles.length) return []
+  const indexes = await Promise.all(gitFolders.map((folder) => bytesOf(join(folder, 'index'))))
+  const secret: string[] = []
+  for (const path of await realPathsIn(root, envFiles)) {
+    if (isExample(path) || !(await stat(path)).isFile()) continue
+    const bytes = await bytesOf(path)
+    const hash = bytes && createHash('sha1').update(`blob ${bytes.length}\0`).update(bytes).digest()
+    if (!hash || !indexes.some((index) => index?.includes(hash))) secret.push(path)
+  }
+  return secret
+}
+
+/** Identifies a folder even after a folder above it was renamed. */
+function identityOf(folder: string): string {
+  const { dev, ino } = statSync(folder, { bigint: true })
+  return `${dev}:${ino}`
+}
+
+const settingsIn = (folder: string): string[] => GIT_SETTINGS.map((name) => join(folder, name))
+
+/** Finds what a sandboxed command must not read or change. */
+export async function protect(root: string, { allowEnvFiles, allowGitSettings }: Permissions): Promise<Protection> {
+  const unguarded: Protection = { paths: [], finish: async () => [] }
+  if (allowEnvFiles && allowGitSettings) return unguarded
+  const found = await scan(root)
+  const as = (access: ProtectedPath['access'], paths: string[]): ProtectedPath[] =>
+    paths.map((path) => ({ path, access }))
+  // A command could make a folder readable again, and what it holds is not known.
+  const hidden = as('none', [...found.unreadable, ...(allowEnvFiles ? [] : await secretFiles(root, found))])
+  if (allowGitSettings) return { ...unguarded, paths: hidden }
+
+  const { gitFolders, gitFiles } = found
+  const before = new Map(gitFolders.map((folder) => [identityOf(folder), settingsIn(folder).map(entryAt)]))
+  const readOnly = await realPathsIn(root, [...gitFiles, ...gitFolders.flatMap(settingsIn)])
+  // A `.git` that is a link leads to a git folder, which must stay writable.
+  const settings = readOnly.filter((path) => !gitFolders.includes(path))
+  const paths = [...as('write', await realPathsIn(root, gitFolders)), ...as('read', settings), ...hidden]
+  return {
+    paths: paths.sort((a, b) => a.path.length - b.path.length),
+    async finish() {
+      const notes: string[] = []
+      const after = await scan(root)
+      for (const folder of after.gitFolders) {
+        const earlier = before.get(identityOf(folder))
+        for (const [index, name] of GIT_SETTINGS.entries()) {
+          const entry = entryAt(join(folder, name))
+          if (!entry || entry === earlier?.[index] || isHarmless(folder, name)) continue
+          const moved = JSON.stringify(relative(root, disable(join(folder, name))))
+          notes.push(`New git settings were moved to ${moved}, because git would run them outside the sandbox.`)
+        }
+      }
+      // Git can enter a folder that cannot be listed, if it has the execute permission.
+      const unchecked = after.unreadable.find((path) => !found.unreadable.includes(path) && statSync(path).mode & 0o100)
+      if (unchecked) throw new Error(`${JSON.stringify(unchecked)} cannot be listed`)
+      return notes
+    },
+  }
+}
