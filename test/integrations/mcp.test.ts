@@ -175,7 +175,7 @@ describe('names and rules', () => {
 describe('results', () => {
   const shown = async (result) => callOnce((await setUp({ call: () => result })).tools, 'act')
 
-  test('what a provider cannot take is described, and kept in the record', async () => {
+  test('media become parts, other content is described, and all is kept in the record', async () => {
     const content = [
       { type: 'audio', mimeType: 'audio/wav', data: 'AAAA' },
       { type: 'image', mimeType: 'image/svg+xml', data: btoa('<svg/>') },
@@ -185,7 +185,7 @@ describe('results', () => {
     ]
     const { content: parts, call } = await shown({ content })
     expect(parts).toEqual([
-      { type: 'text', text: expect.stringMatching(/cannot be shown.*audio\/wav/) },
+      { type: 'audio', mediaType: 'audio/wav', data: 'AAAA' },
       { type: 'text', text: '<svg/>' },
       { type: 'text', text: expect.stringMatching(/cannot be shown.*image\/png/) },
       { type: 'document', mediaType: 'application/pdf', data: 'JVBERg==' },

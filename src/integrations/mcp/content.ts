@@ -3,6 +3,7 @@ import { COMMON_IMAGE, textPart } from '../../models/shared/content.js'
 import { ToolError } from '../../protocol/errors.js'
 import { toContent } from '../../protocol/input.js'
 import type { JsonObject, JsonValue } from '../../protocol/json.js'
+import { mediaKindOf } from '../../protocol/media-type.js'
 import type { ContentPart } from '../../protocol/messages.js'
 import { textFromBase64 } from '../../support/bytes.js'
 import { canonicalJson, isRecord } from '../../support/objects.js'
@@ -77,8 +78,8 @@ function toPart(block: JsonObject): ContentPart {
 
   const [mediaType = ''] = String(body.mimeType).toLowerCase().split(';')
   try {
-    const type = COMMON_IMAGE.test(mediaType) ? 'image' : mediaType === 'application/pdf' ? 'document' : undefined
-    if (type) return toContent([{ type, mediaType, data: bytes }])[0] as ContentPart
+    if (COMMON_IMAGE.test(mediaType) || mediaType === 'application/pdf' || mediaType.startsWith('audio/'))
+      return toContent([{ type: mediaKindOf(mediaType), mediaType, data: bytes }])[0] as ContentPart
     if (TEXT_TYPE.test(mediaType)) {
       return textPart(textFromBase64(String(bytes)))
     }
