@@ -47,6 +47,9 @@ export async function closeChildren(run: Run, call: CallState, closing: Closing)
   for (const state of call.subRuns ?? []) await closeRun(run.descendant(state), closing)
 }
 
+const hasKnownOutcome = ({ acted, finished }: CallState): boolean =>
+  acted ? finished?.status === 'ok' : finished?.status !== 'unknown'
+
 /** Records an outcome for an open call and every task inside it, without running anything. */
 export async function closeCall(run: Run, call: CallState, closing: Closing): Promise<void> {
   await closeChildren(run, call, closing)
@@ -60,7 +63,13 @@ export async function closeCall(run: Run, call: CallState, closing: Closing): Pr
   if (wait?.kind === 'answer' && attempts)
     response = failure('cancelled', 'The tool ran, but its answer is no longer awaited.')
   else if (denial && !attempts) response = failure('denied', denial)
-  else if (reportEffects(call)) response = failure('unknown', 'It was stopped with part of its task done.')
+  else if (reportEffects(call)) {
+    const isKnown = call.withDescendants().every(hasKnownOutcome)
+    response = failure(
+      isKnown && call.fromModel ? 'cancelled' : 'unknown',
+      'It was stopped with part of its task done.',
+    )
+  }
   await finishCall(run, call, { response, interrupted: response.status !== 'denied' && call.safe })
 }
 

@@ -118,6 +118,22 @@ test('a computing script does not stall another conversation, and obeys a stop',
   expect((await endless).stopReason).toBe('aborted')
 })
 
+test.each([
+  ['cancelled', { readOnly: true }],
+  ['unknown', {}],
+])('a stopped script is %s if the running call has %o, and its side effects are reported', async (status, options) => {
+  const controller = new AbortController()
+  const send = vi.fn(() => 'sent')
+  const hang = idTool('hang', () => new Promise(() => controller.abort()), options)
+  const agent = scriptingAgent([idTool('send', send), hang])
+  const script = `await tools.send({ id: '1' }); await tools.hang({ id: '2' })`
+  const { toolCalls, messages } = await agent(script, { signal: controller.signal })
+  expect(toolCalls[0]!.status).toBe(status)
+  expect(JSON.stringify(messages.at(-1))).toMatch(/do not repeat them.*send.*done/)
+  await agent.resume()
+  expect(send).toHaveBeenCalledOnce()
+})
+
 test('scripts can call MCP tools and the workspace', async () => {
   const mcp = await connectMcp({ command: process.execPath, args: [EVERYTHING_SERVER] })
   onTestFinished(() => mcp.close())
