@@ -16,7 +16,7 @@ import { mayWait } from './active-agent.js'
 import { type Answer, callModel } from './call-model.js'
 import { contextHostOf } from './context-host.js'
 import { fingerprintsOf } from './fingerprints.js'
-import { loadOutputParser, ReplyEvents } from './reply-events.js'
+import { loadOutputParser, ReplyEvents, warnOfOmittedMedia } from './reply-events.js'
 import { checkPriced, recordFailure, spendOf } from './spend.js'
 import { toolChoiceFor } from './tool-choice.js'
 
@@ -156,6 +156,7 @@ class ModelCall {
     })
     if (scope.stopped) throw scope.reason
     this.#attempts++
+    if (answer.response.omittedMedia) warnOfOmittedMedia(run, answer)
 
     const { content, ending, usage } = answer.response
     // Some servers report a full window as a length stop with no output at all.

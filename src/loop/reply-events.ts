@@ -7,12 +7,26 @@ import type { Run } from '../runtime/run.js'
 import { isRecord } from '../support/objects.js'
 import { isWrapper, WRAPPER_KEY } from '../tools/object-root.js'
 import { continuedText } from './answer-text.js'
+import type { Answer } from './call-model.js'
 import type { PartialOutput } from './partial-output.js'
 
 /** Loads the parser behind `outputDelta`, if the run has a typed output and someone listens. */
 export function loadOutputParser(run: Run): Promise<typeof PartialOutput> | undefined {
   if (!run.output || !run.wants('outputDelta')) return undefined
   return import('./partial-output.js').then((module) => module.PartialOutput)
+}
+
+const reportedMedia = new WeakMap<Run, Set<string>>()
+
+/** Warns of the files that a model did not get. Later rounds leave out the same ones, so each is reported once a run. */
+export function warnOfOmittedMedia(run: Run, { model, response }: Answer): void {
+  const reported = reportedMedia.get(run) ?? new Set()
+  reportedMedia.set(run, reported)
+  for (const file of response.omittedMedia ?? []) {
+    const message = `${model.id} got a note in place of a file: ${file}.`
+    if (!reported.has(message)) run.warn('media_omitted', message)
+    reported.add(message)
+  }
 }
 
 /** Emits the events of one reply as it streams: its text, its typed output, the provider's own tools and its sources. */

@@ -13,6 +13,7 @@ export type WarningCode =
   | 'prompt_truncated'
   | 'strategy_failed'
   | 'content_removed'
+  | 'media_omitted'
   | 'result_unreadable'
   | 'late_write_failed'
   | 'missing_deps'

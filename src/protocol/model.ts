@@ -69,6 +69,8 @@ export interface ModelResponse {
   /** The provider's own finish reason, such as `end_turn`. */
   finishReason?: string
   usage?: Partial<Usage>
+  /** Describes each file that the model got a note in place of, and why. The loop reports it as a warning. */
+  omittedMedia?: string[]
 }
 
 /** A language model. `generate` makes one attempt; retries, timeouts and cost belong to the loop. */

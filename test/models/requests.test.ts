@@ -94,6 +94,25 @@ describe('media', () => {
     expect(request.raw).toMatch(/Not shown.*image\/heic/)
   })
 
+  test.each(PROTOCOLS)('%s warns once a run of each file that becomes a note', async (name) => {
+    const { mock, agent } = await setup(name)
+    const warnings = []
+    agent.on('warning', ({ code, message }) => warnings.push(`${code} ${message}`))
+    mock.reply(lookups('1'))
+    const table = { type: 'document', mediaType: 'text/csv', data: btoa('a,b') }
+    await agent([image, table, { type: 'audio', name: 'call.flac', data: btoa('fLaC and so on') }])
+    expect(mock.requests).toHaveLength(2)
+    expect(warnings).toEqual([expect.stringMatching(/^media_omitted .*call\.flac, as it cannot be sent/)])
+  })
+
+  test('a file past a limit is warned of', async () => {
+    const { agent } = await setup('anthropic')
+    const warnings = []
+    agent.on('warning', ({ message }) => warnings.push(message))
+    await agent([png(1, { side: 8001 })])
+    expect(warnings).toEqual([expect.stringContaining('image/png, as it is too large')])
+  })
+
   test.each([
     ['bedrock', 23, {}, range(3, 23)],
     ['anthropic', 103, {}, range(3, 103)],
@@ -268,3 +287,28 @@ test.each([...PROTOCOLS, 'aiSdkOpenAI'])(
     expect(mock.requests[0].items.flatMap(({ id }) => id ?? [])).toEqual(['call_0', 'call_0', 'unique_2', 'unique_2'])
   },
 )
+
+describe('a hosted MCP server', () => {
+  const url = 'http://127.0.0.1/mcp'
+  const hosted = { type: 'mcp', server_label: 'shop', server_url: url, require_approval: 'never' }
+  const servers = [{ type: 'url', name: 'shop', url }]
+
+  test.each([
+    ['responses', { tools: [hosted] }],
+    ['responses', { tools: [{ ...hosted, allowed_tools: ['refund'] }] }],
+    ['anthropic', { mcp_servers: servers }],
+    ['aiSdkOpenAI', { tools: [{ type: 'provider', id: 'openai.mcp', name: 'shop', args: { serverUrl: url } }] }],
+    ['aiSdkOpenAI', { providerOptions: { anthropic: { mcpServers: servers } } }],
+  ])('is refused by %s in %j, unless it is declared repeatable', async (name, params) => {
+    const refusal = { code: 'invalid_config', message: expect.stringContaining('repeatableHostedMcp') }
+    await expect(setup(name, { model: { params } })).rejects.toMatchObject(refusal)
+    await expect(setup(name, { model: { params, repeatableHostedMcp: true } })).resolves.toHaveProperty('model')
+  })
+
+  test('is sent if it is limited to read-only tools', async () => {
+    const tools = [{ ...hosted, allowed_tools: { read_only: true } }]
+    const { mock, agent } = await setup('responses', { model: { params: { tools } } })
+    await agent('Go')
+    expect(mock.requests[0].body.tools).toContainEqual(tools[0])
+  })
+})

@@ -10,6 +10,7 @@ import { claudeWindow, type Listing, loadCatalog, lookUp, type Seller } from './
 import { type FailureContext, toModelError } from './classify.js'
 import { isBlank } from './content.js'
 import { type Dialect, History } from './history.js'
+import { refuseHostedMcp } from './provider-tools.js'
 import { Reply } from './reply.js'
 import { strictSchema } from './schema.js'
 import { translateRequest, translateResponse } from './translate.js'
@@ -38,6 +39,8 @@ export interface ModelOptions {
   pricing?: Pricing
   /** Extra request fields in the provider's format, sent unchanged. Any `tools` here are added to the agent's. */
   params?: Record<string, unknown>
+  /** Declares that the MCP tools which `params` has the provider call are safe to run twice. Default: false, which refuses them. */
+  repeatableHostedMcp?: boolean
   /** Whether the model reads media such as images. If not, it gets a note in their place. Default: true, except for known text-only models. */
   media?: boolean
   /** Whether the provider enforces an `output` schema, where the schema allows. Default: for models known to support it. */
@@ -63,6 +66,7 @@ export const MODEL_RULES: Rules<ModelOptions> = {
     `an object without the fields that the agent fills (${OWN_FIELDS.join(', ')})`,
     (value) => isRecord(value) && !OWN_FIELDS.some((name) => name in value),
   ),
+  repeatableHostedMcp: is.boolean,
   media: is.boolean,
   nativeOutput: is.boolean,
   overflowPatterns: rule(
@@ -114,6 +118,7 @@ export abstract class ProviderModel implements Model {
     checkOptions(owner, options, rules)
     const modelId = id ?? (options.modelId as string)
     const { maxOutputTokens, temperature, reasoning, params = {}, nativeOutput, overflowPatterns } = options
+    if (!options.repeatableHostedMcp) refuseHostedMcp(owner, params)
     const media = options.media ?? !TEXT_ONLY.test(modelId)
     this.id = modelId
     this.#given = { contextWindow: options.contextWindow, pricing: options.pricing }
@@ -158,6 +163,7 @@ export abstract class ProviderModel implements Model {
       const response = reply.finish()
       history.bind(response.content)
       translateResponse(response, request, dialect)
+      if (history.omittedMedia.length) response.omittedMedia = history.omittedMedia
       return response
     } catch (thrown) {
       io.signal.throwIfAborted()

@@ -35,14 +35,20 @@ export const urlOf = (part: MediaPart): string =>
 
 const labelOf = (part: MediaPart): string => [part.type, part.name, part.mediaType, part.url].filter(Boolean).join(', ')
 
+/** Why a file of a kind that the model does not accept is left out. */
+export const UNSUPPORTED = 'it cannot be sent to this model'
+
+/** Whether a file can be sent as its text to a model that does not accept it as a file. */
+export const isTextFile = (part: MediaPart): boolean => !!part.data && TEXTUAL.test(mediaTypeOf(part))
+
 /** What the model reads in place of media that are not sent. */
-export const mediaNote = (part: MediaPart, reason = 'it cannot be sent to this model'): TextPart =>
+export const mediaNote = (part: MediaPart, reason = UNSUPPORTED): TextPart =>
   textPart(`[Not shown, as ${reason}: ${labelOf(part)}]`)
 
 function asText(part: MediaPart): TextPart {
-  if (!part.data || !TEXTUAL.test(mediaTypeOf(part))) return mediaNote(part)
+  if (!isTextFile(part)) return mediaNote(part)
   try {
-    return textPart(`[${labelOf(part)}]\n${textFromBase64(part.data)}`)
+    return textPart(`[${labelOf(part)}]\n${textFromBase64(part.data as string)}`)
   } catch {
     return mediaNote(part, 'its data is not valid base64')
   }

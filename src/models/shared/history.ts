@@ -141,6 +141,8 @@ export function arrangeResults(messages: readonly Message[], mediaInResults: boo
 /** A copy of a history that is valid for one provider. Messages are cached, so only new ones are encoded. */
 export class History {
   readonly pieces: Piece[] = []
+  /** See `ModelResponse.omittedMedia`. */
+  readonly omittedMedia: string[] = []
   readonly #dialect: Dialect
   readonly #preamble: () => string
   #prefix?: string
@@ -152,7 +154,7 @@ export class History {
   constructor(messages: readonly Message[], dialect: Dialect, preamble: () => string) {
     this.#dialect = dialect
     this.#preamble = preamble
-    const arranged = arrangeResults(fitMedia(messages, dialect.media), dialect.mediaInResults)
+    const arranged = arrangeResults(fitMedia(messages, dialect.media, this.omittedMedia), dialect.mediaInResults)
     for (const message of pairProviderCalls(arranged, dialect.modelId)) this.#add(message)
     this.#promptReply()
   }

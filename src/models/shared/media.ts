@@ -3,7 +3,7 @@ import { mediaKindOf, mediaTypeOf } from '../../protocol/media-type.js'
 import { type ContentPart, isMedia, type MediaPart, type Message, textOf } from '../../protocol/messages.js'
 import { bytesFromBase64 } from '../../support/bytes.js'
 import { memoize } from '../../support/memo.js'
-import { mediaNote } from './content.js'
+import { isTextFile, mediaNote, UNSUPPORTED } from './content.js'
 import { isMistral } from './families.js'
 import { variantOf } from './variants.js'
 
@@ -102,8 +102,11 @@ class MediaAllowance {
   }
 }
 
-/** Corrects media types and fits a history's media into one request. The oldest are replaced by a note first. */
-export function fitMedia(messages: readonly Message[], rules: MediaRules): readonly Message[] {
+/**
+ * Corrects media types and fits a history's media into one request. The oldest are replaced by a note first. Each file
+ * that the model will not get is described in `omitted`, without its URL, which may hold a signature.
+ */
+export function fitMedia(messages: readonly Message[], rules: MediaRules, omitted: string[]): readonly Message[] {
   if (!messages.some(({ content }) => content.some(isMedia))) return messages
   const room = new MediaAllowance(
     rules,
@@ -118,6 +121,11 @@ export function fitMedia(messages: readonly Message[], rules: MediaRules): reado
       .toReversed()
       .map((part) => (isMedia(part) && rules.accepts(part) ? room.take(part) : undefined))
       .reverse()
+    for (const [at, part] of parts.entries()) {
+      if (!isMedia(part)) continue
+      const reason = rules.accepts(part) || isTextFile(part) ? reasons[at] : UNSUPPORTED
+      if (reason) omitted.push(`${part.name ?? part.mediaType ?? part.type}, as ${reason}`)
+    }
     if (parts.every((part, at) => part === message.content[at] && !reasons[at])) continue
     fitted[index] = variantOf(message, `media ${reasons}`, () => ({
       content: parts.map((part, at): ContentPart => (reasons[at] ? mediaNote(part as MediaPart, reasons[at]) : part)),

@@ -1,6 +1,7 @@
-import { ModelError } from '../../protocol/errors.js'
+import { AgentError, ModelError } from '../../protocol/errors.js'
 import type { JsonValue } from '../../protocol/json.js'
 import type { AssistantMessage, AssistantPart, Message } from '../../protocol/messages.js'
+import { isRecord } from '../../support/objects.js'
 import type { Reply } from './reply.js'
 import { variantOf } from './variants.js'
 
@@ -17,6 +18,30 @@ export function waitsForClient(reply: Reply, what: string): ModelError {
     : 'Remove that tool from params.tools, and define it with tool().'
   const message = `The reply of ${reply.modelId} waits for the client to answer its ${what}.`
   return new ModelError('model_failed', message, { fix, usage: reply.usage })
+}
+
+/** Whether this entry of `params.tools` lets the provider call an MCP tool that may have side effects. */
+function mayActThroughMcp(tool: unknown): boolean {
+  if (!isRecord(tool)) return false
+  const isAiSdkTool = typeof tool.id === 'string' && /\.mcp(_|$)/.test(tool.id)
+  if (!isAiSdkTool && tool.type !== 'mcp' && tool.type !== 'mcp_toolset') return false
+  const filter = isRecord(tool.args) ? tool.args.allowedTools : tool.allowed_tools
+  return !(isRecord(filter) && (filter.read_only ?? filter.readOnly) === true)
+}
+
+/**
+ * Throws if `params` has the provider call MCP tools that may have side effects. The provider can run one before any of
+ * its reply arrives, so after a lost connection or a crash nothing tells whether it did.
+ */
+export function refuseHostedMcp(owner: string, { tools, mcp_servers, providerOptions }: Record<string, unknown>): void {
+  const byProvider = isRecord(providerOptions) ? Object.values(providerOptions).filter(isRecord) : []
+  const servers = [mcp_servers, ...byProvider.map(({ mcpServers }) => mcpServers)].filter(Array.isArray).flat()
+  if (!servers.length && ![tools].flat().some(mayActThroughMcp)) return
+  throw new AgentError(
+    'invalid_config',
+    `${owner}: "params" has the provider call an MCP server, so a retried or resumed model call could repeat a side ` +
+      'effect. Use connectMcp() instead, or set repeatableHostedMcp: true if all of its tools are safe to run twice.',
+  )
 }
 
 type Block = { type?: string; id?: string; tool_use_id?: string }
