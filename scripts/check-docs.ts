@@ -25,7 +25,11 @@ const problems = pages.flatMap((page) =>
   brokenLinks(resolve(page)).map(({ line, link }) => `${page}:${line}: the link to ${link} leads nowhere`),
 )
 
-const errors = typeErrors(blocks.map(({ file }) => file))
+// `tsc --init` turns this option on, so new projects have it.
+const errors = typeErrors(
+  blocks.map(({ file }) => file),
+  { exactOptionalPropertyTypes: true },
+)
 for (const [index, { page, line }] of blocks.entries()) {
   for (const error of errors[index] ?? []) problems.push(`${page}:${line + error.line}: ${error.message}`)
 }

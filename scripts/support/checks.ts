@@ -26,11 +26,11 @@ export function scratchFolder(): string {
   return folder
 }
 
-/** Type-checks these files, each as a module, with the project's settings. Gives each file's errors. */
-export function typeErrors(files: string[]): { line: number; message: string }[][] {
+/** Type-checks these files, each as a module, with the project's settings and these. Returns each file's errors. */
+export function typeErrors(files: string[], settings: ts.CompilerOptions = {}): { line: number; message: string }[][] {
   const { config } = ts.readConfigFile(join(root, 'tsconfig.json'), ts.sys.readFile)
   const { options } = ts.parseJsonConfigFileContent(config, ts.sys, root)
-  const program = ts.createProgram(files, { ...options, moduleDetection: ts.ModuleDetectionKind.Force })
+  const program = ts.createProgram(files, { ...options, ...settings, moduleDetection: ts.ModuleDetectionKind.Force })
   return files.map((file) => {
     const source = program.getSourceFile(file) as ts.SourceFile
     return [...program.getSyntacticDiagnostics(source), ...program.getSemanticDiagnostics(source)].map((error) => ({

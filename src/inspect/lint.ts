@@ -26,7 +26,7 @@ export type LintCode = keyof typeof FIXES
 /** An agent, or just its tools and its prompt. */
 export interface Toolset {
   readonly tools: readonly AnyTool<never>[]
-  readonly systemPrompt?: string
+  readonly systemPrompt?: string | undefined
 }
 
 type Evidence = [code: LintCode, message: string, tool?: string]

@@ -78,20 +78,20 @@ export interface Model {
   /** The name that results and errors show for this model. */
   id: string
   /** The context window in tokens. If it is unknown, the loop assumes 128,000 and learns from overflow errors. */
-  contextWindow?: number
+  contextWindow?: number | undefined
   /** The tokens that the loop reserves for the reply when it fits the context. */
-  maxOutputTokens?: number
+  maxOutputTokens?: number | undefined
   /** The price, for `costUsd` and `limits.maxCostUsd`. */
-  pricing?: Pricing
+  pricing?: Pricing | undefined
   /**
    * For a model that loads `contextWindow` and `pricing` on demand: returns a promise while they are not yet known, and
    * `undefined` afterwards. The loop waits for it only under a cost limit, or before it would compact a request.
    */
   ready?(): Promise<void> | undefined
   /** Models that the loop calls in this one's place, in order, until one answers. See `FallbackModel`. */
-  candidates?: readonly Model[]
+  candidates?: readonly Model[] | undefined
   /** An `Interceptor` for the runs of an agent on this model. `ReplayModel` answers tool calls with it. */
-  interceptor?: object
+  interceptor?: object | undefined
   /** Makes one attempt, and resolves with the complete reply. Throw a `ModelError` if it fails. */
   generate(request: ModelRequest, io: ModelIO): Promise<ModelResponse>
 }

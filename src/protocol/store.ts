@@ -70,7 +70,7 @@ export interface SessionQuery {
   /** The size of a page, at most 1,000. Default: 50. */
   limit?: number
   /** The `cursor` of the previous page. One that the store did not issue throws `invalid_input`. */
-  cursor?: string
+  cursor?: string | undefined
 }
 
 /** One page of sessions, the most recently updated first. */

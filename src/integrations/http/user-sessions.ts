@@ -7,9 +7,9 @@ import type { AnyTool, Schema } from '../../protocol/tool.js'
 /** An agent or a workflow. */
 export interface Servable<Deps = unknown> {
   readonly name: string
-  readonly description?: string
+  readonly description?: string | undefined
   /** A workflow's input schema. */
-  readonly input?: Schema
+  readonly input?: Schema | undefined
   /** Returns it as a tool. */
   asTool(options: { name: string; description: string }): AnyTool<never>
   /** Returns the conversation with this id. */

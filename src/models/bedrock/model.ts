@@ -19,7 +19,7 @@ import { readWholeReply } from './whole-reply.js'
 /** The options of `BedrockModel`. `modelId` is a model's id, an inference profile's id, or an ARN. */
 export interface BedrockModelOptions extends ModelOptions, CacheOptions {
   /** Default: `AWS_REGION`, then the profile's. */
-  region?: string
+  region?: string | undefined
   /** Settings for the AWS client, such as `profile`, `credentials`, `token` or `endpoint`. */
   clientConfig?: BedrockRuntimeClientConfig
   /** Your own client, in place of `region` and `clientConfig`. Its retries are not used. */

@@ -141,7 +141,7 @@ function exportMessage(message: Message): OpenAIMessage {
  */
 export function toOpenAIMessages(
   messages: readonly Message[],
-  { systemPrompt = (messages as ImportedMessages)?.systemPrompt }: { systemPrompt?: string } = {},
+  { systemPrompt = (messages as ImportedMessages)?.systemPrompt }: { systemPrompt?: string | undefined } = {},
 ): OpenAIMessage[] {
   if (!Array.isArray(messages)) {
     throw new AgentError(

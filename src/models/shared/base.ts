@@ -34,9 +34,9 @@ export interface ModelOptions {
    * The context window in tokens. Default: the model's own if it is known. Otherwise the loop assumes 128,000 and
    * learns from overflow errors.
    */
-  contextWindow?: number
+  contextWindow?: number | undefined
   /** USD per million tokens. Default: the provider's list price if it is known; otherwise the cost is `undefined`. */
-  pricing?: Pricing
+  pricing?: Pricing | undefined
   /** Extra request fields in the provider's format, sent unchanged. Any `tools` here are added to the agent's. */
   params?: Record<string, unknown>
   /** Declares that the MCP tools which `params` has the provider call are safe to run twice. Default: false, which refuses them. */

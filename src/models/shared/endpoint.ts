@@ -10,12 +10,12 @@ import type { Body } from './stream.js'
 /** Connection options of `OpenAIModel` and `AnthropicModel`. */
 export interface EndpointOptions {
   /** The API key. Default: the vendor's environment variable, which is never sent to another vendor's `baseURL`. */
-  apiKey?: string
+  apiKey?: string | undefined
   /**
    * The server's URL. Default: the vendor's environment variable, otherwise its official API. A server that needs no
    * key works without one.
    */
-  baseURL?: string
+  baseURL?: string | undefined
   /** Extra headers for every request. */
   headers?: Record<string, string>
   /** Sends the requests. Default: the global `fetch`. */
