@@ -55,7 +55,7 @@ export async function expectMainJob(protocol: ProtocolName, start: (env: { JOB: 
     { name: 'query_order', input: { orderId: 'A123' } },
     { name: 'zod3_stock', input: { item: 'lamp' } },
     { name: 'plain_weather', input: { city: 'Leipzig' } },
-    { name: 'plain_weather', input: { city: 7 } },
+    { name: 'plain_weather', input: {} },
   ]
   mock.reply({ error: 'outage' }, { toolCalls }, { text: ['It has ', 'shipped.'] })
 

@@ -25,10 +25,10 @@ const mainJob = (app: string, how: keyof typeof LOADERS, protocol: ProtocolName)
   expectMainJob(protocol, (env) => run(app, [...NODE, LOADERS[how], ...MODELS[protocol]], env))
 
 /** Gives the value of the body of an async function, in which `load` is `import` or `require`. */
-async function evaluate(app: string, how: string, body: string) {
+async function evaluate(app: string, how: string, body: string, node = NODE) {
   const script = `const load = async (name) => ${how}(name)
     void (async () => { ${body} })().then((value) => console.log(JSON.stringify(value)))`
-  return JSON.parse(await run(app, [...NODE, '-e', script]))
+  return JSON.parse(await run(app, [...node, '-e', script]))
 }
 
 describe('the tarball', () => {
@@ -117,8 +117,18 @@ describe.each(['import', 'require'] as const)('by %s', (how) => {
   test('the main job runs on the oldest zod and openai', async () => mainJob(await withOldest(), how, 'chat'))
 
   test('every entry point loads with its peers', async () => {
-    const body = `return Promise.all(${JSON.stringify(entries)}.map(async (entry) => Object.keys(await load(entry))))`
-    for (const names of await evaluate(await withPeers(), how, body)) expect(names).not.toEqual([])
+    const app = await withPeers()
+    const exportsOf = (list: string[], node?: string[]) =>
+      evaluate(
+        app,
+        how,
+        `return Promise.all(${JSON.stringify(list)}.map(load)).then((all) => all.map(Object.keys))`,
+        node,
+      )
+    // The CommonJS build of the A2A SDK requires an ES module, so it needs Node's default settings.
+    const a2a = await exportsOf(['loopwright/a2a'], [process.execPath])
+    const others = await exportsOf(entries.filter((entry) => entry !== 'loopwright/a2a'))
+    for (const names of [...a2a, ...others]) expect(names).not.toEqual([])
   })
 
   test('the built-in YAML parser reads a skill', async () => {
@@ -180,8 +190,8 @@ describe('types', () => {
     })
     await typeCheck(app, files, options)
   }
-  // Temporal's workflow entry cannot even load without its peer, and is made of the peer's types.
-  const standalone = entries.filter((entry) => entry !== 'loopwright/temporal-workflow')
+  // These cannot be used without their peers, and are made of the peers' types.
+  const standalone = entries.filter((entry) => !['loopwright/temporal-workflow', 'loopwright/s3'].includes(entry))
 
   test('hold with no optional peer and no skipLibCheck', async () =>
     compile(await bareApp(), standalone, { module: 'nodenext', lib: ['es2022'] }))
@@ -192,7 +202,7 @@ describe('types', () => {
   test('hold with every peer under node10 resolution', async () =>
     compile(await withPeers(), entries, { module: 'commonjs', skipLibCheck: true }, ['ts']))
 
-  test('hold for the chat routes of docs/web.md under exactOptionalPropertyTypes', async () => {
+  test('hold for a real model and the chat routes of docs/web.md under exactOptionalPropertyTypes', async () => {
     const app = await bareApp()
     const routes = codeBlocks('docs/web.md').filter(({ code }) => code.includes("from 'loopwright"))
     expect(routes.map(({ code }) => code).join()).toMatch(/chatHandler\(.*fromUIRequest\(/s)
@@ -200,7 +210,7 @@ describe('types', () => {
       writeFileSync(join(app, `web-${line}.mts`), code)
       return `web-${line}.mts`
     })
-    await typeCheck(app, files, { module: 'nodenext', exactOptionalPropertyTypes: true })
+    await typeCheck(app, [...files, 'usage.ts'], { module: 'nodenext', exactOptionalPropertyTypes: true })
   })
 
   test('hold with the oldest zod and openai', async () =>
