@@ -8,6 +8,7 @@ const CONTENDERS = {
   strands: () => import('./strands.ts'),
   pi: () => import('./pi.ts'),
   memory: () => import('./memory.ts'),
+  unguarded: () => import('./unguarded.ts'),
   floor: () => import('./floor.ts'),
 } satisfies Record<string, () => Promise<{ contender: DurableContender }>>
 

@@ -6,16 +6,22 @@ import { ANSWER, type DurableContender, nextCall, QUESTION, TOOL } from './workl
 
 const sync = promisify(fdatasync)
 
-export const contender: DurableContender = async (dir) => {
+/** Returns a function that appends values to a session's file as JSON Lines, and syncs it. Files stay open. */
+export function syncedAppender(dir: string): (id: string, values: readonly unknown[]) => Promise<void> {
   const files = new Map<string, number>()
+  return (id, values) => {
+    const fd = files.get(id) ?? openSync(join(dir, id), 'a')
+    files.set(id, fd)
+    writeSync(fd, values.map((value) => `${JSON.stringify(value)}\n`).join(''))
+    return sync(fd)
+  }
+}
+
+export const contender: DurableContender = async (dir) => {
+  const appendSynced = syncedAppender(dir)
   return {
     async turn(id) {
-      const fd = files.get(id) ?? openSync(join(dir, id), 'a')
-      files.set(id, fd)
-      for (const fact of [QUESTION, nextCall(), TOOL.execute(), ANSWER]) {
-        writeSync(fd, `${JSON.stringify(fact)}\n`)
-        await sync(fd)
-      }
+      for (const fact of [QUESTION, nextCall(), TOOL.execute(), ANSWER]) await appendSynced(id, [fact])
       return ANSWER
     },
   }

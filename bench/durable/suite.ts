@@ -10,7 +10,7 @@ type Name = DurableJob['contender']
 type Samples = Partial<Record<Name, number[]>>
 
 const PEERS: Name[] = ['langgraph', 'strands', 'pi']
-const ALL: Name[] = ['loopwright', ...PEERS, 'floor', 'memory']
+const ALL: Name[] = ['loopwright', ...PEERS, 'floor', 'memory', 'unguarded']
 /** The other two store the whole history again on each turn, so they take too long to reach a long session. */
 const WITH_LONG_SESSIONS: Name[] = ['loopwright', 'pi']
 
@@ -23,7 +23,8 @@ function rowOf(title: string, samples: Samples, target: string, best = Math.min)
   const value = (name: Name): number | undefined => samples[name] && median(samples[name])
   const bestPeer = best(...PEERS.flatMap((name) => value(name) ?? []))
   const cells = ALL.map((name) => (samples[name] ? figure(value(name) as number) : ''))
-  return [title, ...cells, ((value('loopwright') as number) / bestPeer).toFixed(2), target]
+  const ratio = (name: Name): string => ((value(name) as number) / bestPeer).toFixed(2)
+  return [title, ...cells, ratio('loopwright'), ratio('unguarded'), target]
 }
 
 export async function compareDurable(stage: Stage, quick: boolean): Promise<void> {
@@ -56,13 +57,28 @@ export async function compareDurable(stage: Stage, quick: boolean): Promise<void
     // In parts, since one process has a time limit.
     for (let turns = 0; turns < longTurns; turns += 500) for (const job of long) await run({ ...job, turns: 500 })
     for (let pass = 0; pass < 3 * passes; pass++) {
-      for (const job of long) record(firstTurn, job.contender, (await run({ ...job, turns: 1 })).wallMs)
+      // The floor has no history to read, so it shows what a fresh process costs by itself.
+      for (const job of [...long, { contender: 'unguarded' as const, dir: newDir(), sessions: 1 }]) {
+        record(firstTurn, job.contender, (await run({ ...job, turns: 1 })).wallMs)
+      }
     }
   } finally {
     rmSync(root, { recursive: true, force: true })
   }
   printTable(
-    ['', 'loopwright', 'LangGraph', 'Strands', 'pi', 'Syncs alone', 'Loop alone', 'Of the best peer', 'Target'],
+    [
+      '',
+      'loopwright',
+      'LangGraph',
+      'Strands',
+      'pi',
+      'Syncs alone',
+      'Loop alone',
+      'Both',
+      'Of the best peer',
+      'Floor',
+      'Target',
+    ],
     [
       rowOf('Wall time, ms a turn', wall, '0.50'),
       rowOf('CPU, ms a turn', cpu, '0.50'),
