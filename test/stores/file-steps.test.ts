@@ -29,7 +29,7 @@ async function leaveTornFile(store, { inWrite }) {
   await write(store, id, note('first'))
   const home = `${store.pathOf(id)}.lock/1.elsewhere.old`
   fs.mkdirSync(home, { recursive: true })
-  fs.writeFileSync(join(home, inWrite ? 'writing' : 'idle.1.elsewhere.old'), '')
+  fs.writeFileSync(join(home, 'token.1.elsewhere.old'), inWrite ? '1' : '0')
   fs.appendFileSync(store.pathOf(id), '{"type":"noti')
   expire(store, id)
 }

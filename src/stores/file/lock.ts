@@ -1,8 +1,11 @@
 import { randomUUID } from 'node:crypto'
 import {
   accessSync,
+  closeSync,
   mkdirSync,
+  openSync,
   readdirSync,
+  readFileSync,
   readlinkSync,
   renameSync,
   rmdirSync,
@@ -10,6 +13,7 @@ import {
   statSync,
   utimesSync,
   writeFileSync,
+  writeSync,
 } from 'node:fs'
 import { hostname } from 'node:os'
 import { basename } from 'node:path'
@@ -20,6 +24,8 @@ const HOLDER_NAME = /^\d+\.\w+\.\w+$/
 const IS_WINDOWS = process.platform === 'win32'
 /** How a rename fails when its target is a folder with something in it. Windows refuses an empty one too. */
 const TAKEN = IS_WINDOWS ? ['EPERM'] : ['ENOTEMPTY', 'EEXIST']
+/** What a holder's token contains during a write, and between writes. A new token is empty. */
+const [WRITING, IDLE] = ['1', '0']
 const MAX_SPARES = 256
 const SPARE_LIFETIME_MS = 3_600_000
 
@@ -54,6 +60,11 @@ function isStale(parent: string, holder: string, limitMs: number): boolean {
 }
 
 const touch = (path: string, seconds = Date.now() / 1000): void => utimesSync(path, seconds, seconds)
+/**
+ * A path to a file, or its lock, that leads through the holder's folder and so fails after a takeover. That does not
+ * hold on Windows, which resolves ".." without looking at the disk.
+ */
+const byWayOf = (home: string, path: string): string => `${home}/../../${basename(path)}`
 const removeTree = (path: string): void => rmSync(path, { recursive: true, force: true })
 
 /**
@@ -111,11 +122,10 @@ export class Locks {
     })
   }
 
-  /** Moves a lock away for reuse. The path leads through the holder's folder, so it fails after a takeover. */
+  /** Moves a lock away for reuse. It fails after a takeover. */
   recycle(file: string, holder: string): boolean {
-    // Windows resolves ".." without looking at the disk.
     if (IS_WINDOWS || this.#spares.length >= MAX_SPARES) return false
-    const guarded = `${file}.lock/${holder}/../../${basename(file)}.lock`
+    const guarded = byWayOf(`${file}.lock/${holder}`, `${file}.lock`)
     if (!found(() => renameSync(guarded, `${this.#spareDir}/${holder}`))) return false
     this.#spares.push(holder)
     return true
@@ -128,7 +138,7 @@ export class Locks {
     const holder = newHolder()
     const home = `${this.#spareDir}/${holder}/${holder}`
     mkdirSync(home, PRIVATE_FOLDER)
-    writeFileSync(`${home}/idle.${holder}`, '')
+    writeFileSync(`${home}/token.${holder}`, '')
     if (!this.#hasRemovedStaleSpares) this.#removeStaleSpares()
     return holder
   }
@@ -145,8 +155,9 @@ export class Locks {
 }
 
 /**
- * A held lease on one file. The holder's folder contains a token, named `idle.<holder>` except during a write.
- * A taker that can rename that token knows that the old holder is not in a write, and can never start one.
+ * A held lease on one file. Before a write, the holder sets the token in its folder and then checks that the folder is
+ * still there. A taker renames the folder and then reads the token. So either the taker sees the write, or the holder
+ * sees the takeover and does not write.
  */
 export class Lock {
   /** Exists only while the lease is held, so a rename into or out of it is checked and done in one step. */
@@ -158,9 +169,11 @@ export class Lock {
   readonly #locks: Locks
   readonly #file: string
   readonly #holder: string
-  readonly #idleToken: string
+  readonly #token: string
+  readonly #checkedPath: string
   readonly #lost = new AbortController()
   readonly #heartbeat: NodeJS.Timeout
+  #tokenFd: number | undefined
   #renewedAt = Date.now()
   #hasLapsed = false
   #isReleased = false
@@ -170,10 +183,14 @@ export class Lock {
     this.#file = file
     this.#holder = holder
     this.home = `${file}.lock/${holder}`
-    this.#idleToken = `${this.home}/idle.${holder}`
+    this.#token = `${this.home}/token.${holder}`
+    this.#checkedPath = byWayOf(this.home, file)
     this.seized = seizedFrom !== undefined
     if (this.seized) {
-      this.isClean = found(() => renameSync(`${this.home}/idle.${seizedFrom}`, this.#idleToken))
+      const token = ifExists(() => readFileSync(`${this.home}/token.${seizedFrom}`, 'latin1'))
+      this.isClean = token === '' || token === IDLE
+      // The old holder may still have its own token open, so that one is never reused.
+      if (this.isClean) writeFileSync(this.#token, '')
       this.#sweep()
     }
     this.#heartbeat = setInterval(() => this.#renew(), locks.leaseMs / RENEWALS_PER_LEASE).unref()
@@ -195,17 +212,28 @@ export class Lock {
     if (!this.isHeld()) throw this.signal.reason ?? leaseLost()
   }
 
+  /** The size of the locked file, or `undefined` if it is gone. Like `check`, it throws if the lease is lost. */
+  checkedSize(): number | undefined {
+    const size = statSync(this.#checkedPath, { throwIfNoEntry: false })?.size
+    if (size === undefined || IS_WINDOWS || this.#isReleased) this.check()
+    return size
+  }
+
   /**
    * Runs synchronous changes to the file, unless the lease is lost. A takeover during them is detected by the new
    * holder.
    */
   whileWriting(write: () => void): void {
-    const writing = `${this.home}/writing`
-    renameSync(this.#idleToken, writing)
+    if (this.#isReleased) throw leaseLost()
+    this.#tokenFd ??= openSync(this.#token, 'r+')
+    writeSync(this.#tokenFd, WRITING, 0)
     try {
+      this.check()
       write()
     } finally {
-      renameSync(writing, this.#idleToken)
+      writeSync(this.#tokenFd, IDLE, 0)
+      // Windows cannot rename a folder that has an open file in it.
+      if (IS_WINDOWS) this.#closeToken()
     }
   }
 
@@ -221,12 +249,13 @@ export class Lock {
   /** Records that the file must be replaced, for this holder and the next. */
   markUnclean(): void {
     this.isClean = false
-    rmSync(this.#idleToken, { force: true })
+    this.#closeToken()
+    rmSync(this.#token, { force: true })
   }
 
   /** Records that the file was replaced or deleted. */
   markClean(): void {
-    if (!this.isClean) writeFileSync(this.#idleToken, '')
+    if (!this.isClean) writeFileSync(this.#token, '')
     this.isClean = true
   }
 
@@ -239,6 +268,7 @@ export class Lock {
     this.#isReleased = true
     clearInterval(this.#heartbeat)
     try {
+      this.#closeToken()
       if (isSuspect || !this.isClean) {
         // Unfinished files may be what keeps a disk full.
         this.#sweep()
@@ -248,6 +278,12 @@ export class Lock {
         rmdirSync(`${this.#file}.lock`)
       }
     } catch {}
+  }
+
+  #closeToken(): void {
+    const fd = this.#tokenFd
+    this.#tokenFd = undefined
+    if (fd !== undefined) closeSync(fd)
   }
 
   /** Whether the heartbeat has been late, in which case another process may be about to take over. */
@@ -269,6 +305,6 @@ export class Lock {
 
   /** Removes drafts and unfinished files. */
   #sweep(): void {
-    for (const name of readdirSync(this.home)) if (name !== `idle.${this.#holder}`) removeTree(`${this.home}/${name}`)
+    for (const name of readdirSync(this.home)) if (name !== `token.${this.#holder}`) removeTree(`${this.home}/${name}`)
   }
 }

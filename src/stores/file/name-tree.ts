@@ -2,7 +2,6 @@ import { existsSync, mkdirSync, readdirSync, rmdirSync } from 'node:fs'
 import { dirname } from 'node:path'
 import { found, ifExists, PRIVATE_FOLDER, unless } from './io.js'
 
-const NAMES_PER_FOLDER = 64
 /** How many names go into the same folder before it is counted again. */
 const PLACEMENTS_PER_COUNT = 32
 
@@ -22,11 +21,13 @@ const sortKeyOf = (name: string): string => name.slice(0, name.indexOf('.'))
  */
 export class NameTree {
   readonly root: string
+  readonly #namesPerFolder: number
   /** The folder of the last placement, and the characters that lead to it. */
   #recent: { folder: string; spelled: string; placementsLeft: number } | undefined
 
-  constructor(root: string) {
+  constructor(root: string, namesPerFolder = 64) {
     this.root = root
+    this.#namesPerFolder = namesPerFolder
   }
 
   /**
@@ -103,7 +104,7 @@ export class NameTree {
     let depth = 0
     while (depth < key.length && existsSync(folderAt(depth + 1))) depth++
     const names = ifExists(() => readdirSync(folderAt(depth))) ?? []
-    if (depth < key.length && names.filter((name) => !isFolderName(name)).length >= NAMES_PER_FOLDER) depth++
+    if (depth < key.length && names.filter((name) => !isFolderName(name)).length >= this.#namesPerFolder) depth++
     const chosen = { folder: folderAt(depth), spelled: key.slice(0, depth) }
     if (recent && recent.folder !== chosen.folder) this.#removeIfEmpty(recent.folder)
     this.#recent = { ...chosen, placementsLeft: PLACEMENTS_PER_COUNT }

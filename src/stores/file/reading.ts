@@ -10,7 +10,8 @@ import { fileFailure, readRange } from './io.js'
 import { CHECKPOINT_START, type FilePosition, isNote, type Lines, NOTE_START, type Note, parseLines } from './lines.js'
 import { readValue } from './values.js'
 
-const SEARCH_BYTES = 256 * 1024
+/** Small enough that each step of the search is a blocking read, with no trip through the thread pool. */
+const SEARCH_BYTES = 128 * 1024
 
 /** What was read from a session file. */
 export interface Scan extends Pick<Lines, 'position' | 'torn' | 'fenced'> {

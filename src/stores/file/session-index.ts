@@ -12,6 +12,9 @@ import { type Leaf, NameTree } from './name-tree.js'
 export const SHELVES = ['leased', 'interrupted', 'paused', 'idle'] as const
 export type Shelf = (typeof SHELVES)[number]
 
+/** Leased markers leave within a turn, so subfolders for them would be made and removed all the time. */
+const LEASED_PER_FOLDER = 512
+const MAX_REMEMBERED = 1024
 const TIME_DIGITS = 11
 const ID_KEY_LENGTH = 160
 /** A card starts with two paths that are padded to this length, so that they can be overwritten in place. */
@@ -71,6 +74,8 @@ export class SessionIndex {
   readonly #ids: NameTree
   readonly #owners: NameTree
   readonly #shelves: Record<Shelf, NameTree>
+  /** Where this process last left each session's marker. */
+  readonly #remembered = new Map<string, Marker>()
 
   constructor(dir: string) {
     const tree = (name: string): NameTree => new NameTree(`${dir}/${name}`)
@@ -78,7 +83,7 @@ export class SessionIndex {
     this.#ids = tree('ids')
     this.#owners = tree('owners')
     this.#shelves = {
-      leased: tree('leased'),
+      leased: new NameTree(`${dir}/leased`, LEASED_PER_FOLDER),
       interrupted: tree('interrupted'),
       paused: tree('paused'),
       idle: tree('idle'),
@@ -124,6 +129,14 @@ export class SessionIndex {
     return { id, marker: undefined }
   }
 
+  /** A session's marker. The card is read only if the marker is not where this process left it. */
+  markerOf(key: string): Marker | undefined {
+    const marker = this.#remembered.get(key)
+    this.#remembered.delete(key)
+    if (marker && existsSync(marker.path)) return marker
+    return existsSync(this.#cardPath(key)) ? this.card(key)?.marker : undefined
+  }
+
   /** Whether a marker is on this shelf, with the twin that it should have. */
   isOn(shelf: Shelf, { id }: SessionFile, marker: Marker | undefined): boolean {
     const owner = ownerKey(id)
@@ -134,7 +147,8 @@ export class SessionIndex {
   /** Lists a session by its id, and makes its card unless that is known to lead to a marker. It may be repeated. */
   register({ id, key }: SessionFile, marker?: Marker): void {
     const name = `${idKey(id)}.${key}`
-    if (!this.#ids.has(name)) this.#ids.place(name, createEmpty)
+    // After a crash this may list a session twice, which is harmless and cheaper than a search for each new one.
+    if (!marker || !this.#ids.has(name)) this.#ids.place(name, createEmpty)
     if (marker) return
     mkdirSync(`${this.#dir}/cards`, PRIVATE_FOLDER)
     writeFileSync(this.#cardPath(key), `${''.padEnd(2 * HINT_LENGTH)}${JSON.stringify(id)}`, { mode: PRIVATE_FILE })
@@ -153,7 +167,9 @@ export class SessionIndex {
     ifExists(() => writeFileSync(this.#cardPath(key), hints.join(''), { flag: 'r+' }))
     if (from) this.#shelves[from.shelf].vacated(from.path)
     if (owner && from?.twin) this.#owners.vacated(from.twin)
-    return { shelf, name, path, twin }
+    const marker = { shelf, name, path, twin }
+    if (shelf !== 'leased') this.#remember(key, marker)
+    return marker
   }
 
   remove({ id, key }: SessionFile, unlink: (path: string) => void): void {
@@ -168,6 +184,11 @@ export class SessionIndex {
     }
     this.#ids.remove(`${idKey(id)}.${key}`, unlink)
     unlink(this.#cardPath(key))
+  }
+
+  #remember(key: string, marker: Marker): void {
+    if (this.#remembered.size >= MAX_REMEMBERED) this.#remembered.clear()
+    this.#remembered.set(key, marker)
   }
 
   #cardPath(key: string): string {

@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto'
-import { closeSync, constants, ftruncateSync, openSync, renameSync, rmSync, statSync, writeFileSync } from 'node:fs'
+import { closeSync, constants, ftruncateSync, openSync, renameSync, rmSync, writeFileSync } from 'node:fs'
 import { copyFile } from 'node:fs/promises'
 import { LOG_VERSION, type LogEntry } from '../../protocol/entries.js'
 import { AgentError } from '../../protocol/errors.js'
@@ -90,7 +90,6 @@ export class Writer {
         if (this.#header.version < LOG_VERSION) await this.#upgrade(fd, this.#header)
         await this.#extend(fd, entries, current)
       }
-      this.#lock.check()
       this.#isSuspect = false
       return this.#position
     })
@@ -155,7 +154,7 @@ export class Writer {
     const { index } = this.#folder
     if (this.#marker) this.#marker = index.shelve(this.#file, this.#marker, shelf, this.#appendedAt)
     while (!this.#marker) {
-      const marker = index.card(this.#file.key)?.marker
+      const marker = index.markerOf(this.#file.key)
       // Checked after the lookup, so that a replaced holder never moves the marker that its successor placed.
       this.#lock.check()
       if (!marker) index.register(this.#file)
@@ -177,6 +176,7 @@ export class Writer {
     this.#fd = openSync(unfinished, 'ax+', PRIVATE_FILE)
     writeAll(this.#fd, bytes)
     await this.#install(this.#fd, unfinished)
+    this.#lock.check()
     this.#header = { version: LOG_VERSION, logId, sessionId: this.#file.id, end: Buffer.byteLength(lead) }
     this.#position = position
   }
@@ -188,7 +188,7 @@ export class Writer {
     this.#isSuspect = true
     this.#lock.whileWriting(() => writeAll(fd, bytes))
     await this.#sync(fd)
-    if (statSync(this.#file.path, { throwIfNoEntry: false })?.size !== position.bytes) {
+    if (this.#lock.checkedSize() !== position.bytes) {
       const fix = 'Edit, move or delete a session file only while no turn is running on it.'
       throw new AgentError('store_failed', `Another program changed ${this.#file.path} during a turn. ${fix}`)
     }
