@@ -1,10 +1,8 @@
 // No agent at all: only the four synced appends without which a turn's guarantees cannot hold.
-import { fdatasync, openSync, writeSync } from 'node:fs'
+import { openSync, writeSync } from 'node:fs'
 import { join } from 'node:path'
-import { promisify } from 'node:util'
+import { syncData } from '../../src/stores/file/io.ts'
 import { ANSWER, type DurableContender, nextCall, QUESTION, TOOL } from './workload.ts'
-
-const sync = promisify(fdatasync)
 
 /** Returns a function that appends values to a session's file as JSON Lines, and syncs it. Files stay open. */
 export function syncedAppender(dir: string): (id: string, values: readonly unknown[]) => Promise<void> {
@@ -13,7 +11,7 @@ export function syncedAppender(dir: string): (id: string, values: readonly unkno
     const fd = files.get(id) ?? openSync(join(dir, id), 'a')
     files.set(id, fd)
     writeSync(fd, values.map((value) => `${JSON.stringify(value)}\n`).join(''))
-    return sync(fd)
+    return syncData(fd)
   }
 }
 

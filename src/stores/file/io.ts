@@ -1,6 +1,7 @@
 // Calls that only touch the kernel's caches are synchronous: a trip through Node's thread pool costs several times
 // as much as such a call. Syncs and large reads, which wait for the disk, are asynchronous.
 import { closeSync, fdatasync, fsync, openSync, read, readSync, writeSync } from 'node:fs'
+import { setImmediate } from 'node:timers/promises'
 import { promisify } from 'node:util'
 import { AgentError } from '../../protocol/errors.js'
 import { messageOf } from '../../support/text.js'
@@ -10,7 +11,7 @@ const LARGEST_BLOCKING_READ = 256 * 1024
 export const PRIVATE_FILE = 0o600
 export const PRIVATE_FOLDER = { recursive: true, mode: 0o700 } as const
 
-export const syncData: (fd: number) => Promise<void> = promisify(fdatasync)
+const syncContents = promisify(fdatasync)
 const syncAll = promisify(fsync)
 const readAsync = promisify(read)
 
@@ -70,6 +71,27 @@ export async function readRange(fd: number, start: number, end: number): Promise
 
 export function writeAll(fd: number, bytes: Buffer): void {
   for (let written = 0; written < bytes.length; ) written += writeSync(fd, bytes, written)
+}
+
+let syncsPending = 0
+let nextSyncs: Promise<void> | undefined
+
+/**
+ * Makes a file's contents survive a power cut. While other syncs are pending, it waits for the end of this turn of the
+ * event loop. Syncs that start together wake the thread pool once, and can share the file system's journal commits.
+ */
+export async function syncData(fd: number): Promise<void> {
+  try {
+    if (syncsPending++ > 0) {
+      nextSyncs ??= setImmediate().then(() => {
+        nextSyncs = undefined
+      })
+      await nextSyncs
+    }
+    await syncContents(fd)
+  } finally {
+    syncsPending--
+  }
 }
 
 /** For each folder being synced: the running sync, and the next one, which all later callers share. */
