@@ -1,5 +1,5 @@
-// The least that any store could cost: the loop, with each batch of its entries appended to an open file and synced.
-// It has no lock, fencing or index, and reads nothing back.
+// The floor for a durable store: the loop on a MemoryStore, with each batch of entries also appended to an open file
+// and synced. It has no lock, fencing or index on disk, and reads nothing back.
 import { type Lease, MemoryStore, type OpenOptions } from 'loopwright'
 import { syncedAppender } from './floor.ts'
 import { durableOn } from './loopwright.ts'
