@@ -22,7 +22,10 @@ export function plainText(message: Exclude<Message, { role: 'assistant' }>): str
 /** The same message with only this text in it, marked as shortened. */
 export function withText<Kind extends Message>(message: Kind, text: string): Kind {
   const content = [{ type: 'text', text: text + markerOf(message) }]
-  return message.role === 'tool' ? { ...message, content, shortened: true } : { ...message, content }
+  if (message.role === 'tool') return { ...message, content, shortened: true }
+  // A shortened notice may no longer name its side effects. Without this field, the ledger lists them.
+  const { effects, ...rest } = message as Kind & { effects?: unknown }
+  return { ...(rest as Kind), content }
 }
 
 /** A message without its media and reasoning, and with no text over `maxChars`. */

@@ -307,6 +307,15 @@ it.each(['a late result', 'a rewind'])(
   },
 )
 
+it('the side effects of a rewound run are still listed when their notice has to be shortened', async () => {
+  const refund = counting('refund', () => 'a long receipt '.repeat(30))
+  const refunds = calls(...Array.from({ length: 30 }, (_, n) => ['refund', { n }]))
+  const { agent, model } = setup([refunds, 'Done.', 'Fine.'], { tools: [refund] }, { contextWindow: 2_000 })
+  await agent.rewind({ before: (await agent('Refund all.')).runId })
+  await agent('Hello.')
+  expect(promptOf(model)).toMatch(/do not repeat those that are done.*refund {"n":29} done/s)
+})
+
 describe('a background sub-agent', () => {
   const rests = (session) =>
     vi.waitFor(
