@@ -31,9 +31,9 @@ const invalidId = (): AgentError =>
 /** Which run to follow. Default: the current or latest one, from its start. */
 export interface AttachOptions {
   /** The `id` of the last event that the reader has. */
-  after?: string
+  after?: string | undefined
   /** The run that took this `requestId`. */
-  requestId?: string
+  requestId?: string | undefined
 }
 
 /** Follows a run through the log, wherever it is running. Leaving the stream stops only the reading. */

@@ -1,4 +1,4 @@
-import { copyFileSync, existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs'
+import { copyFileSync, existsSync, mkdirSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs'
 import { join, resolve } from 'node:path'
 import { pathToFileURL } from 'node:url'
 import { describe, expect, inject, test } from 'vitest'
@@ -89,9 +89,12 @@ describe('the tarball', () => {
     expect(after).toContainEqual(expect.stringMatching(/^loopwright\/dist\/zod3-/))
   })
 
-  test('takes less than 55 MiB of disk with its dependencies and zod', async () => {
-    const kibibytes = Number.parseInt(await run(await bareApp(), ['du', '-sk', 'node_modules']), 10)
-    expect(kibibytes / 1024).toBeLessThan(55)
+  // Blocks on disk depend on the file system, so this counts the bytes in the files.
+  test('takes less than 40 MB with its dependencies and zod', async () => {
+    const modules = join(await bareApp(), 'node_modules')
+    const files = readdirSync(modules, { recursive: true, withFileTypes: true }).filter((entry) => entry.isFile())
+    const bytes = files.reduce((sum, { parentPath, name }) => sum + statSync(join(parentPath, name)).size, 0)
+    expect(bytes / 1e6).toBeLessThan(40)
   })
 })
 
