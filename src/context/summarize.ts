@@ -7,7 +7,7 @@ import { excerpt, sliceText } from '../support/text.js'
 import { isNote, note, summaryNote, trusted } from './messages.js'
 import { largest, plainText, shorten } from './shorten.js'
 import { dropOldTurns } from './sliding-window.js'
-import { estimateText } from './tokens.js'
+import { estimateMessage, estimateText } from './tokens.js'
 import { statsOf, windowOf } from './window.js'
 
 /** Options of `summarize()`. */
@@ -29,6 +29,8 @@ const DEFAULT_PROMPT =
 
 const MOST_SUMMARY_TOKENS = 4_000
 const LEAST_SUMMARY_TOKENS = 100
+/** Room for the prompt, the summary so far and some of the transcript. */
+const LEAST_INPUT_TOKENS = 400
 /** A transcript that would take more calls than this has its longest messages shortened. */
 const MAX_CALLS = 16
 const MAX_OVERFLOWS = 3
@@ -52,7 +54,14 @@ export function summarize(options: SummarizeOptions = {}): ContextStrategy {
       const entries = older.map((message) =>
         entryOf(kept.has(message) ? shorten(message, KEPT_REQUEST_TOKENS) : message),
       )
-      const summary = await write(entries, { request, model: model ?? request.model, prompt, room })
+      const writer = model ?? request.model
+      const summary = await write(entries, {
+        request,
+        model: writer,
+        prompt,
+        room,
+        ...capsOf(request, writer, maxTokens),
+      })
       return [summaryNote(clip(summary, (text) => tokensOf(summaryNote(text)) <= room)), ...kept]
     },
   })
@@ -78,7 +87,27 @@ function clip(text: string, fits: (text: string) => boolean): string {
       )
 }
 
-interface Writer {
+/** Limits on one summary request, beside those of the writer's known window. */
+interface Caps {
+  mostInput?: number
+  mostOutput?: number
+}
+
+/**
+ * A window that an overflow has just named is not learned until a request is accepted. Only the budget reflects it, so
+ * the agent's own model is held to that budget, unless its window is known and the budget comes from `maxTokens`.
+ */
+function capsOf(request: ContextRequest, writer: Model, maxTokens: number | undefined): Caps {
+  const { budgetTokens, current, tokensOf } = request
+  const isKnown = windowOf(writer).known < Infinity
+  if (writer !== request.model || (isKnown && maxTokens)) return {}
+  const scale = tokensOf(current) / estimateMessage(current)
+  // A low output limit can truncate a reasoning model's summary, so it is set only where nothing else explains the budget.
+  const mostOutput = isKnown || maxTokens ? undefined : Math.max(LEAST_SUMMARY_TOKENS, budgetTokens)
+  return { mostInput: Math.max(LEAST_INPUT_TOKENS, (budgetTokens / scale) * 0.9), mostOutput }
+}
+
+interface Writer extends Caps {
   request: ContextRequest
   model: Model
   prompt: string
@@ -87,9 +116,10 @@ interface Writer {
 }
 
 /** Summarizes a transcript in as many parts as the writer's window calls for, each with the summary so far. */
-async function write(entries: string[], { request, model, prompt, room }: Writer): Promise<string> {
+async function write(entries: string[], writer: Writer): Promise<string> {
+  const { request, model, prompt, room, mostInput = Infinity, mostOutput = Infinity } = writer
   // A margin, since nothing has corrected the estimate for this model's tokenizer.
-  let inputTokens = windowOf(model).budget * 0.75
+  let inputTokens = Math.min(windowOf(model).budget * 0.75, mostInput)
   let summary = ''
   let window: number | undefined
   for (let calls = 0, overflows = 0; entries.length; ) {
@@ -99,7 +129,7 @@ async function write(entries: string[], { request, model, prompt, room }: Writer
     const soFar = summary && `${entryOf(note(clip(summary, (text) => estimateText(text) <= inputTokens / 2)))}\n`
     const partTokens = Math.max(LEAST_SUMMARY_TOKENS, inputTokens - estimateText(system + soFar))
     const [part, rest] = nextPart(entries, partTokens, MAX_CALLS - calls)
-    const { replyRoom } = windowOf(model, window ? { window } : undefined)
+    const replyRoom = Math.min(windowOf(model, window ? { window } : undefined).replyRoom, mostOutput)
     try {
       const { content, ending = 'complete' } = await request.generate(
         {

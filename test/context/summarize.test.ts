@@ -1,4 +1,4 @@
-import { MemoryStore, ModelError, slidingWindow, summarize, textOf } from 'loopwright'
+import { Agent, MemoryStore, ModelError, slidingWindow, summarize, textOf } from 'loopwright'
 import { ScriptedModel } from 'loopwright/testing'
 import { expect, test } from 'vitest'
 import { chat, largestRequest, longTurn, notesOf, reader, scripted, shown, talk, words } from './support.js'
@@ -166,4 +166,21 @@ test.each([
   })
   expect((await agent(input)).text).toBe('Done.')
   expect(Math.max(cuts.length, writer.requests.length)).toBeLessThanOrEqual(5)
+})
+
+test.each([
+  ['no window was declared', {}, {}],
+  ['a larger one was declared', { contextWindow: 100_000 }, {}],
+  ['maxTokens is above it', {}, { maxTokens: 10_000 }],
+  ['the output limit is above it', { maxOutputTokens: 8_000 }, {}],
+])('a summary request fits the window that an overflow has just named, when %s', async (_when, declared, options) => {
+  const contextWindow = 4_000
+  const model = new ScriptedModel((request) => {
+    const replyTokens = request.maxOutputTokens ?? declared.maxOutputTokens ?? 0
+    return shown(request).length / 4 + replyTokens > contextWindow
+      ? new ModelError('context_overflow', 'No.', { contextWindow })
+      : listQuestions(request)
+  }, declared)
+  const result = await new Agent({ model, context: summarize(options), messages: chat(30) })('Go.')
+  expect([result.failedAttempts.length, result.text]).toEqual([1, questions(30)])
 })
