@@ -57,6 +57,19 @@ describe('the tools', () => {
     expect(await outside.list('bob')).toEqual([bobs])
   })
 
+  test.each(['dog_name', 'Biscuit', 'accommodation'])(
+    'a fact is saved as new when "replaces" is %s, which is no id',
+    async (replaces) => {
+      const store = new MemoryStore()
+      const outside = memory({ scope, store })
+      await outside.add('ada', ['Has a cat'])
+      const { agent, model } = setUp([calling('remember', { text: 'Has a dog', replaces }), 'Done.'], { store })
+      await agent('Hi', ADA)
+      expect((await outside.list('ada')).map(({ text }) => text).sort()).toEqual(['Has a cat', 'Has a dog'])
+      expect(seen(model.requests.at(-1))).toContain('Saved as a new fact')
+    },
+  )
+
   test.each([
     undefined,
     {},

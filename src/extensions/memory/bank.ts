@@ -212,6 +212,9 @@ export class Bank {
 /** 64 random bits: short enough for a model to copy, and unique among billions. */
 const newId = (): string => (crypto.getRandomValues(new BigUint64Array(1))[0] as bigint).toString(36).padStart(13, '0')
 
+/** Whether a text has the form of a memory's id: 64 bits in base 36. */
+export const isId = (text: string): boolean => /^[0-3][0-9a-z]{12}$/.test(text)
+
 function stored(id: string, text: string, vector: Int8Array | undefined, caller: Caller): StoredMemory {
   return { id, text, updatedAt: Date.now(), ...originOf(caller), ...(vector && { vector: encodeVector(vector) }) }
 }

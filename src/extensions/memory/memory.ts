@@ -12,7 +12,7 @@ import {
   ToolError,
   tool,
 } from '../../index.js'
-import { Bank, checkScope, MAX_TEXT_CHARS, toMemory } from './bank.js'
+import { Bank, checkScope, isId, MAX_TEXT_CHARS, toMemory } from './bank.js'
 import { describe, withNotes } from './notes.js'
 import type { Embed, Memories } from './types.js'
 
@@ -129,12 +129,17 @@ function memoryTools<Deps>(bank: Bank, scopeOf: (deps: Deps) => string): AnyTool
       const { text, replaces } = input as { text: string; replaces?: string }
       if (!text.trim()) throw ToolError.invalidInput('The text is empty.')
       const scope = scopeOf(context.deps)
-      const [saved] = replaces
-        ? [await bank.update(scope, replaces, text, context)]
+      // Small models fill in "replaces" with a word of their own, and repeat it after an error, so the fact would be lost.
+      const corrects = replaces !== undefined && isId(replaces.trim())
+      const [saved] = corrects
+        ? [await bank.update(scope, replaces.trim(), text, context)]
         : await bank.add(scope, [text], context)
       if (!saved) throw ToolError.invalidInput('No memory has that id. Find it with recall, or leave out "replaces".')
-      return { id: saved.id, saved: true }
+      return { id: saved.id, saved: true, corrected: corrects }
     },
+    // A small model that is shown the id here passes it to forget. Notes and recall show it when it is needed.
+    toModel: ({ corrected }) =>
+      `${corrected ? 'The memory is corrected' : 'Saved as a new fact'}. Continue with your reply to the user.`,
   })
 
   const recall = tool({
