@@ -40,12 +40,12 @@ function recordingFetch(folder: string): typeof fetch {
 }
 
 /** Starts llama.cpp's server, and resolves once it has loaded the model. */
-export async function startServer() {
+export async function startServer(window = WINDOW) {
   const port = await freePort()
   mkdirSync(TRANSCRIPTS, { recursive: true })
   const logFile = join(TRANSCRIPTS, 'server.log')
   const log = openSync(logFile, 'w')
-  const server = spawn('bash', ['test/local/serve.sh', String(port), String(WINDOW)], { stdio: ['ignore', log, log] })
+  const server = spawn('bash', ['test/local/serve.sh', String(port), String(window)], { stdio: ['ignore', log, log] })
   const stop = () => void server.kill('SIGKILL')
   process.once('exit', stop)
   const baseURL = `http://127.0.0.1:${port}/v1`
