@@ -14,6 +14,7 @@ const RULES: Rules<ReadResultOptions> = { pageChars: atLeast(100) }
 
 /** The number of characters shown on each side of a search match. */
 const AROUND_CHARS = 150
+const LONGEST_WORD = 30
 
 /**
  * Creates the `read_result` tool, which lets the model page through or search a result that was shortened. Agents get
@@ -66,7 +67,9 @@ function find(text: string, search: string, offset: number, pageChars: number): 
   let shownTo = 0
   for (const { index } of text.matchAll(literal)) {
     if (index + search.length <= shownTo) continue
-    const from = Math.max(0, index - AROUND_CHARS)
+    const earliest = Math.max(0, index - AROUND_CHARS)
+    // A small model quotes half a word as if it were the text.
+    const from = earliest && earliest + 1 + text.slice(earliest, earliest + LONGEST_WORD).search(/\s/)
     shownTo = index + search.length + AROUND_CHARS
     const match = `[at ${from}] ${sliceText(text, from, shownTo)}\n`
     if (page && page.length + match.length > pageChars) return `${page}[more matches; go on with offset ${index}]`
