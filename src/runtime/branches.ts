@@ -161,6 +161,7 @@ export async function fork(setup: ConversationSetup, target: Session, before: st
     for (const { root } of [...open.log.unsettled]) {
       await closeRun(context.relative(root, { foreign: true }), {
         reason: 'The conversation was forked, and it waits only in the original.',
+        isFinal: true,
       })
     }
     // Background sub-agents stay with the original, also those whose report a rewind may take out of the copy.

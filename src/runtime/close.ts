@@ -15,6 +15,8 @@ export interface Closing {
   denial?: string
   /** Calls that someone may be deciding on or answering stay open, with all tasks above them. */
   keepWaits?: boolean
+  /** The calls do not start again when their workflow is resumed. */
+  isFinal?: boolean
 }
 
 /** Records a run's ending, after closing its open calls so that its history is valid. */
@@ -55,7 +57,11 @@ export async function closeCall(run: Run, call: CallState, closing: Closing): Pr
   await closeChildren(run, call, closing)
   const isKept = (one: CallState): boolean => run.tree.waits.has(one) && (one.announced || one.attempts > 0)
   if (closing.keepWaits && call.withDescendants().some(isKept)) return
-  if (call.running && !call.safe) return settleInterrupted(run, call)
+  if (call.running && !call.safe) {
+    await settleInterrupted(run, call)
+    // If `recover` found the work of a tool with an `answer`, the call now waits for that answer.
+    if (call.finished || closing.keepWaits) return
+  }
 
   const { decision, wait, attempts } = call
   const denial = decision ? !decision.approved && (decision.reason ?? 'It was not approved.') : wait && closing.denial
@@ -70,7 +76,7 @@ export async function closeCall(run: Run, call: CallState, closing: Closing): Pr
       'It was stopped with part of its task done.',
     )
   }
-  await finishCall(run, call, { response, interrupted: response.status !== 'denied' && call.safe })
+  await finishCall(run, call, { response, interrupted: response.status !== 'denied' && call.safe && !closing.isFinal })
 }
 
 /** Tries to find the outcome of a call with side effects that started and never finished. */

@@ -83,8 +83,9 @@ async function render(
   if (!call.fromModel)
     return { output: response.status === 'ok' ? recordOutput(response.output, Infinity).json : undefined }
   if (response.status !== 'ok') {
-    const wasDeclined = response.status === 'denied' && call.wait?.kind === 'answer' && call.attempts > 0
-    const explanation = wasDeclined
+    const getsNoAnswer =
+      ['denied', 'cancelled'].includes(response.status) && call.wait?.kind === 'answer' && call.attempts > 0
+    const explanation = getsNoAnswer
       ? `The tool ran, so do not repeat the call, but no answer will come. ${response.error.message}`
       : explainFailure(response.error, sideEffect && !call.safe)
     const text = explanation + reportEffects(call)

@@ -72,6 +72,11 @@ export function refuseRepeat(job: Job): ToolResponse | undefined {
     // The model may have chosen this call before it learned how the earlier one was settled.
     const wasUnknown = finished?.status === 'unknown' || (earlier.settledLate && earlier.acted)
     if (wasUnknown) return refuse('was already made, and may have taken effect.')
+    // Neither of these is undone by being cancelled or denied.
+    const isPartlyDone = earlier.acted
+      ? earlier.wait?.kind === 'answer'
+      : finished?.status === 'cancelled' && reportEffects(earlier)
+    if (finished?.error && isPartlyDone) return refuse('was already made, and took effect at least in part.')
     if (!earlier.acted) continue
     const last = run.tree.lastStarted
     const nothingRanSince = last?.run === earlier.run && last.round === earlier.round

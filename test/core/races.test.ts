@@ -316,6 +316,49 @@ it('the side effects of a rewound run are still listed when their notice has to 
   expect(promptOf(model)).toMatch(/do not repeat those that are done.*refund {"n":29} done/s)
 })
 
+describe('work that was cut short is not done again', () => {
+  it('when the model asks again for a workflow that was stopped after a side effect', async () => {
+    const pay = vi.fn(() => 'paid')
+    const reached = gate()
+    const run = async (flow) => {
+      await flow.step('pay', pay)
+      await flow.step('look', () => Promise.resolve(reached.open()).then(never), { readOnly: true })
+    }
+    const tools = [workflow({ name: 'order', run }).asTool({ name: 'order', description: 'x' })]
+    const order = calls(['order', { input: 'Go.' }])
+    const session = setup([order, order, 'Done.'], { tools }).agent.session('s')
+    const stopped = session('Order.', { requestId: 'r' })
+    await reached.opened
+    await session.stop()
+    await stopped
+    expect(statuses(await session('Order.', { requestId: 'r' }))).toEqual(['cancelled', 'denied'])
+    expect(pay).toHaveBeenCalledOnce()
+  })
+
+  it('when the model asks again for a call that ran and got no answer', async () => {
+    const sign = counting('sign', undefined, { answer: z.string() })
+    const script = [calls('sign'), calls('other'), calls('sign'), 'Done.']
+    const { agent } = setup(script, { tools: [sign, counting('other')] })
+    const [{ id }] = (await agent('Sign.')).pending
+    expect(statuses(await agent.resume({ decisions: { [id]: { approved: false } } }))).toEqual([
+      'denied',
+      'ok',
+      'denied',
+    ])
+    expect(sign.runs).toHaveLength(1)
+  })
+
+  it('when a fork resumes a workflow whose approval stayed with the original', async () => {
+    const refund = guarded()
+    const flow = workflow({ name: 'flow', run: (steps) => steps.tool('refund', refund, {}) })
+    await flow.session('a')('Go.')
+    await flow.session('a').fork('b')
+    const copy = flow.session('b')
+    expect((await failure(copy.resume())).code).toBe('step_failed')
+    expect((await copy.status()).pending).toEqual([])
+  })
+})
+
 describe('a background sub-agent', () => {
   const rests = (session) =>
     vi.waitFor(

@@ -98,7 +98,9 @@ function progressOf(task: string, messages) {
   // Compaction can replace the text of a reply, and leave some of its calls.
   const jobs = callsIn(messages).flatMap(({ input }) => (input.input?.startsWith(`${task}.`) ? input.input : []))
   const steps = jobs.map((job) => parseInt(job.slice(task.length + 1), 10))
-  const isShortened = messages.some(({ role, content }) => role === 'assistant' && !content[0]?.text?.startsWith('on '))
+  const isShortened = messages.some(
+    ({ role, content, ledger }) => ledger || (role === 'assistant' && !content[0]?.text?.startsWith('on ')),
+  )
   return { step: Math.max(step, ...steps), round: isShortened ? undefined : round }
 }
 
