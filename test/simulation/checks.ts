@@ -54,9 +54,9 @@ export async function checkRecord(users: Users, session) {
     assert.notEqual(call.status, 'pending', `${job} is open, and nothing waits`)
     if (call.output === `paid ${job}`) assert(world.done.has(job), `${job} is recorded as done, and is not`)
     if (/^answer to/.test(call.output)) assert.equal(call.output, `answer to ${job}`)
-    // A fork cancels its copy of a call that can still run in the original.
-    if (acted && !/forked/.test(call.error?.message))
-      assert(call.sideEffect, `${job} took effect, and is recorded as ${call.status}`)
+    // A fork's copy of a call stays cancelled, while the call can still run in the original.
+    const isCopy = users.sessionId !== 's0' && /forked|It was not made/.test(call.error?.message)
+    if (acted && !isCopy) assert(call.sideEffect, `${job} took effect, and is recorded as ${call.status}`)
   }
 
   const history = await session.history()
