@@ -50,14 +50,17 @@ function openChat(messages: Message[]): ChatClient<Message> {
 
 function App({ client }: { client: ChatClient<Message> }) {
   // Given a transport in place of a client, version 3 of useChat would add a resumed reply to the part that it has.
-  const chat = useChat({ chat: client, resume: true })
+  const chat = useChat({ chat: client })
+  // The resumed stream replaces the last message, and would overwrite an answer that was given before it ends.
+  const [isCaughtUp, setCaughtUp] = useState(false)
+  useEffect(() => void client.resumeStream().finally(() => setCaughtUp(true)), [client])
   // A lost connection is a TypeError. The run continues, or is taken over by the server that answers next.
   const isOffline = chat.error instanceof TypeError
   useEffect(() => {
     const timer = chat.error instanceof TypeError ? setTimeout(chat.resumeStream, RECONNECT_MS) : undefined
     return () => clearTimeout(timer)
   }, [chat.error, chat.resumeStream])
-  const isBusy = chat.status === 'submitted' || chat.status === 'streaming'
+  const isBusy = !isCaughtUp || chat.status === 'submitted' || chat.status === 'streaming'
 
   return (
     <>
@@ -96,7 +99,7 @@ function MessageView({ chat, message, isBusy }: { chat: Chat; message: Message; 
         <TextForm label="Edited message" action="Save" initial={text} onText={edit} />
       ) : (
         // biome-ignore lint/suspicious/noArrayIndexKey: parts are only ever added at the end
-        parts.map((part, index) => <PartView key={index} chat={chat} part={part} />)
+        parts.map((part, index) => <PartView key={index} chat={chat} part={part} isBusy={isBusy} />)
       )}
       {metadata?.stopReason === 'aborted' && <p>(Stopped)</p>}
       {!isBusy && !isEditing && (
@@ -108,13 +111,13 @@ function MessageView({ chat, message, isBusy }: { chat: Chat; message: Message; 
   )
 }
 
-function PartView({ chat, part }: { chat: Chat; part: Message['parts'][number] }) {
+function PartView({ chat, part, isBusy }: { chat: Chat; part: Message['parts'][number]; isBusy: boolean }) {
   if (part.type === 'text') return part.providerMetadata?.loopwright?.discarded ? null : <p>{part.text}</p>
   if (!isToolUIPart(part)) return null
   const tool = getToolName(part)
   const { question, orderId } = (part.input ?? {}) as { question?: string; orderId?: string }
   const label = question ?? (orderId ? `Refund ${orderId}` : 'Time zone')
-  if (part.state === 'approval-requested') {
+  if (part.state === 'approval-requested' && !isBusy) {
     const decide = (approved: boolean) => () => chat.addToolApprovalResponse({ id: part.approval.id, approved })
     return (
       <div className="call">
@@ -128,7 +131,7 @@ function PartView({ chat, part }: { chat: Chat; part: Message['parts'][number] }
       </div>
     )
   }
-  if (question && part.state === 'input-available') {
+  if (question && part.state === 'input-available' && !isBusy) {
     const answer = (output: string) => chat.addToolOutput({ tool, toolCallId: part.toolCallId, output })
     return (
       <div className="call">
