@@ -305,8 +305,12 @@ describe('a hosted MCP server', () => {
     await expect(setup(name, { model: { params, repeatableHostedMcp: true } })).resolves.toHaveProperty('model')
   })
 
-  test('is sent if it is limited to read-only tools', async () => {
-    const tools = [{ ...hosted, allowed_tools: { read_only: true } }]
+  test.each([
+    ['is limited to read-only tools', { allowed_tools: { read_only: true } }],
+    ['runs nothing without an approval', { require_approval: 'always' }],
+    ['leaves approvals at their default', { require_approval: undefined }],
+  ])('is sent if it %s', async (_, limit) => {
+    const tools = [{ ...hosted, ...limit }]
     const { mock, agent } = await setup('responses', { model: { params: { tools } } })
     await agent('Go')
     expect(mock.requests[0].body.tools).toContainEqual(tools[0])

@@ -25,6 +25,8 @@ function mayActThroughMcp(tool: unknown): boolean {
   if (!isRecord(tool)) return false
   const isAiSdkTool = typeof tool.id === 'string' && /\.mcp(_|$)/.test(tool.id)
   if (!isAiSdkTool && tool.type !== 'mcp' && tool.type !== 'mcp_toolset') return false
+  // By default OpenAI runs no call without an approval, and none is ever sent. The AI SDK turns that default off.
+  if (tool.type === 'mcp' && (tool.require_approval ?? 'always') === 'always') return false
   const filter = isRecord(tool.args) ? tool.args.allowedTools : tool.allowed_tools
   return !(isRecord(filter) && (filter.read_only ?? filter.readOnly) === true)
 }
