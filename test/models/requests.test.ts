@@ -127,6 +127,37 @@ describe('media', () => {
     expect(mock.requests[0].raw).toContain('Not shown')
   })
 
+  const file = (mediaType, start) => (bytes) => ({
+    type: 'document',
+    mediaType,
+    data: Buffer.concat([Buffer.from(start)], bytes),
+  })
+  const FILES = {
+    PDF: file('application/pdf', '%PDF-1.7'),
+    DOCX: file('application/vnd.openxmlformats-officedocument.wordprocessingml.document', 'PK\x03\x04'),
+    PNG: (bytes) => png(0, { bytes }),
+    'wide PNG': (bytes) => png(0, { bytes, side: 10_001 }),
+  }
+
+  test.each([
+    ['bedrock', 'PDF', 5e6, true],
+    ['bedrock', 'PDF', 15e6, false],
+    ['bedrock', 'DOCX', 5e6, false],
+    ['nova', 'PDF', 5e6, true],
+    ['nova', 'DOCX', 5e6, true],
+    ['llama', 'PDF', 5e6, false],
+    ['gemini', 'PDF', 16e6, true],
+    ['gemini', 'PDF', 50.1e6, false],
+    ['mistral', 'PNG', 9.9e6, true],
+    ['mistral', 'PNG', 10.1e6, false],
+    ['mistral', 'wide PNG', 40, false],
+  ])('on %s, a %s of %i bytes is sent: %s', async (name, kind, bytes, isSent) => {
+    const { mock, agent } = await setup(name)
+    await agent([text('Read it'), FILES[kind](bytes)])
+    const { raw } = mock.requests[0]
+    expect([raw.length > 1e6, raw.includes('too large')]).toEqual([isSent, !isSent])
+  })
+
   test('Bedrock gets the newest five documents of a conversation, and no cache point directly after a spreadsheet', async () => {
     const sheet = (number) => ({
       type: 'document',

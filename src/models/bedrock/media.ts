@@ -7,6 +7,9 @@ import { CLAUDE_MEDIA, type MediaRules } from '../shared/media.js'
 const plain = (kind: string, formats: string): [string, string][] =>
   formats.split(' ').map((format) => [`${kind}/${format}`, format])
 
+const PDF = 'application/pdf'
+const DOCX = 'application/vnd.openxmlformats-officedocument.wordprocessingml.document'
+
 /** Converse's name for each media type that it takes. */
 const FORMATS = new Map([
   ...plain('image', 'png jpeg gif webp'),
@@ -18,9 +21,9 @@ const FORMATS = new Map([
   ['video/x-flv', 'flv'],
   ['video/x-ms-wmv', 'wmv'],
   ['video/3gpp', 'three_gp'],
-  ['application/pdf', 'pdf'],
+  [PDF, 'pdf'],
   ['application/msword', 'doc'],
-  ['application/vnd.openxmlformats-officedocument.wordprocessingml.document', 'docx'],
+  [DOCX, 'docx'],
   ['application/vnd.ms-excel', 'xls'],
   ['application/vnd.openxmlformats-officedocument.spreadsheetml.sheet', 'xlsx'],
 ])
@@ -37,14 +40,23 @@ const READERS: Partial<Record<MediaPart['type'], RegExp>> = {
   video: /nova-(lite|pro|premier|2)|pegasus/,
 }
 
-/** The media that a model on Bedrock reads. An image may have 3.75 MB, and a document 4.5 MB. */
+/**
+ * The media that a model on Bedrock reads. An image may have 3.75 MB, and a document 4.5 MB. Only the request's size
+ * limits a PDF for Nova and for Claude 4 and later, or a DOCX file for Nova.
+ */
 export function bedrockMedia({ modelId, media }: Settings): MediaRules {
   const version = claudeVersion(modelId)
+  const isNova = modelId.includes('nova')
   return {
     // Older Claude models count images and documents together.
     count: { image: 20, document: 5, video: 1, all: version > 0 && version < 4.5 ? 20 : undefined },
-    size: { image: 5 * 2 ** 20, document: 6 * 2 ** 20 },
-    requestSize: modelId.includes('nova') ? 24e6 : 19.5e6,
+    size: {
+      image: 5 * 2 ** 20,
+      document: 6 * 2 ** 20,
+      [PDF]: isNova || version >= 4 ? Infinity : undefined,
+      [DOCX]: isNova ? Infinity : undefined,
+    },
+    requestSize: isNova ? 24e6 : 19.5e6,
     pixels: CLAUDE_MEDIA.pixels,
     accepts: (part) =>
       Boolean(media && (part.data || part.url?.startsWith('s3://')) && formatOf(part)) &&

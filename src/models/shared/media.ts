@@ -11,8 +11,8 @@ import { variantOf } from './variants.js'
 export interface MediaLimits {
   /** How many parts of each kind, and of `all` kinds together. */
   count?: Partial<Record<MediaPart['type'] | 'all', number>>
-  /** The size of one part. */
-  size?: Partial<Record<MediaPart['type'], number>>
+  /** The size of one part, by its media type or else by its kind. */
+  size?: Partial<Record<MediaPart['type'] | `${string}/${string}`, number>>
   /** The size of all media and text together. */
   requestSize?: number
   /** The longest side of an image, in pixels, given how many images the request holds. */
@@ -32,15 +32,31 @@ export const CLAUDE_MEDIA: MediaLimits = {
   pixels: (images) => (images > 20 ? 2000 : 8000),
 }
 
+/** The size in base64 of a file of so many bytes. */
+const encoded = (bytes: number): number => Math.ceil(bytes / 3) * 4
+
+const GEMINI_MEDIA: MediaLimits = {
+  count: { image: 3000, video: 10 },
+  size: { document: encoded(50e6) },
+  requestSize: 99e6,
+}
+
+const OPENAI_MEDIA: MediaLimits = { count: { image: 500 }, size: { image: 26e6 }, requestSize: 49e6 }
+
+/** Mistral's docs state both 10 MB and 20 MB for an image, and no size for a request. */
+const MISTRAL_MEDIA: MediaLimits = {
+  ...OPENAI_MEDIA,
+  count: { image: 8 },
+  size: { image: encoded(10e6) },
+  pixels: () => 10_000,
+}
+
 /** The limits of a model's maker, which gateways pass on. Other models get OpenAI's. */
 export function mediaLimitsFor(modelId: string): MediaLimits {
   if (modelId.includes('claude')) return CLAUDE_MEDIA
-  if (modelId.includes('gemini')) return { count: { image: 3000, video: 10 }, requestSize: 19.5e6 }
-  return {
-    count: { image: isMistral(modelId) && !/[/:]/.test(modelId) ? 8 : 500 },
-    size: { image: 26e6 },
-    requestSize: 49e6,
-  }
+  if (modelId.includes('gemini')) return GEMINI_MEDIA
+  // An id with a slash or a tag is an open model on someone else's server.
+  return isMistral(modelId) && !/[/:]/.test(modelId) ? MISTRAL_MEDIA : OPENAI_MEDIA
 }
 
 /** A part with the kind and the media type that its bytes show. */
@@ -83,7 +99,8 @@ class MediaAllowance {
     const { type } = part
     const size = part.data?.length ?? 0
     const side = pixels && type === 'image' ? longestSide(part) : 0
-    if (size > Math.min(sizes[type] ?? Infinity, this.#size) || side > (pixels?.(1) ?? 0)) return 'it is too large'
+    const largest = sizes[part.mediaType as `${string}/${string}`] ?? sizes[type] ?? Infinity
+    if (size > Math.min(largest, this.#size) || side > (pixels?.(1) ?? 0)) return 'it is too large'
 
     const longest = Math.max(side, this.#longestSide)
     const counts = this.#counts

@@ -117,7 +117,11 @@ function checkBlock(block: Wire, role: string, model: string): void {
     const { bytes, s3Location, text } = (image ?? document).source
     demand(role === 'user', 'Images and documents are only allowed in user messages')
     demand(isBase64(bytes) || matches(/^s3:\/\//, s3Location?.uri) || text, 'source: must be bytes or an S3 location')
-    demand((bytes?.length ?? 0) * 0.75 <= (image ? 3.75 : 4.5) * 2 ** 20, 'The image or document is too large')
+    const isExempt = /^(pdf .*claude-[a-z]+-[4-9]|(pdf|docx) .*nova)/.test(`${document?.format} ${model}`)
+    demand(
+      isExempt || (bytes?.length ?? 0) * 0.75 <= (image ? 3.75 : 4.5) * 2 ** 20,
+      'The image or document is too large',
+    )
   }
   if (image) demand(matches(/^(png|jpeg|gif|webp)$/, image.format), 'image.format: failed to satisfy constraint')
   if (document) {
