@@ -274,7 +274,9 @@ test.each([
   ['responses', 'gpt-5-mini', 'none', { reasoning: { effort: 'minimal' } }],
   ['responses', 'gpt-6.2-sol', 'none', { reasoning: { effort: 'low' } }],
   ['chat', 'gpt-5.4', 'none', { reasoning_effort: 'none', temperature: 0.5 }],
-  ['chat', 'deepseek-chat', 'high', { thinking: { type: 'enabled' }, temperature: 0.5 }],
+  ['chat', 'deepseek-v4-pro', 'max', { thinking: { type: 'enabled' }, reasoning_effort: 'max', temperature: 0.5 }],
+  ['chat', 'deepseek-v4-pro', 'none', { thinking: { type: 'disabled' }, temperature: 0.5 }],
+  ['chat', 'glm-4.6', 'high', { thinking: { type: 'enabled' }, temperature: 0.5 }],
   ['chat', 'gpt-4.1', 'high', { temperature: 0.5 }],
   ['anthropic', 'claude-opus-4-6', 'high', { thinking: { type: 'adaptive' }, output_config: { effort: 'high' } }],
   ['anthropic', 'claude-haiku-4-5', 'medium', { thinking: { type: 'enabled', budget_tokens: 8192 } }],
@@ -295,6 +297,38 @@ test.each([
   expect(
     Object.fromEntries(fields.filter(([key]) => /^(reasoning|thinking|output_config|temperature)/.test(key))),
   ).toEqual(expected)
+})
+
+test.each([
+  [{ reasoning: 'medium' }, 'medium', { maxTokens: 900, temperature: 0.5 }],
+  [{ reasoning: 'max' }, 'high', {}],
+  [
+    { params: { additionalModelRequestFields: { reasoningConfig: { type: 'enabled', maxReasoningEffort: 'high' } } } },
+    'high',
+    {},
+  ],
+])('Nova 2 with %j gets the effort %s and the settings %j', async (options, maxReasoningEffort, expected) => {
+  const modelId = 'us.amazon.nova-2-lite-v1:0'
+  const { mock, model } = await setup('nova', {
+    model: { modelId, maxOutputTokens: 900, temperature: 0.5, ...options },
+  })
+  await generate(model)
+  const { inferenceConfig, additionalModelRequestFields } = mock.requests[0].body
+  expect(additionalModelRequestFields).toEqual({ reasoningConfig: { type: 'enabled', maxReasoningEffort } })
+  expect(inferenceConfig).toEqual(expected)
+})
+
+test.each([
+  [{ modelId: 'deepseek-v4-pro' }, false],
+  [{ modelId: 'deepseek-v4-pro', reasoning: 'none' }, true],
+  [{ modelId: 'deepseek-v4-pro', params: { thinking: { type: 'disabled' } } }, true],
+  [{ modelId: 'deepseek-chat' }, true],
+  [{ modelId: 'deepseek-chat', reasoning: 'low' }, false],
+])('DeepSeek with %j is sent a forced choice: %s', async (model, isForced) => {
+  const { mock, agent } = await setup('deepseek', { model })
+  await agent('Go', { toolChoice: 'required' })
+  const { body, raw } = mock.requests[0]
+  expect([body.tool_choice === 'required', raw.includes('Call one of your tools')]).toEqual([isForced, !isForced])
 })
 
 test.each([

@@ -131,10 +131,7 @@ function reasoningOf(settings: Settings): { fields: Params['additionalModelReque
   if (level && modelId.includes('nova-2')) {
     const maxReasoningEffort = level === 'max' ? 'high' : level
     const reasoningConfig = level === 'none' ? { type: 'disabled' } : { type: 'enabled', maxReasoningEffort }
-    return {
-      fields: { reasoningConfig, ...given },
-      temperature: maxReasoningEffort === 'high' ? undefined : temperature,
-    }
+    return { fields: { reasoningConfig, ...given }, temperature }
   }
   const effort = modelId.includes('gpt-oss') && reasoningEffort(settings)
   return { fields: effort ? { reasoning_effort: effort, ...given } : given, temperature }
@@ -196,8 +193,10 @@ export function bedrockBody(
     type: 'json_schema',
     structure: { jsonSchema: { name: 'output', schema: toJson(schema) } },
   }
+  // At its highest effort, Nova refuses an output limit and a temperature.
+  const isHighEffort = (fields?.reasoningConfig as { maxReasoningEffort?: string })?.maxReasoningEffort === 'high'
   return body.end({
-    inferenceConfig: { maxTokens, temperature, ...inferenceConfig },
+    inferenceConfig: { ...(isHighEffort ? {} : { maxTokens, temperature }), ...inferenceConfig },
     outputConfig: textFormat ? { textFormat, ...outputConfig } : outputConfig,
     additionalModelRequestFields: fields && { ...fields, thinking: thinkingFor(fields.thinking, history.pieces) },
     ...params,

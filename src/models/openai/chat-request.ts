@@ -101,9 +101,11 @@ const toolBytes = memoize(({ name, description, inputSchema: parameters }: ToolD
 function reasoningFields(settings: Settings): object {
   const { modelId, reasoning, params, temperature } = settings
   if (!reasoning || params.reasoning_effort || params.reasoning || params.thinking) return { temperature }
-  // These makers' own APIs have a switch instead of levels.
+  // These makers' own APIs have a switch. DeepSeek's has levels as well.
   if (/^(deepseek|kimi|mimo|glm)-[^:]*$/.test(modelId)) {
-    return { temperature, thinking: { type: reasoning === 'none' ? 'disabled' : 'enabled' } }
+    if (reasoning === 'none') return { temperature, thinking: { type: 'disabled' } }
+    const reasoning_effort = modelId.startsWith('deepseek') ? reasoning : undefined
+    return { temperature, thinking: { type: 'enabled' }, reasoning_effort }
   }
   const effort = reasoningEffort(settings)
   return { temperature: temperatureAt(effort, settings), reasoning_effort: effort }
