@@ -19,6 +19,10 @@ import { isRecord } from '../support/objects.js'
 import { fingerprint } from '../support/text.js'
 import { type CompiledSchema, compileSchema } from '../tools/schema.js'
 import { type AgentOptions, configure, DEFAULT_FALLBACK_REPLY, limitsOf, promptOf } from './options.js'
+import { renderPrompt } from './system-prompt.js'
+
+const digests = (texts: string[]): string =>
+  texts.flatMap((text) => (text.trim() ? fingerprint(text.trim()).slice(-4) : [])).join(' ')
 
 /** What the runtime executes for an agent: the loop, with this agent and those that it hands off to. */
 export class AgentProgram implements Program {
@@ -30,7 +34,7 @@ export class AgentProgram implements Program {
   readonly deps: unknown
   readonly output?: CompiledSchema
   readonly interceptor?: Interception
-  readonly #prompt: unknown
+  readonly #options: AgentOptions
   #identity?: Program['identity']
 
   constructor(options: AgentOptions) {
@@ -41,23 +45,19 @@ export class AgentProgram implements Program {
     this.deps = options.deps
     this.output = options.output && compileSchema('The output schema', options.output)
     this.interceptor = options.model.interceptor && interceptionOf(options.model.interceptor)
-    this.#prompt = promptOf(options)
+    this.#options = options
   }
 
   get identity(): Program['identity'] {
-    const digest = (text = ''): string => fingerprint(text).slice(-5)
-    const prompt = typeof this.#prompt === 'function' ? String(this.#prompt) : JSON.stringify(this.#prompt)
-    this.#identity ??= [
-      digest(prompt),
-      digest(
-        String(
-          this.config
-            .tools()
-            .all.map(({ name }) => name)
-            .sort(),
-        ),
-      ),
-    ]
+    if (this.#identity) return this.#identity
+    const [source, tools] = [promptOf(this.#options), this.#options.tools]
+    const prompt = typeof source === 'function' ? String(source) : renderPrompt(source)
+    // What a function returns can differ between processes. With no prompt, only its tools say what an agent is for.
+    const traits =
+      typeof tools === 'function'
+        ? [String(tools)]
+        : this.config.tools().all.map(({ name, description }) => (prompt ? name : `${name} ${description}`))
+    this.#identity = [digests(prompt?.split(/[.!?。！？\n]/) ?? ['no prompt']), digests(traits)]
     return this.#identity
   }
 

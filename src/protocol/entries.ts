@@ -33,7 +33,7 @@ export interface TurnStarted {
   runId: string
   /** The name of the agent or workflow that owns the run. */
   agent?: string
-  /** For an agent with no name: fingerprints of its system prompt and of its tools' names. */
+  /** For an agent with no name: digests of its prompt's sentences and of its tools, separated by spaces. */
   identity?: [prompt: string, tools: string]
   /** The agent that an earlier handoff made active. */
   activeAgent?: string

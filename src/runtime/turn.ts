@@ -50,23 +50,28 @@ const LIMIT_OF: Partial<Record<StopReason, keyof Limits>> = {
   repeating: 'maxRepeats',
 }
 
+const hasAll = (digests: string, wanted: string): boolean => wanted.split(' ').every((one) => digests.includes(one))
+
 /**
- * Whether a run belongs to this agent. A name decides that. An agent with no name may have been changed by a deploy,
- * so it counts as another only if both its system prompt and its tools differ.
+ * Whether a run belongs to this agent. A name decides that. With no name, a reworded prompt may as well be another
+ * agent's, so a deploy may only add to the prompt and the tools, or remove tools while no call waits.
  */
-export function owns({ name, identity }: Program, { owner }: RunState): boolean {
+export function owns({ name, identity }: Program, { owner, openCalls }: RunState): boolean {
   if (owner.agent !== undefined) return owner.agent === name
-  return !owner.identity || owner.identity.some((part, index) => part === identity?.[index])
+  if (!owner.identity || !identity) return !owner.identity
+  const [[prompt, tools], [oldPrompt, oldTools]] = [identity, owner.identity]
+  if (hasAll(tools, oldTools)) return hasAll(prompt, oldPrompt)
+  const waits = openCalls.some((call) => call.withDescendants().some(({ wait }) => wait))
+  return !waits && prompt === oldPrompt && hasAll(oldTools, tools)
 }
 
 /** The error for an agent that tries to resume another agent's run. */
 export function notOwner({ owner }: RunState): AgentError {
-  const who =
-    owner.agent === undefined ? 'an agent with another system prompt and other tools' : JSON.stringify(owner.agent)
+  const who = owner.agent === undefined ? 'an agent with another prompt or other tools' : JSON.stringify(owner.agent)
   return new AgentError(
     'cannot_resume',
     `This conversation has an open run that belongs to ${who}. Nothing was changed. Use that agent, or if this is ` +
-      'the same one after a change, pass takeOver: true. An agent with a name keeps its runs across changes.',
+      'the same one after a change, pass takeOver: true. Give the agent a name, and it keeps its runs across changes.',
   )
 }
 
