@@ -46,6 +46,8 @@ const oneCoreChunk: Plugin = {
     // The added import emits no code, which esbuild warns of. It still decides the chunks.
     build.initialOptions.logOverride = { 'ignored-bare-import': 'silent' }
     const untouched = new Set(Object.keys(metafile.inputs).map((path) => resolve(path)))
+    // The entries that `loopwright` re-exports would otherwise get chunks of their own.
+    for (const entry of ['budget', 'summarize']) untouched.delete(resolve(`src/entries/${entry}.ts`))
     build.onLoad({ filter: /\.ts$/ }, ({ path }) => {
       if (untouched.has(path)) return undefined
       const core = JSON.stringify(resolve('src/index.ts'))

@@ -13,6 +13,7 @@ const LAYERS = [
   ['agent'],
   ['workflow'],
   ['inspect', 'integrations', 'testing'],
+  ['core.ts'],
   ['console', 'evals'],
   ['cli', 'entries', 'index.ts', 'extensions'],
 ]
@@ -65,7 +66,7 @@ function extensionProblems(path: string, imports: Import[]): string[] {
   return imports.flatMap(({ target, own }) => {
     if (!own || extensionOf(target) === extension) return []
     if (!extension) return path.startsWith('entries/') ? [] : `src/${path} imports ${target}, which is an extension`
-    const isPublic = target === 'index.ts' || target.startsWith('entries/')
+    const isPublic = target === 'index.ts' || target === 'core.ts' || target.startsWith('entries/')
     return isPublic ? [] : `src/${path} imports ${target}, which is not part of the public API`
   })
 }

@@ -11,7 +11,7 @@ import { ToolRegistry } from '../tools/registry.js'
 import { tool } from '../tools/tool.js'
 import { BackgroundRun, logFailure, stopTask } from './background.js'
 import { isBackground, listBackground } from './background-sessions.js'
-import { SharedBudget } from './budget.js'
+import { SharedLimit } from './shared-limit.js'
 
 const MAX_OPEN = 16
 /** Turns in a row that reports may start before the model can start no more background work without a user. */
@@ -97,7 +97,7 @@ function limitsWithin({ tokens, costUsd }: Charge, { limits }: Program): Backgro
 const sharedLimitOf = memoize((run: Run): Meter[] => {
   const left = amountLeft(run)
   if (left.tokens === Infinity && left.costUsd === Infinity) return []
-  const shared = new SharedBudget(left)
+  const shared = new SharedLimit(left)
   const withoutWaiting: Meter = {
     get exhausted() {
       return shared.exhausted

@@ -219,6 +219,8 @@ export class ContextFitter {
     }
 
     const spends: Spend[] = []
+    const namedWindows = new Map<Model, number>()
+    const limitsOf = (model: Model) => sizes.limitsOf(model, namedWindows.get(model))
     const generate: ContextRequest['generate'] = async (request, model = host.model) => {
       // A limit sees only what is in the log.
       if (host.hasSpendLimit) this.#recordSpend(draft, spends)
@@ -226,12 +228,27 @@ export class ContextFitter {
       if (estimateMessages(request.messages) > contextWindow * 0.75) {
         throw new ModelError('context_overflow', `${model.id} would truncate this.`, { contextWindow })
       }
-      const { response, spend } = await host.callModel(model, request)
-      spends.push(spend)
-      return response
+      try {
+        const { response, spend } = await host.callModel(model, request)
+        spends.push(spend)
+        if (namedWindows.has(model) && !model.candidates) statsOf(model).learn({ window: namedWindows.get(model) })
+        return response
+      } catch (error) {
+        if (error instanceof ModelError && error.contextWindow) namedWindows.set(model, error.contextWindow)
+        throw error
+      }
     }
     const { model, scope } = host
-    const request = { messages: draft.messages, current, budgetTokens, targetTokens, tokensOf, model, generate }
+    const request = {
+      messages: draft.messages,
+      current,
+      budgetTokens,
+      targetTokens,
+      tokensOf,
+      model,
+      generate,
+      limitsOf,
+    }
     try {
       const result = await scope.race(compact(strategies, insisting, { ...request, signal: scope.signal }))
       const hasChanged = result.strategies.length + oversized.length > 0

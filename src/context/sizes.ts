@@ -1,3 +1,4 @@
+import type { ContextRequest } from '../protocol/context.js'
 import { ModelError } from '../protocol/errors.js'
 import type { ContentPart, Message } from '../protocol/messages.js'
 import type { Model, ToolDefinition } from '../protocol/model.js'
@@ -171,6 +172,19 @@ export class RoundSizes {
     const free = known - size
     if (!wanted || free >= wanted) return limits.replyTokens ?? (own ? undefined : wanted)
     return Math.min(wanted, Math.max(LEAST_REPLY_TOKENS, Math.floor(free - Math.min(size / 10 + 100, free / 2))))
+  }
+
+  /** What fits in a strategy's own call to a model. `window` is one that an error of such a call has named. */
+  limitsOf(model: Model, window = Infinity): ReturnType<ContextRequest['limitsOf']> {
+    const isOwn = statsOf(model) === statsOf(this.#model)
+    const limits = isOwn ? this.#limits : statsOf(model).limits
+    const { budget, replyRoom } = windowOf(model, { ...limits, window: Math.min(window, limits.window ?? Infinity) })
+    const ceiling = Math.min(isOwn ? this.ceiling : Infinity, this.silentWindow(model) * 0.75)
+    return {
+      // Another model has another tokenizer, for which the plain estimate is the best guess.
+      inputTokens: Math.min(budget, ceiling) * (isOwn ? 1 : this.scale),
+      outputTokens: Math.floor(Math.min(replyRoom, ceiling, limits.replyTokens ?? Infinity)),
+    }
   }
 
   /** Applies limits for the rest of this round. */

@@ -73,9 +73,9 @@ function drop(request: ContextRequest, groups: readonly (readonly Message[])[], 
   return request.messages.filter((message) => message === request.current || !dropped.has(message))
 }
 
-/** Drops `groups` until the context fits beside `reserved` tokens, and then shortens the `spared` messages. */
-function trim(request: ContextRequest, groups: Message[][], spared: Message[], reserved = 0): readonly Message[] {
-  const limit = limitOf(request) - reserved
+/** Drops `groups` until the context fits, and then shortens the `spared` messages. */
+function trim(request: ContextRequest, groups: Message[][], spared: Message[]): readonly Message[] {
+  const limit = limitOf(request)
   const messages = drop(request, groups, sizeOf(request.messages, request) - limit)
   return level({ ...request, messages }, spared, limit)
 }
@@ -88,7 +88,7 @@ const lastAnswerOf = ({ messages, current }: ContextRequest): Message[] =>
     .filter((message) => message.role === 'assistant')
 
 /** Drops the oldest turns. The request may be no more than "go on", so the previous request and its answer stay. */
-export function dropOldTurns(request: ContextRequest, reserved = 0): readonly Message[] {
+export function dropOldTurns(request: ContextRequest): readonly Message[] {
   const { messages, current } = request
   const currentAt = messages.indexOf(current)
   const turns = groupsOf(
@@ -100,7 +100,7 @@ export function dropOldTurns(request: ContextRequest, reserved = 0): readonly Me
   const rest = [...previous, ...messages.slice(currentAt, newestRoundAt(request))]
   const steering = rest.filter((message) => startsTurn(message) && message !== current && !spared.includes(message))
   const rounds = roundsOf(rest.filter((message) => !spared.includes(message)))
-  return trim(request, [...turns, ...rounds, ...steering.map((message) => [message])], spared, reserved)
+  return trim(request, [...turns, ...rounds, ...steering.map((message) => [message])], spared)
 }
 
 /** Drops the oldest replies and results, and keeps the user's words unless they fill most of the target themselves. */

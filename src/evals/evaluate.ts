@@ -1,6 +1,7 @@
 import pLimit from 'p-limit'
-import { type Budget, budget } from '../agent/budget.js'
+import { SharedLimit } from '../agent/shared-limit.js'
 import type { AgentError } from '../protocol/errors.js'
+import type { Middleware } from '../protocol/middleware.js'
 import { atLeast, checkOptions, is, type Rules, required, rule, withMethods } from '../protocol/options.js'
 import type { RunResult } from '../protocol/result.js'
 import { isRecord } from '../support/objects.js'
@@ -92,7 +93,7 @@ async function applyScorer(scorer: Scorer, input: ScorerInput, scope: Scope): Pr
   }
 }
 
-async function runTrial(subject: EvalCase, options: EvaluateOptions, shared: Budget, scope: Scope): Promise<Trial> {
+async function runTrial(subject: EvalCase, options: EvaluateOptions, shared: Middleware, scope: Scope): Promise<Trial> {
   if (scope.stopped) throw scope.reason
   const notStarted = (problem: string): Trial => ({ passed: false, scores: [scoreOf('outcome', problem)], notRun: [] })
   if (shared.meter?.exhausted) return notStarted('not run, since the budget was used up')
@@ -124,10 +125,11 @@ async function runTrial(subject: EvalCase, options: EvaluateOptions, shared: Bud
  */
 export async function evaluate(options: EvaluateOptions): Promise<EvalReport> {
   checkOptions('evaluate()', options, RULES)
-  const { repeat = 1, concurrency = 4, maxCostUsd, maxTokens = Infinity, onProgress = progressBar } = options
+  const { repeat = 1, concurrency = 4, maxCostUsd = Infinity, maxTokens = Infinity, onProgress = progressBar } = options
   const cases = checkCases(options.cases)
   const startedAt = performance.now()
-  const shared = budget({ maxCostUsd, maxTokens })
+  const meter = new SharedLimit({ costUsd: maxCostUsd, tokens: maxTokens })
+  const shared = { name: 'budget', meter }
   const scope = new Scope(options.signal && Scope.of(options.signal))
   const limit = pLimit(concurrency)
   const progress = { done: 0, total: cases.length * repeat, failed: 0 }
@@ -143,7 +145,7 @@ export async function evaluate(options: EvaluateOptions): Promise<EvalReport> {
   try {
     const trials = await Promise.all(passes.map((pass) => Promise.all(pass)))
     const byCase = cases.map(({ name }, index) => ({ name, trials: trials.map((pass) => pass[index] as Trial) }))
-    return reportOf(byCase, { ...options, ...shared.spent, durationMs: Math.round(performance.now() - startedAt) })
+    return reportOf(byCase, { ...options, ...meter.spent, durationMs: Math.round(performance.now() - startedAt) })
   } finally {
     scope.end()
     await Promise.allSettled(passes.flat())

@@ -20,6 +20,11 @@ export interface ContextRequest {
   readonly model: Model
   /** Calls a model (by default the agent's) with the run's retries and abort. It counts in usage and cost. */
   generate(request: ModelRequest, model?: Model): Promise<ModelResponse>
+  /**
+   * The largest request, as `tokensOf` counts it, and the largest reply that fit a model's context window. It includes
+   * what overflow errors have shown, also those of `generate`.
+   */
+  limitsOf(model: Model): { inputTokens: number; outputTokens: number }
   readonly signal: AbortSignal
 }
 

@@ -172,6 +172,12 @@ test.each([
   ['no window was declared', {}, {}],
   ['a larger one was declared', { contextWindow: 100_000 }, {}],
   ['maxTokens is above it', {}, { maxTokens: 10_000 }],
+  ['a larger one was declared, and maxTokens is above it', { contextWindow: 100_000 }, { maxTokens: 10_000 }],
+  [
+    'a larger one was declared, and the output limit is above it',
+    { contextWindow: 100_000, maxOutputTokens: 8_000 },
+    {},
+  ],
   ['the output limit is above it', { maxOutputTokens: 8_000 }, {}],
 ])('a summary request fits the window that an overflow has just named, when %s', async (_when, declared, options) => {
   const contextWindow = 4_000

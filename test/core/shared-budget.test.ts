@@ -1,4 +1,4 @@
-import { budget, MemoryStore } from 'loopwright'
+import { budget, MemoryStore, updateSharedState } from 'loopwright'
 import { afterEach, expect, it, vi } from 'vitest'
 import { calls, counting, failure, gate, mortal, never, remote, setup, sleep } from './helpers.js'
 
@@ -58,6 +58,17 @@ it('no model call starts while the store is down, and no charge is lost', async 
   outage.mockRestore()
   await shared.refresh()
   expect((await inAnotherProcess(store).refresh()).tokens).toBe(10_000)
+})
+
+it('updateSharedState loses no update from several processes', async () => {
+  const store = new MemoryStore()
+  let last
+  const increment = (state) => {
+    last = (state.get('count') ?? 0) + 1
+    state.set('count', last)
+  }
+  await Promise.all(Array.from({ length: 10 }, () => updateSharedState(remote(store), 'visits', increment)))
+  expect(last).toBe(10)
 })
 
 it('a store needs an id', () => {

@@ -1,9 +1,14 @@
-import { AgentError } from '../protocol/errors.js'
-import type { Charge, Meter, Middleware } from '../protocol/middleware.js'
-import { atLeast, checkOptions, is, type Rules, withMethods } from '../protocol/options.js'
-import type { Store } from '../protocol/store.js'
-import { Scope } from '../support/scope.js'
-import { type Account, Ledger, UNITS } from './budget-ledger.js'
+import {
+  AgentError,
+  type Charge,
+  checkOptions,
+  optionRules as is,
+  type Meter,
+  type Middleware,
+  type OptionRules,
+  type Store,
+} from '../../core.js'
+import { type Account, Ledger, UNITS } from './ledger.js'
 
 /** Options of `budget()`. */
 export interface BudgetOptions {
@@ -25,10 +30,10 @@ export interface Budget extends Middleware {
   refresh(): Promise<Charge>
 }
 
-const RULES: Rules<BudgetOptions> = {
+const RULES: OptionRules<BudgetOptions> = {
   maxCostUsd: is.positive,
-  maxTokens: atLeast(1),
-  store: withMethods('a store, such as new FileStore({ dir })', 'open', 'read'),
+  maxTokens: is.atLeast(1),
+  store: is.withMethods('a store, such as new FileStore({ dir })', 'open', 'read'),
   id: is.text,
 }
 
@@ -52,14 +57,14 @@ export function budget(options: BudgetOptions): Budget {
 }
 
 /** The meter behind `budget()`. */
-export class SharedBudget implements Budget, Meter {
+class SharedBudget implements Budget, Meter {
   readonly name = 'budget'
   readonly meter: Meter = this
   readonly #limit: Charge
   readonly #ledger: Ledger
   readonly #waiting = new Set<() => void>()
 
-  constructor(limit: Charge, ledger = new Ledger()) {
+  constructor(limit: Charge, ledger: Ledger) {
     this.#limit = limit
     this.#ledger = ledger
   }
@@ -83,11 +88,10 @@ export class SharedBudget implements Budget, Meter {
 
   /** A call waits while those under way may use up the rest, so parallel runs pass the limit by about one call in all. */
   async reserve(estimate: Charge, signal: AbortSignal): ReturnType<Meter['reserve']> {
-    const scope = Scope.of(signal)
     const id = crypto.randomUUID()
     let isAdmitted = false
     const admit = (account: Account): void => {
-      isAdmitted = !scope.stopped && !this.#reachedBy(expectedTotal(account))
+      isAdmitted = !signal.aborted && !this.#reachedBy(expectedTotal(account))
       if (isAdmitted) this.#ledger.hold(account, id, estimate)
     }
     const release = (): Promise<void> | undefined => {
@@ -97,10 +101,10 @@ export class SharedBudget implements Budget, Meter {
     }
     try {
       for (;;) {
-        await scope.race(this.#ledger.update(admit))
+        await unlessAborted(this.#ledger.update(admit), signal)
         if (isAdmitted) return release
         if (this.exhausted) return () => {}
-        await this.#nextRelease(scope)
+        await this.#nextRelease(signal)
       }
     } catch (thrown) {
       void release()
@@ -117,15 +121,31 @@ export class SharedBudget implements Budget, Meter {
     return costUsd >= this.#limit.costUsd ? 'max_cost' : undefined
   }
 
-  async #nextRelease(scope: Scope): Promise<void> {
-    const wait = new Scope(scope)
-    const wake = (): void => wait.stop()
+  async #nextRelease(signal: AbortSignal): Promise<void> {
+    let wake = (): void => {}
+    const woken = new Promise<void>((resolve) => {
+      wake = resolve
+    })
+    const timer = setTimeout(wake, POLL_MS)
     this.#waiting.add(wake)
-    await wait.sleep(POLL_MS).catch(() => {})
-    this.#waiting.delete(wake)
-    wait.close()
-    if (scope.stopped) throw scope.reason
+    try {
+      await unlessAborted(woken, signal)
+    } finally {
+      clearTimeout(timer)
+      this.#waiting.delete(wake)
+    }
   }
+}
+
+/** Settles as `work` does, but rejects as soon as `signal` aborts. */
+function unlessAborted(work: Promise<void> | undefined, signal: AbortSignal): Promise<void> | undefined {
+  if (!work) return undefined
+  return new Promise((resolve, reject) => {
+    const abort = (): void => reject(signal.reason)
+    if (signal.aborted) abort()
+    signal.addEventListener('abort', abort)
+    work.then(resolve, reject).finally(() => signal.removeEventListener('abort', abort))
+  })
 }
 
 /** The total if every call under way uses its estimate, or as much as the largest call so far. */

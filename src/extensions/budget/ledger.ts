@@ -1,10 +1,4 @@
-import type { Charge } from '../protocol/middleware.js'
-import type { Store } from '../protocol/store.js'
-import { conversationStateOf } from '../runtime/conversation-state.js'
-import type { OpenSession } from '../runtime/open-session.js'
-import { INTERNAL_PREFIX } from '../runtime/reading.js'
-import { Session } from '../runtime/session.js'
-import { Scope } from '../support/scope.js'
+import { type Charge, type Store, updateSharedState } from '../../core.js'
 
 /** The fields of a `Charge`. */
 export const UNITS = ['tokens', 'costUsd'] as const
@@ -34,9 +28,10 @@ function addCharge({ spent, largest }: Account, used: Charge): void {
   }
 }
 
-/** Keeps an account, in memory or in a session of its own whose lease makes each update atomic across processes. */
+/** Keeps an account, in memory or in a store, where each update is atomic across processes. */
 export class Ledger {
-  readonly #session?: Session
+  readonly #store?: Store
+  readonly #name: string
   /** With a store: the account as it was last read or written. */
   #account = emptyAccount()
   /** The charges and releases that the store does not have yet. */
@@ -49,7 +44,8 @@ export class Ledger {
   #last: Promise<unknown> = Promise.resolve()
 
   constructor(store?: Store, id?: string) {
-    this.#session = store && new Session(store, `${INTERNAL_PREFIX}budget:${id}`)
+    this.#store = store
+    this.#name = `budget:${id}`
   }
 
   get spent(): Charge {
@@ -60,21 +56,21 @@ export class Ledger {
 
   /** Counts at once in this process. The store gets it with the next update. */
   charge(used: Charge): void {
-    if (this.#session) this.#unsaved.charges.push(used)
+    if (this.#store) this.#unsaved.charges.push(used)
     else addCharge(this.#account, used)
   }
 
   /** Adds a reservation, as part of an update, and renews it until it is released. */
   hold(account: Account, id: string, estimate: Charge): void {
     account.underWay[id] = { ...estimate, expiresAt: Date.now() + RESERVATION_MS }
-    if (!this.#session) return
+    if (!this.#store) return
     this.#held.add(id)
     this.#renewal ??= setInterval(() => this.update()?.catch(() => {}), RESERVATION_MS / 6)
   }
 
   /** It never rejects: what could not be stored goes out with the next update, which reports the failure. */
   release(id: string): Promise<void> | undefined {
-    if (!this.#session) return void delete this.#account.underWay[id]
+    if (!this.#store) return void delete this.#account.underWay[id]
     if (!this.#held.delete(id)) return undefined
     this.#unsaved.released.push(id)
     if (!this.#held.size) {
@@ -86,13 +82,13 @@ export class Ledger {
 
   /** Passes the current account to `change`, and stores the result. */
   update(change: (account: Account) => void = () => {}): Promise<void> | undefined {
-    const session = this.#session
-    if (!session) return void change(this.#account)
+    const store = this.#store
+    if (!store) return void change(this.#account)
     if (!this.#next) {
       const changes = [] as (typeof change)[]
       const stored = this.#last.then(() => {
         this.#next = undefined
-        return session.use(new Scope(), (open) => this.#store(open, changes))
+        return this.#save(store, changes)
       })
       this.#next = { changes, stored }
       this.#last = stored.catch(() => {})
@@ -101,21 +97,22 @@ export class Ledger {
     return this.#next.stored
   }
 
-  async #store(open: OpenSession, changes: ((account: Account) => void)[]): Promise<void> {
-    if (this.#session?.store?.readsFromCheckpoints) open.checkpointIfDue()
-    const state = conversationStateOf(open.log, (entry) => open.record(entry))
-    const account = state.get<Account>('account') ?? emptyAccount()
+  async #save(store: Store, changes: ((account: Account) => void)[]): Promise<void> {
     const { charges, released } = this.#unsaved
-    const [chargeCount, releaseCount] = [charges.length, released.length]
-    for (const used of charges) addCharge(account, used)
-    for (const id of released) delete account.underWay[id]
-    this.#renewOrWriteOff(account)
-    for (const change of changes) change(account)
-    state.set('account', account)
-    await open.flush()
-    this.#account = account
-    charges.splice(0, chargeCount)
-    released.splice(0, releaseCount)
+    let saved = { account: this.#account, charges: 0, released: 0 }
+    await updateSharedState(store, this.#name, (state) => {
+      const account = state.get<Account>('account') ?? emptyAccount()
+      for (const used of charges) addCharge(account, used)
+      for (const id of released) delete account.underWay[id]
+      saved = { account, charges: charges.length, released: released.length }
+      this.#renewOrWriteOff(account)
+      for (const change of changes) change(account)
+      state.set('account', account)
+    })
+    // More may have been added during the write.
+    this.#account = saved.account
+    charges.splice(0, saved.charges)
+    released.splice(0, saved.released)
   }
 
   /** A call whose process died may have been billed, so it counts as the largest so far, or else as its estimate. */

@@ -1,0 +1,1 @@
+export { type Budget, type BudgetOptions, budget } from '../extensions/budget/budget.js'
