@@ -1,6 +1,6 @@
 import { AgentError } from '../protocol/errors.js'
 import type { EventOf, EventType, RunStream } from '../protocol/events.js'
-import { DENIES_PENDING } from '../protocol/input.js'
+import { USER_DECIDES } from '../protocol/input.js'
 import type { JsonObject, JsonSchema } from '../protocol/json.js'
 import type { Input, Message } from '../protocol/messages.js'
 import { atLeast, checkOptions, describeValue, is, type Rules, required } from '../protocol/options.js'
@@ -297,7 +297,7 @@ export class Conversation<Deps = unknown, Output = unknown, In = Input, Facts ex
     return new Invocation(this.#setup, sink, scope).perform(() => {
       const options = checkRunOptions(given, input === RESUME)
       const start = input === RESUME ? undefined : program.readInput(input)
-      if ((input as { [DENIES_PENDING]?: true } | undefined)?.[DENIES_PENDING]) options.denyPending ??= true
+      if (start) options.denyPending ??= Object(input)[USER_DECIDES]
       guard?.(options)
       checkNotInternal(this.sessionId)
       return { start, options }

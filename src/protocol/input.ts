@@ -20,8 +20,8 @@ const INPUT_LIMITS: ContentLimits = { parts: 1000, characters: 10_000_000, media
 /** For a tool's result, which must be recorded whatever its size. */
 export const NO_LIMITS: ContentLimits = { parts: Infinity, characters: Infinity, mediaBytes: Infinity }
 
-/** Marks an input as a message typed into a chat whose user is the approver, so that `denyPending` is true by default. */
-export const DENIES_PENDING: unique symbol = Symbol.for('loopwright.deniesPending')
+/** Marks input, decisions or answers as a chat user's. Its value tests whether a pending call is that user's to decide. */
+export const USER_DECIDES: unique symbol = Symbol.for('loopwright.userDecides')
 
 /** The `type` of each kind of media part. */
 export const MEDIA_KINDS: readonly unknown[] = ['image', 'document', 'audio', 'video']

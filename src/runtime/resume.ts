@@ -1,8 +1,10 @@
+import { waitOf } from '../log/results.js'
 import type { SessionLog } from '../log/session-log.js'
 import { pendingIn } from '../log/summary.js'
 import type { TaskTree } from '../log/task-tree.js'
 import type { CallState } from '../log/tasks.js'
 import { AgentError } from '../protocol/errors.js'
+import { USER_DECIDES } from '../protocol/input.js'
 import type { JsonValue } from '../protocol/json.js'
 import { checkOptions, is, type Rules, required } from '../protocol/options.js'
 import type { Decision, Validation } from '../protocol/tool.js'
@@ -73,8 +75,12 @@ export async function planResume(
     if (Object.hasOwn(decisions, id))
       checkOptions(`The decision on ${JSON.stringify(id)}`, decision, RULES, 'invalid_decision')
     if (decision && Object.hasOwn(answers, id)) throw refuse(`${JSON.stringify(id)} has both a decision and an answer.`)
+    const mayDecide = Object(decision ? decisions : answers)[USER_DECIDES]
+    const waited = log.waited.get(id)
+    const wait = typeof waited === 'object' ? waitOf(waited) : pendingIn(log).find((one) => one.id === id)
+    if (wait && mayDecide?.(wait) === false) throw refuse(`The call to "${wait.name}" is not the user's to decide.`)
     // A decision for a background sub-agent is passed on to its own session afterwards.
-    if (log.waited.get(id) === 'background') continue
+    if (waited === 'background') continue
     const call = findWait(log, id)
     const target = targetOf(log.treeOf(call.path) as TaskTree)
     if (call.finished) continue

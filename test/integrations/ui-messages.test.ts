@@ -2,7 +2,7 @@ import { DefaultChatTransport, lastAssistantMessageIsCompleteWithApprovalRespons
 import { Agent, ModelError, tool } from 'loopwright'
 import { fromUIRequest, toUIMessageResponse } from 'loopwright/ai-sdk'
 import { ScriptedModel } from 'loopwright/testing'
-import { expect, test, vi } from 'vitest'
+import { describe, expect, test, vi } from 'vitest'
 import { z } from 'zod'
 import { calls } from './support/calls.js'
 import { Chat, outline } from './support/chat.js'
@@ -186,4 +186,72 @@ test.each([
   expect(() => fromUIRequest(body)).toThrow(
     expect.objectContaining({ code: 'invalid_input', message: expect.stringMatching(message) }),
   )
+})
+
+describe('who decides on a route of your own', () => {
+  function office() {
+    const ran = []
+    const waiting = (name, options) =>
+      tool({ name, description: name, input: z.object({}), execute: () => void ran.push(name), ...options })
+    const tools = [
+      waiting('cancel', { needsApproval: true }),
+      waiting('refund', { needsApproval: true }),
+      waiting('sign', { answer: z.boolean() }),
+    ]
+    const model = new ScriptedModel([{ toolCalls: tools.map(({ name }) => ({ name })) }, 'Noted.', 'Done.'])
+    const agent = new Agent({ model, tools })
+    const session = agent.session('user')
+    const waits = async () => (await session.status()).pending.map(({ name }) => name).sort()
+    const post = async (name, part, options?) => {
+      const { id } = (await session.status()).pending.find((call) => call.name === name)
+      const { decisions, answers } = fromUIRequest({ message: { role: 'assistant', parts: [part(id)] } }, options)
+      return session.resume({ decisions, answers })
+    }
+    return { agent, session, ran, waits, post }
+  }
+  const approval = (approved) => (id) => ({ state: 'approval-responded', approval: { id, approved } })
+  const answer = (toolCallId) => ({
+    toolCallId,
+    state: 'output-available',
+    output: true,
+    callProviderMetadata: { loopwright: { kind: 'answer' } },
+  })
+  const refused = { code: 'invalid_decision', message: expect.stringContaining('not the user') }
+  const thanks = { message: { role: 'user', parts: [{ type: 'text', text: 'Thanks.' }] } }
+
+  test('a page can neither answer for a webhook nor end its wait', async () => {
+    const { session, waits, post } = office()
+    await session('Go.')
+    await expect(post('sign', answer)).rejects.toMatchObject(refused)
+    await expect(post('sign', approval(false))).rejects.toMatchObject(refused)
+    await session(fromUIRequest(thanks).input)
+    expect(await waits()).toEqual(['sign'])
+  })
+
+  test.each([[['cancel']], [({ name }) => name === 'cancel']])(
+    'userApproves leaves the rest to staff',
+    async (rule) => {
+      const { session, ran, waits, post } = office()
+      const options = { userApproves: rule }
+      await session('Go.')
+      for (const approved of [true, false])
+        await expect(post('refund', approval(approved), options)).rejects.toMatchObject(refused)
+      await post('cancel', approval(true), options)
+      await session(fromUIRequest(thanks, options).input)
+      expect([ran.sort(), await waits()]).toEqual([
+        ['cancel', 'sign'],
+        ['refund', 'sign'],
+      ])
+    },
+  )
+
+  test('the page is asked only for what is its to approve', async () => {
+    const chat = await chatWith(office().agent, { userApproves: ['cancel'] })
+    await chat.sendMessage({ text: 'Go.' })
+    expect(outline(chat).filter((line) => line.includes('approval'))).toEqual(['tool-cancel approval-requested'])
+  })
+
+  test('a mistaken userApproves is refused', () => {
+    expect(() => fromUIRequest(thanks, { userApproves: 'cancel' } as never)).toThrow(/userApproves/)
+  })
 })

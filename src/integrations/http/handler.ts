@@ -12,6 +12,7 @@ import {
   toBrowserEvent,
   toBrowserResult,
 } from '../web/browser-events.js'
+import { mayDecideBy, USER_APPROVES_RULE } from '../web/user-approves.js'
 import { readJson, refuseCrossSiteForm } from './body.js'
 import { ClientSession } from './client-session.js'
 import { HttpError, logError, toHttpError } from './errors.js'
@@ -83,10 +84,7 @@ export interface Protocol<Deps = unknown> {
 
 const CALLER_RULES: Rules<Omit<HandlerOptions, 'authenticate'>> = {
   agent: required(rule('an agent or a workflow', (value) => is.function.test((value as Servable | null)?.sessions))),
-  userApproves: rule(
-    'true, false, a list of tool names or a function',
-    (value) => is.booleanOrFunction.test(value) || (Array.isArray(value) && value.every(is.text.test)),
-  ),
+  userApproves: USER_APPROVES_RULE,
   maxBodyBytes: atLeast(1),
   onError: is.function,
   waitUntil: is.function,
@@ -151,11 +149,7 @@ function createCaller<Deps>(options: Omit<HandlerOptions<Deps>, 'authenticate'>,
   const { userId, deps } = user
   const own = userSessions(agent as Servable, userId)
   const error = errorFilter(options)
-  const mayDecide = (call: PendingCall): boolean => {
-    const isQuestion = call.kind === 'answer' && !call.outOfBand
-    if (typeof userApproves === 'function') return (userApproves(call, user) ?? isQuestion) === true
-    return isQuestion || (typeof userApproves === 'boolean' ? userApproves : userApproves.includes(call.name))
-  }
+  const mayDecide = mayDecideBy(typeof userApproves === 'function' ? (call) => userApproves(call, user) : userApproves)
   const viewer = { ...options, mayDecide }
   const track = (work: Promise<unknown>): void => {
     const settled = work.catch(error)

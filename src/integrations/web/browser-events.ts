@@ -5,6 +5,7 @@ import { type Source, textOf } from '../../protocol/messages.js'
 import { is, type Rules } from '../../protocol/options.js'
 import type { PendingCall, RunResult, ToolCall, ToolCallError } from '../../protocol/result.js'
 import { toJson } from '../../support/to-json.js'
+import { mayDecideBy } from './user-approves.js'
 
 /** What a browser may see beside the text and the tool calls' names, inputs and statuses. */
 export interface Disclosure {
@@ -25,7 +26,7 @@ export interface Viewer extends Disclosure {
 }
 
 /** Whether a page can be expected to settle a call: an approval, a question or a browser tool. */
-export const isAskedOfUser = (call: PendingCall): boolean => !call.outOfBand
+export const isAskedOfUser: (call: PendingCall) => boolean = mayDecideBy(undefined)
 
 /** The rules for the options of `Disclosure`. */
 export const DISCLOSURE_RULES: Rules<Disclosure> = {

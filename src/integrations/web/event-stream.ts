@@ -3,9 +3,10 @@ import type { AgentEvent, RunStream } from '../../protocol/events.js'
 import { checkOptions, describeValue, is, type Rules, rule } from '../../protocol/options.js'
 import { logError } from '../http/errors.js'
 import { type BrowserResult, DISCLOSURE_RULES, type Disclosure, toBrowserEvent } from './browser-events.js'
+import { type ApprovalOptions, mayDecideBy, USER_APPROVES_RULE } from './user-approves.js'
 
 /** Options of `toEventStreamResponse()` and `toUIMessageResponse()`. */
-export interface WebResponseOptions extends Disclosure {
+export interface WebResponseOptions extends Disclosure, ApprovalOptions {
   /** Added to the response. */
   headers?: ConstructorParameters<typeof Headers>[0]
   /** What becomes of the run when the client goes away. Default: `abort`. */
@@ -27,6 +28,7 @@ export interface EventFormat<Event = AgentEvent> {
 
 const RULES: Rules<WebResponseOptions> = {
   ...DISCLOSURE_RULES,
+  userApproves: USER_APPROVES_RULE,
   headers: rule('headers', (value) => is.object.test(value) || is.list.test(value)),
   onDisconnect: rule("'abort' or 'continue'", (value) => value === 'abort' || value === 'continue'),
   onError: is.function,
@@ -53,9 +55,10 @@ export const frame = (data: object, id?: string): string =>
  * server unless you ask for them. Each event has an id, so a client's `Last-Event-ID` can go to `attach({ after })`.
  */
 export function toEventStreamResponse(stream: RunStream, options: WebResponseOptions = {}): Response {
+  const viewer = { ...options, mayDecide: mayDecideBy(options.userApproves) }
   return respond('toEventStreamResponse', stream, options, {
     encode(event) {
-      const visible = toBrowserEvent(event, options)
+      const visible = toBrowserEvent(event, viewer)
       return visible ? frame(visible, event.id) : ''
     },
     fail(thrown, afterRunEnd) {

@@ -6,6 +6,7 @@ import { checkOptions, describeValue } from '../../protocol/options.js'
 import type { RunResult, ToolCall } from '../../protocol/result.js'
 import { callsOf, DISCLOSURE_RULES, type Disclosure, type Viewer } from './browser-events.js'
 import { type ChatMetadata, type Chunk, UIMessageWriter } from './ui-writer.js'
+import { type ApprovalOptions, mayDecideBy, USER_APPROVES_RULE } from './user-approves.js'
 
 /** A message as `useChat` holds it. Pass your own `UIMessage` type to `toUIMessages` in its place. */
 export interface ChatMessage {
@@ -27,7 +28,7 @@ export const INPUT_SUFFIX = ':input'
  */
 export function toUIMessages<UIMessage = ChatMessage>(
   stored: readonly RunResult[] | readonly Message[],
-  options: Disclosure = {},
+  options: Disclosure & ApprovalOptions = {},
 ): UIMessage[] {
   if (!Array.isArray(stored)) {
     throw new AgentError(
@@ -35,12 +36,13 @@ export function toUIMessages<UIMessage = ChatMessage>(
       `toUIMessages: expected what runs() returns, but got ${describeValue(stored)}.`,
     )
   }
-  checkOptions('toUIMessages', options, DISCLOSURE_RULES)
+  checkOptions('toUIMessages', options, { ...DISCLOSURE_RULES, userApproves: USER_APPROVES_RULE })
+  const viewer = { ...options, mayDecide: mayDecideBy(options.userApproves) }
   const runs: RunResult[] = stored.some((item) => 'role' in item) ? runsIn(stored) : stored
   const earlier = new Set(runs.slice(0, -1).flatMap(({ pending }) => pending.map(({ id }) => id)))
   return runs.flatMap((run, index) => {
     const pending = index < runs.length - 1 ? run.pending : run.pending.filter(({ id }) => !earlier.has(id))
-    return [...userMessageOf(run), ...assistantMessageOf({ ...run, pending }, options)]
+    return [...userMessageOf(run), ...assistantMessageOf({ ...run, pending }, viewer)]
   }) as UIMessage[]
 }
 

@@ -2,6 +2,7 @@ import type { RunStream } from '../../protocol/events.js'
 import { toHttpError } from '../http/errors.js'
 import { type EventFormat, frame, respond, type WebResponseOptions } from './event-stream.js'
 import { type Page, UIMessageWriter } from './ui-writer.js'
+import { mayDecideBy } from './user-approves.js'
 
 const DONE = 'data: [DONE]\n\n'
 
@@ -10,7 +11,8 @@ const DONE = 'data: [DONE]\n\n'
  * Tool output, reasoning and error details stay on the server unless you ask for them.
  */
 export function toUIMessageResponse(stream: RunStream, options: WebResponseOptions = {}): Response {
-  const format = uiMessageFormat(options, (thrown) => toHttpError(thrown, options.errorDetails).message)
+  const page = { ...options, mayDecide: mayDecideBy(options.userApproves) }
+  const format = uiMessageFormat(page, (thrown) => toHttpError(thrown, options.errorDetails).message)
   return respond('toUIMessageResponse', stream, options, format)
 }
 

@@ -1,9 +1,11 @@
 import { AgentError } from '../../protocol/errors.js'
-import { DENIES_PENDING, toContent } from '../../protocol/input.js'
+import { toContent, USER_DECIDES } from '../../protocol/input.js'
 import type { ContentPart } from '../../protocol/messages.js'
+import { checkOptions } from '../../protocol/options.js'
 import type { Decision } from '../../protocol/tool.js'
 import { isRecord } from '../../support/objects.js'
 import { fingerprint } from '../../support/text.js'
+import { type ApprovalOptions, mayDecideBy, USER_APPROVES_RULE } from './user-approves.js'
 
 /** What a chat client asks for: a turn, for `stream`, or decisions and answers, for `resumeStream`. */
 export type UIRequest =
@@ -25,12 +27,19 @@ const refuse = (problem: string): AgentError =>
 /**
  * Reads the JSON body that `useChat` posts. Only its last message counts: the history is the session's own, so a
  * client cannot rewrite it, nor change the arguments of a call that it approves. A bad body throws `invalid_input`.
- * A turn that is given this `input` denies what is pending, unless you pass `denyPending: false`.
+ * A turn that is given this `input` denies the pending calls that are the user's to decide, unless you pass
+ * `denyPending: false`. A resume that is given these `decisions` or `answers` refuses any other call.
  */
-export function fromUIRequest(body: unknown): UIRequest {
+export function fromUIRequest(body: unknown, options: ApprovalOptions = {}): UIRequest {
+  checkOptions('fromUIRequest', options, { userApproves: USER_APPROVES_RULE })
+  const mark = { value: mayDecideBy(options.userApproves) }
   const message = postedMessage(body)
-  if (message.role === 'assistant') return repliesIn(message, isMarkedAsQuestion)
-  const input = Object.defineProperty(inputOf(message), DENIES_PENDING, { value: true })
+  if (message.role === 'assistant') {
+    const replies = repliesIn(message, isMarkedAsQuestion)
+    for (const values of Object.values(replies)) Object.defineProperty(values, USER_DECIDES, mark)
+    return replies
+  }
+  const input = Object.defineProperty(inputOf(message), USER_DECIDES, mark)
   // An edited message keeps its id, and is a new turn.
   const key = JSON.stringify([(body as Part).id, message.id, input])
   return { input, requestId: typeof message.id === 'string' ? fingerprint(key) : undefined }

@@ -1,0 +1,27 @@
+import { is, type Rule, rule } from '../../protocol/options.js'
+import type { PendingCall } from '../../protocol/result.js'
+
+/** The option that says what the user of a page decides, for a route of your own. */
+export interface ApprovalOptions {
+  /**
+   * What the user decides beside questions: the names of tools and workflow waits, `true` for all that waits, `false` for
+   * nothing, or a function. Default: every approval, but no webhook's answer and no workflow's wait.
+   */
+  userApproves?: boolean | readonly string[] | ((call: PendingCall) => boolean | undefined)
+}
+
+/** The rule for a `userApproves` option. */
+export const USER_APPROVES_RULE: Rule = rule(
+  'true, false, a list of tool names or a function',
+  (value) => is.booleanOrFunction.test(value) || (Array.isArray(value) && value.every(is.text.test)),
+)
+
+/** Returns a test of whether a pending call is the user's to decide. */
+export function mayDecideBy(userApproves: ApprovalOptions['userApproves']): (call: PendingCall) => boolean {
+  return (call) => {
+    if (userApproves === undefined) return !call.outOfBand
+    const isQuestion = call.kind === 'answer' && !call.outOfBand
+    if (typeof userApproves === 'function') return (userApproves(call) ?? isQuestion) === true
+    return isQuestion || (typeof userApproves === 'boolean' ? userApproves : userApproves.includes(call.name))
+  }
+}
