@@ -274,6 +274,25 @@ test.each([
   expect(everythingIn(dirname(store.pathOf('s')))).not.toContain('bad-')
 })
 
+test.each([
+  ['whole', []],
+  ['with a draft that a power cut left', ['draft.json']],
+])('spare locks of other processes are reused or deleted: %s', async (_, leftovers) => {
+  const store = create()
+  const spares = join(dirname(store.pathOf('s')), '.index/spare-locks')
+  for (const holder of ['1.elsewhere.a', '2.elsewhere.b']) {
+    const home = join(spares, holder, holder)
+    fs.mkdirSync(home, { recursive: true })
+    for (const name of [`token.${holder}`, ...leftovers]) fs.writeFileSync(join(home, name), '1')
+    for (const folder of [home, dirname(home)]) fs.utimesSync(folder, 1, 1)
+  }
+  const lease = await store.open('s')
+  for (const entry of [A, B]) await lease.append([entry], summary('running'))
+  expect(await store.status('s')).toEqual(summary('running'))
+  await lease.release()
+  expect(fs.readdirSync(spares)).toEqual([expect.stringMatching(`^${process.pid}\\.`)])
+})
+
 describe('takeovers', () => {
   async function held() {
     const store = create({ leaseMs: 600_000 })

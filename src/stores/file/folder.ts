@@ -7,7 +7,7 @@ import { stateOf } from '../shared/session-query.js'
 import { SESSION_FILE_NAME, type SessionFile, sessionFile } from './format.js'
 import { Inboxes } from './inbox.js'
 import { codeOf, ifExists, withFile } from './io.js'
-import { Locks } from './lock.js'
+import { Locks } from './locks.js'
 import { readHeader, readSummary } from './reading.js'
 import { SessionIndex } from './session-index.js'
 

@@ -1,6 +1,6 @@
 // Calls that only touch the kernel's caches are synchronous: a trip through Node's thread pool costs several times
 // as much as such a call. Syncs and large reads, which wait for the disk, are asynchronous.
-import { closeSync, fdatasync, fsync, openSync, read, readSync, writeSync } from 'node:fs'
+import { closeSync, fdatasync, fsync, openSync, read, readSync, rmSync, utimesSync, writeSync } from 'node:fs'
 import { setImmediate } from 'node:timers/promises'
 import { promisify } from 'node:util'
 import { AgentError } from '../../protocol/errors.js'
@@ -8,6 +8,7 @@ import { messageOf } from '../../support/text.js'
 
 const LARGEST_BLOCKING_READ = 256 * 1024
 
+export const IS_WINDOWS = process.platform === 'win32'
 export const PRIVATE_FILE = 0o600
 export const PRIVATE_FOLDER = { recursive: true, mode: 0o700 } as const
 
@@ -32,6 +33,10 @@ export const ifExists = <Value>(action: () => Value): Value | undefined => unles
 
 /** Whether `action` succeeded. It is false only if a path that it uses does not exist. */
 export const found = (action: () => unknown): boolean => ifExists(() => [action()]) !== undefined
+
+export const touch = (path: string, seconds = Date.now() / 1000): void => utimesSync(path, seconds, seconds)
+
+export const removeTree = (path: string): void => rmSync(path, { recursive: true, force: true })
 
 /** Turns a failure of the file system into `store_failed`. */
 export function fileFailure(error: unknown, path: string): AgentError {
@@ -99,7 +104,7 @@ const folderSyncs = new Map<string, { running: Promise<unknown>; next?: Promise<
 
 /** Makes the names in a folder survive a power cut. Windows and some file systems have no such call. */
 export async function syncFolder(path: string): Promise<void> {
-  if (process.platform === 'win32') return
+  if (IS_WINDOWS) return
   const busy = folderSyncs.get(path)
   if (busy) {
     const again = (): Promise<void> => syncFolder(path)
