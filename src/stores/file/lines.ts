@@ -7,6 +7,7 @@ import { parseEntry, ShapeError } from '../shared/entry-shape.js'
 import { extractLargeValues, restoreLargeValues, type StoredEntry } from '../shared/large-values.js'
 import { digest } from '../shared/leases.js'
 import { beforeFence, corrupt, endOfLine, lineAt, NEWLINE } from './format.js'
+import { expand, shorten } from './short-form.js'
 import { isValueLine, parseValueLine, type ValueFinder, valueLine, valueReference } from './values.js'
 
 /** The summary is repeated after this many bytes, so that it is always near the end of the file. */
@@ -77,6 +78,7 @@ export function parseLines(stretch: Buffer, base: number, from: FilePosition, pa
   const position = { ...from }
   const lines: Lines = { entries: [], values: new Map(), position, torn: false, fenced: bytes !== stretch }
   const textOf = (reference: string): string | undefined => lines.values.get(reference.slice(0, 32))
+  const complete = (fields: Record<string, unknown>): void => expand(fields, lines.entries.at(-1))
 
   const take = (line: string, start: number, end: number): void => {
     if (isValueLine(line)) {
@@ -84,7 +86,7 @@ export function parseLines(stretch: Buffer, base: number, from: FilePosition, pa
       position.lastValue = base + start
       return
     }
-    const entry: StoredEntry & { $store?: unknown } = parseEntry(line)
+    const entry: StoredEntry & { $store?: unknown } = parseEntry(line, complete)
     const note = entry.$store
     if (note !== undefined) {
       if (!isNote(note)) throw new ShapeError('its "$store" is invalid')
@@ -166,7 +168,9 @@ export function encodeBatch(
   for (const [index, entry] of entries.entries()) {
     const isCheckpoint = entry.type === 'checkpoint'
     const stored = extractLargeValues(entry, keep)
-    const json = JSON.stringify(isCheckpoint ? Object.assign({ type: entry.type }, stored) : stored)
+    const json = JSON.stringify(
+      isCheckpoint ? Object.assign({ type: entry.type }, stored) : shorten(stored, entries[index - 1]),
+    )
     // A crash can truncate a batch, so a run must count as running from its first entry until its last.
     const isLast = index === entries.length - 1
     const previous = position.summary
