@@ -255,13 +255,14 @@ export function configure(options: AgentOptions): AgentConfig {
     tools,
     middleware.flatMap((one) => one.tools ?? []),
   )
+  const fixedTools = typeof tools === 'function' ? undefined : withManagementTools(currentTools())
   return {
     name,
     description,
     model,
     hooks: hooksOf(middleware),
     deps: options.deps,
-    tools: () => withManagementTools(currentTools()),
+    tools: () => fixedTools ?? withManagementTools(currentTools()),
     retry: { ...DEFAULT_RETRY, ...given('retry', options.retry, RETRY_RULES) },
     strategies: context ? [context].flat() : DEFAULT_STRATEGIES,
     systemPrompt: promptRenderer(promptOf(options)),

@@ -1,9 +1,11 @@
 import type { Compacted, ModelReplied, PastEffect } from '../protocol/entries.js'
 import { type Message, toolCallsOf } from '../protocol/messages.js'
-import { memoize } from '../support/memo.js'
 
 const PART_CHARS = 80
-const tallyOf = memoize((_context: Message[]) => ({ messages: 0, chars: 0 }))
+
+function charsOf({ content }: Message): number {
+  return content.reduce((chars, part) => chars + PART_CHARS + ('text' in part ? part.text.length : 0), 0)
+}
 
 /** An outcome that came after the model was told that the call was open or unknown. */
 export interface LateResult extends Pick<PastEffect, 'name' | 'input' | 'outcome'> {
@@ -53,22 +55,16 @@ export class Transcript<Call> {
   reported = 0
   /** The size of the media that the context had at the checkpoint. */
   restoredMediaChars = 0
+  /** Roughly the size of the context as JSON, without its media. */
+  contextChars = 0
+  /** What context fitting has learned about this conversation. It is never stored. */
+  readonly fitting = {}
   readonly #rewritten = new WeakSet<Message>()
   /** The context as it would be without a provisional compaction. */
   #uncompacted?: Message[]
 
   get messageCount(): number {
     return this.skipped + this.history.length
-  }
-
-  /** Roughly the size of the context as JSON, without its media. */
-  get contextChars(): number {
-    const tally = tallyOf(this.context)
-    for (const message of this.context.slice(tally.messages)) {
-      for (const part of message.content) tally.chars += PART_CHARS + ('text' in part ? part.text.length : 0)
-    }
-    tally.messages = this.context.length
-    return tally.chars
   }
 
   get unreported(): LateResult[] {
@@ -78,6 +74,7 @@ export class Transcript<Call> {
   add(message: Message): void {
     this.history.push(message)
     this.context.push(message)
+    this.contextChars += charsOf(message)
     this.#uncompacted?.push(message)
   }
 
@@ -151,6 +148,7 @@ export class Transcript<Call> {
 
   #setContext(context: Message[]): void {
     this.context = context
+    this.contextChars = context.reduce((chars, message) => chars + charsOf(message), 0)
     this.rewrittenMessages = context.filter((message) => this.#rewritten.has(message)).length
   }
 }

@@ -1,7 +1,7 @@
 import { AgentError, ModelError } from '../protocol/errors.js'
 import type { Model, ModelDelta, ModelIO, ModelRequest, ModelResponse, RetryOptions } from '../protocol/model.js'
 import type { Timing } from '../protocol/result.js'
-import { retrying } from '../runtime/retry.js'
+import { retry } from '../runtime/retry.js'
 import { after, Scope } from '../support/scope.js'
 
 /** Keep-alives alone hold a call open for this many times `modelIdleMs`. */
@@ -47,31 +47,41 @@ export function candidatesOf(model: Model): readonly Model[] {
  * Throws the last `ModelError`, or the scope's reason once it stops.
  */
 export async function callModel(model: Model, request: ModelRequest, options: CallOptions): Promise<Answer> {
-  const { scope, retry } = options
   const candidates = candidatesOf(model)
   for (let index = 0; ; index++) {
-    const candidate = candidates[index] as Model
-    const successor = candidates[index + 1]
-    let allowed = true
-    const outcome = await retrying(scope, () => attempt(candidate, request, options), {
-      attempts: retry.attempts,
-      baseDelayMs: retry.baseDelayMs,
-      maxDelayMs: retry.maxDelayMs,
-      shouldRetry(tried) {
-        if (!tried.error) return false
-        const { retryable, retryAfterMs, kind } = tried.error
-        allowed = options.onFailure?.(tried) ?? true
-        const isStaleConnection = retryAfterMs === 0
-        const handOver = successor && kind === 'outage' && !isStaleConnection
-        return allowed && retryable && !handOver && (retryAfterMs ?? 0) <= retry.maxDelayMs && (retryAfterMs ?? true)
-      },
-      onRetry: ({ error }, _attempt, delayMs) => options.onRetry?.(error as ModelError, candidate, delayMs),
-    })
-    if (!outcome.error) return outcome
-    const { error } = outcome
-    if (!successor || !allowed || !(error.retryable || error.kind === 'quota')) throw error
-    options.onRetry?.(error, successor, 0)
+    const first = await attempt(candidates[index] as Model, request, options)
+    const answer = first.error ? await tryAgain(first, candidates[index + 1], request, options) : first
+    if (answer) return answer
   }
+}
+
+/** Retries a model that has failed. It returns no answer if `successor` is to take over. */
+async function tryAgain(
+  first: Failure,
+  successor: Model | undefined,
+  request: ModelRequest,
+  options: CallOptions,
+): Promise<Answer | undefined> {
+  const { model } = first
+  let allowed = true
+  const outcome = await retry<Answer | Failure>(options.scope, first, () => attempt(model, request, options), {
+    ...options.retry,
+    shouldRetry(tried) {
+      if (!tried.error) return false
+      const { retryable, retryAfterMs, kind } = tried.error
+      allowed = options.onFailure?.(tried) ?? true
+      const isStaleConnection = retryAfterMs === 0
+      const handOver = successor && kind === 'outage' && !isStaleConnection
+      const isSoon = (retryAfterMs ?? 0) <= options.retry.maxDelayMs
+      return allowed && retryable && !handOver && isSoon && (retryAfterMs ?? true)
+    },
+    onRetry: ({ error }, _attempt, delayMs) => options.onRetry?.(error as ModelError, model, delayMs),
+  })
+  if (!outcome.error) return outcome
+  const { error } = outcome
+  if (!successor || !allowed || !(error.retryable || error.kind === 'quota')) throw error
+  options.onRetry?.(error, successor, 0)
+  return undefined
 }
 
 /**

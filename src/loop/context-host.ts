@@ -1,13 +1,10 @@
-import type { ContextCache, ContextHost, RequestSetup } from '../context/host.js'
+import type { ContextHost, RequestSetup } from '../context/host.js'
 import { describeContext } from '../log/transcript.js'
 import { exhaustedLimit } from '../runtime/limits.js'
 import type { Run } from '../runtime/run.js'
-import { memoize } from '../support/memo.js'
 import type { ActiveAgent } from './active-agent.js'
 import { callModel } from './call-model.js'
 import { checkPriced, recordFailure, spendOf } from './spend.js'
-
-const cacheOf = memoize((_transcript: object): ContextCache => ({}))
 
 /** What the run's agent puts in every request. */
 export function requestSetupOf({ config, hooks, system, definitions }: ActiveAgent): RequestSetup {
@@ -32,7 +29,7 @@ export function contextHostOf(run: Run, agent: ActiveAgent): ContextHost {
     measured: [transcript.measured, transcript.measuredBefore],
     strategies: config.strategies,
     scope,
-    cache: cacheOf(transcript),
+    cache: transcript.fitting,
     hasSpendLimit: Boolean(run.parent) || Math.min(limits.maxTokens, limits.maxCostUsd) < Infinity,
     recordCompaction(entry, messages) {
       run.record({ type: 'compacted', ...entry, view: describeContext(transcript.context, messages) })

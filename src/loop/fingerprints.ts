@@ -16,14 +16,14 @@ const hashOfTools = memoize((tools: readonly ToolDefinition[]) =>
   shortHash(String(tools.flatMap((one) => (OCCASIONAL_TOOLS.includes(one.name) ? [] : hashOfTool(one))).sort())),
 )
 
-const knownPromptsOf = memoize((_agent: object) => new Map<string, string>())
+const knownPromptsOf = memoize((_owner: object) => new Map<string, string>())
 
-/** Hashes a request's system prompt and tools. The hashes of recent prompts are kept for as long as `agent` lives. */
+/** Hashes a request's system prompt and tools. The hashes of recent prompts are kept for as long as `owner` lives. */
 export function fingerprintsOf(
-  agent: object,
+  owner: object,
   { system = '', tools }: Pick<ModelRequest, 'system' | 'tools'>,
 ): Fingerprints {
-  const known = knownPromptsOf(agent)
+  const known = knownPromptsOf(owner)
   let prompt = known.get(system)
   if (prompt === undefined) {
     if (known.size >= MAX_KNOWN_PROMPTS) known.clear()

@@ -37,7 +37,8 @@ export async function runLoop(run: Run, owner: AgentConfig): Promise<Ending | Ha
     if (scope.stopped && action.type !== 'answer') throw scope.reason
     const handover = state.activeAgent !== firstAgent && handoverOf(run, firstAgent)
     if (handover) return handover
-    const agent = await activate(run, owner, state.activeAgent)
+    const activating = activate(run, owner, state.activeAgent)
+    const agent = activating instanceof Promise ? await activating : activating
     ranTools = action.type === 'runTools'
 
     switch (action.type) {

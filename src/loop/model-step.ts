@@ -4,7 +4,6 @@ import { AgentError, ModelError } from '../protocol/errors.js'
 import { type AssistantPart, answerOf, toolCallsOf } from '../protocol/messages.js'
 import type { ModelCallRequest, ModelCallResponse } from '../protocol/middleware.js'
 import type { Model, ModelDelta, ModelIO, ModelRequest } from '../protocol/model.js'
-import { usageOf } from '../protocol/usage.js'
 import { endingOf, exhaustedLimit } from '../runtime/limits.js'
 import { asAgentError, compose } from '../runtime/middleware.js'
 import type { Ending, Run } from '../runtime/run.js'
@@ -36,13 +35,16 @@ export async function askModel(run: Run, agent: ActiveAgent): Promise<Ending | u
   for (let above: Run | undefined = run; above; above = above.parent) above.inputPrice = model.pricing?.input ?? 0
   if (exhaustedLimit(run)) return undefined
   const context = new ContextFitter(contextHostOf(run, agent))
-  await context.fit()
-  await run.flush()
+  const fitting = context.fit()
+  if (fitting) await fitting
+  const writing = run.flush()
+  if (writing) await writing
   if (exhaustedLimit(run)) return undefined
 
   const loading = loadOutputParser(run)
   const events = new ReplyEvents(run, agent.outputSchema, loading && (await loading))
   const call = new ModelCall(run, agent, context, events, isLast)
+  events.begin(call.round, model.id)
   run.emit({ type: 'modelStart', round: call.round, model: model.id })
   try {
     for (;;) {
@@ -179,7 +181,7 @@ class ModelCall {
     this.#firstTokenMs ??= Date.now() - this.#startedAt
     if (delta.type === 'providerTool') this.#events.providerTool(delta.part, this.round)
     else if (delta.type === 'toolCall' || !delta.text) return
-    else if (delta.type === 'reasoning') this.#run.emit({ type: 'reasoningDelta', text: delta.text })
+    else if (delta.type === 'reasoning') this.#events.reasoning(delta.text)
     else {
       this.#textEmitted = true
       this.#events.text(delta.text, delta.commentary)
@@ -192,6 +194,7 @@ class ModelCall {
     this.#textEmitted = false
     this.#events.discard()
     const { round } = this
+    this.#events.begin(round, model.id)
     this.#run.emit({
       type: 'modelRetry',
       round,
@@ -215,6 +218,7 @@ class ModelCall {
   record(response: ModelCallResponse): void {
     const run = this.#run
     const answer = this.#answer
+    const { config, definitions } = this.#agent
     if (!Array.isArray(response.content)) {
       throw new AgentError(
         'middleware_failed',
@@ -225,7 +229,8 @@ class ModelCall {
     if (!this.#textEmitted) this.#emit({ type: 'text', text: answerOf(content) })
 
     const ending = response.ending === 'overflow' ? 'truncated' : (response.ending ?? 'complete')
-    const sizes = this.#context.accept(
+    const { usage, costUsd } = spendOf(answer?.model ?? config.model, answer?.response.usage)
+    const { budgetTokens, estimatedTokens } = this.#context.accept(
       answer && { model: answer.model, inputTokens: answer.response.usage?.inputTokens },
     )
     const { messageCount, context, rewrittenMessages } = run.state.transcript
@@ -233,23 +238,24 @@ class ModelCall {
     const reply: ModelReplied & { at: number } = {
       type: 'modelReplied',
       at,
-      model: answer?.model.id ?? response.model ?? this.#agent.config.model.id,
+      model: answer?.model.id ?? response.model ?? config.model.id,
       content,
       ending,
       finishReason: response.finishReason ?? ending,
-      ...(answer ? spendOf(answer.model, answer.response.usage) : { usage: usageOf() }),
+      usage,
+      costUsd,
       attempts: this.#attempts,
       startedAt: this.#startedAt,
       firstTokenMs: this.#firstTokenMs,
       durationMs: at - this.#startedAt,
       context: {
-        ...sizes,
+        budgetTokens,
+        estimatedTokens,
         messages: (this.#sent?.messages ?? context).length,
         omittedMessages: messageCount - (context.length - rewrittenMessages),
       },
     }
-    const { config, definitions } = this.#agent
-    const sent = this.#sent && fingerprintsOf(config, this.#sent)
+    const sent = this.#sent && fingerprintsOf(config.model, this.#sent)
     const before = run.state.fingerprints
     if (sent && (sent.prompt !== before?.prompt || sent.tools !== before.tools)) reply.fingerprints = sent
     const offered = run.state.start.toolChoice === 'none' ? [] : (this.#sent?.tools ?? definitions)

@@ -7,6 +7,9 @@ import { canonicalJson, isRecord } from '../support/objects.js'
 /** The longest cycle of rounds that counts as repeating. */
 const LONGEST_CYCLE = 4
 
+/** Returns the tool behind a call, if there is one. */
+export type FindTool = (call: CallState) => AnyTool | undefined
+
 /** False only for calls that surely differ: in name, or in an argument that is no list or object. */
 function mayEqual(first: ToolCallPart, second: ToolCallPart): boolean {
   if (first.name !== second.name) return false
@@ -28,32 +31,33 @@ const resultOf = memoize((call: CallState) => {
 export function repetition(
   rounds: readonly RoundState[],
   maxRepeats: number,
-  toolFor: (call: CallState) => AnyTool | undefined,
+  toolFor: FindTool,
 ): 'none' | 'at_limit' | 'past_limit' {
-  if (rounds.length < maxRepeats) return 'none'
-  const counted = (round: RoundState): CallState[] => round.calls.filter((call) => !toolFor(call)?.repeatable)
-  // A repeated side effect counts whatever it returns, since each refund has a new id.
-  const outcomeOf = (call: CallState): string => {
-    const tool = toolFor(call)
-    return tool && !tool.readOnly && !tool.idempotent ? '' : resultOf(call)
-  }
-  const alike = (first: CallState[], second: CallState[], describe: (call: CallState) => string): boolean =>
-    first.map(describe).sort().join('\n') === second.map(describe).sort().join('\n')
-  const repeatsEarlier = (index: number, period: number): boolean => {
-    const [earlier, later] = [counted(rounds[index - period] as RoundState), counted(rounds[index] as RoundState)]
-    if (!later.length || later.length !== earlier.length) return false
+  const latest = rounds.length - 1
+  const probe = rounds.length >= maxRepeats && rounds[latest]?.calls.find((call) => !toolFor(call)?.repeatable)
+  if (!probe) return 'none'
+  for (let period = 1; period <= LONGEST_CYCLE && period <= latest; period++) {
     // Most rounds differ at a glance, and then nothing needs to be serialised.
-    if (!earlier.some(({ part }) => mayEqual(part, (later[0] as CallState).part))) return false
-    return alike(earlier, later, requestOf) && alike(earlier, later, outcomeOf)
-  }
-
-  for (let period = 1; period <= LONGEST_CYCLE; period++) {
+    if (!rounds[latest - period]?.calls.some(({ part }) => mayEqual(part, probe.part))) continue
     const allowed = period * maxRepeats
     let length = period
-    while (length <= allowed && length < rounds.length && repeatsEarlier(rounds.length - 1 - length + period, period)) {
-      length++
-    }
+    while (length <= allowed && isRepeat(rounds[latest - length], rounds[latest - length + period], toolFor)) length++
     if (length > period && length >= allowed) return length > allowed ? 'past_limit' : 'at_limit'
   }
   return 'none'
+}
+
+/** Whether two rounds made the same calls with the same results, in any order. */
+function isRepeat(earlier: RoundState | undefined, later: RoundState | undefined, toolFor: FindTool): boolean {
+  const describe = (round?: RoundState): string => {
+    const lines = round?.calls.flatMap((call) => {
+      const tool = toolFor(call)
+      if (tool?.repeatable) return []
+      // A repeated side effect counts whatever it returns, since each refund has a new id.
+      return tool && !tool.readOnly && !tool.idempotent ? requestOf(call) : `${requestOf(call)} ${resultOf(call)}`
+    })
+    return lines?.sort().join('\n') ?? ''
+  }
+  const before = describe(earlier)
+  return before !== '' && before === describe(later)
 }

@@ -3,6 +3,7 @@ import type { ModelReplied } from '../protocol/entries.js'
 import type { JsonSchema } from '../protocol/json.js'
 import type { AssistantMessage, ProviderCallPart, ProviderResultPart } from '../protocol/messages.js'
 import type { ToolCall } from '../protocol/result.js'
+import type { Draft } from '../runtime/events.js'
 import type { Run } from '../runtime/run.js'
 import { isRecord } from '../support/objects.js'
 import { isWrapper, WRAPPER_KEY } from '../tools/object-root.js'
@@ -34,8 +35,8 @@ export class ReplyEvents {
   readonly #run: Run
   readonly #Parser?: typeof PartialOutput
   #parser?: PartialOutput
-  /** The text that has streamed in this attempt. */
-  #text = ''
+  /** What has streamed in this attempt. */
+  #draft?: Draft
   #wasListened = false
   /** The provider's calls that were announced in this attempt, in their latest state. */
   #calls?: Map<string, ToolCall>
@@ -51,16 +52,27 @@ export class ReplyEvents {
   /** The part of an unfinished reply that listeners have received, if any. */
   get delivered(): AssistantMessage | undefined {
     const wasRead = this.#wasListened || this.#run.open.watched
-    return wasRead && this.#text.trim()
-      ? { role: 'assistant', content: [{ type: 'text', text: this.#text }] }
-      : undefined
+    const text = this.#draft?.text
+    return wasRead && text?.trim() ? { role: 'assistant', content: [{ type: 'text', text }] } : undefined
+  }
+
+  /** Begins an attempt. Call it just before `modelStart` or `modelRetry` is emitted. */
+  begin(round: number, model: string): void {
+    this.#draft = { round, model, text: '', reasoning: '' }
+    if (!this.#run.parent) this.#run.open.draft = this.#draft
+  }
+
+  reasoning(text: string): void {
+    if (this.#draft) this.#draft.reasoning += text
+    if (this.#run.wants('reasoningDelta')) this.#run.emitDelta('reasoningDelta', text)
   }
 
   text(text: string, commentary?: true): void {
     const run = this.#run
-    this.#wasListened ||= run.wants('textDelta')
-    this.#text += text
-    run.emit(commentary ? { type: 'textDelta', text, commentary } : { type: 'textDelta', text })
+    const isWanted = run.wants('textDelta')
+    this.#wasListened ||= isWanted
+    if (this.#draft) this.#draft.text += text
+    if (isWanted) run.emitDelta('textDelta', text, commentary)
     if (!this.#Parser || commentary) return
     const earlier = this.#parser ? '' : continuedText(run.state.rounds, run.state.rounds.length)
     this.#parser ??= new this.#Parser()
@@ -97,8 +109,7 @@ export class ReplyEvents {
       const fresh = sourcesOf([...earlier, reply]).slice(sourcesOf(earlier).length)
       for (const source of fresh) run.emit({ type: 'source', ...source })
     }
-    this.#text = ''
-    this.#calls = undefined
+    this.#draft = this.#calls = undefined
   }
 
   /** Forgets an attempt that brought no reply, and ends the provider's calls that it left open. */
@@ -106,8 +117,7 @@ export class ReplyEvents {
     for (const call of this.#calls?.values() ?? []) {
       if (call.status === 'pending') this.#run.emit({ type: 'toolEnd', call: endedByProvider(call) })
     }
-    this.#text = ''
-    this.#parser = this.#calls = undefined
+    this.#draft = this.#parser = this.#calls = undefined
   }
 }
 

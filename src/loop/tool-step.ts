@@ -10,10 +10,9 @@ import type { Job } from '../runtime/tool-context.js'
 import { excerpt } from '../support/text.js'
 import { failure } from '../tools/failures.js'
 import type { ActiveAgent } from './active-agent.js'
+import type { FindTool } from './repetition.js'
 
 const MAX_NAMES_LISTED = 50
-
-type FindTool = (call: CallState) => AnyTool | undefined
 
 /** Takes each open call of the last reply as far as it can go: to its outcome, or to a wait. */
 export async function runTools(run: Run, agent: ActiveAgent, findTool: FindTool): Promise<void> {

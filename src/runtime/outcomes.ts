@@ -25,23 +25,27 @@ export interface Outcome extends Partial<Pick<ToolFinished, 'attempts' | 'starte
   interrupted?: boolean
 }
 
-/** The outcome of a call whose run stopped before its tool began. */
-export const stoppedBeforeStart = (): Outcome => ({
-  response: failure('cancelled', 'The run stopped before the tool ran.'),
-  interrupted: true,
-})
+/** The outcome of a call that is not running and may be run again. */
+export const interrupted = (reason: string): Outcome => ({ response: failure('cancelled', reason), interrupted: true })
 
-/** Records a call's outcome. `tool` is needed only to render an output. */
-export async function finishCall(run: Run, call: CallState, outcome: Outcome, tool?: AnyTool): Promise<void> {
-  run.record(await toEntry(run, call, outcome, tool))
+/** The outcome of a call whose run stopped before its tool began. */
+export const stoppedBeforeStart = (): Outcome => interrupted('The run stopped before the tool ran.')
+
+/** Records a call's outcome: at once, unless it must pass the `toModel` of `tool`. */
+export function finishCall(run: Run, call: CallState, outcome: Outcome, tool?: AnyTool): Promise<void> | undefined {
+  const record = (rendering: Rendering): undefined => void run.record(toEntry(run, call, outcome, rendering, tool))
+  const rendering = render(run, call, outcome, tool)
+  return rendering instanceof Promise ? rendering.then(record) : record(rendering)
 }
 
-async function toEntry(run: Run, call: CallState, outcome: Outcome, tool?: AnyTool): Promise<TaskEntry> {
+const hasSideEffect = (call: CallState, { attempts = call.attempts }: Outcome): boolean =>
+  attempts > 0 && call.effect !== undefined
+
+function toEntry(run: Run, call: CallState, outcome: Outcome, rendering: Rendering, tool?: AnyTool): TaskEntry {
   const { response, attempts = call.attempts, queuedMs = 0, durationMs = 0 } = outcome
   const { status, error } = response
   const startedAt = outcome.startedAt ?? (attempts ? call.startedAt : Date.now())
-  const sideEffect = attempts > 0 && call.effect !== undefined
-  const { output, content, excerptOf } = await render(run, call, outcome, sideEffect, tool)
+  const { output, content, excerptOf } = rendering
   const entry: ToolFinished & TaskEntry = {
     type: 'toolFinished',
     at: Date.now(),
@@ -60,7 +64,7 @@ async function toEntry(run: Run, call: CallState, outcome: Outcome, tool?: AnyTo
     entry.error = { kind: error.kind, message: excerpt(error.message, MAX_ERROR_CHARS), code: error.code }
     run.thrown.set(call, error.cause)
   }
-  if (sideEffect) entry.sideEffect = true
+  if (hasSideEffect(call, outcome)) entry.sideEffect = true
   if (outcome.interrupted) entry.interrupted = true
   if (status === 'ok' && tool?.keep) entry.keep = true
   if (status === 'ok' && attempts && !outcome.plain && tool?.handoff) entry.handoff = tool.handoff
@@ -71,40 +75,36 @@ async function toEntry(run: Run, call: CallState, outcome: Outcome, tool?: AnyTo
   return entry
 }
 
-/** Trouble in showing a result never changes its status: the tool has run. */
-async function render(
-  run: Run,
-  call: CallState,
-  { response, plain }: Outcome,
-  sideEffect: boolean,
-  tool?: AnyTool,
-): Promise<Rendering> {
-  const maxChars = response.status === 'ok' && tool?.keep ? Infinity : run.limits.maxToolResultChars
-  if (!call.fromModel)
-    return { output: response.status === 'ok' ? recordOutput(response.output, Infinity).json : undefined }
-  if (response.status !== 'ok') {
-    const getsNoAnswer =
-      ['denied', 'cancelled'].includes(response.status) && call.wait?.kind === 'answer' && call.attempts > 0
+function render(run: Run, call: CallState, outcome: Outcome, tool?: AnyTool): Rendering | Promise<Rendering> {
+  const { status, output, error } = outcome.response
+  if (!call.fromModel) return { output: status === 'ok' ? recordOutput(output, Infinity).json : undefined }
+  if (status !== 'ok') {
+    const getsNoAnswer = ['denied', 'cancelled'].includes(status) && call.wait?.kind === 'answer' && call.attempts > 0
     const explanation = getsNoAnswer
-      ? `The tool ran, so do not repeat the call, but no answer will come. ${response.error.message}`
-      : explainFailure(response.error, sideEffect && !call.safe)
-    const text = explanation + reportEffects(call)
-    return { content: [{ type: 'text', text: excerpt(text, maxChars) }] }
-  }
-  const { output } = response
-  const record = recordOutput(output)
-  try {
-    const byToModel = tool?.toModel !== undefined && !plain
-    const shown = byToModel ? await invokeTool({ run, call, tool }, () => tool.toModel?.(output)) : output
-    return renderOutput(record, shown, { callId: call.id, maxChars, byToModel })
-  } catch (cause) {
-    const message = `The result of "${call.part.name}" could not be shown to the model: ${messageOf(cause)}`
-    run.warn('result_unreadable', message, cause)
+      ? `The tool ran, so do not repeat the call, but no answer will come. ${error.message}`
+      : explainFailure(error, hasSideEffect(call, outcome) && !call.safe)
     return {
-      output: record.json,
-      content: [{ type: 'text', text: 'The tool succeeded, but its result could not be shown.' }],
+      content: [{ type: 'text', text: excerpt(explanation + reportEffects(call), run.limits.maxToolResultChars) }],
     }
   }
+  const record = recordOutput(output)
+  const byToModel = tool?.toModel !== undefined && !outcome.plain
+  const options = { callId: call.id, maxChars: tool?.keep ? Infinity : run.limits.maxToolResultChars, byToModel }
+  try {
+    if (!byToModel) return renderOutput(record, output, options)
+    return invokeTool({ run, call, tool }, () => tool.toModel?.(output))
+      .then((shown) => renderOutput(record, shown, options))
+      .catch((cause) => unreadable(run, call, record.json, cause))
+  } catch (cause) {
+    return unreadable(run, call, record.json, cause)
+  }
+}
+
+/** Trouble in showing a result never changes its status: the tool has run. */
+function unreadable(run: Run, call: CallState, output: Rendering['output'], cause: unknown): Rendering {
+  const message = `The result of "${call.part.name}" could not be shown to the model: ${messageOf(cause)}`
+  run.warn('result_unreadable', message, cause)
+  return { output, content: [{ type: 'text', text: 'The tool succeeded, but its result could not be shown.' }] }
 }
 
 type Core = (input: unknown, scope: Scope) => Promise<Outcome>
@@ -225,7 +225,7 @@ export async function recordLateResult(job: Job, work: PromiseLike<unknown>): Pr
   const timing = { startedAt: call.startedAt, durationMs: Math.max(0, Date.now() - call.startedAt) }
   try {
     const outcome = await filterOutcome({ ...job, run }, { ...late, ...timing })
-    const entry = await toEntry(run, call, outcome, tool)
+    const entry = toEntry(run, call, outcome, await render(run, call, outcome, tool), tool)
     await run.session.amend((open) => {
       const tree = open.log.treeOf(entry.task)
       const stored = tree?.task(entry.task)?.calls?.get(call.id)

@@ -16,26 +16,16 @@ import type { Job } from './tool-context.js'
 export function keysOf(job: Job): NonNullable<Job['keys']> {
   if (job.keys) return job.keys
   const { name, input } = job.call.part
-  const parsed = toJson(job.input)
   const { effectScope } = job.tool
-  const effect = effectKey(effectScope ? `${effectScope} ${name}` : name, parsed)
-  job.keys = { effect, written: isSameJson(parsed, input) ? undefined : effectKey(name, input) }
+  const isAsWritten = isSameJson(input, job.input)
+  const effect = effectKey(effectScope ? `${effectScope} ${name}` : name, isAsWritten ? input : toJson(job.input))
+  job.keys = { effect, written: isAsWritten ? undefined : effectKey(name, input) }
   return job.keys
 }
 
 function isIdentical(job: Job, name: string, input: unknown): boolean {
   const { effect, written } = keysOf(job)
   return [effect, written].includes(effectKey(name, input))
-}
-
-/** The other calls in the job's tree that have started and are identical to it. */
-function identicalCalls(job: Job): CallState[] {
-  const { effectsByKey } = job.run.tree
-  const { effect, written } = keysOf(job)
-  const asParsed = effectsByKey.get(effect)
-  const asWritten = written === undefined ? undefined : effectsByKey.get(written)
-  if (!asParsed && !asWritten) return []
-  return [...new Set([...(asParsed ?? []), ...(asWritten ?? [])])].filter((call) => call !== job.call)
 }
 
 function callsAbove(call: CallState): CallState[] {
@@ -53,8 +43,18 @@ const refuse = (reason: string): ToolResponse => failure('denied', `An identical
 export function refuseRepeat(job: Job): ToolResponse | undefined {
   const { run, call, tool } = job
   if (tool.readOnly || tool.idempotent || tool.repeatable) return undefined
+  const refusal = run.open.log.waited.size && !call.wait && refuseSecondWait(job)
+  if (refusal) return refusal
+  const { effectsByKey } = run.tree
+  const { effect, written } = keysOf(job)
+  const asParsed = effectsByKey.get(effect)
+  const asWritten = written === undefined ? undefined : effectsByKey.get(written)
+  return (asParsed || asWritten) && refuseAfter(job, new Set([...(asParsed ?? []), ...(asWritten ?? [])]))
+}
 
-  for (const tree of call.wait ? [] : run.open.log.unsettled) {
+function refuseSecondWait(job: Job): ToolResponse | undefined {
+  const { run, call } = job
+  for (const tree of run.open.log.unsettled) {
     for (const other of tree.waits) {
       if (tree === run.tree && leadOf(other) !== leadOf(call)) continue
       const isSame =
@@ -62,9 +62,14 @@ export function refuseRepeat(job: Job): ToolResponse | undefined {
       if (isSame) return refuse('is already waiting. It will be carried out once.')
     }
   }
+  return undefined
+}
 
+/** Judges a call by the identical calls in its tree that have started. */
+function refuseAfter({ run, call }: Job, identical: Iterable<CallState>): ToolResponse | undefined {
   let times = 0
-  for (const earlier of identicalCalls(job)) {
+  for (const earlier of identical) {
+    if (earlier === call) continue
     const { finished } = earlier
     if (call.fromModel && earlier.owner === call.owner && earlier.round === call.round) {
       return refuse('is in the same reply, and only that one was run.')

@@ -16,16 +16,17 @@ export interface Retries<Outcome> {
 const AGAIN = new Error('The attempt is to be repeated.')
 
 /**
- * The one retry layer, for models and tools alike. It returns the outcome of the last attempt, and rejects if an attempt
- * throws or `scope` stops between two.
+ * The one retry layer, for models and tools alike. It takes over once the `first` attempt has failed, so that an attempt
+ * that succeeds sets up no machinery. It returns the outcome of the last attempt, and rejects if an attempt throws or
+ * `scope` stops between two.
  */
-export async function retrying<Outcome>(
+export async function retry<Outcome>(
   scope: Scope,
+  first: Outcome,
   attempt: () => Promise<Outcome>,
   retries: Retries<Outcome>,
 ): Promise<Outcome> {
-  // Nearly every first attempt is the last, so it is made before any machinery or signal is set up.
-  let outcome = await attempt()
+  let outcome = first
   let verdict = retries.shouldRetry(outcome)
   if (verdict === false || retries.attempts === 1) return outcome
   try {

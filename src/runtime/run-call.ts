@@ -10,6 +10,7 @@ import { aboutCall } from './events.js'
 import {
   applyToolMiddleware,
   finishCall,
+  interrupted,
   lateOutcome,
   type Outcome,
   recordLateResult,
@@ -17,12 +18,11 @@ import {
   stoppedBeforeStart,
 } from './outcomes.js'
 import { keysOf, refuseRepeat } from './repeats.js'
-import { retrying } from './retry.js'
+import { retry } from './retry.js'
 import { type Execution, invokeTool, type Job } from './tool-context.js'
 
 const RETRY_BASE_MS = 200
 const RETRY_MAX_MS = 10_000
-const NO_KEYS = { effect: undefined, written: undefined }
 
 /** The reason with which code is stopped when all of its child tasks wait. */
 export const SUSPENDED = Object.assign(new Error('The task waits, and is run again from the top later.'), {
@@ -44,13 +44,13 @@ export async function runCall(job: Job, context: CallContext): Promise<void> {
   const startedAt = Date.now()
   const attempts = new Attempts(job, context)
   const outcome = await applyToolMiddleware(job, context.scope, (input, scope) => attempts.run(input, scope))
-  const { scope } = context
-  if (attempts.suspended || (scope.stopped && tool.resumable && outcome.interrupted)) return
-  if (scope.stopped && outcome.interrupted && !attempts.count && call.decision) {
+  const wasStopped = context.scope.stopped && outcome.interrupted
+  if (attempts.suspended || (wasStopped && tool.resumable)) return
+  if (wasStopped && call.decision && !attempts.count && !attempts.before) {
     // The approval must outlast the stop, so a start that came to nothing is taken back.
     const { at, ...wait } = call.wait as Waiting & { at: number }
-    if (call.running && !attempts.before) run.record({ ...wait, input: call.input }, call.owner.path)
-    if (!attempts.before) return
+    if (call.running) run.record({ ...wait, input: call.input }, call.owner.path)
+    return
   }
 
   if (call.calls || call.subRuns) await closeChildren(run, call, { reason: 'The task that asked for it has ended.' })
@@ -64,8 +64,27 @@ export async function runCall(job: Job, context: CallContext): Promise<void> {
     queuedMs: Math.max(0, startedAt - context.readyAt),
     durationMs: Math.max(0, Date.now() - since),
   }
-  await (attempts.reachedTool && tool.awaited ? finishOrAwait(job, timed) : finishCall(run, call, timed, tool))
+  const recording =
+    attempts.reachedTool && tool.awaited ? finishOrAwait(job, timed) : finishCall(run, call, timed, tool)
+  if (recording) await recording
   if (attempts.abandoned && call.finished?.status === 'unknown') void recordLateResult(job, attempts.abandoned)
+}
+
+/** The start is durable before the tool runs. The write also proves that this process still holds the session. */
+function recordStart(job: Job): Promise<void> | undefined {
+  const { run, call, tool } = job
+  const keys = tool.readOnly ? undefined : keysOf(job)
+  run.record({
+    type: 'toolStarted',
+    at: Date.now(),
+    task: call.owner.path,
+    callId: call.id,
+    safe: isSafe(tool),
+    resumable: tool.resumable || undefined,
+    effect: keys?.effect,
+    written: keys?.written,
+  })
+  return run.flush()
 }
 
 function outcomeWithin(work: PromiseLike<unknown>, timeoutMs: number): Promise<Outcome | undefined> {
@@ -89,58 +108,24 @@ class Attempts {
     this.before = job.call.attempts
   }
 
-  async run(input: unknown, scope: Scope): Promise<Outcome> {
-    const { run, call, tool } = this.job
+  run(input: unknown, scope: Scope): Promise<Outcome> {
     this.reachedTool = true
-    if (tool.awaited?.runsFirst === false) return { response: { status: 'ok', output: undefined } }
-    const job = input === this.job.input ? this.job : { ...this.job, input }
-    try {
-      return await retrying(scope, () => this.#attempt(job, scope), {
-        attempts: (tool.retries ?? DEFAULT_RETRIES) + 1,
-        baseDelayMs: RETRY_BASE_MS,
-        maxDelayMs: RETRY_MAX_MS,
-        shouldRetry: ({ response }) => response.error?.kind === 'transient',
-        onRetry: ({ response: { error } }, attempt, delayMs) => {
-          if (error) run.emit(aboutCall(call, { type: 'toolRetry', call: toolCallOf(call), attempt, delayMs, error }))
-        },
-      })
-    } catch {
-      if (!this.count) return stoppedBeforeStart()
-      return {
-        response: failure('cancelled', 'The run stopped while the call waited to be retried.'),
-        interrupted: true,
-      }
-    }
+    if (this.job.tool.awaited?.runsFirst === false)
+      return Promise.resolve({ response: { status: 'ok', output: undefined } })
+    return this.#attempt(input === this.job.input ? this.job : { ...this.job, input }, scope, true)
   }
 
-  async #attempt(job: Job, scope: Scope): Promise<Outcome> {
-    const { run, call, tool, input } = job
-    const safe = isSafe(tool)
+  async #attempt(job: Job, scope: Scope, isFirst: boolean): Promise<Outcome> {
+    const { call, tool, input } = job
     if (scope.stopped) return stoppedBeforeStart()
     // An identical call may have started while this one waited for its turn.
     const refusal = call.attempts ? undefined : refuseRepeat(this.job)
     if (refusal) return { response: refusal }
-    // The start is durable before the tool runs. The write also proves that this process still holds the session.
-    const { effect, written } = tool.readOnly ? NO_KEYS : keysOf(this.job)
-    const resumable = tool.resumable || undefined
-    run.record({
-      type: 'toolStarted',
-      at: Date.now(),
-      task: call.owner.path,
-      callId: call.id,
-      safe,
-      resumable,
-      effect,
-      written,
-    })
     try {
-      const writing = run.flush()
+      const writing = recordStart(this.job)
       if (writing) await writing
     } catch {
-      return {
-        response: failure('cancelled', 'Its start could not be stored, so the tool did not run.'),
-        interrupted: true,
-      }
+      return interrupted('Its start could not be stored, so the tool did not run.')
     }
     if (scope.stopped) return stoppedBeforeStart()
 
@@ -151,31 +136,51 @@ class Attempts {
         children: this.context.children,
         progress: (data) => this.#reportProgress(data),
         abandoned: (work) => {
-          if (!safe) this.abandoned = work
+          if (!isSafe(tool)) this.abandoned = work
         },
       })
       if (output instanceof ToolError) throw output
       return { response: { status: 'ok', output } }
     } catch (thrown) {
-      this.suspended = thrown === SUSPENDED
-      if (this.suspended) return { response: failure('cancelled', SUSPENDED.message) }
-      const ended = this.abandoned && tool.stopGraceMs && (await outcomeWithin(this.abandoned, tool.stopGraceMs))
-      if (ended) return { ...ended, interrupted: scope.stopped && ended.response.status === 'cancelled' }
-      if (scope.stopped) {
-        const response = failure(safe ? 'cancelled' : 'unknown', 'It was stopped while the tool was running.')
-        return { response, interrupted: safe }
-      }
-      if (thrown instanceof TypeError && run.deps === undefined && /undefined/.test(thrown.message)) {
-        const message = `"${tool.name}" threw a TypeError, and this run has no deps. If the tool reads them, pass deps to the agent or the call.`
-        run.warn('missing_deps', message, thrown)
-      }
-      const response = classifyThrow(thrown, safe)
-      const found = response.status === 'unknown' && (await recover(job))
-      // Code that asked for the call gets this outcome now, so a replay must not run the call again.
-      return found
-        ? { ...found, interrupted: found.interrupted && scope.stopped }
-        : { response, plain: response.status === 'ok' }
+      const outcome = await this.#outcomeOfThrow(job, scope, thrown)
+      return isFirst ? this.#retry(job, scope, outcome) : outcome
     }
+  }
+
+  async #outcomeOfThrow(job: Job, scope: Scope, thrown: unknown): Promise<Outcome> {
+    const { run, tool } = job
+    const safe = isSafe(tool)
+    this.suspended = thrown === SUSPENDED
+    if (this.suspended) return { response: failure('cancelled', SUSPENDED.message) }
+    const ended = this.abandoned && tool.stopGraceMs && (await outcomeWithin(this.abandoned, tool.stopGraceMs))
+    if (ended) return { ...ended, interrupted: scope.stopped && ended.response.status === 'cancelled' }
+    if (scope.stopped) {
+      const response = failure(safe ? 'cancelled' : 'unknown', 'It was stopped while the tool was running.')
+      return { response, interrupted: safe }
+    }
+    if (thrown instanceof TypeError && run.deps === undefined && /undefined/.test(thrown.message)) {
+      const message = `"${tool.name}" threw a TypeError, and this run has no deps. If the tool reads them, pass deps to the agent or the call.`
+      run.warn('missing_deps', message, thrown)
+    }
+    const response = classifyThrow(thrown, safe)
+    const found = response.status === 'unknown' && (await recover(job))
+    // Code that asked for the call gets this outcome now, so a replay must not run the call again.
+    return found
+      ? { ...found, interrupted: found.interrupted && scope.stopped }
+      : { response, plain: response.status === 'ok' }
+  }
+
+  #retry(job: Job, scope: Scope, first: Outcome): Promise<Outcome> {
+    const { run, call, tool } = job
+    return retry(scope, first, () => this.#attempt(job, scope, false), {
+      attempts: (tool.retries ?? DEFAULT_RETRIES) + 1,
+      baseDelayMs: RETRY_BASE_MS,
+      maxDelayMs: RETRY_MAX_MS,
+      shouldRetry: ({ response }) => response.error?.kind === 'transient',
+      onRetry: ({ response: { error } }, attempt, delayMs) => {
+        if (error) run.emit(aboutCall(call, { type: 'toolRetry', call: toolCallOf(call), attempt, delayMs, error }))
+      },
+    }).catch(() => interrupted('The run stopped while the call waited to be retried.'))
   }
 
   #reportProgress(data: unknown): void {

@@ -254,36 +254,39 @@ export class Run {
 
   /** Emits an event that has no log entry. */
   emit(body: EventBody): void {
-    const isDraft = !this.parent && this.#addToDraft(body)
-    if (!this.wants(body.type)) return
-    const index = isDraft ? AFTER_ENTRY : AFTER_ENTRY + ++this.root.#otherEvents
-    this.#deliver(body, this.tree ? eventId(this.tree, index, this.open.draft) : `${this.path}.0.${index}`)
+    if (this.wants(body.type)) this.#deliver(body, this.#idOfUnlogged(body.type === 'modelStart'))
+  }
+
+  /** Emits a piece of the reply in progress, which the draft must hold already. */
+  emitDelta(type: 'textDelta' | 'reasoningDelta', text: string, commentary?: true): void {
+    const { runId, session } = this
+    const event = { type, text, id: this.#idOfUnlogged(true), runId, sessionId: session.id, at: Date.now() }
+    this.#send(commentary ? { ...event, type: 'textDelta', commentary } : event)
   }
 
   warn(code: WarningCode, message: string, cause?: unknown): void {
     this.emit({ type: 'warning', code, message, cause })
   }
 
-  #addToDraft(body: EventBody): boolean {
-    const { open } = this
-    if (body.type === 'textDelta' && open.draft) open.draft.text += body.text
-    else if (body.type === 'reasoningDelta' && open.draft) open.draft.reasoning += body.text
-    else if (body.type !== 'modelStart' && body.type !== 'modelRetry') return false
-    else open.draft = { round: body.round, model: body.model, text: '', reasoning: '' }
-    return body.type !== 'modelRetry'
+  /** The events of a top-level run's draft need no number, since their ids hold the draft's length. */
+  #idOfUnlogged(isOfDraft: boolean): string {
+    const index = isOfDraft && !this.parent ? AFTER_ENTRY : AFTER_ENTRY + ++this.root.#otherEvents
+    return this.tree ? eventId(this.tree, index, this.open.draft) : `${this.path}.0.${index}`
   }
 
   #deliver(body: EventBody, id: string): void {
-    let event = body as AgentEvent
+    const event = body as AgentEvent
     event.id = id
     event.runId = this.runId
     event.sessionId = this.session.id
     event.at = Date.now()
-    for (let run: Run | undefined = this; run; run = run.parent) {
-      run.emitter.emit(event)
-      if (!run.parent?.wants(liftedType(event.type))) return
-      event = liftEvent(event, run.state.parent as CallState)
-    }
+    this.#send(event)
+  }
+
+  #send(event: AgentEvent): void {
+    const { emitter, parent, state } = this
+    emitter.emit(event)
+    if (parent?.wants(liftedType(event.type))) parent.#send(liftEvent(event, state.parent as CallState))
   }
 }
 

@@ -57,11 +57,7 @@ export function canonicalJson(value: unknown): string {
 /** Whether two JSON values are equal, whatever the order of their keys. */
 export function isSameJson(first: unknown, second: unknown): boolean {
   if (typeof first !== 'object' || typeof second !== 'object' || !first || !second) return first === second
-  const [one, other] = [first, second] as Record<string, unknown>[] as [
-    Record<string, unknown>,
-    Record<string, unknown>,
-  ]
-  const keys = Object.keys(one)
-  if (Array.isArray(one) !== Array.isArray(other) || keys.length !== Object.keys(other).length) return false
-  return keys.every((key) => isSameJson(one[key], other[key]))
+  const keys = Object.keys(first) as never[]
+  if (Array.isArray(first) !== Array.isArray(second) || keys.length !== Object.keys(second).length) return false
+  return keys.every((key) => first[key] === second[key] || isSameJson(first[key], second[key]))
 }

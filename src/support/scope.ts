@@ -6,13 +6,14 @@ const ABANDONED = Object.assign(new Error('Nothing waits for this work any more.
 /** `setTimeout` for any delay, including `Infinity`. Returns a function that cancels the timer. */
 export function after(delayMs: number, action: () => void): () => void {
   if (delayMs === Infinity) return () => {}
-  let timer: ReturnType<typeof setTimeout>
-  const arm = (leftMs: number): void => {
-    const tooLong = leftMs > LONGEST_TIMER_MS
-    timer = tooLong ? setTimeout(arm, LONGEST_TIMER_MS, leftMs - LONGEST_TIMER_MS) : setTimeout(action, leftMs)
+  if (delayMs <= LONGEST_TIMER_MS) {
+    const timer = setTimeout(action, Math.max(0, delayMs))
+    return () => clearTimeout(timer)
   }
-  arm(Math.max(0, delayMs))
-  return () => clearTimeout(timer)
+  let cancel = after(LONGEST_TIMER_MS, () => {
+    cancel = after(delayMs - LONGEST_TIMER_MS, action)
+  })
+  return () => cancel()
 }
 
 /** Whether a value must be awaited. */
@@ -32,6 +33,12 @@ const LAZY_SIGNAL = {
   },
 }
 
+/** What a scope's stop is passed on to. */
+type Watcher = Scope | ((reason: unknown) => void)
+
+const notify = (watcher: Watcher, reason: unknown): void =>
+  watcher instanceof Scope ? watcher.stop(reason) : watcher(reason)
+
 /**
  * A cancellable unit of work, which also stops when its parent does. It replaces `AbortController`, and creates the
  * expensive `AbortSignal` only when `signal` is read.
@@ -48,11 +55,13 @@ export class Scope {
   stopped = false
   reason: unknown
   #controller?: AbortController
-  #watchers?: Set<(reason: unknown) => void>
-  readonly #cleanups: (() => void)[] = []
+  #watchers?: Watcher[]
+  #cleanups?: (() => void)[]
+  readonly #parent?: Scope
 
   constructor(parent?: Scope) {
-    if (parent) this.follow(parent)
+    this.#parent = parent
+    if (parent) parent.#watch(this)
   }
 
   get signal(): AbortSignal {
@@ -76,11 +85,13 @@ export class Scope {
 
   /** Stops this scope when `parent` stops, unless it has been closed by then. */
   follow(parent: Scope): void {
+    this.#cleanups ??= []
     this.#cleanups.push(parent.onStop((reason) => this.stop(reason)))
   }
 
   /** Stops this scope after `delayMs`, unless it has been closed by then. */
   stopAfter(delayMs: number, reason: () => unknown): void {
+    this.#cleanups ??= []
     this.#cleanups.push(after(delayMs, () => this.stop(reason())))
   }
 
@@ -88,13 +99,14 @@ export class Scope {
     if (this.stopped) return
     this.stopped = true
     this.reason = reason
-    for (const watcher of this.#watchers ?? []) watcher(reason)
+    while (this.#watchers?.length) notify(this.#watchers.shift() as Watcher, reason)
     this.#controller?.abort(reason)
   }
 
   /** Detaches from parents and clears timers. Every scope that has either must be closed. */
   close(): void {
-    for (const cleanup of this.#cleanups) cleanup()
+    if (this.#parent) this.#parent.#unwatch(this)
+    if (this.#cleanups) for (const cleanup of this.#cleanups) cleanup()
   }
 
   /** Closes this scope, and stops what is still running in it. */
@@ -107,14 +119,14 @@ export class Scope {
   race<Value>(work: Value | PromiseLike<Value>): Value | Promise<Value> {
     if (!isThenable(work)) return work
     return new Promise((resolve, reject) => {
-      const unwatch = this.onStop(reject)
+      this.#watch(reject)
       work.then(
         (value) => {
-          unwatch()
+          this.#unwatch(reject)
           resolve(value)
         },
         (error) => {
-          unwatch()
+          this.#unwatch(reject)
           reject(error)
         },
       )
@@ -144,10 +156,19 @@ export class Scope {
 
   /** Calls `watcher` when this scope stops, or now if it has. Returns a function that unsubscribes. */
   onStop(watcher: (reason: unknown) => void): () => void {
-    if (this.stopped) watcher(this.reason)
-    this.#watchers ??= new Set()
-    const watchers = this.#watchers.add(watcher)
-    return () => void watchers.delete(watcher)
+    this.#watch(watcher)
+    return () => this.#unwatch(watcher)
+  }
+
+  #watch(watcher: Watcher): void {
+    if (this.stopped) notify(watcher, this.reason)
+    else if (this.#watchers) this.#watchers.push(watcher)
+    else this.#watchers = [watcher]
+  }
+
+  #unwatch(watcher: Watcher): void {
+    const index = this.#watchers?.indexOf(watcher) ?? -1
+    if (index >= 0) this.#watchers?.splice(index, 1)
   }
 }
 

@@ -18,8 +18,8 @@ export function excerpt(text: string, maxChars: number, hint = ''): string {
 
 /** A short, stable, non-cryptographic hash of a text. */
 export function fingerprint(text: string): string {
-  let first = 0x811c9dc5
-  let second = 0x9e3779b9
+  let first = 0x811c9dc5 | 0
+  let second = 0x9e3779b9 | 0
   for (let index = 0; index < text.length; index++) {
     const code = text.charCodeAt(index)
     first = Math.imul(first ^ code, 0x01000193)
@@ -29,16 +29,14 @@ export function fingerprint(text: string): string {
   return base36(first >>> 0) + base36(second >>> 0)
 }
 
-/** The character code of the base-36 digit whose place has this weight. */
-function digitOf(value: number, weight: number): number {
-  const digit = ((value / weight) >>> 0) % 36
-  return digit + (digit < 10 ? 48 : 87)
-}
+const DIGITS = '0123456789abcdefghijklmnopqrstuvwxyz'
+const DIGIT_PAIRS = Array.from({ length: 36 * 36 }, (_, value) => value.toString(36).padStart(2, '0'))
 
-/** Encodes a number as seven base-36 digits. `toString(36)` with padding is several times slower. */
+/** Encodes a 32-bit number as seven base-36 digits. `toString(36)` with padding is several times slower. */
 function base36(value: number): string {
-  const at = (weight: number): number => digitOf(value, weight)
-  return String.fromCharCode(at(36 ** 6), at(36 ** 5), at(36 ** 4), at(36 ** 3), at(36 ** 2), at(36), at(1))
+  const high = Math.floor(value / 36 ** 4)
+  const low = (value - high * 36 ** 4) | 0
+  return `${DIGITS[(high / 1296) | 0]}${DIGIT_PAIRS[high % 1296]}${DIGIT_PAIRS[(low / 1296) | 0]}${DIGIT_PAIRS[low % 1296]}`
 }
 
 /** The message of whatever was thrown. It never throws itself. */
