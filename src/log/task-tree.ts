@@ -9,7 +9,7 @@ import type {
 } from '../protocol/entries.js'
 import { type ContentPart, type Message, toolCallsOf } from '../protocol/messages.js'
 import { addUsage } from '../protocol/usage.js'
-import { CallState, effectKey, type RoundState, RunState } from './tasks.js'
+import { CallState, effectKey, type RoundState, RunState, splitPath } from './tasks.js'
 import { Transcript } from './transcript.js'
 
 type At<Fact> = Fact & { at: number }
@@ -24,12 +24,12 @@ export class TaskTree {
   readonly effectsByKey = new Map<string, CallState[]>()
   /** The open calls that wait, or that were approved and have not started. */
   readonly waits = new Set<CallState>()
-  /** The calls that started since the root was last resumed, each with the entry of that first start. */
-  readonly startedSinceResume = new Map<CallState, ToolStarted>()
   /** The last call that started, apart from those that only hold other tasks. */
   lastStarted?: CallState
-  /** The runs, and the calls that have started, by path. */
-  readonly #tasks = new Map<string, RunState | CallState>()
+  /** The calls that got a `firstStart` since the root was last resumed. */
+  readonly #started: CallState[] = []
+  /** The runs inside calls, by path. */
+  #subRuns?: Map<string, RunState>
 
   constructor(start: At<TurnStarted> & { task: string }, transcript: Transcript<CallState>) {
     this.entries = [start]
@@ -42,7 +42,9 @@ export class TaskTree {
   }
 
   task(path: string): RunState | CallState | undefined {
-    return path === this.root.path ? this.root : this.#tasks.get(path)
+    if (path === this.root.path) return this.root
+    const [parent, name] = splitPath(path)
+    return this.#subRuns?.get(path) ?? (parent ? this.task(parent)?.calls?.get(name) : undefined)
   }
 
   /** The call that an entry is about. It throws if there is none. */
@@ -86,12 +88,12 @@ export class TaskTree {
   }
 
   #startSubRun(start: At<TurnStarted> & { task: string }): RunState | undefined {
-    const parent = this.task(start.task.slice(0, start.task.lastIndexOf('/')))
+    const parent = this.task(splitPath(start.task)[0])
     if (!(parent instanceof CallState)) return undefined
     const run = this.#startRun(start, new Transcript(), parent)
     parent.lastChildAt = this.entries.length
     parent.subRuns = [...(parent.subRuns ?? []), run]
-    this.#tasks.set(run.path, run)
+    this.#subRuns = (this.#subRuns ?? new Map()).set(run.path, run)
     return run
   }
 
@@ -160,7 +162,7 @@ export class TaskTree {
 
   /** A call that was suspended in good order has not crashed. */
   #comeToRest(): void {
-    for (const call of this.startedSinceResume.keys()) if (call.resumable) call.running = false
+    for (const call of this.#started) if (call.firstStart && call.resumable) call.running = false
   }
 
   #resume(run: RunState, entry: At<Resumed>): void {
@@ -172,7 +174,7 @@ export class TaskTree {
     run.paused = false
     run.end = undefined
     if (entry.owner) Object.assign(run, { owner: entry.owner, activeAgent: undefined })
-    if (run === this.root) this.startedSinceResume.clear()
+    if (run === this.root) for (const call of this.#started.splice(0)) call.firstStart = undefined
   }
 
   #addRound(run: RunState, reply: At<ModelReplied>): void {
@@ -216,8 +218,7 @@ export class TaskTree {
 
   #forgetStarts(call: CallState): void {
     if (call.effect) this.effects.splice(this.effects.lastIndexOf(call), 1)
-    Object.assign(call, { safe: true, attempts: 0, crashes: 0, effect: undefined })
-    this.startedSinceResume.delete(call)
+    Object.assign(call, { safe: true, attempts: 0, crashes: 0, effect: undefined, firstStart: undefined })
   }
 
   #applyToCall(call: CallState, entry: TaskEntry): void {
@@ -242,7 +243,7 @@ export class TaskTree {
 
   #startCall(call: CallState, entry: At<ToolStarted>): void {
     // Retries within one process follow each other with no resume in between.
-    if (call.running && !this.startedSinceResume.has(call)) call.crashes++
+    if (call.running && !call.firstStart) call.crashes++
     if (call.attempts === 0) call.startedAt = entry.at
     if (call.attempts === 0 || !entry.resumable) call.attempts++
     if (entry.effect && !call.effect) this.#addEffect(call, entry.effect, entry.written)
@@ -251,8 +252,8 @@ export class TaskTree {
     call.resumable = entry.resumable === true
     if (!call.resumable) this.lastStarted = call
     this.waits.delete(call)
-    if (!this.startedSinceResume.has(call)) this.startedSinceResume.set(call, entry)
-    this.#tasks.set(call.path, call)
+    if (!call.firstStart) this.#started.push(call)
+    call.firstStart ??= entry
   }
 
   #finishCall(call: CallState, entry: ToolFinished): void {
@@ -267,7 +268,7 @@ export class TaskTree {
     this.waits.delete(call)
     if (entry.handoff !== undefined) run.activeAgent = entry.handoff === run.owner.agent ? undefined : entry.handoff
     call.settledLate = earlier !== undefined
-    if (earlier) this.startedSinceResume.delete(call)
+    if (earlier) call.firstStart = undefined
     if (entry.sideEffect && !call.effect) {
       const written = effectKey(call.part.name, call.part.input)
       this.#addEffect(call, entry.replayOf ?? written, written)

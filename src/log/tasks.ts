@@ -4,6 +4,7 @@ import type {
   Noticed,
   StoredLimits,
   ToolFinished,
+  ToolStarted,
   TurnEnded,
   TurnStarted,
   Waiting,
@@ -24,6 +25,18 @@ export function childPath(parent: string, name: string): string {
   return `${parent}/${/[/%]/.test(name) ? name.replaceAll('%', '%25').replaceAll('/', '%2F') : name}`
 }
 
+/** The arguments of `childPath` that made a path. The parent is empty for a top-level run. */
+export function splitPath(path: string): [parent: string, name: string] {
+  const slash = path.lastIndexOf('/')
+  return [
+    path.slice(0, Math.max(0, slash)),
+    path
+      .slice(slash + 1)
+      .replaceAll('%2F', '/')
+      .replaceAll('%25', '%'),
+  ]
+}
+
 /** See `ToolStarted.effect`. */
 export const effectKey = (name: string, input: unknown): string => fingerprint(`${name} ${canonicalJson(input)}`)
 
@@ -37,6 +50,8 @@ export class CallState {
   crashes = 0
   /** It was started, and has not finished or begun to wait since. */
   running = false
+  /** Its first start since the top-level run was last resumed. */
+  firstStart?: ToolStarted
   /** Every start so far allowed another. */
   safe = true
   resumable = false

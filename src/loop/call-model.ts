@@ -46,23 +46,20 @@ export function candidatesOf(model: Model): readonly Model[] {
  * Calls a model until it answers. Throttling is retried; an outage is too, unless another candidate can take over.
  * Throws the last `ModelError`, or the scope's reason once it stops.
  */
-export async function callModel(model: Model, request: ModelRequest, options: CallOptions): Promise<Answer> {
-  const candidates = candidatesOf(model)
-  for (let index = 0; ; index++) {
-    const first = await attempt(candidates[index] as Model, request, options)
-    const answer = first.error ? await tryAgain(first, candidates[index + 1], request, options) : first
-    if (answer) return answer
-  }
+export function callModel(model: Model, request: ModelRequest, options: CallOptions): Promise<Answer> {
+  return callInOrder(candidatesOf(model), request, options)
 }
 
-/** Retries a model that has failed. It returns no answer if `successor` is to take over. */
-async function tryAgain(
-  first: Failure,
-  successor: Model | undefined,
-  request: ModelRequest,
-  options: CallOptions,
-): Promise<Answer | undefined> {
+function callInOrder(candidates: readonly Model[], request: ModelRequest, options: CallOptions): Promise<Answer> {
+  return attempt(candidates[0] as Model, request, options).then((first) =>
+    first.error ? tryAgain(first, candidates.slice(1), request, options) : first,
+  )
+}
+
+/** Retries a model that has failed, or lets the next one take over. */
+async function tryAgain(first: Failure, others: Model[], request: ModelRequest, options: CallOptions): Promise<Answer> {
   const { model } = first
+  const [successor] = others
   let allowed = true
   const outcome = await retry<Answer | Failure>(options.scope, first, () => attempt(model, request, options), {
     ...options.retry,
@@ -81,7 +78,7 @@ async function tryAgain(
   const { error } = outcome
   if (!successor || !allowed || !(error.retryable || error.kind === 'quota')) throw error
   options.onRetry?.(error, successor, 0)
-  return undefined
+  return callInOrder(others, request, options)
 }
 
 /**

@@ -1,5 +1,5 @@
 import pLimit from 'p-limit'
-import type { CallState } from '../log/tasks.js'
+import type { CallState, RoundState } from '../log/tasks.js'
 import type { ToolResponse } from '../protocol/middleware.js'
 import type { AnyTool } from '../protocol/tool.js'
 import { checkCall, mismatchKind } from '../runtime/check-call.js'
@@ -21,13 +21,14 @@ export async function runTools(run: Run, agent: ActiveAgent, findTool: FindTool)
   let halted = false
   // A call that is left open here is cancelled when the run ends.
   const mayStart = (): boolean => !halted && !run.scope.stopped && !exhaustedLimit(run)
-  const start = async (job: Job): Promise<void> => {
-    if (!mayStart()) return
-    await runJob(job, run.scope, readyAt)
-    halted ||= job.call.finished?.error?.kind === 'systemic'
-    // The other calls finish first. The failure is thrown again below.
-    await run.flush()?.catch(() => {
-      halted = true
+  const start = (job: Job): Promise<void> | undefined => {
+    if (!mayStart()) return undefined
+    return runJob(job, run.scope, readyAt).then(() => {
+      halted ||= job.call.finished?.error?.kind === 'systemic'
+      // The other calls finish first. The failure is thrown again below.
+      return run.flush()?.catch(() => {
+        halted = true
+      })
     })
   }
 
@@ -56,21 +57,22 @@ function batchesOf(calls: CallState[], findTool: FindTool): CallState[][] {
   return batches
 }
 
+const invalid = (message: string): ToolResponse => failure('invalid_input', message)
+
 /** The tool for a call, unless the reply that holds the call rules it out. */
 function toolOrRefusal(call: CallState, { definitions }: ActiveAgent, findTool: FindTool): AnyTool | ToolResponse {
   const { part, run } = call
-  const { reply, calls = [] } = run.lastRound ?? {}
-  const invalid = (message: string): ToolResponse => failure('invalid_input', message)
+  const { reply, calls } = run.lastRound as RoundState
   const received = part.unparsedInput === undefined ? '' : ` Received: ${excerpt(part.unparsedInput, 500)}`
   // Truncated arguments can still parse, and running half of a plan can be worse than running none of it.
-  if (reply?.ending === 'truncated') {
+  if (reply.ending === 'truncated') {
     return invalid(
       `The reply was cut off at the output limit, so none of its calls ran. Send fewer or shorter calls.${received}`,
     )
   }
   if (received) return invalid(`Its arguments are not valid JSON. Send one complete JSON object.${received}`)
   // Middleware hid some tools, and their names must not be given away.
-  if (reply?.unoffered?.includes(part.id)) {
+  if (reply.unoffered?.includes(part.id)) {
     return invalid(`No tool named "${excerpt(part.name, 200)}" is available. Use one that is listed.`)
   }
 

@@ -1,7 +1,8 @@
 import type { CallState } from '../log/tasks.js'
+import type { PastEffect } from '../protocol/entries.js'
 import type { JsonValue } from '../protocol/json.js'
 import type { ToolResponse } from '../protocol/middleware.js'
-import type { AnyTool } from '../protocol/tool.js'
+import type { AnyTool, Validation } from '../protocol/tool.js'
 import { isSameJson } from '../support/objects.js'
 import { isThenable } from '../support/scope.js'
 import { messageOf } from '../support/text.js'
@@ -32,7 +33,15 @@ export async function checkCall(
   let verdict: Job | ToolResponse | undefined
   try {
     if (call.decision?.approved === false) verdict = failure('denied', call.decision.reason ?? 'It was not approved.')
-    else verdict = 'status' in tool ? tool : await check({ run, call, tool }, heldBy)
+    else if ('status' in tool) verdict = tool
+    else if (call.running && call.crashes >= MAX_RESTARTS) {
+      verdict = failure('unexpected', `The process stopped each of the ${call.crashes + 1} times that the tool ran.`)
+    } else {
+      const validation = validate({ run, call, tool }, call.input)
+      verdict = judge(run, call, tool, isThenable(validation) ? await validation : validation)
+      const mayWait = !call.attempts && (tool.needsApproval || tool.awaited)
+      if (mayWait && verdict && 'tool' in verdict) verdict = await checkWait(verdict, heldBy)
+    }
   } catch (thrown) {
     if (run.scope.stopped) return undefined
     verdict = failure('unexpected', `Checking the call failed, so it did not run: ${messageOf(thrown)}`, thrown)
@@ -45,35 +54,32 @@ export async function checkCall(
   return void (await finishCall(run, call, { response: verdict }))
 }
 
-async function check(unchecked: Omit<Job, 'input'>, heldBy?: string): Promise<Job | ToolResponse | undefined> {
-  const { run, call, tool } = unchecked
-  if (call.running && call.crashes >= MAX_RESTARTS) {
-    return failure('unexpected', `The process stopped each of the ${call.crashes + 1} times that the tool ran.`)
-  }
-  const checking = validate(unchecked, call.input)
-  const { problems, value } = (isThenable(checking) ? await checking : checking) as {
-    problems?: string[]
-    value?: unknown
-  }
-  if (problems) {
-    return failure(mismatchKind(call), `Correct these arguments and call it again:\n${problems.join('\n')}`)
+/** The job of a call with this validation, or its refusal. It returns neither if the call waits or has been replayed. */
+function judge(run: Run, call: CallState, tool: AnyTool, validation: Validation): Job | ToolResponse | undefined {
+  if (validation.problems) {
+    return failure(mismatchKind(call), `Correct these arguments and call it again:\n${validation.problems.join('\n')}`)
   }
   if (call.waiting) return undefined
-  const job: Job = { run, call, tool, input: value }
+  const job: Job = { run, call, tool, input: validation.value, keys: undefined }
   if (call.attempts) return job
-
   const refusal = refuseRepeat(job)
   if (refusal) return refusal
   const past = findReplay(job)
-  if (past) {
-    const { at, task, ...outcome } = past.outcome as typeof past.outcome & { at?: number; task?: string }
-    const timing = { attempts: 0, startedAt: Date.now(), queuedMs: 0, durationMs: 0 }
-    const replay = { callId: call.id, sideEffect: true, replayOf: past.effect, ...timing } as const
-    const content =
-      outcome.content ?? (call.fromModel && typeof outcome.output !== 'string' ? shown(outcome) : undefined)
-    return void run.record({ ...outcome, content, ...replay }, call.owner.path)
-  }
+  return past ? void recordReplay(job, past) : job
+}
 
+/** Gives a call the outcome of the same call on a branch that was left. */
+function recordReplay({ run, call }: Job, past: PastEffect): void {
+  const { at, task, ...outcome } = past.outcome as typeof past.outcome & { at?: number; task?: string }
+  const timing = { attempts: 0, startedAt: Date.now(), queuedMs: 0, durationMs: 0 }
+  const replay = { callId: call.id, sideEffect: true, replayOf: past.effect, ...timing } as const
+  const content = outcome.content ?? (call.fromModel && typeof outcome.output !== 'string' ? shown(outcome) : undefined)
+  run.record({ ...outcome, content, ...replay }, call.owner.path)
+}
+
+/** Returns the job of a tool that may wait, unless the call now waits for approval or cannot wait where it is. */
+async function checkWait(job: Job, heldBy?: string): Promise<Job | ToolResponse | undefined> {
+  const { run, call, tool } = job
   const needsApproval = !call.decision && tool.needsApproval && (await asksApproval(job))
   if ((needsApproval || tool.awaited) && heldBy) {
     return failure(

@@ -64,8 +64,7 @@ export function eventsOf(
     case 'toolStarted':
     case 'toolFinished': {
       const call = tree.callOf(entry)
-      const firstStart = tree.startedSinceResume.get(call)
-      const starts = (firstStart ?? entry) === entry && wants('toolStart')
+      const starts = (call.firstStart ?? entry) === entry && wants('toolStart')
       const ends = entry.type === 'toolFinished' && wants('toolEnd')
       const handoff = entry.type === 'toolFinished' ? entry.handoff : undefined
       return [
