@@ -49,7 +49,7 @@ export class BackgroundRun {
         deps: parent.program.deps ?? (entry.agent && parent.program.depsOf?.(entry.agent)),
         meter: [...agents.flatMap((agent) => parent.program.hooks(agent).meter), ...meters],
       },
-      interceptors: parent.interceptors,
+      interceptors: [...(parent.interceptors ?? []), ...(parent.program.hooks(entry.agent).forSubAgents ?? [])],
       mayRun: (open) => this.#isWanted(open),
       beforeRelease: (open) => this.#tellParent(open),
     }

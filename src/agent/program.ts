@@ -12,7 +12,7 @@ import type { Limits } from '../protocol/limits.js'
 import type { RunResult } from '../protocol/result.js'
 import { type AnyTool, PROGRAM } from '../protocol/tool.js'
 import type { Hooks, Interception } from '../runtime/hooks.js'
-import { interceptionOf } from '../runtime/hooks.js'
+import { interceptionOf, joinHooks } from '../runtime/hooks.js'
 import { Listeners } from '../runtime/listeners.js'
 import type { Program, Run } from '../runtime/run.js'
 import { isRecord } from '../support/objects.js'
@@ -73,12 +73,12 @@ export class AgentProgram implements Program {
     throw new AgentError('invalid_input', 'The input is empty. Pass some text, an image or a document.')
   }
 
-  /** The owner's run middleware guards every turn. All other hooks are those of the agent that answers. */
+  /** The owner's middleware also guards the agents that it hands off to. */
   hooks(agent: string | undefined): Hooks {
     const own = this.config.hooks
-    if (agent === undefined) return own
+    if (agent === undefined || agent === this.name) return own
     const { hooks } = agentNamed(this.config, agent)
-    return { ...hooks, run: [...new Set([...own.run, ...hooks.run])] }
+    return own.forHandoffs ? joinHooks([own.forHandoffs, hooks]) : hooks
   }
 
   depsOf(agent: string): unknown {

@@ -138,6 +138,8 @@ export function otel(options: OtelOptions = {}): Middleware {
   return {
     name: 'otel',
     passive: true,
+    // Another agent of the team may have an instance of its own, and each call would then have two spans.
+    inherit: false,
 
     async run(request, next) {
       const { runId, agent } = request

@@ -142,7 +142,8 @@ async function resolve(run: Run, config: AgentConfig): Promise<ActiveAgent> {
   const outputSchema = await output?.jsonSchema
   const instruction = outputSchema && outputInstruction(outputSchema)
   const system = prompt && instruction ? `${prompt}\n\n${instruction}` : (prompt ?? instruction)
-  return withCurrentTools(run, { config, hooks: run.intercepted(config.hooks), system, outputSchema })
+  const hooks = run.intercepted(run.program.hooks(config.name))
+  return withCurrentTools(run, { config, hooks, system, outputSchema })
 }
 
 /** Whether a call of this tool can wait for approval or an answer. */

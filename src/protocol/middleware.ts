@@ -117,6 +117,11 @@ export interface Middleware<Deps = unknown> {
    * before it is stored, as it is with no middleware. Default: false.
    */
   passive?: boolean
+  /**
+   * Whether its `model` and `tool` hooks also cover the agents that its agent hands off to, and sub-agents. Default: the
+   * `tool` hook covers all of them. The `model` hook covers handoffs, unless the middleware has `tools`.
+   */
+  inherit?: boolean
   /** Tools that this middleware adds to the agent. */
   tools?: readonly AnyTool<Deps>[]
   /**
@@ -134,9 +139,9 @@ export interface Middleware<Deps = unknown> {
  */
 export interface Interceptor<Deps = unknown> {
   /** Goes before each agent's own middleware, so it has the last word on a response. */
-  outer?: Omit<Middleware<Deps>, 'tools' | 'useStore'>
+  outer?: Omit<Middleware<Deps>, 'tools' | 'useStore' | 'inherit'>
   /** Goes after it, so it sees a request as the model or the tool would. */
-  inner?: Omit<Middleware<Deps>, 'tools' | 'useStore'>
+  inner?: Omit<Middleware<Deps>, 'tools' | 'useStore' | 'inherit'>
   /** Answers in place of the models that context strategies call, which pass no middleware. */
   summaryModel?: Model
 }

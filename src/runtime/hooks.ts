@@ -9,6 +9,9 @@ export type Hooks = {
 } & {
   /** Some `model` hook is not `passive`. */
   readonly mayChangeRequests: boolean
+  /** What an agent passes on to those that it hands off to, and to its sub-agents. */
+  readonly forHandoffs?: Hooks
+  readonly forSubAgents?: readonly Interception[]
 }
 
 /** An `Interceptor`, with its middleware sorted by hook. */
@@ -25,6 +28,7 @@ const MIDDLEWARE_RULES: Rules<Middleware> = {
   tool: is.function,
   tools: is.list,
   passive: is.boolean,
+  inherit: is.boolean,
   useStore: is.function,
   meter: withMethods('a meter', 'reserve', 'charge'),
 }
@@ -36,12 +40,14 @@ const boundHooksOf = memoize((one: Middleware) => ({
   tool: one.tool?.bind(one),
   meter: one.meter,
   passive: one.passive,
+  inherit: one.inherit,
+  hasTools: Boolean(one.tools?.length),
 }))
 
 const NO_HOOKS: Hooks = { run: [], model: [], tool: [], meter: [], mayChangeRequests: false }
 
-/** Checks a list of middleware, and sorts it by hook. */
-export function hooksOf(middleware: readonly Middleware[] = []): Hooks {
+/** Checks a list of middleware, and sorts it by hook. A workflow has no model, so its `model` hooks are its agents'. */
+export function hooksOf(middleware: readonly Middleware[] = [], isWorkflow = false): Hooks {
   if (!middleware.length) return NO_HOOKS
   for (const [index, one] of middleware.entries()) {
     // An instance of a class may keep state in fields of its own.
@@ -50,6 +56,35 @@ export function hooksOf(middleware: readonly Middleware[] = []): Hooks {
     checkOptions(`middleware[${index}]`, one, MIDDLEWARE_RULES)
   }
   const bound = middleware.map(boundHooksOf)
+  const inherited = (modelByDefault: boolean): Hooks =>
+    byHook(
+      bound.map(({ model, tool, passive, inherit, hasTools }) => ({
+        model: (inherit ?? (modelByDefault && !hasTools)) ? model : undefined,
+        tool: inherit === false ? undefined : tool,
+        passive,
+      })),
+    )
+  const own = byHook(bound)
+  const forSubAgents = [{ outer: inherited(isWorkflow), inner: NO_HOOKS }]
+  return { ...own, forHandoffs: { ...inherited(true), run: own.run, forSubAgents }, forSubAgents }
+}
+
+/** The hooks of several lists, the first outermost. One that is in several of them runs once. */
+export function joinHooks(all: readonly Hooks[]): Hooks {
+  const joined = <Hook extends 'run' | 'model' | 'tool' | 'meter'>(hook: Hook) => [
+    ...new Set(all.flatMap((hooks) => [...hooks[hook]])),
+  ]
+  return {
+    run: joined('run'),
+    model: joined('model'),
+    tool: joined('tool'),
+    meter: joined('meter'),
+    mayChangeRequests: all.some((hooks) => hooks.mayChangeRequests),
+    forSubAgents: all.flatMap((hooks) => hooks.forSubAgents ?? []),
+  }
+}
+
+function byHook(bound: readonly Middleware[]): Hooks {
   return {
     run: bound.flatMap((one) => one.run ?? []),
     model: bound.flatMap((one) => one.model ?? []),

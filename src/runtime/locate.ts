@@ -30,7 +30,8 @@ export function childSetup(
   if (!program) throw new AgentError('invalid_config', 'runAgent(key, agent, input) takes an Agent or a workflow.')
   const deps = [options.deps, parent.depsOf(parent.state.activeAgent), program.deps].find((one) => one !== undefined)
   const output = options.output ? compileSchema('The output schema', options.output) : program.output
-  return { program, emitter: new Emitter(program.listeners), deps, output, parent, interceptors: parent.interceptors }
+  const interceptors = [...parent.interceptors, ...(parent.program.hooks(parent.state.activeAgent).forSubAgents ?? [])]
+  return { program, emitter: new Emitter(program.listeners), deps, output, parent, interceptors }
 }
 
 /** Finds the tool behind a call in `root`'s tree, and the run that it belongs to; `undefined` if the code has changed. */

@@ -44,7 +44,7 @@ export interface WorkflowOptions<Input = unknown, Output = unknown, Deps = unkno
   deps?: Deps
   /** Tokens, cost and time count for all steps together. `toolConcurrency` and `maxSteps` bound the steps. */
   limits?: Partial<Limits>
-  /** Its `run` hooks wrap each run, and its `tool` hooks each step. */
+  /** Its `run` hooks wrap each run, and its `tool` hooks each step. Its `model` and `tool` hooks cover its agents too. */
   middleware?: readonly Middleware<Deps>[]
   /** The `text` of a run that a limit or a failure left with no output. Default: a short apology in English. */
   fallbackReply?: string
@@ -95,7 +95,7 @@ class WorkflowProgram implements Program {
     this.deps = options.deps
     this.output = compile('output')
     this.#input = compile('input')
-    this.#hooks = hooksOf(options.middleware)
+    this.#hooks = hooksOf(options.middleware, true)
     this.#run = options.run
   }
 
