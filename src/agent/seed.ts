@@ -1,3 +1,4 @@
+import { isAssistantPart } from '../context/repair.js'
 import { AgentError } from '../protocol/errors.js'
 import { toContent } from '../protocol/input.js'
 import type { Message, MessageInput } from '../protocol/messages.js'
@@ -33,12 +34,4 @@ function toMessage(message: MessageInput): Message {
     if (Array.isArray(content) && content.every(isAssistantPart)) return toJson(message) as unknown as Message
   }
   throw new Error("expected { role: 'user' | 'assistant', content }, or a message as history() returns it.")
-}
-
-function isAssistantPart(part: unknown): boolean {
-  if (!isRecord(part)) return false
-  if (part.type === 'providerResult') return typeof part.callId === 'string'
-  if (part.type === 'toolCall' || part.type === 'providerCall')
-    return typeof part.id === 'string' && typeof part.name === 'string' && 'input' in part
-  return (part.type === 'text' || part.type === 'reasoning') && typeof part.text === 'string'
 }

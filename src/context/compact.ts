@@ -2,7 +2,7 @@ import type { ContextRequest, ContextStrategy } from '../protocol/context.js'
 import type { Message, ToolCallPart, ToolMessage } from '../protocol/messages.js'
 import { deepFreeze } from '../support/objects.js'
 import { keyFacts } from './key-facts.js'
-import { isLedger, ledgerOf } from './ledger.js'
+import { isLedger, type LedgerOptions, ledgerOf } from './ledger.js'
 import { callOf, isSame, isTrusted, note, sizeOf, startsTurn } from './messages.js'
 import { repair } from './repair.js'
 import { squeeze } from './shorten.js'
@@ -21,32 +21,15 @@ const LEAST_LEDGER = 0.1
 const SQUEEZED = 0.9
 const KEPT_RESULTS = 0.8
 
+/** A strategy that compacts early wants a small context, and would otherwise store a huge ledger every few turns. */
+const MOST_EFFECTS_WITHIN_BUDGET = 200
+
 /** What the strategies made of a context. */
 export interface CompactionResult {
   messages: readonly Message[]
   /** The names of those that changed it. */
   strategies: string[]
   failures: { strategy: string; cause: unknown }[]
-}
-
-/** The results of `keep` tools by call id, each after a reply with only its call: as many of the newest as fit. */
-function keptResults(request: ContextRequest): Map<string, [Message, ToolMessage]> {
-  const { messages, budgetTokens, current, tokensOf } = request
-  const kept: [string, [Message, ToolMessage]][] = []
-  let room = (budgetTokens - tokensOf(current)) * KEPT_RESULTS
-  for (let index = messages.length - 1; index >= 0; index--) {
-    const result = messages[index] as Message
-    if (result.role !== 'tool' || !result.keep) continue
-    const reply = messages.findLast((message, at) => at < index && message.role === 'assistant')
-    const pair: [Message, ToolMessage] = [
-      { role: 'assistant', content: [callOf(result, reply) as ToolCallPart] },
-      result,
-    ]
-    if (sizeOf(pair, request) > room) continue
-    room -= sizeOf(pair, request)
-    kept.unshift([result.callId, pair])
-  }
-  return new Map(kept)
 }
 
 /**
@@ -58,91 +41,152 @@ export async function compact(
   insisting: readonly ContextStrategy[],
   whole: ContextRequest,
 ): Promise<CompactionResult> {
-  // Kept results and the ledger are put back after the strategies, which therefore cannot lose them.
-  const { current, messages: before } = whole
-  const kept = keptResults(whole)
-  const keptTokens = sizeOf([...kept.values()].flat(), whole)
-  const tokensOf = (message: Message): number =>
-    kept.size && message.role === 'tool' && kept.has(message.callId) ? 0 : whole.tokensOf(message)
-  const pinned = tokensOf(current)
-  const budgetTokens = whole.budgetTokens - keptTokens
-  const share = (part: number): number => Math.max(0, Math.floor((budgetTokens - pinned) * part))
-  const targetTokens = whole.targetTokens - keptTokens * (whole.targetTokens / whole.budgetTokens || 0)
-  const listsReads = strategies.some(({ name }) => name === 'keyFacts')
+  const hasKeyFacts = strategies.some(({ name }) => name === 'keyFacts')
   // After `keyFacts`, a plain sliding window would drop the user's words and keep what tools said.
   const last = strategies.at(-1)
-  if (listsReads && last?.name === 'slidingWindow' && !last.wantsCut) strategies = strategies.slice(0, -1)
-  const besideUser = listsReads ? (targetTokens - sizeOf(before.filter(startsTurn), whole)) * 0.8 : Infinity
-  const ledgerRoom = Math.max(share(LEAST_LEDGER), Math.min(share(LEDGER), besideUser))
-  const ledgerOptions = { maxTokens: (ledgerRoom * estimateMessage(current)) / pinned, listsReads }
+  if (hasKeyFacts && last?.name === 'slidingWindow' && !last.wantsCut) strategies = strategies.slice(0, -1)
 
-  const names = new Set<string>()
+  const context = new WorkingContext(whole, hasKeyFacts)
   const failures: CompactionResult['failures'] = []
-  let messages: readonly Message[] = before.filter((message) => !isLedger(message))
-  let ledger: Message | undefined = before.find(isLedger)
-  const ledgerTokens = (): number => (ledger ? tokensOf(ledger) : 0)
-  let tokens = sizeOf(messages, { tokensOf })
-  const size = (): number => tokens + ledgerTokens()
-  const request = (): ContextRequest => {
-    // The ledger counts towards the target, but never takes more than half of what that leaves.
-    const target = targetTokens - Math.max(0, Math.min(ledgerTokens(), (targetTokens - pinned) / 2))
-    return {
-      ...whole,
-      messages,
-      tokensOf,
-      budgetTokens: budgetTokens - ledgerTokens(),
-      targetTokens: Math.floor(target),
-    }
-  }
-  const adopt = (name: string, after: readonly Message[]): void => {
-    if (isSame(after, messages)) return
-    names.add(name)
-    messages = after
-    tokens = sizeOf(after, { tokensOf })
-    ledger = ledgerOf(before, [...after, ...[...kept.values()].flat()], ledgerOptions)
-  }
-
-  const isOverBudget = size() > budgetTokens
   for (const strategy of strategies) {
     if (whole.signal.aborted) break
-    if (!insisting.includes(strategy) && !(isOverBudget && size() > targetTokens)) continue
+    if (!insisting.includes(strategy) && !(context.wasOverBudget && context.size > context.targetTokens)) continue
     const name = strategy.name || 'custom'
     try {
-      if (isTrusted(strategy)) adopt(name, await strategy.compact(request()))
-      else adopt(name, repair(await strategy.compact({ ...request(), messages: messages.map(deepFreeze) }), request()))
+      context.adopt(name, await apply(strategy, context.request()))
     } catch (cause) {
       failures.push({ strategy: name, cause })
     }
   }
 
   // `keyFacts` never drops anything, so it relies on this step to reach the target.
-  const limit = strategies.at(-1)?.name === 'keyFacts' ? targetTokens + share(0.05) : pinned + share(NEARLY_FULL)
-  if (size() > (isOverBudget ? limit : budgetTokens)) {
-    const usesTools = before.some((message) => message.role === 'tool' || isLedger(message))
-    adopt('slidingWindow', usesTools ? dropOldRounds(request()) : dropOldTurns(request()))
+  const endsWithKeyFacts = strategies.at(-1)?.name === 'keyFacts'
+  const limit = endsWithKeyFacts ? context.targetTokens + context.share(0.05) : context.sizeAt(NEARLY_FULL)
+  if (context.size > (context.wasOverBudget ? limit : context.budgetTokens)) {
+    const usesTools = whole.messages.some((message) => message.role === 'tool' || isLedger(message))
+    context.adopt('slidingWindow', usesTools ? dropOldRounds(context.request()) : dropOldTurns(context.request()))
   }
+
   // Calls that a squeeze drops make the ledger longer, so a second pass leaves it all the room that it may take.
-  const unsqueezed = request()
-  for (const forLedger of [ledgerTokens(), ledgerRoom]) {
-    if (size() > budgetTokens) adopt('shorten', squeeze(unsqueezed, pinned + share(SQUEEZED) - Math.ceil(forLedger)))
+  const unsqueezed = context.request()
+  for (const forLedger of [context.ledgerTokens, context.ledgerRoom]) {
+    if (context.size <= context.budgetTokens) break
+    context.adopt('shorten', squeeze(unsqueezed, context.sizeAt(SQUEEZED) - Math.ceil(forLedger)))
   }
-  return { messages: names.size ? restore(messages, current, ledger, kept) : before, strategies: [...names], failures }
+  return { messages: context.result(), strategies: [...context.changedBy], failures }
 }
 
-/** Puts kept results back whole. Those that were dropped go before the first reply, after the ledger. */
-function restore(
-  messages: readonly Message[],
-  current: Message,
-  ledger: Message | undefined,
-  kept: Map<string, [Message, ToolMessage]>,
-): Message[] {
-  const missing = new Map(kept)
-  const restored = messages.map((one) =>
-    one.role === 'tool' && missing.delete(one.callId) ? (kept.get(one.callId)?.[1] as Message) : one,
-  )
-  const replyAt = restored.findIndex((message) => message.role === 'assistant')
-  const at = replyAt < 0 ? restored.indexOf(current) : replyAt
-  const opening =
-    ledger ?? (!at && (missing.size || !replyAt) ? note('The earlier conversation was removed to save space.') : [])
-  return restored.toSpliced(at, 0, ...[opening, ...missing.values()].flat())
+async function apply(strategy: ContextStrategy, request: ContextRequest): Promise<readonly Message[]> {
+  if (isTrusted(strategy)) return strategy.compact(request)
+  return repair(await strategy.compact({ ...request, messages: request.messages.map(deepFreeze) }), request)
+}
+
+/** A context while it is compacted. Its ledger and its kept results are held apart, so that no strategy can lose them. */
+class WorkingContext {
+  readonly changedBy = new Set<string>()
+  /** This and the other sizes leave out the kept results. */
+  readonly budgetTokens: number
+  readonly targetTokens: number
+  readonly ledgerRoom: number
+  readonly wasOverBudget: boolean
+  readonly #whole: ContextRequest
+  readonly #kept: KeptResults
+  readonly #ledgerOptions: LedgerOptions
+  #messages: readonly Message[]
+  #ledger?: Message
+  /** The size of the messages and the ledger. */
+  size: number
+
+  constructor(whole: ContextRequest, listsReads: boolean) {
+    const { messages, current } = whole
+    this.#whole = whole
+    this.#kept = keptResults(whole)
+    this.#messages = messages.filter((message) => !isLedger(message))
+    this.#ledger = messages.find(isLedger)
+    this.size = sizeOf(messages, this)
+
+    const keptTokens = sizeOf([...this.#kept.values()].flat(), whole)
+    this.budgetTokens = whole.budgetTokens - keptTokens
+    this.targetTokens = whole.targetTokens - keptTokens * (whole.targetTokens / whole.budgetTokens || 0)
+    this.wasOverBudget = this.size > this.budgetTokens
+
+    const besideUser = listsReads ? (this.targetTokens - sizeOf(messages.filter(startsTurn), whole)) * 0.8 : Infinity
+    this.ledgerRoom = Math.max(this.share(LEAST_LEDGER), Math.min(this.share(LEDGER), besideUser))
+    this.#ledgerOptions = {
+      maxTokens: (this.ledgerRoom * estimateMessage(current)) / whole.tokensOf(current),
+      maxEffects: this.wasOverBudget ? Infinity : MOST_EFFECTS_WITHIN_BUDGET,
+      listsReads,
+    }
+  }
+
+  readonly tokensOf = (message: Message): number =>
+    message.role === 'tool' && this.#kept.has(message.callId) ? 0 : this.#whole.tokensOf(message)
+
+  get ledgerTokens(): number {
+    return this.#ledger ? this.tokensOf(this.#ledger) : 0
+  }
+
+  /** A share of the room beside the current request. */
+  share(part: number): number {
+    return Math.max(0, Math.floor((this.budgetTokens - this.tokensOf(this.#whole.current)) * part))
+  }
+
+  /** The size of a context that fills that share. */
+  sizeAt(part: number): number {
+    return this.tokensOf(this.#whole.current) + this.share(part)
+  }
+
+  /** What the next strategy receives. */
+  request(): ContextRequest {
+    const { ledgerTokens, tokensOf } = this
+    // The ledger counts towards the target, but never takes more than half of what that leaves.
+    const forLedger = Math.max(0, Math.min(ledgerTokens, (this.targetTokens - tokensOf(this.#whole.current)) / 2))
+    const budgetTokens = this.budgetTokens - ledgerTokens
+    const targetTokens = Math.floor(this.targetTokens - forLedger)
+    return { ...this.#whole, messages: this.#messages, tokensOf, budgetTokens, targetTokens }
+  }
+
+  /** Takes what a strategy returned, and lists the calls that it removed. */
+  adopt(strategy: string, messages: readonly Message[]): void {
+    if (isSame(messages, this.#messages)) return
+    this.changedBy.add(strategy)
+    this.#messages = messages
+    this.#ledger = ledgerOf(this.#whole.messages, messages.concat(...this.#kept.values()), this.#ledgerOptions)
+    this.size = sizeOf(messages, this) + this.ledgerTokens
+  }
+
+  /** The context with its kept results whole. Those that were dropped go before the first reply, after the ledger. */
+  result(): readonly Message[] {
+    if (!this.changedBy.size) return this.#whole.messages
+    const missing = new Map(this.#kept)
+    const messages = this.#messages.map((one) =>
+      one.role === 'tool' && missing.delete(one.callId) ? (this.#kept.get(one.callId)?.[1] as Message) : one,
+    )
+    const replyAt = messages.findIndex((message) => message.role === 'assistant')
+    const at = replyAt < 0 ? messages.indexOf(this.#whole.current) : replyAt
+    const opensWithReply = at === 0 && (missing.size > 0 || replyAt === 0)
+    const opening = this.#ledger ?? (opensWithReply ? note('The earlier conversation was removed to save space.') : [])
+    return messages.toSpliced(at, 0, ...[opening, ...missing.values()].flat())
+  }
+}
+
+/** The results of `keep` tools by call id, each after a reply with only its call. */
+type KeptResults = Map<string, [Message, ToolMessage]>
+
+/** As many of the newest as fit. */
+function keptResults(request: ContextRequest): KeptResults {
+  const { messages, budgetTokens, current, tokensOf } = request
+  const kept: [Message, ToolMessage][] = []
+  let room = (budgetTokens - tokensOf(current)) * KEPT_RESULTS
+  for (let index = messages.length - 1; index >= 0; index--) {
+    const result = messages[index] as Message
+    if (result.role !== 'tool' || !result.keep) continue
+    const reply = messages.findLast((message, at) => at < index && message.role === 'assistant')
+    const call: Message = { role: 'assistant', content: [callOf(result, reply) as ToolCallPart] }
+    const tokens = tokensOf(call) + tokensOf(result)
+    if (tokens > room) continue
+    room -= tokens
+    kept.unshift([call, result])
+  }
+  return new Map(kept.map((pair) => [pair[1].callId, pair]))
 }

@@ -10,12 +10,14 @@ import { compact } from './compact.js'
 import type { ContextHost } from './host.js'
 import { hasMedia, startsTurn } from './messages.js'
 import { isDoubtful, refuserOf, suspectsOf, unansweredBefore, without } from './refusals.js'
-import { doesNotFit, RoundSizes } from './sizes.js'
-import { estimateMessage, estimateMessages, estimatePreamble } from './tokens.js'
+import { doesNotFit, RoundSizes, SILENT_WINDOW_SHARE } from './sizes.js'
+import { estimateMessage, estimateMessages, tallyOf } from './tokens.js'
 import { statsOf } from './window.js'
 
 /** After each overflow in a round, the share of its context that is assumed to fit. */
 const SHRINK_STEPS = [0.5, 0.25, 0.1]
+/** How often a round is fitted again because middleware called another model than expected. */
+const MAX_REFITS = 2
 
 /** A smaller context that is not recorded yet. */
 interface Draft extends Pick<Compaction, 'reason' | 'strategies' | 'startedAt'> {
@@ -33,8 +35,6 @@ interface Draft extends Pick<Compaction, 'reason' | 'strategies' | 'startedAt'> 
 export class ContextFitter {
   readonly #host: ContextHost
   readonly #sizes: RoundSizes
-  /** The current request, as a list. */
-  #pinned: Message[]
   #draft?: Draft
   /** Whether the draft waits only to see which model middleware calls. */
   #awaitsRoute = false
@@ -47,7 +47,6 @@ export class ContextFitter {
   constructor(host: ContextHost) {
     this.#host = host
     this.#sizes = new RoundSizes(host)
-    this.#pinned = host.request ? [host.request] : []
   }
 
   get #messages(): readonly Message[] {
@@ -55,15 +54,18 @@ export class ContextFitter {
   }
 
   get #current(): Message {
+    const { request } = this.#host
     const messages = this.#host.messages()
-    if (messages.lastIndexOf(this.#pinned[0] as Message) < 0) {
-      this.#pinned = [(messages.findLast(startsTurn) ?? messages[0]) as Message]
-    }
-    return this.#pinned[0] as Message
+    return request && messages.lastIndexOf(request) >= 0
+      ? request
+      : ((messages.findLast(startsTurn) ?? messages[0]) as Message)
   }
 
   get #budget(): number {
-    return this.#sizes.budget(this.#pinned)
+    const sizes = this.#sizes
+    const { budget } = sizes
+    const isNearlyFull = sizes.count(this.#host.messages()) > budget * 0.9
+    return Math.floor(Math.min(isNearlyFull ? sizes.budgetAround([this.#current]) : budget, sizes.ceiling))
   }
 
   /** Compacts the context if it is over its budget, or if a strategy asks for that. */
@@ -79,7 +81,7 @@ export class ContextFitter {
     const { hasModelMiddleware, cache, isFirstRound } = this.#host
     if (this.#sizes.exceedsWindow([this.#current])) return
     // An input that fills the budget may well be refused, and must not cost the conversation its context then.
-    const isHuge = isFirstRound && this.#sizes.count(this.#pinned) > this.#sizes.budget([])
+    const isHuge = isFirstRound && this.#sizes.count([this.#current]) > this.#sizes.budgetAround([])
     this.#awaitsRoute = !isHuge && hasModelMiddleware && cache.route?.varies !== false
     await this.#compact('budget', { insisting, record: !isHuge && !this.#awaitsRoute })
   }
@@ -100,26 +102,24 @@ export class ContextFitter {
   }
 
   /** Sees the request after middleware, and throws if it was not fitted to this model. Some servers would truncate it. */
-  check(model: Model, { system, tools, messages }: ModelRequest): void {
-    const [sizes, own, host] = [this.#sizes, this.#messages, this.#host]
-    if (host.hasModelMiddleware) {
-      const [expected, budget] = [sizes.model, this.#budget]
-      // Most middleware leaves the start of the context alone, and that part need not be counted.
-      let same = 0
-      while (same < own.length && messages[same] === own[same]) same++
-      const added = estimateMessages(messages.slice(same)) - estimateMessages(own.slice(same))
-      host.cache.preamble = sizes.preamble = estimatePreamble(system, tools) + added
-      host.cache.route = { model, varies: host.cache.route?.varies === true || model !== host.model }
-      sizes.model = model
-      const isTooLarge = this.#budget < budget && sizes.count(own) > this.#budget
-      const isTooSmall = this.#awaitsRoute && this.#budget > budget
-      this.#misfitted = model !== expected && (isTooLarge || isTooSmall) && this.#refits < 2
-    }
-    if (this.#misfitted || (sizes.exceedsWindow(own) && !hasMedia(messages))) {
-      const message = `The request is about ${sizes.estimate(own)} tokens, and was not fitted to ${model.id}.`
+  check(model: Model, request: ModelRequest): void {
+    if (this.#host.hasModelMiddleware) this.#followMiddleware(model, request)
+    if (this.#misfitted || (this.#sizes.exceedsWindow(this.#messages) && !hasMedia(request.messages))) {
+      const message = `The request is about ${this.#sizes.estimate(this.#messages)} tokens, and was not fitted to ${model.id}.`
       throw new ModelError('context_overflow', message)
     }
     if (this.#awaitsRoute) this.#record()
+  }
+
+  /** Takes in the model and the request that middleware chose, and decides whether the context must be fitted again. */
+  #followMiddleware(model: Model, request: ModelRequest): void {
+    const sizes = this.#sizes
+    const isExpected = model === sizes.model
+    const fittedTo = this.#budget
+    sizes.noteRequest(model, request, this.#messages)
+    const isTooLarge = this.#budget < fittedTo && sizes.count(this.#messages) > this.#budget
+    const isTooSmall = this.#awaitsRoute && this.#budget > fittedTo
+    this.#misfitted = !isExpected && (isTooLarge || isTooSmall) && this.#refits < MAX_REFITS
   }
 
   /**
@@ -156,7 +156,7 @@ export class ContextFitter {
     // Once the request is mostly what compaction cannot shrink, only the last step is worth a try.
     if (this.#overflows === 1 && fixed > size / 2) this.#overflows = SHRINK_STEPS.length - 1
     const step = SHRINK_STEPS[this.#overflows++]
-    if (!step || sizes.exceedsWindow(this.#pinned)) return false
+    if (!step || sizes.exceedsWindow([this.#current])) return false
     if (blamesReply && this.#overflows === 1) return true
 
     const isLast = this.#overflows === SHRINK_STEPS.length
@@ -219,25 +219,6 @@ export class ContextFitter {
     }
 
     const spends: Spend[] = []
-    const namedWindows = new Map<Model, number>()
-    const limitsOf = (model: Model) => sizes.limitsOf(model, namedWindows.get(model))
-    const generate: ContextRequest['generate'] = async (request, model = host.model) => {
-      // A limit sees only what is in the log.
-      if (host.hasSpendLimit) this.#recordSpend(draft, spends)
-      const contextWindow = sizes.silentWindow(model)
-      if (estimateMessages(request.messages) > contextWindow * 0.75) {
-        throw new ModelError('context_overflow', `${model.id} would truncate this.`, { contextWindow })
-      }
-      try {
-        const { response, spend } = await host.callModel(model, request)
-        spends.push(spend)
-        if (namedWindows.has(model) && !model.candidates) statsOf(model).learn({ window: namedWindows.get(model) })
-        return response
-      } catch (error) {
-        if (error instanceof ModelError && error.contextWindow) namedWindows.set(model, error.contextWindow)
-        throw error
-      }
-    }
     const { model, scope } = host
     const request = {
       messages: draft.messages,
@@ -246,8 +227,7 @@ export class ContextFitter {
       targetTokens,
       tokensOf,
       model,
-      generate,
-      limitsOf,
+      ...this.#callsFor(draft, spends),
     }
     try {
       const result = await scope.race(compact(strategies, insisting, { ...request, signal: scope.signal }))
@@ -261,6 +241,32 @@ export class ContextFitter {
     } finally {
       // What a strategy spent counts even if it then failed, the run was stopped or the draft is discarded.
       this.#recordSpend(draft, spends)
+    }
+  }
+
+  /** The means for strategies to call models. What the calls use is added to `spends`. */
+  #callsFor(draft: Draft, spends: Spend[]): Pick<ContextRequest, 'generate' | 'limitsOf'> {
+    const host = this.#host
+    const namedWindows = new Map<Model, number>()
+    return {
+      limitsOf: (model) => this.#sizes.limitsOf(model, namedWindows.get(model)),
+      generate: async (request, model = host.model) => {
+        // A limit sees only what is in the log.
+        if (host.hasSpendLimit) this.#recordSpend(draft, spends)
+        const contextWindow = this.#sizes.silentWindow(model)
+        if (estimateMessages(request.messages) > contextWindow * SILENT_WINDOW_SHARE) {
+          throw new ModelError('context_overflow', `${model.id} would truncate this.`, { contextWindow })
+        }
+        try {
+          const { response, spend } = await host.callModel(model, request)
+          spends.push(spend)
+          if (namedWindows.has(model) && !model.candidates) statsOf(model).learn({ window: namedWindows.get(model) })
+          return response
+        } catch (error) {
+          if (error instanceof ModelError && error.contextWindow) namedWindows.set(model, error.contextWindow)
+          throw error
+        }
+      },
     }
   }
 
@@ -282,7 +288,7 @@ export class ContextFitter {
     for (const spend of spends) addUsage(usage, spend.usage)
     const isPriced = spends.length > 0 && spends.every((spend) => spend.costUsd !== undefined)
     const costUsd = isPriced ? spends.reduce((total, spend) => total + (spend.costUsd as number), 0) : undefined
-    const tokensBefore = Math.round(estimateMessages(host.messages()) * this.#sizes.scale)
+    const tokensBefore = Math.round(tallyOf(host.messages()).tokens * this.#sizes.scale)
     const tokensAfter = Math.round(estimateMessages(messages) * this.#sizes.scale)
     const durationMs = Date.now() - draft.startedAt
     host.recordCompaction({ ...draft, tokensBefore, tokensAfter, usage, costUsd, durationMs }, messages)

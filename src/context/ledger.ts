@@ -29,10 +29,14 @@ export const isLedger = (message: Message): message is UserMessage & { ledger: L
 const newest = <Call extends { sideEffect?: true }>(calls: readonly Call[]): Call[] =>
   [undefined, true].flatMap((kind) => calls.filter((call) => call.sideEffect === kind).slice(-MOST_RESULTS))
 
-function entryOf(result: ToolMessage, reply: Message | undefined, withResult: boolean): Entry {
-  const { callId, name, isError, sideEffect } = result
-  const input = digest(JSON.stringify(callOf(result, reply)?.input ?? {}), INPUT_CHARS)
-  const entry: Entry = { callId, name, input, result: withResult ? digest(plainText(result), MOST_RESULT_CHARS) : '' }
+function entryOf(call: Omit<Entry, 'input' | 'result'>, input: unknown, result: string): Entry {
+  const { callId, name, isError, sideEffect } = call
+  const entry: Entry = {
+    callId,
+    name,
+    input: digest(JSON.stringify(input), INPUT_CHARS),
+    result: digest(result, MOST_RESULT_CHARS),
+  }
   if (isError) entry.isError = true
   if (sideEffect) entry.sideEffect = true
   return entry
@@ -42,9 +46,7 @@ function entryOf(result: ToolMessage, reply: Message | undefined, withResult: bo
 export function noticedEntryOf({ name, input, outcome }: Pick<PastEffect, 'name' | 'input' | 'outcome'>): Entry {
   const { callId, status, content, output } = outcome
   const text = content ? textOf(content) : typeof output === 'string' ? output : JSON.stringify(output ?? null)
-  const result = digest(text, MOST_RESULT_CHARS)
-  const entry: Entry = { callId, name, input: digest(JSON.stringify(input), INPUT_CHARS), result, sideEffect: true }
-  return status === 'ok' ? entry : { ...entry, isError: true }
+  return entryOf({ callId, name, sideEffect: true, isError: status !== 'ok' || undefined }, input, text)
 }
 
 const effectsOf = (message: Message): Entry[] => (message.role === 'user' && message.effects) || []
@@ -62,9 +64,12 @@ const bareOf = memoize((entry: Entry): Entry => (entry.result ? { ...entry, resu
  * Fits entries into `room` tokens. The newest side effects get a bare line first. What is left goes to results, in
  * equal parts while each can have a useful one, and otherwise to the newest, side effects first.
  */
-function fitEntries(entries: readonly Entry[], room: number): Map<Entry, Entry> {
+function fitEntries(entries: readonly Entry[], room: number, maxEffects: number): Map<Entry, Entry> {
   const listed = new Map<Entry, Entry>()
-  for (const entry of entries.toReversed().filter((one) => one.sideEffect)) {
+  for (const entry of entries
+    .filter((one) => one.sideEffect)
+    .slice(-maxEffects)
+    .reverse()) {
     const bare = bareOf(entry)
     if (tokensOf(bare) > room && listed.size) return listed
     room -= tokensOf(bare)
@@ -96,13 +101,15 @@ export interface LedgerOptions {
   maxTokens: number
   /** Whether calls that changed nothing are listed too, for the identifiers in their results. */
   listsReads: boolean
+  /** The most side effects that get a line each. */
+  maxEffects: number
 }
 
 /** The ledger for a context that went from `before` to `after`, if any call is to be listed. */
 export function ledgerOf(
   before: readonly Message[],
   after: readonly Message[],
-  { maxTokens, listsReads }: LedgerOptions,
+  { maxTokens, listsReads, maxEffects }: LedgerOptions,
 ): Message | undefined {
   const earlier = before.find(isLedger)
   const present = new Set<string>()
@@ -122,10 +129,11 @@ export function ledgerOf(
   const recent = new Set(newest(removed.map(([result]) => result)))
   for (const [result, reply] of removed) {
     const isRecent = recent.has(result)
-    if (isRecent || result.sideEffect) entries.push(entryOf(result, reply, isRecent))
+    if (!isRecent && !result.sideEffect) continue
+    entries.push(entryOf(result, callOf(result, reply)?.input ?? {}, isRecent ? plainText(result) : ''))
   }
   const counts = new Map(earlier?.ledger.unlisted)
-  const listed = fitEntries(entries, maxTokens - estimateText(HEADING) - 16 - counts.size * 8)
+  const listed = fitEntries(entries, maxTokens - estimateText(HEADING) - 16 - counts.size * 8, maxEffects)
   for (const { name } of entries.filter((entry) => entry.sideEffect && !listed.has(entry))) {
     counts.set(name, (counts.get(name) ?? 0) + 1)
   }

@@ -8,18 +8,21 @@ import { shorten } from './shorten.js'
 
 const RESTORED_TOKENS = 60
 
+/** Whether a value from outside has the form of a part of a reply. */
+export function isAssistantPart(part: unknown): boolean {
+  if (!isRecord(part)) return false
+  if (part.type === 'text' || part.type === 'reasoning') return typeof part.text === 'string'
+  if (part.type === 'providerResult') return typeof part.callId === 'string'
+  const isCall = part.type === 'toolCall' || part.type === 'providerCall'
+  return isCall && typeof part.id === 'string' && typeof part.name === 'string' && 'input' in part
+}
+
 function isMessage(value: unknown): boolean {
   if (!isRecord(value) || !Array.isArray(value.content)) return false
-  const isPart = (part: unknown): boolean => {
-    if (!isRecord(part)) return false
-    if (part.type === 'text') return typeof part.text === 'string'
-    if (value.role !== 'assistant') return isMedia(part as unknown as ContentPart)
-    if (part.type === 'providerCall' || part.type === 'providerResult') return true
-    if (part.type === 'reasoning') return typeof part.text === 'string'
-    return part.type === 'toolCall' && typeof part.id === 'string' && typeof part.name === 'string' && 'input' in part
-  }
+  if (value.role === 'assistant') return value.content.every(isAssistantPart)
+  const isPart = (part?: ContentPart) => (part?.type === 'text' ? typeof part.text === 'string' : part && isMedia(part))
   const isResult = value.role === 'tool' && typeof value.callId === 'string' && typeof value.name === 'string'
-  return (isResult || value.role === 'user' || value.role === 'assistant') && value.content.every(isPart)
+  return (isResult || value.role === 'user') && value.content.every(isPart)
 }
 
 const wholeCharacters = (_key: string, value: unknown): unknown =>

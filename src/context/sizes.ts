@@ -1,12 +1,12 @@
 import type { ContextRequest } from '../protocol/context.js'
 import { ModelError } from '../protocol/errors.js'
 import type { ContentPart, Message } from '../protocol/messages.js'
-import type { Model, ToolDefinition } from '../protocol/model.js'
+import type { Model, ModelRequest, ToolDefinition } from '../protocol/model.js'
 import { memoize } from '../support/memo.js'
 import { builtInReadResult } from '../tools/read-result.js'
 import type { ContextHost, RequestSetup } from './host.js'
 import { hasMedia } from './messages.js'
-import { estimateDoubtful, estimateMessage, estimateMessages, estimatePreamble, runningTotal } from './tokens.js'
+import { estimateMessage, estimateMessages, estimatePreamble, tallyOf } from './tokens.js'
 import {
   type Calibration,
   calibrate,
@@ -20,10 +20,8 @@ import {
 const HUGE_REPLY_TOKENS = 20_000
 const MODEST_REPLY_TOKENS = 4_096
 const LEAST_REPLY_TOKENS = 256
-
-const countShortened = runningTotal((message) =>
-  Number(message.role === 'tool' ? message.shortened === true : 'ledger' in message),
-)
+/** A server that truncates silently raises no error, so requests stay well under its window. */
+export const SILENT_WINDOW_SHARE = 0.75
 
 const withReader = memoize((tools: readonly ToolDefinition[]): readonly ToolDefinition[] => {
   const reader = builtInReadResult().definition as ToolDefinition
@@ -77,7 +75,7 @@ export class RoundSizes {
   /** The agent's tools, and `read_result` once a result has been shortened or removed. */
   toolsFor(messages: readonly Message[]): readonly ToolDefinition[] {
     const { cache, tools } = this.#host
-    if (!cache.needsReader && countShortened(messages)) {
+    if (!cache.needsReader && tallyOf(messages).isShortened) {
       this.preamble += this.readerTokens
       cache.needsReader = true
     }
@@ -133,7 +131,7 @@ export class RoundSizes {
   }
 
   estimate(messages: readonly Message[]): number {
-    return this.preamble + estimateMessages(messages)
+    return this.preamble + tallyOf(messages).tokens
   }
 
   /** The size of a request with these messages, as the provider will count it. */
@@ -146,31 +144,32 @@ export class RoundSizes {
     return Math.min(this.estimate(messages), this.count(messages)) > this.window && !hasMedia(messages)
   }
 
-  /** The most tokens that a request may take. `pinned` is the part of the context that compaction cannot shrink. */
-  budget(pinned: readonly Message[]): number {
-    const window = windowOf(this.#model, this.#limits)
-    const silentWindow = this.silentWindow()
-    let budget = Math.min(window.budget, silentWindow * 0.75)
+  /** The most tokens that a request may usually take. */
+  get budget(): number {
+    let budget = Math.min(windowOf(this.#model, this.#limits).budget, this.silentWindow() * SILENT_WINDOW_SHARE)
     for (const { maxTokens = Infinity } of this.#host.strategies) if (maxTokens < budget) budget = maxTokens
+    return budget
+  }
 
-    // A request that fills the budget by itself gets room beside it. Otherwise every round would compact in vain.
+  /** The budget for this round. What compaction cannot shrink gets room beside it, or every round would compact in vain. */
+  budgetAround(pinned: readonly Message[]): number {
+    const { budget } = this
     const fixed = this.count(pinned)
-    if (fixed > budget * (this.#host.isFirstRound ? 1 : 0.9)) {
-      const windows = [window.known, silentWindow].filter((size) => size > fixed)
-      budget = Math.max(budget, fixed + Math.min(budget, (Math.min(...windows) - fixed) / 2))
-    }
-    return Math.floor(Math.min(budget, this.ceiling))
+    if (fixed <= budget * (this.#host.isFirstRound ? 1 : 0.9)) return budget
+    const windows = [this.window, this.silentWindow()].filter((size) => size > fixed)
+    return Math.max(budget, fixed + Math.min(budget, (Math.min(...windows) - fixed) / 2))
   }
 
   /** A lower output limit, where the model's own would not fit beside this request. */
   outputLimit(messages: readonly Message[]): number | undefined {
     const limits = this.#limits
+    if (!this.#model.maxOutputTokens && !limits.needsReplyLimit) return limits.replyTokens
     const { known, replyRoom } = windowOf(this.#model, limits)
     const own = this.#model.maxOutputTokens
-    const wanted = own ?? (limits.needsReplyLimit ? replyRoom : undefined)
+    const wanted = own || replyRoom
     const size = this.count(messages)
     const free = known - size
-    if (!wanted || free >= wanted) return limits.replyTokens ?? (own ? undefined : wanted)
+    if (free >= wanted) return limits.replyTokens ?? (own ? undefined : wanted)
     return Math.min(wanted, Math.max(LEAST_REPLY_TOKENS, Math.floor(free - Math.min(size / 10 + 100, free / 2))))
   }
 
@@ -179,7 +178,7 @@ export class RoundSizes {
     const isOwn = statsOf(model) === statsOf(this.#model)
     const limits = isOwn ? this.#limits : statsOf(model).limits
     const { budget, replyRoom } = windowOf(model, { ...limits, window: Math.min(window, limits.window ?? Infinity) })
-    const ceiling = Math.min(isOwn ? this.ceiling : Infinity, this.silentWindow(model) * 0.75)
+    const ceiling = Math.min(isOwn ? this.ceiling : Infinity, this.silentWindow(model) * SILENT_WINDOW_SHARE)
     return {
       // Another model has another tokenizer, for which the plain estimate is the best guess.
       inputTokens: Math.min(budget, ceiling) * (isOwn ? 1 : this.scale),
@@ -195,6 +194,19 @@ export class RoundSizes {
   /** Forgets what this round's errors suggested, since they may have had another cause. */
   discardSuggestions(): void {
     this.#suggested = undefined
+  }
+
+  /** Takes in what middleware made of a request with the context `own`, for this round and as a guide to the next. */
+  noteRequest(model: Model, { system, tools, messages }: ModelRequest, own: readonly Message[]): void {
+    const { cache } = this.#host
+    // Most middleware leaves the start of the context alone, and that part need not be counted.
+    let same = 0
+    while (same < own.length && messages[same] === own[same]) same++
+    const added = estimateMessages(messages.slice(same)) - estimateMessages(own.slice(same))
+    this.model = model
+    this.preamble = estimatePreamble(system, tools) + added
+    cache.preamble = this.preamble
+    cache.route = { model, varies: cache.route?.varies === true || model !== this.#host.model }
   }
 
   /** Takes in the sizes that an overflow error names. Returns whether a lower output limit alone may fix it. */
@@ -225,12 +237,17 @@ export class RoundSizes {
     if (this.#suggested && statsOf(this.#suggested.model) === stats) stats.learn(this.#suggested.limits)
     const { scale, offset } = stats.calibration(measure)
     stats.largestAccepted = Math.max(stats.largestAccepted, estimated * scale + offset)
-    if (!measure || estimated < 2_000 || reported > estimated * 0.7) return
+    if (measure && estimated >= 2_000 && reported <= estimated * 0.7) this.#noteLowCount(model, messages, measure)
+  }
 
+  /** A count far below the estimate, or one that has stopped growing, means that the server may truncate silently. */
+  #noteLowCount(model: Model, messages: readonly Message[], measure: Measure): void {
+    const { estimated, reported } = measure
     const { cache } = this.#host
-    const doubtful = estimateDoubtful(messages)
+    const doubtful = tallyOf(messages).doubtfulTokens
     const isFarBelow = reported < (estimated - doubtful) / 2
-    const plateau = stats.countsTokens && (isFarBelow || !doubtful) && plateauOf(this.#measure(0, model), measure)
+    const plateau =
+      statsOf(model).countsTokens && (isFarBelow || !doubtful) && plateauOf(this.#measure(0, model), measure)
     if (plateau) cache.truncates = { model, window: plateau }
     if (!(plateau || isFarBelow) || cache.warned) return
     cache.warned = true

@@ -54,6 +54,14 @@ function groupsOf(messages: readonly Message[], starts: (message: Message) => bo
   return groups
 }
 
+/** The turns among some messages. Notes belong to none. */
+function turnsOf(messages: readonly Message[]): Message[][] {
+  return groupsOf(
+    messages.filter((message) => !isNote(message)),
+    startsTurn,
+  )
+}
+
 /** The replies among some messages, each with its results and the loop's notices. */
 const roundsOf = (messages: readonly Message[]): Message[][] =>
   groupsOf(
@@ -91,10 +99,7 @@ const lastAnswerOf = ({ messages, current }: ContextRequest): Message[] =>
 export function dropOldTurns(request: ContextRequest): readonly Message[] {
   const { messages, current } = request
   const currentAt = messages.indexOf(current)
-  const turns = groupsOf(
-    messages.slice(0, currentAt).filter((message) => !isNote(message)),
-    startsTurn,
-  )
+  const turns = turnsOf(messages.slice(0, currentAt))
   const previous = turns.pop() ?? []
   const spared = [...previous.filter(startsTurn), ...lastAnswerOf(request)]
   const rest = [...previous, ...messages.slice(currentAt, newestRoundAt(request))]
@@ -115,18 +120,13 @@ export function dropOldRounds(request: ContextRequest): readonly Message[] {
   const messages = level(request, said, limit, LEAST_USER_TOKENS)
 
   // The first message usually states the task, and the last is what the current one refers to. Both stay.
-  const turns = groupsOf(
-    messages.slice(0, newestAt).filter((message) => !isNote(message)),
-    startsTurn,
-  )
-  const dropped = new Set<Message>()
-  let excess = sizeOf(saidIn(messages), request) - saidLimit
-  for (const turn of turns.filter((one) => !one.includes(current)).slice(1, -1)) {
-    if (excess <= 0) break
-    excess -= tokensOf(turn[0] as Message)
-    for (const message of turn) dropped.add(message)
+  const turns = turnsOf(messages.slice(0, newestAt)).filter((turn) => !turn.includes(current))
+  const saidTokensOf = (message: Message): number => (startsTurn(message) ? tokensOf(message) : 0)
+  const excess = sizeOf(saidIn(messages), request) - saidLimit
+  const rest = {
+    ...request,
+    messages: drop({ ...request, messages, tokensOf: saidTokensOf }, turns.slice(1, -1), excess),
   }
-  const rest = { ...request, messages: messages.filter((message) => !dropped.has(message)) }
   const spared = lastAnswerOf(rest)
   const older = rest.messages.slice(0, newestRoundAt(rest)).filter((message) => !spared.includes(message))
   return trim(rest, roundsOf(older), spared)

@@ -10,7 +10,6 @@ const MOST_TOKENS_PER_DOCUMENT = 50_000
 /** Of a longer text, this many characters are read, in evenly spread pieces. */
 const SAMPLE_CHARS = 384
 const PIECE_CHARS = 48
-const SHORT_CHARS = 100
 
 const [LOWER, UPPER, DIGIT, SPACE, NEWLINE, SYMBOL] = [0, 1, 2, 3, 4, 5]
 const ASCII_KINDS = Uint8Array.from({ length: 128 }, (_, code) =>
@@ -108,35 +107,49 @@ function measureMessage({ content }: Message): number {
   return tokens
 }
 
-const rememberedSize = memoize(measureMessage)
+const rememberedSizes = new WeakMap<Message, number>()
 
-/** The size of one message. Counting a short text again costs less than remembering its size. */
+/** The size of one message. It is remembered, since compaction asks for it many times. */
 export function estimateMessage(message: Message): number {
-  const [first, second] = message.content
-  const isShort = !second && first?.type === 'text' && first.text.length <= SHORT_CHARS
-  return isShort ? measureMessage(message) : rememberedSize(message)
-}
-
-/** Sums a measure over a list of messages. For a list that only grows, such as the context, it counts just the new ones. */
-export function runningTotal(measure: (message: Message) => number): (messages: readonly Message[]) => number {
-  const tallyOf = memoize((_messages: readonly Message[]) => ({ counted: 0, tokens: 0 }))
-  return (messages) => {
-    if (messages.length === 1) return measure(messages[0] as Message)
-    const tally = tallyOf(messages)
-    while (tally.counted < messages.length) tally.tokens += measure(messages[tally.counted++] as Message)
-    return tally.tokens
+  let tokens = rememberedSizes.get(message)
+  if (tokens === undefined) {
+    tokens = measureMessage(message)
+    rememberedSizes.set(message, tokens)
   }
+  return tokens
 }
 
 /** The size of a list of messages. */
-export const estimateMessages: (messages: readonly Message[]) => number = runningTotal(estimateMessage)
+export const estimateMessages = (messages: readonly Message[]): number =>
+  messages.reduce((tokens, message) => tokens + estimateMessage(message), 0)
 
-/** The part of that size that a provider may count very differently, or not at all: media and reasoning. */
-export const estimateDoubtful: (messages: readonly Message[]) => number = runningTotal(({ content }) => {
-  let tokens = 0
-  for (const part of content) if (part.type !== 'text' && part.type !== 'toolCall') tokens += estimatePart(part)
-  return tokens
-})
+/** Running totals over a context. */
+export interface Tally {
+  messages: number
+  tokens: number
+  /** The tokens that a provider may count very differently, or not at all: media and reasoning. */
+  doubtfulTokens: number
+  /** Whether a result was shortened or removed. */
+  isShortened: boolean
+}
+
+const tallies = memoize(
+  (_context: object): Tally => ({ messages: 0, tokens: 0, doubtfulTokens: 0, isShortened: false }),
+)
+
+/** A context only grows, so just its new messages are read. Remembering their sizes would cost more than that. */
+export function tallyOf(context: readonly Message[]): Readonly<Tally> {
+  const tally = tallies(context)
+  while (tally.messages < context.length) {
+    const message = context[tally.messages++] as Message
+    tally.tokens += rememberedSizes.get(message) ?? measureMessage(message)
+    tally.isShortened ||= message.role === 'tool' ? message.shortened === true : 'ledger' in message
+    for (const part of message.content) {
+      if (part.type !== 'text' && part.type !== 'toolCall') tally.doubtfulTokens += estimatePart(part)
+    }
+  }
+  return tally
+}
 
 const estimateTool = memoize((tool: ToolDefinition) => estimateText(JSON.stringify(tool)))
 

@@ -1,5 +1,5 @@
 import type { RequestSetup } from '../context/host.js'
-import { estimateMessages, estimatePreamble } from '../context/tokens.js'
+import { estimatePreamble, tallyOf } from '../context/tokens.js'
 import { AgentError } from '../protocol/errors.js'
 import type { Model } from '../protocol/model.js'
 import { costOf, type Spend, type Usage, usageOf } from '../protocol/usage.js'
@@ -58,7 +58,7 @@ export async function withReservation<Value>(
   round: () => Promise<Value>,
 ): Promise<Value> {
   const { maxOutputTokens: outputTokens = ASSUMED_OUTPUT_TOKENS, pricing } = model
-  const inputTokens = estimatePreamble(system, tools) + estimateMessages(run.state.transcript.context)
+  const inputTokens = estimatePreamble(system, tools) + tallyOf(run.state.transcript.context).tokens
   const estimate = {
     tokens: inputTokens + outputTokens,
     costUsd: costOf(usageOf({ inputTokens, outputTokens }), pricing) ?? 0,

@@ -133,6 +133,17 @@ describe('slidingWindow', () => {
     const inView = last().messages.filter((message) => message.role === 'tool')
     expect(Number(/\d+/.exec(count)) + lines.length + inView.length).toBe(400)
   })
+
+  test('under maxTurns the ledger lists 200 side effects, and counts the others', async () => {
+    const { agent, last } = scripted(callThenAnswer('pay'), {
+      context: slidingWindow({ maxTurns: 10 }),
+      tools: [toolOf('pay', () => 'Paid.')],
+    })
+    await talk(agent, 230)
+    const [, count, ...lines] = notesOf(last())[0].split('\n')
+    const inView = last().messages.filter((message) => message.role === 'tool')
+    expect([lines.length, Number(/\d+/.exec(count)) + inView.length]).toEqual([200, 30])
+  })
 })
 
 describe('keyFacts', () => {
