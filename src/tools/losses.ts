@@ -17,12 +17,12 @@ export interface Problem {
  * validation failed.
  */
 export function findLosses(input: unknown, output: unknown, shapes: Shape[], path: PropertyKey[] = []): Problem[] {
-  if (typeof input === 'string' && isInexactNumber(input)) {
+  if (!mayLose(input, output)) return []
+  if (typeof input === 'string') {
     if (output !== Number(input) && (output !== undefined || fits(shapes, input) || !fits(shapes, 0))) return []
     const message = `${excerpt(input, 100)} has more digits than this field can hold exactly. Round it only if it is a measurement, never if it is an id.`
     return [{ path, message }]
   }
-  if (typeof input !== 'object' || input === null) return []
 
   const intended = intendedShapes(shapes, input)
   const dropped = shapes.length > 1 && isRecord(output) ? droppedFields(input, output, shapes, intended) : []
@@ -36,11 +36,21 @@ export function findLosses(input: unknown, output: unknown, shapes: Shape[], pat
       renamed ??= repairNames(input as JsonObject, intended)
       if (!Object.hasOwn(renamed, name)) problems.push({ path: [...path, name], message: 'there is no such field' })
     }
-    if (typeof inner === 'string' ? !isInexactNumber(inner) : typeof inner !== 'object') continue
     const key = Array.isArray(input) ? Number(name) : name
     problems.push(...findLosses(inner, Object(output)[key], shapesAt(intended, key), [...path, key]))
   }
   return problems
+}
+
+/** Whether the input holds an inexact number or a field that the output lacks. Most do not, and need no look at shapes. */
+function mayLose(input: unknown, output: unknown): input is string | object {
+  if (typeof input === 'string') return isInexactNumber(input)
+  if (typeof input !== 'object') return false
+  for (const name in input) {
+    if (isRecord(output) && !(name in output)) return true
+    if (mayLose(input[name as keyof object], (output as Record<string, unknown> | undefined)?.[name])) return true
+  }
+  return false
 }
 
 /** The fields of the intended alternative that are missing because the output came from another one. */

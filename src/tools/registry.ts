@@ -2,9 +2,9 @@ import { AgentError } from '../protocol/errors.js'
 import type { ToolDefinition } from '../protocol/model.js'
 import { describeValue } from '../protocol/options.js'
 import type { AnyTool } from '../protocol/tool.js'
+import { loadPlainValidator } from './checks.js'
 import { builtInReadResult } from './read-result.js'
 import { isStandard } from './schema.js'
-import { loadPlainValidator } from './validators.js'
 
 /** Caches registries by their first tool. A server may make an agent with the same tools for every request. */
 const registryByFirstTool = new WeakMap<AnyTool, ToolRegistry>()
@@ -42,7 +42,7 @@ export class ToolRegistry {
 
   readonly all: readonly AnyTool[]
   readonly #byName = new Map<string, AnyTool>()
-  #definitions?: Promise<ToolDefinition[]>
+  #definitions?: ToolDefinition[] | Promise<ToolDefinition[]>
 
   private constructor(tools: readonly AnyTool[]) {
     this.all = Object.freeze([...tools])
@@ -62,11 +62,14 @@ export class ToolRegistry {
   }
 
   /**
-   * The definitions that are sent to the model. The same array is returned each time, so its serialized form can be
-   * cached.
+   * The definitions that are sent to the model: a promise until they have loaded. The same array is returned each time,
+   * so its serialized form can be cached.
    */
-  definitions(): Promise<ToolDefinition[]> {
-    this.#definitions ??= Promise.all(this.all.map(definitionOf))
+  definitions(): ToolDefinition[] | Promise<ToolDefinition[]> {
+    this.#definitions ??= Promise.all(this.all.map(definitionOf)).then((loaded) => {
+      this.#definitions = loaded
+      return loaded
+    })
     return this.#definitions
   }
 }

@@ -52,12 +52,13 @@ const ownLine = (part: ContentPart): ContentPart => (part.type === 'text' ? { ..
  */
 function partsOf(value: unknown, fromToModel: boolean): ContentPart[] | undefined {
   const items: unknown[] = Array.isArray(value) ? value : [value]
+  if (!isRecord(items[0]) || !items[0].type) return undefined
   const isText = (item: unknown): boolean => isRecord(item) && item.type === 'text' && typeof item.text === 'string'
   const isMedia = (item: unknown): boolean =>
     isRecord(item) &&
     MEDIA_KINDS.includes(item.type) &&
     Boolean((item.data && item.mediaType) || (fromToModel && (item.url || item.data)))
-  if (!items.length || !items.every((item) => isText(item) || isMedia(item))) return undefined
+  if (!items.every((item) => isText(item) || isMedia(item))) return undefined
   if (fromToModel) return toContent(items, NO_LIMITS)
   try {
     return items.some(isMedia) ? toContent(items, NO_LIMITS) : undefined

@@ -3,11 +3,11 @@ import type { JsonSchema } from '../protocol/json.js'
 import type { Schema, StandardSchema } from '../protocol/tool.js'
 import { isRecord } from '../support/objects.js'
 import { messageOf } from '../support/text.js'
+import { plainCheck, standardCheck, type Validating } from './checks.js'
 import { objectRoot } from './object-root.js'
 import { shapesOf } from './shapes.js'
 import { repairing, strictly, unwrapping, type Validator } from './validation.js'
-import { plainCheck, standardCheck } from './validators.js'
-import { checkRepresentable, isZod3, isZod4, zod4JsonSchema, zodValidation } from './zod.js'
+import { isZod3, isZod4, zod4JsonSchema, zodValidation } from './zod.js'
 
 /** A schema prepared for the loop: JSON Schema for the model, and a validator. */
 export interface CompiledSchema {
@@ -29,28 +29,36 @@ const compiled = new WeakMap<Schema, CompiledSchema>()
 
 /** Compiles a schema, and caches the result. Throws, naming `owner` and the field, if no model could satisfy it. */
 export function compileSchema(owner: string, schema: Schema): CompiledSchema {
-  let result = compiled.get(schema)
-  if (result) return result
+  const known = compiled.get(schema)
+  if (known) return known
   const refuse = (cause: unknown): never => {
     throw new AgentError('invalid_config', `${owner}: ${messageOf(cause)}`, { cause })
   }
   try {
+    const standard = standardOf(schema)
     const converted = toJsonSchema(schema)
-    if (converted instanceof Promise) {
-      const ready = converted.then((jsonSchema) => compile(schema, jsonSchema), refuse)
-      result = {
-        jsonSchema: ready.then((done) => done.jsonSchema),
-        validate: async (input) => (await ready).validate(input),
-        exact: { jsonSchema: converted, validate: async (input) => (await ready).exact.validate(input) },
-      }
-      // A failure is reported by the run that needs the schema.
-      ;(result.jsonSchema as Promise<unknown>).catch(() => {})
-    } else result = compile(schema, converted)
+    const result =
+      converted instanceof Promise
+        ? deferred(converted.then((jsonSchema) => compile(jsonSchema, standard), refuse))
+        : compile(converted, standard)
+    compiled.set(schema, result)
+    return result
   } catch (cause) {
     return refuse(cause)
   }
-  compiled.set(schema, result)
-  return result
+}
+
+/** Stands in for a schema that is still being compiled. */
+function deferred(ready: Promise<CompiledSchema>): CompiledSchema {
+  const jsonSchema = ready.then((done) => done.jsonSchema)
+  const exactSchema = ready.then((done) => done.exact.jsonSchema)
+  // A failure is reported by the run that needs the schema.
+  void Promise.allSettled([jsonSchema, exactSchema])
+  return {
+    jsonSchema,
+    validate: async (input) => (await ready).validate(input),
+    exact: { jsonSchema: exactSchema, validate: async (input) => (await ready).exact.validate(input) },
+  }
 }
 
 /** Whether a schema validates by itself, unlike plain JSON Schema. */
@@ -58,21 +66,23 @@ export function isStandard(schema: unknown): schema is StandardSchema {
   return (isRecord(schema) || typeof schema === 'function') && '~standard' in schema
 }
 
-function compile(schema: Schema, converted: JsonSchema): CompiledSchema & { jsonSchema: JsonSchema } {
+function standardOf(schema: Schema): Validating | undefined {
+  if (!isStandard(schema)) return undefined
+  return isZod4(schema) || isZod3(schema) ? zodValidation(schema) : schema['~standard']
+}
+
+function compile(converted: JsonSchema, standard: Validating | undefined): CompiledSchema {
   const root = objectRoot(converted)
   // With no `type`, a string would pass where the model was shown an object.
   const jsonSchema = 'properties' in converted ? { type: 'object', ...converted } : converted
   const shapes = shapesOf(jsonSchema)
-  const check = isStandard(schema)
-    ? standardCheck(isZod4(schema) || isZod3(schema) ? zodValidation(schema) : schema['~standard'])
-    : plainCheck(jsonSchema, shapes)
+  const check = standard ? standardCheck(standard) : plainCheck(jsonSchema, shapes)
   const validate = repairing(check, shapes)
   const exact = { jsonSchema: converted, validate: strictly(check) }
   return { jsonSchema: root.schema, validate: root.wrapped ? unwrapping(validate, shapes) : validate, exact }
 }
 
 function toJsonSchema(schema: Schema): JsonSchema | Promise<JsonSchema> {
-  if (isZod4(schema) || isZod3(schema)) checkRepresentable(schema)
   if (isZod4(schema)) return zod4JsonSchema(schema)
   if (isZod3(schema)) return import('./zod3.js').then(({ zod3JsonSchema }) => zod3JsonSchema(schema))
   if (isStandard(schema)) {

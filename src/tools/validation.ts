@@ -1,11 +1,11 @@
 import type { JsonValue } from '../protocol/json.js'
 import type { Validation } from '../protocol/tool.js'
 import { isRecord } from '../support/objects.js'
+import { andThen, type Check } from './checks.js'
 import { findLosses, type Problem } from './losses.js'
 import { WRAPPER_KEY } from './object-root.js'
 import { decode, repair, usesDeclaredFields } from './repair.js'
 import { declares, fits, type Shape } from './shapes.js'
-import { andThen, type Check } from './validators.js'
 
 /** Checks a value from the model. The value that it returns shares no object with its input. */
 export type Validator = (input: JsonValue) => Validation | Promise<Validation>

@@ -2,7 +2,7 @@ import { type $ZodCheck, type $ZodType, toJSONSchema } from 'zod/v4/core'
 import type { JsonSchema } from '../protocol/json.js'
 import type { SchemaIssue, StandardSchema } from '../protocol/tool.js'
 import { isRecord } from '../support/objects.js'
-import type { Validating } from './validators.js'
+import type { Validating } from './checks.js'
 
 /** The parts of a zod 3 schema that this library reads. */
 export interface Zod3Schema {
@@ -54,28 +54,23 @@ const NOT_JSON: Record<string, string> = {
 /** The types that hold refinements and transforms, in zod 4 and in zod 3. */
 const PIPES = ['pipe', 'transform', 'effects', 'pipeline']
 
-/** Throws, naming the field, if a zod schema asks for something that JSON cannot hold. */
-export function checkRepresentable(schema: $ZodType | Zod3Schema): void {
-  for (const { type, definition, path } of nodesOf(schema)) {
-    if (!NOT_JSON[type] || definition.coerce) continue
-    const field = path ? `the field "${path}"` : 'the root'
-    throw new Error(`${field} is a ${type}, which JSON cannot hold. Use ${NOT_JSON[type]}.`)
-  }
-}
-
 interface AsyncParser {
   safeParseAsync?(value: unknown): Promise<{ data?: unknown; error?: { issues: SchemaIssue[] } }>
 }
 
-/**
- * Returns the validator for a zod schema. Zod's Standard Schema method is avoided because it tries a sync parse first.
- * That runs an async refinement twice and drops the first promise, whose rejection would crash the process.
- */
+/** Returns the validator for a zod schema. Throws, naming the field, if it asks for something that JSON cannot hold. */
 export function zodValidation(schema: ($ZodType | Zod3Schema) & StandardSchema & AsyncParser): Validating {
   const isCustom = (check: Partial<$ZodCheck>): boolean => check._zod?.def.check === 'custom'
-  const runsUserCode = nodesOf(schema).some(
-    ({ type, definition: { checks } }) => PIPES.includes(type) || (Array.isArray(checks) && checks.some(isCustom)),
-  )
+  let runsUserCode = false
+  for (const { type, definition, path } of nodesOf(schema)) {
+    if (NOT_JSON[type] && !definition.coerce) {
+      const field = path ? `the field "${path}"` : 'the root'
+      throw new Error(`${field} is a ${type}, which JSON cannot hold. Use ${NOT_JSON[type]}.`)
+    }
+    runsUserCode ||= PIPES.includes(type) || (Array.isArray(definition.checks) && definition.checks.some(isCustom))
+  }
+  // Zod's Standard Schema method tries a sync parse first. That runs an async refinement twice and drops the first
+  // promise, whose rejection would crash the process.
   const parse = runsUserCode && schema.safeParseAsync?.bind(schema)
   if (!parse) return schema['~standard']
   return { validate: (value) => parse(value).then(({ data, error }) => error ?? { value: data }) }
