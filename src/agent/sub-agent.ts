@@ -1,5 +1,6 @@
 import { SUB_AGENT_KEY } from '../log/upgrade.js'
 import { AgentError, ModelError, ToolError } from '../protocol/errors.js'
+import type { JsonSchema } from '../protocol/json.js'
 import { checkOptions, is, type Rules, required } from '../protocol/options.js'
 import type { RunResult, ToolCall } from '../protocol/result.js'
 import { type AnyTool, PROGRAM, type Runnable, type Schema } from '../protocol/tool.js'
@@ -29,7 +30,8 @@ const RULES: Rules<SubAgentOptions> = {
   background: is.boolean,
 }
 
-const TASK_SCHEMA = {
+/** The arguments of a tool that hands a task to an agent: `{ input: string }`. */
+export const TASK_SCHEMA: JsonSchema = {
   type: 'object',
   properties: {
     input: {

@@ -1,5 +1,7 @@
+export { TASK_SCHEMA } from '../agent/sub-agent.js'
 export type { ClientDecisions, ClientSession } from '../integrations/http/client-session.js'
 export { answerFromText, inputFor, questionOf } from '../integrations/http/client-text.js'
+export { digestOf } from '../integrations/http/digest.js'
 export { HttpError } from '../integrations/http/errors.js'
 export { eventsOf, type FrameFormat, framesResponse } from '../integrations/http/frames.js'
 export {

@@ -12,7 +12,7 @@ export function toBase64(source: ArrayBufferView | ArrayBuffer): string {
   return btoa(binary)
 }
 
-/** Decodes base64 to bytes. Throws if the text is not base64. */
+/** Decodes base64, such as the `data` of a media part, on any runtime. Throws if the text is not base64. */
 export function bytesFromBase64(base64: string): Uint8Array {
   const binary = atob(base64)
   const bytes = new Uint8Array(binary.length)

@@ -1,8 +1,8 @@
 import { A2A_PROTOCOL_VERSION, AGENT_CARD_PATH } from '@a2a-js/sdk'
 import type { Servable } from '../../entries/http.js'
+import { digestOf } from '../../entries/http.js'
 import type { JsonObject } from '../../index.js'
 import { IDEMPOTENT_MESSAGES } from './conventions.js'
-import { digestOf } from './digest.js'
 import { INPUT_MODES } from './incoming.js'
 
 /** Options of `a2aHandler`, in addition to those of every handler. */

@@ -1,4 +1,5 @@
 import { TaskState } from '@a2a-js/sdk'
+import { TASK_SCHEMA } from '../../entries/http.js'
 import {
   type AnyTool,
   checkOptions,
@@ -34,17 +35,6 @@ const DEFAULT_TIMEOUT_MS = 30 * 60_000
 const MAX_MESSAGES = 50
 const MAX_WAITS = 100
 const ANY_OBJECT = { type: 'object' }
-const TASK_SCHEMA = {
-  type: 'object',
-  properties: {
-    input: {
-      type: 'string',
-      pattern: '\\S',
-      description: 'The task, with all that is needed to do it: the agent sees nothing of this conversation.',
-    },
-  },
-  required: ['input'],
-}
 
 /**
  * An agent that is served over A2A 1.0, by any framework.

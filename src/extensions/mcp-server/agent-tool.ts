@@ -6,7 +6,7 @@ import type {
   Server,
   ServerContext,
 } from '@modelcontextprotocol/server'
-import { type Caller, type ClientSession, eventsOf, HttpError, type Servable } from '../../entries/http.js'
+import { type Caller, type ClientSession, digestOf, eventsOf, HttpError, type Servable } from '../../entries/http.js'
 import type {
   AnyTool,
   BrowserEvent,
@@ -28,8 +28,7 @@ export const SESSION_PREFIX = 'mcp-'
 
 /** The id of the session for a call with this key. The same key always leads to the same session. */
 export async function sessionIdFor(key: unknown): Promise<string> {
-  const hash = await crypto.subtle.digest('SHA-256', new TextEncoder().encode(JSON.stringify(key)))
-  return SESSION_PREFIX + Array.from(new Uint8Array(hash, 0, 16), (byte) => byte.toString(16).padStart(2, '0')).join('')
+  return SESSION_PREFIX + (await digestOf(key))
 }
 
 const REQUEST_ID_KEY = 'loopwright/requestId'

@@ -1,3 +1,5 @@
+import { bytesFromBase64 } from '../../index.js'
+
 /** Up to this many vectors, a search compares the query with each one exactly. */
 const EXACT_SIZE = 10_000
 /** Above that, it compares exactly only the vectors whose bit signatures are nearest: at least this many. */
@@ -12,13 +14,6 @@ export function quantize(vector: ArrayLike<number>): Int8Array {
 
 /** A quantized vector as base64. */
 export const encodeVector = (vector: Int8Array): string => btoa(String.fromCharCode(...new Uint8Array(vector)))
-
-function decodeVector(base64: string): Int8Array {
-  const bytes = atob(base64)
-  const vector = new Int8Array(bytes.length)
-  for (let at = 0; at < bytes.length; at++) vector[at] = bytes.charCodeAt(at)
-  return vector
-}
 
 function dot(a: Int8Array, b: Int8Array): number {
   let sum = 0
@@ -67,7 +62,7 @@ export class VectorIndex {
 
   /** Ignores a vector that is missing or has another length. */
   add(id: string, base64 = ''): void {
-    const vector = decodeVector(base64)
+    const vector = new Int8Array(bytesFromBase64(base64).buffer)
     if (vector.length === this.dimensions) this.#numbers.set(id, this.#rows.push(rowOf(id, vector)) - 1)
   }
 
