@@ -1,7 +1,7 @@
 import { figure, median, printTable } from '../harness/figures.ts'
 import type { Stage } from '../harness/stage.ts'
 import type { Sample } from './client.ts'
-import { type ContenderName, PEERS, type Phase, type Workload } from './workloads.ts'
+import { type ContenderName, FLOORS, PEERS, type Phase, type Workload } from './workloads.ts'
 
 /** Each contender's samples, or why it has none. */
 type Outcomes = Map<ContenderName, Sample[] | string>
@@ -30,7 +30,9 @@ function shortened(workload: Workload): Workload {
 async function measure(stage: Stage, workload: Workload, names: ContenderName[], passes: number): Promise<Outcomes> {
   const outcomes: Outcomes = new Map(names.map((name) => [name, []]))
   if (workload.transport === 'bedrock' && outcomes.has('openai-agents')) outcomes.set('openai-agents', 'no adapter')
-  if (!workload.dispatcherTarget && outcomes.has('loopwright-dispatcher')) outcomes.set('loopwright-dispatcher', 'n/a')
+  for (const name of ['loopwright-dispatcher', ...FLOORS] as const) {
+    if (!workload.dispatcherTarget && outcomes.has(name)) outcomes.set(name, 'n/a')
+  }
   for (let pass = 0; pass < passes; pass++) {
     for (const name of pass % 2 ? names.toReversed() : names) {
       const samples = outcomes.get(name)

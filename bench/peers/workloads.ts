@@ -2,7 +2,9 @@ import type { Transport } from '../contenders/contender.ts'
 import { type Script, USUAL } from '../script.ts'
 
 export const PEERS = ['strands', 'ai', 'openai-agents', 'pi'] as const
-export const CONTENDERS = ['loopwright', 'loopwright-dispatcher', 'hand-written', ...PEERS] as const
+/** The bare transports, for scale. */
+export const FLOORS = ['bare-fetch', 'bare-request'] as const
+export const CONTENDERS = ['loopwright', 'loopwright-dispatcher', ...FLOORS, 'hand-written', ...PEERS] as const
 export type ContenderName = (typeof CONTENDERS)[number]
 
 /** `times` in a row, `atOnce` conversations follow the script. */
