@@ -28,6 +28,12 @@ const library = Object.fromEntries([
   ...readdirSync('src/entries').map((file) => [basename(file, '.ts'), `src/entries/${file}`]),
 ])
 
+/** In ES modules, `imports` in package.json chooses between these files. CommonJS has Node's built in. */
+const BY_RUNTIME = {
+  'no-redirect': 'src/models/shared/no-redirect.ts',
+  'no-redirect-portable': 'src/models/shared/no-redirect-portable.ts',
+}
+
 /**
  * esbuild makes a chunk for every set of entries that share a file, which would cut the core into dozens. When all
  * the other files import the whole core, it stays one. Temporal's sandbox must load none of it.
@@ -36,7 +42,7 @@ const oneCoreChunk: Plugin = {
   name: 'one-core-chunk',
   async setup(build) {
     const { metafile } = await build.esbuild.build({
-      entryPoints: ['src/index.ts', 'src/entries/temporal-workflow.ts'],
+      entryPoints: ['src/index.ts', 'src/entries/temporal-workflow.ts', ...Object.values(BY_RUNTIME)],
       bundle: true,
       packages: 'external',
       outdir: 'dist',
@@ -53,6 +59,14 @@ const oneCoreChunk: Plugin = {
       const core = JSON.stringify(resolve('src/index.ts'))
       return { loader: 'ts', contents: `${readFileSync(path, 'utf8')}\nimport ${core}` }
     })
+  },
+}
+
+const chosenByRuntime: Plugin = {
+  name: 'chosen-by-runtime',
+  setup(build) {
+    if (!('no-redirect' in (build.initialOptions.entryPoints ?? {}))) return
+    build.onResolve({ filter: /^\.\/no-redirect\.js$/ }, () => ({ path: '#no-redirect', external: true }))
   },
 }
 
@@ -112,8 +126,8 @@ export default defineConfig({
   esbuildOptions(options, { format }) {
     // yaml's export for Node is CommonJS, whose `require` of built-in modules would fail inside an ES module.
     options.alias = { yaml: resolve('node_modules/yaml', manifestIn('node_modules/yaml').exports['.'].default) }
-    if (format === 'esm') options.entryPoints = { ...library, cli: 'src/cli/main.ts' }
+    if (format === 'esm') options.entryPoints = { ...library, ...BY_RUNTIME, cli: 'src/cli/main.ts' }
   },
-  esbuildPlugins: [oneCoreChunk, bundledPackages],
+  esbuildPlugins: [oneCoreChunk, chosenByRuntime, bundledPackages],
   plugins: [requireOnDemand],
 })

@@ -61,6 +61,61 @@ test.each([
   expect([code, message, second.mock.requests]).toEqual(['bad_request', expect.stringContaining('baseURL'), []])
 })
 
+describe('after many direct replies', () => {
+  async function warmed(name, options) {
+    const made = await setup(name, options)
+    const fetched = vi.spyOn(globalThis, 'fetch')
+    for (let call = 0; call < 21; call++) await generate(made.model)
+    expect(fetched.mock.lastCall[1]).toMatchObject({ redirect: 'error', window: null })
+    return made
+  }
+
+  test('a new redirect costs one retry, and is followed from then on', async () => {
+    const [{ mock, agent }, moved] = [await warmed('chat'), await setup('chat')]
+    mock.always({ error: { status: 307, headers: { location: `${moved.mock.url}/chat/completions` } } })
+    const attempts = []
+    for (let turn = 0; turn < 25; turn++) attempts.push((await agent.session()('Go')).rounds[0].attempts)
+    expect(attempts).toEqual([2, ...Array(24).fill(1)])
+  })
+
+  test('a key in a header of its own still follows no redirect', async () => {
+    const [{ mock, agent }, moved] = [
+      await warmed('anthropic', { model: { temperature: 0 } }),
+      await setup('anthropic'),
+    ]
+    mock.always({ error: { status: 307, headers: { location: moved.mock.url } } })
+    const { message } = await failureOf(agent('Go'))
+    expect([message, moved.mock.requests]).toEqual([expect.stringContaining('Set baseURL to the new'), []])
+  })
+
+  test("a runtime that refuses redirect: 'error' gets the request again without it", async () => {
+    const refusing = (url, init) => {
+      if (init.redirect === 'error') throw new TypeError('Invalid redirect value. Use "follow" or "manual".')
+      return fetch(url, init)
+    }
+    const { mock, agent } = await setup('chat', { model: { fetch: refusing }, retry: { baseDelayMs: 100_000 } })
+    let attempts = 0
+    for (let turn = 0; turn < 25; turn++) attempts += (await agent.session()('Go')).rounds[0].attempts
+    expect([attempts, mock.requests.length]).toEqual([26, 25])
+  })
+
+  test('a refusal is read', async () => {
+    const { mock, model } = await warmed('chat')
+    mock.reply({ error: 'auth' })
+    expect((await failureOf(generate(model))).code).toBe('bad_credentials')
+  })
+
+  test.each([0, undefined])('an abort after %s events closes the request', async (after) => {
+    const { mock, agent } = await warmed('chat')
+    const stop = new AbortController()
+    mock.reply({ text: 'Par', fault: 'stall', after })
+    const running = agent('Go', { signal: stop.signal })
+    const request = await mock.received(21)
+    stop.abort()
+    expect([(await running).stopReason, await request.closed]).toEqual(['aborted', true])
+  })
+})
+
 test('a server that holds the connection after its last event holds nothing up', async () => {
   const { mock, agent } = await setup('chat')
   mock.reply({ events: [hi, WIRE.chat.trailer], fault: 'stall' })
@@ -145,6 +200,18 @@ describe.each(['chat', 'responses', 'anthropic'])('a dispatcher on %s', (name) =
     mock.reply({ error: 'throttled' }, lookups('A'), { text: 'Par', fault: 'cut' }, 'Shipped.')
     expect([(await agent('Go')).text, ran, fetched.mock.calls]).toEqual(['Shipped.', ['A'], []])
     expect(mock.requests[0].headers).toMatchObject({ authorization: 'Bearer dummy-key', 'x-team': 'orders' })
+  })
+
+  test('sends the same body as fetch, whatever the characters', async () => {
+    const text = 'é 漢 😀 \ud800 \b , ['
+    const model = { params: { metadata: { user_id: text } } }
+    const bodies = []
+    for (const { mock, lookup, ...made } of [await setup(name, { model }), await dispatched(model)]) {
+      await new Agent({ model: made.model, tools: [lookup], systemPrompt: text })(text)
+      bodies.push(mock.requests[0].body)
+    }
+    expect(bodies[1]).toEqual(bodies[0])
+    expect(bodies[1].metadata.user_id).toBe(text.toWellFormed())
   })
 
   test.each([0, undefined])('closes the request on an abort after %s events', async (after) => {

@@ -1,4 +1,4 @@
-import { cpSync, writeFileSync } from 'node:fs'
+import { cpSync, readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { beforeAll, expect, test } from 'vitest'
 import { bareApp, bin, expectMainJob, run } from './apps.js'
@@ -34,7 +34,9 @@ test.each([
   ['without', ''],
   ['with', '"nodejs_compat"'],
 ])('workerd %s nodejs_compat', async (_name, flags) => {
-  await esbuild('worker.mjs', 'worker.js', '--format=esm', '--conditions=workerd,worker')
+  const bundle = await esbuild('worker.mjs', 'worker.js', '--format=esm', '--conditions=workerd,worker')
+  // workerd refuses this option, which a run as short as the one below would not reach.
+  expect(readFileSync(bundle, 'utf8')).not.toContain('redirect: "error", window: null')
   const config = `using Workerd = import "/workerd/workerd.capnp";
     const config :Workerd.Config = (services = [
       (name = "main", worker = (

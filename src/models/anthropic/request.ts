@@ -7,7 +7,7 @@ import { type CacheMark, planCache } from '../shared/cache-marks.js'
 import { isCommonMedia, legalId, legalName, objectInput, sendableContent } from '../shared/content.js'
 import { aboveBudget, bindsThinking, claudeVersion, thinkingBudget } from '../shared/families.js'
 import type { Dialect, History, Piece } from '../shared/history.js'
-import { itemBytes, JsonBody } from '../shared/json.js'
+import { JsonBody, JsonItems } from '../shared/json.js'
 import { CLAUDE_MEDIA } from '../shared/media.js'
 import { claudeReasoning } from '../shared/reasoning.js'
 import { SCHEMA_DIALECTS } from '../shared/schema-dialects.js'
@@ -70,14 +70,15 @@ export function anthropicDialect(settings: Settings): Dialect {
   }
 }
 
-const toolBytes = memoize(({ name, description, inputSchema }: ToolDefinition) =>
-  itemBytes([{ name, description, input_schema: inputSchema }]),
+const toolJson = memoize(
+  ({ name, description, inputSchema }: ToolDefinition) =>
+    new JsonItems([{ name, description, input_schema: inputSchema }]),
 )
 
 function cachePoints(turns: number, ttl: string | undefined): CachePoints {
   const mark = `,"cache_control":${JSON.stringify({ type: 'ephemeral', ttl })}}`
   // The mark goes inside the last block, in place of its closing brace.
-  return { turns, allows: () => true, write: (body, bytes) => body.items(bytes.subarray(0, -1)).syntax(mark) }
+  return { turns, allows: () => true, write: (body, last) => body.items(last).replaceLast(mark) }
 }
 
 function choiceOf(choice: Exclude<ToolChoice, 'auto'>, given: Params['tool_choice']): object {
@@ -111,7 +112,7 @@ export function anthropicBody(
   history: History,
   settings: Settings,
   { cache = true }: CacheOptions,
-): Uint8Array {
+): JsonBody {
   const {
     tools: more = [],
     tool_choice,
@@ -126,21 +127,21 @@ export function anthropicBody(
   const legal = (mark: CacheMark | undefined): CacheMark | undefined => (mark ? plan.given.shift() : undefined)
   const points = cachePoints(plan.turns, plan.ttl)
   const body = new JsonBody()
-  const writeList = (name: string, items: Uint8Array[], marked: boolean): void => {
+  const writeList = (name: string, items: JsonItems[], marked: boolean): void => {
     const last = items.pop()
     if (!last) return
     body.syntax(`"${name}":[`)
-    for (const bytes of items) body.items(bytes)
+    for (const item of items) body.items(item)
     if (marked) points.write(body, last)
     else body.items(last)
     body.syntax('],')
   }
-  const tools = request.tools.map(toolBytes)
-  for (const tool of more) tools.push(itemBytes([{ ...tool, cache_control: legal(tool.cache_control) }]))
+  const tools = request.tools.map(toolJson)
+  for (const tool of more) tools.push(new JsonItems([{ ...tool, cache_control: legal(tool.cache_control) }]))
   const choice = tools.length > 0 ? spellChoice(request, tool_choice, (one) => choiceOf(one, tool_choice)) : undefined
   const system = systemOf(request)
   writeList('tools', tools, plan.tools && !more.at(-1)?.defer_loading)
-  writeList('system', system ? [itemBytes([{ type: 'text', text: system }])] : [], plan.system)
+  writeList('system', system ? [new JsonItems([{ type: 'text', text: system }])] : [], plan.system)
   writeTurns(body, history.pieces, points)
 
   const schema = nativeSchema(request, settings, claudeVersion(settings.modelId) >= 4.5)

@@ -91,7 +91,7 @@ export class BedrockModel extends ProviderModel {
     const { client, region, clientConfig } = this.#options
     this.#client ??= client ?? sharedClient({ ...clientConfig, ...(region && { region }) })
     const sender = this.#client
-    const body = bedrockBody(request, history, this.settings, this.#options)
+    const body = bedrockBody(request, history, this.settings, this.#options).bytes()
     const send = (streaming: boolean) =>
       converse(sender, { modelId: this.id, body, streaming, signal: reply.io.signal })
     if (!this.#toolsNeedWholeReply || request.tools.length === 0) {

@@ -7,7 +7,7 @@ import { type CacheMark, planCache } from '../shared/cache-marks.js'
 import { isBlank, legalId, legalName, objectInput, sendableContent, textPart } from '../shared/content.js'
 import { aboveBudget, bindsThinking, claudeVersion, thinkingBudget } from '../shared/families.js'
 import type { Dialect, History, Piece } from '../shared/history.js'
-import { itemBytes, JsonBody, toJson } from '../shared/json.js'
+import { JsonBody, JsonItems, toJson } from '../shared/json.js'
 import { claudeReasoning, reasoningEffort } from '../shared/reasoning.js'
 import { SCHEMA_DIALECTS } from '../shared/schema-dialects.js'
 import { acceptsForcedChoice, spellChoice } from '../shared/tool-choice.js'
@@ -79,16 +79,17 @@ export function bedrockDialect(settings: Settings): Dialect {
   }
 }
 
-const toolBytes = memoize(({ name, description, inputSchema }: ToolDefinition) =>
-  itemBytes([
-    {
-      toolSpec: {
-        name,
-        description: isBlank(description) ? undefined : description,
-        inputSchema: { json: inputSchema },
+const toolJson = memoize(
+  ({ name, description, inputSchema }: ToolDefinition) =>
+    new JsonItems([
+      {
+        toolSpec: {
+          name,
+          description: isBlank(description) ? undefined : description,
+          inputSchema: { json: inputSchema },
+        },
       },
-    },
-  ]),
+    ]),
 )
 
 const PLACEHOLDER: ToolDefinition = {
@@ -147,7 +148,7 @@ export function bedrockBody(
   history: History,
   settings: Settings,
   { cache }: CacheOptions,
-): Uint8Array {
+): JsonBody {
   const {
     toolConfig,
     inferenceConfig,
@@ -162,27 +163,27 @@ export function bedrockBody(
     cacheFor(settings.modelId, cache),
     more.flatMap(({ cachePoint }) => cachePoint ?? []),
   )
-  const point = itemBytes([{ cachePoint: { type: 'default', ttl: plan.ttl } }])
+  const point = new JsonItems([{ cachePoint: { type: 'default', ttl: plan.ttl } }])
   const body = new JsonBody()
-  const tools = request.tools.map(toolBytes)
+  const tools = request.tools.map(toolJson)
   for (const tool of more) {
     const cachePoint = tool.cachePoint && plan.given.shift()
-    if (!tool.cachePoint || (cachePoint && tools.length > 0)) tools.push(itemBytes([{ ...tool, cachePoint }]))
+    if (!tool.cachePoint || (cachePoint && tools.length > 0)) tools.push(new JsonItems([{ ...tool, cachePoint }]))
   }
   if (tools.length > 0) {
     const toolChoice = spellChoice(request, toolConfig?.toolChoice, choiceOf)
     body.syntax('"toolConfig":{')
     if (toolChoice) body.field('toolChoice', toolChoice)
     body.syntax('"tools":[')
-    for (const bytes of tools) body.items(bytes)
+    for (const tool of tools) body.items(tool)
     body.syntax(']},')
   }
   const system = systemOf(request)
-  if (system) body.list('system', [itemBytes([{ text: system }]), ...(plan.system ? [point] : [])])
+  if (system) body.list('system', [new JsonItems([{ text: system }]), ...(plan.system ? [point] : [])])
   const points: CachePoints = {
     turns: plan.turns,
     allows: (turn) => !nova || turn.every(({ message }) => message.role !== 'tool'),
-    write: (into, bytes) => into.items(bytes).items(point),
+    write: (into, last) => into.items(last).items(point),
   }
   writeTurns(body, history.pieces, points)
   const { fields, temperature } = reasoningOf(settings)

@@ -12,7 +12,7 @@ import { nativeSchema, outputLimit, type Settings, systemOf } from '../shared/ba
 import { isBlank, isCommonMedia, legalName, objectInput, plainText, sendableContent, urlOf } from '../shared/content.js'
 import { callIdFor, isMistral, roleOrderFor } from '../shared/families.js'
 import type { Dialect, History } from '../shared/history.js'
-import { itemBytes, JsonBody, toJson } from '../shared/json.js'
+import { JsonBody, JsonItems, toJson } from '../shared/json.js'
 import { reasoningEffort, temperatureAt } from '../shared/reasoning.js'
 import { ENFORCES_SCHEMA, sharedDialect, toolsAndParams } from './fields.js'
 
@@ -93,12 +93,13 @@ export function chatDialect(settings: Settings): Dialect {
   }
 }
 
-const toolBytes = memoize(({ name, description, inputSchema: parameters }: ToolDefinition) =>
-  itemBytes([{ type: 'function', function: { name, description, parameters } }]),
+const toolJson = memoize(
+  ({ name, description, inputSchema: parameters }: ToolDefinition) =>
+    new JsonItems([{ type: 'function', function: { name, description, parameters } }]),
 )
 
 /** The fields for the `reasoning` option, and the temperature that goes with them. Any such field in `params` wins. */
-function reasoningFields(settings: Settings): object {
+function reasoningFields(settings: Settings): { temperature?: number; thinking?: object; reasoning_effort?: string } {
   const { modelId, reasoning, params, temperature } = settings
   if (!reasoning || params.reasoning_effort || params.reasoning || params.thinking) return { temperature }
   // These makers' own APIs have a switch. DeepSeek's has levels as well.
@@ -112,9 +113,9 @@ function reasoningFields(settings: Settings): object {
 }
 
 /** The body of a Chat Completions request to `host`. */
-export function chatBody(request: ModelRequest, history: History, settings: Settings, host: string): Uint8Array {
+export function chatBody(request: ModelRequest, history: History, settings: Settings, host: string): JsonBody {
   const { modelId } = settings
-  const [tools, params] = toolsAndParams(request, settings, toolBytes, (name) => ({
+  const [tools, params] = toolsAndParams(request, settings, toolJson, (name) => ({
     type: 'function',
     function: { name },
   }))
@@ -122,9 +123,11 @@ export function chatBody(request: ModelRequest, history: History, settings: Sett
   const schema = nativeSchema(request, settings, ENFORCES_SCHEMA.test(modelId))
   // OpenAI's reasoning models refuse the older field name, and many other servers know only that one.
   const newerName =
-    /(openai|azure)\.com$/.test(host) || /^(gpt-[5-9]|o\d)/.test(modelId) || 'max_completion_tokens' in params
-  const messages = history.pieces.map((piece) => piece.bytes)
-  if (system) messages.unshift(itemBytes([{ role: 'system', content: system }]))
+    !('max_tokens' in params) &&
+    (/(openai|azure)\.com$/.test(host) || /^(gpt-[5-9]|o\d)/.test(modelId) || 'max_completion_tokens' in params)
+  const limit = outputLimit(request, settings.maxOutputTokens)
+  const { temperature, thinking, reasoning_effort } = reasoningFields(settings)
+  const messages = system ? [new JsonItems([{ role: 'system', content: system }]), ...history.pieces] : history.pieces
   return new JsonBody()
     .list('tools', tools)
     .list('messages', messages)
@@ -133,11 +136,11 @@ export function chatBody(request: ModelRequest, history: History, settings: Sett
       stream: true,
       // Mistral refuses fields that it does not know, and reports usage unasked.
       stream_options: host.endsWith('mistral.ai') ? undefined : { include_usage: true },
-      [newerName && !('max_tokens' in params) ? 'max_completion_tokens' : 'max_tokens']: outputLimit(
-        request,
-        settings.maxOutputTokens,
-      ),
-      ...reasoningFields(settings),
+      max_tokens: newerName ? undefined : limit,
+      max_completion_tokens: newerName ? limit : undefined,
+      temperature,
+      thinking,
+      reasoning_effort,
       response_format: schema && { type: 'json_schema', json_schema: { name: 'output', strict: true, schema } },
       ...params,
     })

@@ -2,7 +2,7 @@ import type { ModelRequest, ToolDefinition } from '../../protocol/model.js'
 import type { Settings } from '../shared/base.js'
 import { bindsThinking } from '../shared/families.js'
 import type { Dialect } from '../shared/history.js'
-import { itemBytes } from '../shared/json.js'
+import { JsonItems } from '../shared/json.js'
 import { type MediaRules, mediaLimitsFor } from '../shared/media.js'
 import type { Block, Reply } from '../shared/reply.js'
 import { schemaDialectFor } from '../shared/schema-dialects.js'
@@ -16,12 +16,12 @@ export const ENFORCES_SCHEMA =
 export function toolsAndParams(
   request: ModelRequest,
   { params }: Settings,
-  toolBytes: (tool: ToolDefinition) => Uint8Array,
+  toolJson: (tool: ToolDefinition) => JsonItems,
   named: (name: string) => object,
-): [tools: Uint8Array[], params: object] {
+): [tools: JsonItems[], params: object] {
   const { tools: more, tool_choice: given, parallel_tool_calls, ...rest } = params
-  const tools = request.tools.map(toolBytes)
-  if (Array.isArray(more) && more.length > 0) tools.push(itemBytes(more))
+  const tools = request.tools.map(toolJson)
+  if (Array.isArray(more) && more.length > 0) tools.push(new JsonItems(more))
   if (tools.length === 0) return [tools, rest]
   const tool_choice = spellChoice(request, given, (choice) =>
     typeof choice === 'string' ? choice : named(choice.name),

@@ -13,7 +13,7 @@ import {
   urlOf,
 } from '../shared/content.js'
 import type { Dialect, History } from '../shared/history.js'
-import { itemBytes, JsonBody, toJson } from '../shared/json.js'
+import { JsonBody, JsonItems, toJson } from '../shared/json.js'
 import { reasoningEffort, temperatureAt } from '../shared/reasoning.js'
 import { ENFORCES_SCHEMA, sharedDialect, toolsAndParams } from './fields.js'
 
@@ -81,14 +81,15 @@ export function responsesDialect(settings: Settings): Dialect {
 }
 
 // Without `strict: false` the server would make every optional parameter required.
-const toolBytes = memoize(({ name, description, inputSchema }: ToolDefinition) =>
-  itemBytes([{ type: 'function', name, description, parameters: inputSchema, strict: false }]),
+const toolJson = memoize(
+  ({ name, description, inputSchema }: ToolDefinition) =>
+    new JsonItems([{ type: 'function', name, description, parameters: inputSchema, strict: false }]),
 )
 
 /** The body of a Responses request. Nothing is stored at the provider, so reasoning travels encrypted. */
-export function responsesBody(request: ModelRequest, history: History, settings: Settings): Uint8Array {
+export function responsesBody(request: ModelRequest, history: History, settings: Settings): JsonBody {
   const { modelId } = settings
-  const [tools, params] = toolsAndParams(request, settings, toolBytes, (name) => ({ type: 'function', name }))
+  const [tools, params] = toolsAndParams(request, settings, toolJson, (name) => ({ type: 'function', name }))
   const { text, include, reasoning } = settings.params as {
     text?: object
     include?: string[]
@@ -102,20 +103,15 @@ export function responsesBody(request: ModelRequest, history: History, settings:
   if (system) body.field('instructions', system)
   // Models that do not reason refuse to be asked for their reasoning.
   const reasons = !/^(ft:)?(gpt-[34]|chatgpt)|-chat/.test(modelId)
-  return body
-    .list(
-      'input',
-      history.pieces.map((piece) => piece.bytes),
-    )
-    .end({
-      model: modelId,
-      stream: true,
-      store: false,
-      max_output_tokens: limit && Math.max(limit, LEAST_OUTPUT_TOKENS),
-      temperature: temperatureAt(effort, settings),
-      ...params,
-      reasoning: effort ? { effort, ...reasoning } : reasoning,
-      include: reasons ? [...new Set(['reasoning.encrypted_content', ...(include ?? [])])] : include,
-      text: schema ? { format: { type: 'json_schema', name: 'output', strict: true, schema }, ...text } : text,
-    })
+  return body.list('input', history.pieces).end({
+    model: modelId,
+    stream: true,
+    store: false,
+    max_output_tokens: limit && Math.max(limit, LEAST_OUTPUT_TOKENS),
+    temperature: temperatureAt(effort, settings),
+    ...params,
+    reasoning: effort ? { effort, ...reasoning } : reasoning,
+    include: reasons ? [...new Set(['reasoning.encrypted_content', ...(include ?? [])])] : include,
+    text: schema ? { format: { type: 'json_schema', name: 'output', strict: true, schema }, ...text } : text,
+  })
 }

@@ -60,6 +60,10 @@ const BAD_SAMPLE_CODE = /tool_use_failed|json_validate_failed|output_parse_faile
 const BAD_SAMPLE_TEXT =
   /^(400 )?(failed to call a function|tool call validation failed|failed to generate (json|tool))/i
 const CONNECTION_CODE = /\b(HPE_|EPROTO|ERR_(TLS|SSL|HTTP2)_|\w*CERT_|UNABLE_TO_|EADDRNOTAVAIL)/
+/** `fetch` failed because it was told to expect no redirect. The next attempt is not told so. */
+const REDIRECT_REFUSED = /unexpected ?redirect|redirect (mode|value)/i
+
+const refusedRedirect = ({ reported, text }: Failure): boolean => !reported && REDIRECT_REFUSED.test(text)
 
 function codeOf(thrown: unknown, failure: Failure, context: FailureContext, overflowed: boolean): ModelErrorCode {
   const { status = 0, codes, text, message } = failure
@@ -79,7 +83,7 @@ function codeOf(thrown: unknown, failure: Failure, context: FailureContext, over
   if (status === 404 || UNKNOWN_MODEL.test(text)) return 'unknown_model'
   if (status) return 'bad_request'
   if (OUTAGE_CODE.test(codes)) return 'model_unavailable'
-  if (isNetworkFailure(thrown) || CONNECTION_CODE.test(codes)) return 'unreachable'
+  if (isNetworkFailure(thrown) || CONNECTION_CODE.test(codes) || refusedRedirect(failure)) return 'unreachable'
   if (!failure.reported) return 'model_failed'
   return REQUEST_CODE.test(codes) ? 'bad_request' : 'model_unavailable'
 }
@@ -110,7 +114,7 @@ export function toModelError(thrown: unknown, modelId: string, context: FailureC
     cause: safeCause(thrown, context.secrets),
     fix: fix && redact(fix, context.secrets),
     status: failure.status,
-    retryAfterMs: code === 'unreachable' && wasStale(thrown) ? 0 : failure.retryAfterMs,
+    retryAfterMs: code === 'unreachable' && (wasStale(thrown) || refusedRedirect(failure)) ? 0 : failure.retryAfterMs,
     usage: context.usage,
     ...(code === 'context_overflow' && overflow),
   }

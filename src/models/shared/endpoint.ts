@@ -3,6 +3,7 @@ import { is, type Rules, rule, withMethods } from '../../protocol/options.js'
 import { isRecord } from '../../support/objects.js'
 import type { FailureContext } from './classify.js'
 import { type Dispatcher, fetchOn, postByDispatcher, postByFetch, type Target } from './http.js'
+import type { JsonBody } from './json.js'
 import { recent } from './recent.js'
 import { postByClient, recordTarget, type SdkClient } from './sdk-client.js'
 import type { Body } from './stream.js'
@@ -120,7 +121,7 @@ export class Endpoint {
   }
 
   /** Posts a JSON body and returns the body of the response. */
-  async post(path: string, body: Uint8Array, signal: AbortSignal, more?: RequestHeaders): Promise<Body> {
+  async post(path: string, body: JsonBody, signal: AbortSignal, more?: RequestHeaders): Promise<Body> {
     const headers: RequestHeaders = { 'content-type': 'application/json', ...more, ...this.#options.headers }
     const { dispatcher } = this.#options
     if (this.#managed) {
@@ -132,8 +133,8 @@ export class Endpoint {
       throw new Error('Invalid API key: it contains a character that is not allowed in a key.')
     const slot = recent(targets, this.#key + path + JSON.stringify(headers), (): { target?: Target } => ({}))
     slot.target ??= await this.#buildTarget(path, headers)
-    if (dispatcher) return postByDispatcher(dispatcher, slot.target, body, signal)
-    return postByFetch(this.#options.fetch ?? fetch, slot.target, body, signal)
+    if (dispatcher) return postByDispatcher(dispatcher, slot.target, body.bytes(), signal)
+    return postByFetch(this.#options.fetch ?? fetch, slot.target, body.text(), signal)
   }
 
   /** The details that make this endpoint's error messages specific. */

@@ -4,7 +4,7 @@ import { pairToolCalls } from '../../protocol/pairing.js'
 import { memoize } from '../../support/memo.js'
 import { fingerprint } from '../../support/text.js'
 import { textPart } from './content.js'
-import { itemBytes, toJson } from './json.js'
+import { JsonItems, toJson } from './json.js'
 import { fitMedia, type MediaRules } from './media.js'
 import { pairProviderCalls } from './provider-tools.js'
 import type { SchemaDialect } from './schema-dialects.js'
@@ -38,22 +38,18 @@ export interface Dialect {
 }
 
 /** One message, encoded for a provider. It is cached for as long as the message lives. */
-export class Piece {
-  #bytes?: Uint8Array
+export class Piece extends JsonItems {
   #digest?: string
   #link?: [before: string, after: string]
 
   constructor(
     readonly message: Message,
-    readonly items: unknown[],
+    items: unknown[],
     readonly key: string,
     readonly replay: boolean,
     readonly variant: string,
-  ) {}
-
-  get bytes(): Uint8Array {
-    this.#bytes ??= itemBytes(this.items)
-    return this.#bytes
+  ) {
+    super(items)
   }
 
   /** The fingerprint of a prefix once this piece is added to it. */

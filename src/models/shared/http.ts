@@ -1,9 +1,12 @@
 import { ModelError } from '../../protocol/errors.js'
 import { ProviderFailure } from './failure.js'
+import { NO_REDIRECT } from './no-redirect.js'
 import { type Body, jsonOrText, readBody } from './stream.js'
 
 const MAX_ERROR_CHARACTERS = 65_536
 const CREDENTIAL_HEADER = /key|token|secret/i
+/** After this many replies in a row without a redirect, none is expected. */
+const TRUSTED_AFTER = 20
 
 /** An undici dispatcher, such as its `Agent`, `Pool`, `ProxyAgent` or `MockAgent`. */
 export interface Dispatcher {
@@ -19,6 +22,8 @@ export interface Dispatcher {
 export interface Target {
   url: URL
   headers: Record<string, string>
+  /** How many requests by `fetch` in a row were answered without a redirect. */
+  directReplies: number
 }
 
 /** Reads the body of an error response, up to a limit. */
@@ -51,19 +56,32 @@ const redirectError = ({ origin }: URL): ModelError =>
     fix: 'Set baseURL to the new address.',
   })
 
-/** Posts a request with `fetch`, and returns the body of the response. */
+/**
+ * Posts a request with `fetch`, and returns the body of the response. If a server starts to redirect after it has long
+ * answered directly, one attempt fails, and the next one handles the redirect.
+ */
 export async function postByFetch(
   send: typeof fetch,
-  { url, headers }: Target,
-  bytes: Uint8Array,
+  target: Target,
+  body: string,
   signal: AbortSignal,
 ): Promise<Body> {
+  const { url, headers } = target
   // On a redirect to another server, fetch drops `authorization` but would forward a key in any other header.
   const redirect = Object.keys(headers).some((name) => CREDENTIAL_HEADER.test(name)) ? 'manual' : undefined
-  // Text, because wrappers of fetch expect it, and Node's fetch cannot send bytes again after a redirect.
-  const body = new TextDecoder().decode(bytes)
-  const response = await send(url.href, { method: 'POST', headers, body, signal, redirect })
-  if (!isRedirect(response.status) && response.type !== 'opaqueredirect') return bodyOf(response, signal)
+  // The body is text, because wrappers of fetch expect it, and Node's fetch cannot send bytes again after a redirect.
+  const init: RequestInit = { method: 'POST', headers, body, signal, redirect }
+  if (target.directReplies >= TRUSTED_AFTER) Object.assign(init, NO_REDIRECT)
+  let response: Response
+  try {
+    response = await send(url.href, init)
+  } catch (error) {
+    target.directReplies = 0
+    throw error
+  }
+  const isStopped = isRedirect(response.status) || response.type === 'opaqueredirect'
+  target.directReplies = isStopped || response.redirected ? 0 : target.directReplies + 1
+  if (!isStopped) return bodyOf(response, signal)
   await response.body?.cancel()
   throw redirectError(url)
 }

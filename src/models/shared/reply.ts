@@ -64,9 +64,16 @@ export interface OpenCall {
 /** A part of a reply that is still arriving. */
 export type Block = TextPart | ReasoningPart | OpenCall
 
+const holdsText = (block: Block): boolean =>
+  block.type === 'call'
+    ? typeof block.id === 'string' && typeof block.name === 'string'
+    : typeof block.text === 'string'
+
 const NOT_TEXT = 'held something other than text where text belongs'
 const ACTIVITY: ModelDelta = { type: 'activity' }
 const KEEP_ALIVE: ModelDelta = { type: 'keepAlive' }
+
+const isCount = (count: unknown): boolean => Number.isFinite(count) && (count as number) >= 0
 
 function fitsDepth(value: unknown, room: number): boolean {
   if (typeof value !== 'object' || value === null) return true
@@ -125,9 +132,9 @@ export class Reply {
 
   /** Invalid counts become 0, since they would defeat the token and cost limits. */
   set usage(counts: Partial<Usage>) {
-    this.#usage = usageOf(
-      Object.fromEntries(Object.entries(counts).filter(([, count]) => Number.isFinite(count) && count > 0)),
-    )
+    const usage = usageOf(counts)
+    for (const name of Object.keys(usage) as (keyof Usage)[]) if (!isCount(usage[name])) usage[name] = 0
+    this.#usage = usageOf(usage)
   }
 
   /** Notes that some bytes were read. If they added nothing to the reply, as with a ping, they only keep it alive. */
@@ -196,12 +203,12 @@ export class Reply {
   finish(): ModelResponse {
     const { finishReason, usage } = this
     if (!finishReason) throw this.broken('ended before it was complete')
-    const texts = this.#blocks.flatMap((block) => (block.type === 'call' ? [block.id, block.name] : [block.text]))
-    if ([finishReason, ...texts].some((text) => typeof text !== 'string')) throw this.broken(NOT_TEXT)
+    if (typeof finishReason !== 'string' || !this.#blocks.every(holdsText)) throw this.broken(NOT_TEXT)
     const ending = this.ending ?? endingOf(finishReason)
     if (ending === 'broken') throw this.broken(`ended with "${finishReason.slice(0, 100)}"`)
     this.#firstText?.reader.end()
-    const content = this.#blocks.flatMap((block) => this.#partsOf(block, ending))
+    const content: AssistantPart[] = []
+    for (const block of this.#blocks) content.push(...this.#partsOf(block, ending))
     if (/^tool/.test(finishReason) && content.every(({ type }) => type === 'reasoning')) {
       throw this.broken('announced a tool call, but held none')
     }

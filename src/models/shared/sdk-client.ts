@@ -1,4 +1,5 @@
 import { bodyOf, type Target } from './http.js'
+import type { JsonBody } from './json.js'
 import type { Body } from './stream.js'
 
 /** A client of the `openai` or `@anthropic-ai/sdk` package, of any version. */
@@ -13,12 +14,12 @@ export interface SdkClient {
 export async function postByClient(
   client: SdkClient,
   path: string,
-  bytes: Uint8Array,
+  json: JsonBody,
   headers: object,
   signal: AbortSignal,
 ): Promise<Body> {
   // Some clients, such as Azure's, read or rewrite the body, so it is passed as an object.
-  const body: unknown = JSON.parse(new TextDecoder().decode(bytes))
+  const body: unknown = JSON.parse(json.text())
   const options = { body, headers, signal, stream: true, maxRetries: 0 }
   return bodyOf(await client.post(path, options as never).asResponse(), signal)
 }
@@ -36,7 +37,7 @@ export async function recordTarget(
   const client = await createClient(async (url, init) => {
     // These describe the SDK's own timeout, retries and platform, and none of that applies to the later requests.
     const sent = [...new Headers(init?.headers)].filter(([name]) => !name.startsWith('x-stainless-') || name in headers)
-    target = { url: new URL(String(url)), headers: Object.fromEntries(sent) }
+    target = { url: new URL(String(url)), headers: Object.fromEntries(sent), directReplies: 0 }
     return new Response()
   })
   await client.post(path, { body: {}, headers, maxRetries: 0 } as never).asResponse()

@@ -131,6 +131,7 @@ export function parseEvent<Event>(json: string): Event {
 
 /** Reads server-sent events that hold JSON. A body that is one JSON document instead counts as one event. */
 export async function readEvents<Event>(body: Body, reply: Reply, onEvent: (event: Event) => void): Promise<void> {
+  const { signal } = reply.io
   const decoder = new TextDecoder()
   /** The body so far, until it turns out to hold events. */
   let whole: string | undefined = ''
@@ -141,7 +142,7 @@ export async function readEvents<Event>(body: Body, reply: Reply, onEvent: (even
     },
     onEvent({ event: name, data }) {
       whole = undefined
-      if (reply.done || !data || reply.io.signal.aborted) return
+      if (reply.done || !data || signal.aborted) return
       if (name === 'error') throw new ProviderFailure(jsonOrText(data))
       if (data.startsWith('[DONE]')) reply.done = true
       else if (name !== 'ping') onEvent(parseEvent(data))

@@ -2,7 +2,7 @@ import type { AssistantMessage, AssistantPart } from '../../protocol/messages.js
 import { rule } from '../../protocol/options.js'
 import { isBlank } from './content.js'
 import type { Piece } from './history.js'
-import type { JsonBody } from './json.js'
+import type { JsonBody, JsonItems } from './json.js'
 
 /** The caching option, for providers on which prompt caching must be requested. */
 export interface CacheOptions {
@@ -54,7 +54,7 @@ export interface CachePoints {
   turns: number
   allows(turn: Turn): boolean
   /** Writes a turn's last piece together with the mark. */
-  write(body: JsonBody, bytes: Uint8Array): void
+  write(body: JsonBody, last: JsonItems): void
 }
 
 /**
@@ -80,8 +80,8 @@ export function writeTurns(body: JsonBody, pieces: readonly Piece[], cache?: Cac
     if (turn !== turns[0]) body.syntax(']},')
     body.syntax(isReply(turn[0]) ? '{"role":"assistant","content":[' : '{"role":"user","content":[')
     for (const piece of turn) {
-      if (cache && marked.has(piece)) cache.write(body, piece.bytes)
-      else body.items(piece.bytes)
+      if (cache && marked.has(piece)) cache.write(body, piece)
+      else body.items(piece)
     }
   }
   body.syntax(']}],')
