@@ -9,6 +9,9 @@ const ID_KEY = /(?:^|[_-])(?:id|key|name|code|number|ref|token|cursor|status)s?"
 /** A letter next to a digit, a compound such as a path or a symbol, a long number, a date, or capitals. */
 const ID_SHAPE = /\d(?:(?<=[a-zA-Z]-?\d|#\d)|[a-zA-Z]{2}|\d{3})|[_@/.](?<=[a-zA-Z].)\w|[A-Z](?:(?<=[a-z].)|[A-Z]{2})/
 const LONGEST_IDENTIFIER = 200
+/** Up to three words that name what follows them, as in `Tracking number: `, `"id":"` or `my order is `. */
+const LABEL = /(?:[\p{L}_]+ ){0,2}[\p{L}_]+(?:"? ?[:=] ?| is )"?$/u
+const LONGEST_LABEL = 40
 const LONGEST_PLAIN_VALUE = 60
 /** Past this length, a text is not searched for identifiers. */
 const MOST_SEARCHED_CHARS = 200_000
@@ -30,6 +33,21 @@ function identifiersOf(text: string): Map<string, number> {
   return found
 }
 
+/** An identifier that ends at `end`, after its label if it has one. */
+function labelled(text: string, word: string, end: number): string {
+  const start = end - word.length
+  return (LABEL.exec(text.slice(Math.max(0, start - LONGEST_LABEL), start))?.[0].replaceAll('"', '') ?? '') + word
+}
+
+/**
+ * The distinct ids, codes, paths, symbols and dates in the first 200,000 characters of a text, in order. Each maps to
+ * itself with its label, if it has one: `ZX48213` to `Tracking number: ZX48213`.
+ */
+export function findIdentifiers(text: string): Map<string, string> {
+  const found = identifiersOf(text.slice(0, MOST_SEARCHED_CHARS))
+  return new Map(Array.from(found, ([word, end]) => [word, labelled(text, word, end)]))
+}
+
 const splitsWord = (text: string, at: number): boolean => /^[\w@/#.:+-]{2}$/.test(text.slice(at - 1, at + 1))
 
 /** As many words as fit in `maxChars`, from the start. */
@@ -47,8 +65,14 @@ function digestProse(text: string, maxChars: number): string {
     let [to, from] = [Math.floor(chars * 0.7), text.length - Math.floor(chars * 0.3)]
     for (let left = 40; left-- && to && splitsWord(text, to); ) to--
     for (let left = 40; left-- && splitsWord(text, from); ) from++
-    const missing = all.filter(([word, end]) => end > to && end - word.length < from).map(([word]) => word)
-    return [sliceText(text, 0, to), listOf(missing, listChars), sliceText(text, from)]
+    const missing = all.filter(([word, end]) => end > to && end - word.length < from)
+    const bare = listOf(
+      missing.map(([word]) => word),
+      listChars,
+    )
+    // A model may not recognize an identifier without its label, but labels never take an identifier's place.
+    const full = missing.length < bare.length && missing.map(([word, end]) => labelled(text, word, end)).join(' ')
+    return [sliceText(text, 0, to), full && full.length < listChars ? full : bare, sliceText(text, from)]
   }
   // A long excerpt is meant to be read, so the list takes less of it.
   const listChars = around(maxChars * 0.3, Math.min(maxChars * 0.7, 300 + maxChars * 0.2) - 6)[1].length

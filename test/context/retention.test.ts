@@ -50,6 +50,13 @@ describe('an older result', () => {
     expect(text).toMatch(/^abc.* TS2345 src\/pay\/refund.ts:42 applyRefund .*call id call_1\]$/s)
   })
 
+  test('keeps the labels of its identifiers, unless they would displace one', async () => {
+    const around = async (middle) => (await shortened(`${words(500)}\n${middle}\n${words(500)}`)).text
+    expect(await around('Tracking number: ZX48213.')).toContain(' Tracking number: ZX48213 ')
+    const codes = Array.from({ length: 20 }, (_, index) => `ZX${100 + index}`)
+    expect(await around(codes.map((code) => `Parcel tracking number: ${code}`).join('\n'))).toContain(codes.join(' '))
+  })
+
   test('keeps its identifiers after its round is dropped', async () => {
     const { request } = await shortened(profile, 25)
     expect(request.messages.some(({ callId }) => callId === 'call_1')).toBe(false)

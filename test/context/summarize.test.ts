@@ -21,6 +21,22 @@ test('rolls earlier summaries forward', async () => {
   expect(listQuestions(last())).toBe(questions(60))
 })
 
+test.each([
+  [undefined, true],
+  ['Leave out order numbers.', false],
+])("with the prompt %s, the user's identifiers outlast summaries that omit them: %s", async (prompt, isKept) => {
+  let id = 1_000
+  const codes = () => Array.from({ length: 40 }, () => `SKU${id++}`).join(' ')
+  const writer = new ScriptedModel(() => 'They talked about B456.')
+  const { agent, last } = scripted(codes, { context: summarize({ model: writer, maxTokens: 3_000, prompt }) })
+  await agent('My order number is K742, not B456.')
+  expect(largestRequest(await talk(agent, 60))).toBeLessThanOrEqual(3_000)
+  expect(writer.requests.length).toBeGreaterThan(2)
+  const [notes] = notesOf(last())
+  expect([notes.includes('\nMy order number is K742\n'), /SKU\d+/.test(notes)]).toEqual([isKept, isKept])
+  expect(notes.match(/B456/g)).toHaveLength(1)
+})
+
 test('counts in usage and cost, is paid for once, and takes a prompt', async () => {
   const usage = { inputTokens: 1_000, outputTokens: 100 }
   const open = (store) =>

@@ -10,6 +10,7 @@ import {
   slidingWindow,
   textOf,
 } from '../../core.js'
+import { withIdentifiers } from './identifiers.js'
 import { clip, entryOf, nextPart, note, shorten } from './transcript.js'
 
 /** Options of `summarize()`. */
@@ -59,7 +60,10 @@ export function summarize(options: SummarizeOptions = {}): ContextStrategy {
 
       const entries = older.map((one) => (kept.has(one) ? shorten(entryOf(one), KEPT_REQUEST_CHARS) : entryOf(one)))
       const summary = await write(entries, { request, model: model ?? request.model, prompt, room })
-      const text = clip(summary, room - FRAME_TOKENS, request)
+      // A caller's own prompt may leave identifiers out on purpose.
+      const text = options.prompt
+        ? clip(summary, room - FRAME_TOKENS, request)
+        : withIdentifiers(summary, older, room - FRAME_TOKENS, request)
       // The agent turns an opening assistant message into a note, and frames it as untrusted.
       return [{ role: 'assistant', content: [{ type: 'text', text }] }, ...kept]
     },

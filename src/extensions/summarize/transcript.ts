@@ -1,6 +1,7 @@
 import { type ContextRequest, type Message, textOf, type UserMessage } from '../../core.js'
 
-type Counter = Pick<ContextRequest, 'tokensOf'>
+/** What measures a message. */
+export type Counter = Pick<ContextRequest, 'tokensOf'>
 
 /** A long entry keeps at least this much before whole entries are left out. */
 const LEAST_ENTRY_CHARS = 200
@@ -35,7 +36,7 @@ export function shorten(text: string, maxChars: number): string {
 }
 
 /** The longest text of at most `maxTokens` that `make` returns for a size from `least` to `most`, or else the shortest. */
-function longest(
+export function longest(
   make: (size: number) => string,
   least: number,
   most: number,
