@@ -9,10 +9,12 @@ import { fingerprint } from '../../support/text.js'
 import { claudeWindow, type Listing, loadCatalog, lookUp, type Seller } from './catalog.js'
 import { type FailureContext, toModelError } from './classify.js'
 import { isBlank } from './content.js'
+import { opensThinkTag } from './families.js'
 import { type Dialect, History } from './history.js'
 import { refuseHostedMcp } from './provider-tools.js'
 import { Reply } from './reply.js'
 import { strictSchema } from './schema.js'
+import { ThinkTemplate } from './think-tags.js'
 import { translateRequest, translateResponse } from './translate.js'
 
 const REASONING_LEVELS = ['none', 'low', 'medium', 'high', 'max'] as const
@@ -111,6 +113,7 @@ export abstract class ProviderModel implements Model {
   readonly id: string
   protected readonly settings: Settings
   readonly #given: Listing
+  readonly #template: ThinkTemplate
   /** What the price data said at the time of the latest call. */
   #listing?: Listing
 
@@ -121,6 +124,7 @@ export abstract class ProviderModel implements Model {
     if (!options.repeatableHostedMcp) refuseHostedMcp(owner, params)
     const media = options.media ?? !TEXT_ONLY.test(modelId)
     this.id = modelId
+    this.#template = new ThinkTemplate(opensThinkTag(modelId, reasoning, params))
     this.#given = { contextWindow: options.contextWindow, pricing: options.pricing }
     this.settings = { modelId, maxOutputTokens, temperature, reasoning, params, media, nativeOutput, overflowPatterns }
   }
@@ -151,7 +155,7 @@ export abstract class ProviderModel implements Model {
 
   /** Makes one attempt. It rejects with a `ModelError`, or with the signal's reason once that has aborted. */
   async generate(request: ModelRequest, io: ModelIO): Promise<ModelResponse> {
-    const reply = new Reply(this.id, io)
+    const reply = new Reply(this.id, io, this.#template)
     try {
       io.signal.throwIfAborted()
       const preamble = (): string =>

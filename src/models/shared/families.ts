@@ -41,3 +41,11 @@ export const thinkingBudget = (thinking: unknown): number =>
 
 /** Claude refuses an output limit that leaves no room beyond the thinking budget. */
 export const aboveBudget = (limit: number, budget: number): number => (limit > budget ? limit : limit + budget)
+
+const OPENS_THINK_TAG = /deepseek.?r1|qwq|qwen3\.[5-9]|qwen.{0,40}thinking|olmo.{0,20}think|minimax-m2|glm-(4\.7|5)/i
+
+/** Whether a model's usual chat template ends the prompt with `<think>`, unless these options turn thinking off. */
+export function opensThinkTag(modelId: string, reasoning: string | undefined, params: object): boolean {
+  if (!OPENS_THINK_TAG.test(modelId) || reasoning === 'none') return false
+  return !/thinking":(false|\{"type":"disabled")/.test(JSON.stringify(params))
+}

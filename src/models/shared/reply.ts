@@ -14,7 +14,7 @@ import type { ModelDelta, ModelEnding, ModelIO, ModelResponse } from '../../prot
 import { type Usage, usageOf } from '../../protocol/usage.js'
 import { parseExactJson } from '../../tools/exact-json.js'
 import { isBlank } from './content.js'
-import { splitThinkTags, ThinkTagReader, thinkTagsFor } from './think-tags.js'
+import { FirstText, type ThinkTemplate } from './think-tags.js'
 
 const SOURCE_URL = /^(https?|s3|gs):\/\//i
 
@@ -115,7 +115,7 @@ export class Reply {
   /** The characters and blocks that had arrived when progress was last reported. */
   #reported = 0
   /** The first text block, which may begin with reasoning in tags. */
-  #firstText?: { block: TextPart; reader: ThinkTagReader }
+  #firstText?: FirstText
   /** The parts that stand for a block of the provider's own tools. */
   #providerParts?: Map<Block, AssistantPart[]>
   /** Sources that belong to no particular block. They go on the last text. */
@@ -124,6 +124,7 @@ export class Reply {
   constructor(
     readonly modelId: string,
     readonly io: ModelIO,
+    readonly template?: ThinkTemplate,
   ) {}
 
   get usage(): Usage | undefined {
@@ -206,7 +207,7 @@ export class Reply {
     if (typeof finishReason !== 'string' || !this.#blocks.every(holdsText)) throw this.broken(NOT_TEXT)
     const ending = this.ending ?? endingOf(finishReason)
     if (ending === 'broken') throw this.broken(`ended with "${finishReason.slice(0, 100)}"`)
-    this.#firstText?.reader.end()
+    this.#firstText?.reader.end(this.#isCutOff(this.#firstText.block, ending))
     const content: AssistantPart[] = []
     for (const block of this.#blocks) content.push(...this.#partsOf(block, ending))
     if (/^tool/.test(finishReason) && content.every(({ type }) => type === 'reasoning')) {
@@ -235,8 +236,8 @@ export class Reply {
 
   #report(block: TextPart | ReasoningPart, text: string): void {
     if (block.type === 'text' && !this.#firstText) {
-      const reader = new ThinkTagReader(thinkTagsFor(this.modelId), (type, text) => this.#emit(type, text, block))
-      this.#firstText = { block, reader }
+      const template = this.#blocks.some(({ type }) => type === 'reasoning') ? undefined : this.template
+      this.#firstText = new FirstText(block, this.modelId, template, (type, text) => this.#emit(type, text, block))
     }
     if (block === this.#firstText?.block) this.#firstText.reader.write(text)
     else {
@@ -249,14 +250,18 @@ export class Reply {
     this.io.emit(type === 'text' && 'commentary' in block ? { type, text, commentary: true } : { type, text })
   }
 
+  #isCutOff(block: Block, ending: ModelEnding): boolean {
+    return (ending === 'truncated' || ending === 'overflow') && block === this.#blocks.at(-1)
+  }
+
   #partsOf(block: Block, ending: ModelEnding): AssistantPart[] {
     if (block.type === 'call') {
-      const cutOff = (ending === 'truncated' || ending === 'overflow') && block === this.#blocks.at(-1)
+      const cutOff = this.#isCutOff(block, ending)
       const part = toPart(block, !cutOff)
       if (cutOff && isBlank(block.arguments)) part.unparsedInput = block.arguments
       return [part]
     }
-    if (block === this.#firstText?.block) return splitThinkTags(block, thinkTagsFor(this.modelId))
+    if (block === this.#firstText?.block) return this.#firstText.split(this.#isCutOff(block, ending))
     const isKept = block.text || (block.type === 'reasoning' ? block.providerData : block.sources)
     return this.#providerParts?.get(block) ?? (isKept ? [block] : [])
   }

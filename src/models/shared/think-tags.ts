@@ -15,21 +15,51 @@ const GPT_OSS_TAGS = [...TAGS, element('reasoning')]
 const MAX_LEADING_CHARACTERS = 64
 
 /** The tags in which a model may write reasoning. Claude and GPT write such tags only when a prompt asks for them. */
-export function thinkTagsFor(modelId: string): readonly Tags[] {
+function thinkTagsFor(modelId: string): readonly Tags[] {
   if (modelId.includes('gpt-oss')) return GPT_OSS_TAGS
   return /claude|gpt-\d/.test(modelId) ? [] : TAGS
 }
 
+const CLOSE = THINK[1]
+/** How many replies in a row must come with no reasoning before a model that has left out the opening tag is trusted. */
+const PLAIN_REPLIES = 8
+
+/** What is known of whether a model's chat template puts `<think>` in the prompt, so that replies have only `</think>`. */
+export class ThinkTemplate {
+  #repliesToHold: number
+
+  /** `likely` goes by the model's family. One reply with no reasoning disproves it. */
+  constructor(likely: boolean) {
+    this.#repliesToHold = Number(likely)
+  }
+
+  /** Whether the next reply is expected to begin inside its reasoning. */
+  get opensTag(): boolean {
+    return this.#repliesToHold > 0
+  }
+
+  /** Learns from a whole reply. */
+  observe(lackedOpeningTag: boolean): void {
+    this.#repliesToHold = lackedOpeningTag ? PLAIN_REPLIES : Math.max(0, this.#repliesToHold - 1)
+  }
+}
+
 /** Separates a leading block of reasoning, such as `<think>…</think>`, from streaming text. */
-export class ThinkTagReader {
+class ThinkTagReader {
   /** The tags that the text began with, once that is known. */
   tags?: Tags
-  #state: 'start' | 'inside' | 'after' | 'text' = 'start'
+  /** Whether it began inside reasoning, with no opening tag. */
+  unopened = false
+  #state: 'start' | 'unopened' | 'inside' | 'after' | 'text' = 'start'
   /** Text that may be the start of a tag. */
   #held = ''
+  /** Text that is reasoning if a closing tag follows, and otherwise the answer. */
+  #undecided = ''
 
+  /** With `mayBeOpen`, text with no opening tag is held back until a closing tag or the end shows what it is. */
   constructor(
     readonly candidates: readonly Tags[],
+    readonly mayBeOpen: boolean,
     readonly sink: Sink,
   ) {}
 
@@ -41,17 +71,37 @@ export class ThinkTagReader {
     const text = this.#held + delta
     this.#held = ''
     if (this.#state === 'start') this.#readStart(text)
+    else if (this.#state === 'unopened') this.#readUnopened(text)
     else if (this.#state === 'inside') this.#readInside(text)
     else if (text.trim()) this.#enter('text', text.trimStart())
   }
 
-  /** Passes on what was held back. */
-  end(): void {
-    if (this.#held) this.sink(this.#state === 'inside' ? 'reasoning' : 'text', this.#held)
-    this.#held = ''
+  /** Passes on what was held back. A reply that was `cutOff` before a closing tag was still reasoning. */
+  end(cutOff = false): void {
+    if (this.#state === 'unopened' && cutOff) this.#beginUnopened()
+    const rest = this.#undecided + this.#held
+    if (rest) this.sink(this.#state === 'inside' ? 'reasoning' : 'text', rest)
+    this.#held = this.#undecided = ''
   }
 
-  #enter(state: 'inside' | 'after' | 'text', rest: string): void {
+  #beginUnopened(): void {
+    this.tags = THINK
+    this.unopened = true
+    this.#state = 'inside'
+  }
+
+  #readUnopened(text: string): void {
+    if (text.includes(CLOSE)) {
+      this.#beginUnopened()
+      this.#readInside(this.#undecided + text)
+      this.#undecided = ''
+      return
+    }
+    this.#undecided += text.slice(0, -CLOSE.length)
+    this.#held = text.slice(-CLOSE.length)
+  }
+
+  #enter(state: 'unopened' | 'inside' | 'after' | 'text', rest: string): void {
     this.#state = state
     if (rest) this.write(rest)
   }
@@ -62,7 +112,8 @@ export class ThinkTagReader {
     const undecided = text.length < MAX_LEADING_CHARACTERS && this.candidates.some(([open]) => open.startsWith(start))
     if (this.tags) this.#enter('inside', start.slice(this.tags[0].length))
     else if (undecided) this.#held = text
-    else this.#enter('text', text)
+    // A server that enforces an output schema leaves no room for reasoning.
+    else this.#enter(this.mayBeOpen && !start.startsWith('{') ? 'unopened' : 'text', text)
   }
 
   #readInside(text: string): void {
@@ -76,23 +127,50 @@ export class ThinkTagReader {
   }
 }
 
-/** Some chat templates write the opening tag themselves, so that the reply has only the closing one. */
+/** Whether a closing tag ends reasoning, and is not one that the answer talks about, in code or in a sentence. */
 function lacksOpeningTag(text: string): boolean {
-  const end = text.indexOf('</think>\n')
-  return end >= 0 && !/<think>|```/.test(text.slice(0, end))
+  const end = text.indexOf(CLOSE)
+  if (end < 0) return false
+  const before = text.slice(0, end)
+  if (before.includes(THINK[0]) || before.split('```').length % 2 === 0) return false
+  const next = text.charAt(end + CLOSE.length)
+  return next === '\n' || next === '\r' || !/[ `'"(“‘「]/.test(before.slice(-1))
 }
 
-/** A reply's first text, split into reasoning and answer. The reasoning keeps its tags, so that it can be replayed. */
-export function splitThinkTags(part: TextPart, candidates: readonly Tags[]): (ReasoningPart | TextPart)[] {
-  if (candidates.length === 0) return [part]
-  const read = { text: '', reasoning: '' }
-  const reader = new ThinkTagReader(candidates, (type, text) => {
-    read[type] += text
-  })
-  reader.write(lacksOpeningTag(part.text) ? THINK[0] + part.text : part.text)
-  reader.end()
-  if (!reader.tags) return [part]
-  const [open, close] = reader.tags
-  const reasoning: ReasoningPart = { type: 'reasoning', text: read.reasoning, providerData: { tags: { open, close } } }
-  return [reasoning, { ...part, text: read.text }].filter(({ text }) => text.trim())
+/** The first text of one reply, which may begin with reasoning in tags. */
+export class FirstText {
+  readonly reader: ThinkTagReader
+
+  /** `template` is absent if the server has already sent this reply's reasoning apart from its text. */
+  constructor(
+    readonly block: TextPart,
+    modelId: string,
+    readonly template: ThinkTemplate | undefined,
+    sink: Sink,
+  ) {
+    const candidates = thinkTagsFor(modelId)
+    this.reader = new ThinkTagReader(candidates, candidates.length > 0 && template?.opensTag === true, sink)
+  }
+
+  /** Splits the finished text into reasoning and answer. The reasoning keeps its tags, so that it can be replayed. */
+  split(cutOff: boolean): (ReasoningPart | TextPart)[] {
+    const { block, template } = this
+    const { candidates, mayBeOpen } = this.reader
+    if (candidates.length === 0) return [block]
+    const read = { text: '', reasoning: '' }
+    const reader = new ThinkTagReader(candidates, mayBeOpen || lacksOpeningTag(block.text), (type, text) => {
+      read[type] += text
+    })
+    reader.write(block.text)
+    reader.end(cutOff)
+    if (!cutOff) template?.observe(reader.unopened)
+    if (!reader.tags) return [block]
+    const [open, close] = reader.tags
+    const reasoning: ReasoningPart = {
+      type: 'reasoning',
+      text: read.reasoning,
+      providerData: { tags: { open, close } },
+    }
+    return [reasoning, { ...block, text: read.text }].filter(({ text }) => text.trim())
+  }
 }
