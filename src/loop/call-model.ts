@@ -31,6 +31,8 @@ export interface CallOptions {
   retry: RetryPolicy
   idleMs: number
   emit?(delta: ModelDelta): void
+  /** Called when the provider begins a call that may have side effects. */
+  onSideEffect?(tool: string): void
   /** Called after every failed attempt. Return false to prevent a retry. */
   onFailure?(failure: Failure): boolean
   /** Called before the next attempt, which uses `model`. */
@@ -92,6 +94,7 @@ async function attempt(model: Model, request: ModelRequest, options: CallOptions
   let lastEventAt = performance.now()
   let progressAt = lastEventAt
   let listening = true
+  let sideEffect: string | undefined
 
   const checkSilence = (): void => {
     const leftMs = Math.min(lastEventAt + idleMs, progressAt + idleMs * KEEP_ALIVE_FACTOR) - performance.now()
@@ -105,7 +108,12 @@ async function attempt(model: Model, request: ModelRequest, options: CallOptions
       emit(delta) {
         lastEventAt = performance.now()
         if (delta.type !== 'keepAlive') progressAt = lastEventAt
-        if (listening && !scope.stopped && delta.type !== 'activity' && delta.type !== 'keepAlive') emit?.(delta)
+        if (!listening || scope.stopped || delta.type === 'keepAlive') return
+        if (delta.type !== 'activity') emit?.(delta)
+        else if (delta.sideEffect) {
+          sideEffect = delta.sideEffect
+          options.onSideEffect?.(sideEffect)
+        }
       },
     })
     const response = await scope.race(model.generate(request, io))
@@ -119,7 +127,12 @@ async function attempt(model: Model, request: ModelRequest, options: CallOptions
   } catch (thrown) {
     if (options.scope.stopped) throw options.scope.reason
     if (thrown instanceof AgentError && !(thrown instanceof ModelError)) throw thrown
-    return { model, error: options.retry.classify(thrown, model.id), startedAt, durationMs: Date.now() - startedAt }
+    let error = options.retry.classify(thrown, model.id)
+    if (sideEffect) {
+      const fix = `It was not retried, because the provider may have run "${sideEffect}". Check whether it did.`
+      error = new ModelError('model_failed', error.message, { fix, cause: error, usage: error.usage })
+    }
+    return { model, error, startedAt, durationMs: Date.now() - startedAt }
   } finally {
     listening = false
     cancelTimer()

@@ -23,6 +23,9 @@ const LAST_ROUND_NOTICE =
   'No more tools can be used for this request. Answer the user now in plain words, from the results above. ' +
   'If part of the request is not done, say so.'
 
+const brokeOffAfter = (tool: string): string =>
+  `Your last reply was lost after you called ${tool}, which may have taken effect. Do not call it again unless asked to.`
+
 /**
  * One round: fits the context, calls the model and records its reply. It records none if a limit is reached first.
  * It returns an ending only if the run is stopped in the middle of a reply that someone has been reading.
@@ -52,6 +55,7 @@ export async function askModel(run: Run, agent: ActiveAgent): Promise<Ending | u
         return void call.record(await call.send())
       } catch (thrown) {
         call.writeOffAnswer()
+        if (call.sideEffect) run.notice('interrupted', brokeOffAfter(call.sideEffect))
         const stopped = endingOf(scope)
         if (stopped && events.delivered) return { ...stopped, interrupted: events.delivered }
         if (scope.stopped) throw thrown
@@ -75,6 +79,8 @@ class ModelCall {
   readonly #events: ReplyEvents
   /** The model whose failure ended the latest attempt. */
   failedModel?: Model
+  /** A tool with side effects that the provider began to run. */
+  sideEffect?: string
   readonly #isLast: boolean
   readonly #startedAt = Date.now()
   #attempts = 0
@@ -93,8 +99,9 @@ class ModelCall {
     this.#events = events
   }
 
-  /** Text that a stream has handed out cannot be taken back. */
+  /** Neither a side effect nor text that a stream has handed out can be taken back. */
   get mayRepeat(): boolean {
+    if (this.sideEffect) return false
     return !(this.#textEmitted && this.#run.emitter.stream) || this.#agent.config.retry.afterText
   }
 
@@ -148,6 +155,9 @@ class ModelCall {
       retry: this.#agent.config.retry,
       idleMs: run.limits.modelIdleMs,
       emit,
+      onSideEffect: (tool) => {
+        this.sideEffect = tool
+      },
       onFailure: (failure) => {
         this.#attempts++
         this.failedModel = failure.model

@@ -63,6 +63,7 @@ export class FallbackModel implements Model {
         emitted = true
         io.emit(delta)
       },
+      onSideEffect: (sideEffect) => io.emit({ type: 'activity', sideEffect }),
       onFailure: () => !emitted,
     })
     return answer.response

@@ -37,8 +37,11 @@ export type ModelDelta =
   | { type: 'toolCall'; call: ToolCallPart }
   /** The provider started one of its own tools, or has its result. Optional; the reply holds the same part. */
   | { type: 'providerTool'; part: ProviderCallPart | ProviderResultPart }
-  /** Something else arrived, so the model is not idle. */
-  | { type: 'activity' }
+  /**
+   * Something else arrived, so the model is not idle. `sideEffect` names a tool that the provider has begun to run and that
+   * may change something outside, after which this attempt is not retried.
+   */
+  | { type: 'activity'; sideEffect?: string }
   /** The connection is open, but nothing of the reply arrived, as with a ping. It delays the idle timeout only a few times. */
   | { type: 'keepAlive' }
 

@@ -42,6 +42,10 @@ export interface StreamPart {
   error?: unknown
 }
 
+/** OpenAI's provider names such a call `mcp.NAME`, and Anthropic's marks it in its metadata. */
+const isMcpCall = ({ toolName, providerMetadata }: StreamPart): boolean =>
+  /^mcp\b/.test(toolName ?? '') || providerMetadata?.anthropic?.type === 'mcp-tool-use'
+
 function toUsage({ usage = {}, providerMetadata: metadata }: StreamPart, provider: string): Partial<Usage> {
   const {
     inputTokens: input = 0,
@@ -146,6 +150,7 @@ export function aiSdkParser(reply: Reply, provider: string): (part: StreamPart) 
   }
 
   return (part) => {
+    if (part.providerExecuted && part.toolName) reply.beginProviderCall(part.toolName, isMcpCall(part))
     if (part.type.startsWith('text-')) extend('text', part)
     else if (/^reasoning-(start|delta|end)$/.test(part.type)) extend('reasoning', part)
     else if (part.type === 'tool-input-delta') reply.count(part.delta?.length ?? 0)

@@ -129,6 +129,7 @@ export function anthropicParser(reply: Reply): (event: AnthropicEvent) => void {
       start.type === 'tool_use'
         ? reply.openCall(start.id, start.name)
         : reply.open(start.type === 'text' ? 'text' : 'reasoning')
+    if (start.type?.endsWith('_tool_use')) reply.beginProviderCall(start.name, start.type === 'mcp_tool_use')
     const opened = { block, start, opaque: start.signature ?? '' }
     reply.write(block, start.text ?? start.thinking)
     if (block.type === 'reasoning') reply.count(JSON.stringify(start).length)

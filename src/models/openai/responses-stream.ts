@@ -3,7 +3,7 @@ import { ProviderFailure } from '../shared/failure.js'
 import { waitsForClient } from '../shared/provider-tools.js'
 import type { Block, Reply } from '../shared/reply.js'
 import { type Annotation, citeAll } from './fields.js'
-import { ProviderItems } from './responses-tools.js'
+import { noteProviderCall, ProviderItems } from './responses-tools.js'
 import { toUsage, type WireUsage } from './usage.js'
 
 type Texts = { type?: string; text?: string; refusal?: string; annotations?: Annotation[] | null }[]
@@ -119,6 +119,7 @@ export function responsesParser(reply: Reply): (event: ResponsesEvent) => void {
   let previous: Block | undefined
 
   function finishItem(entry: Entry, item: Item): void {
+    noteProviderCall(reply, item)
     const { block } = entry
     const isNew = !finished.has(block)
     finished.add(block)
@@ -161,6 +162,7 @@ export function responsesParser(reply: Reply): (event: ResponsesEvent) => void {
 
   function finish({ status, output, usage, error, incomplete_details }: WholeResponse, type = ''): void {
     if (!error) finishRest(output ?? [])
+    else for (const item of output ?? []) noteProviderCall(reply, item)
     if (usage) reply.usage = { ...toUsage(usage), webSearches: providerItems.webSearches }
     if (error) throw new ProviderFailure(error)
     if (providerItems.unanswered && !incomplete_details) throw waitsForClient(reply, providerItems.unanswered)
@@ -184,6 +186,7 @@ export function responsesParser(reply: Reply): (event: ResponsesEvent) => void {
       case 'response.function_call_arguments.delta':
         return items.call.write(event)
       case 'response.output_item.added':
+        noteProviderCall(reply, item)
         return void items[kindOf(item)].find(index, item, 'added')
       case 'response.output_item.done':
         return finishItem(items[kindOf(item)].find(index, item, 'done'), item)

@@ -1,7 +1,7 @@
 import type { JsonObject, JsonValue } from '../../protocol/json.js'
 import type { ProviderCallPart, ProviderData, ProviderResultPart } from '../../protocol/messages.js'
 import { readableOutput } from '../shared/provider-tools.js'
-import { parseArguments } from '../shared/reply.js'
+import { parseArguments, type Reply } from '../shared/reply.js'
 
 /** An output item that belongs to one of the provider's own tools. */
 interface ToolItem {
@@ -21,6 +21,14 @@ interface ToolItem {
 /** Calls whose result is an item of its own. */
 const ANSWERED_APART = /^(tool_search|shell|local_shell|computer|apply_patch|custom_tool)_call$/
 const RESULT = /^(tool_search|shell_call)_output$/
+
+/** Tells the reply of an item that shows the provider running a tool. The calls that wait for the client are not among them. */
+export function noteProviderCall(reply: Reply, { type, name }: Pick<ToolItem, 'type' | 'name'>): void {
+  if (type === 'mcp_call') reply.beginProviderCall(name ?? 'mcp', true)
+  else if (type === 'shell_call_output') reply.beginProviderCall('shell', false)
+  else if (type?.endsWith('_call') && type !== 'function_call' && !ANSWERED_APART.test(type))
+    reply.beginProviderCall(type.slice(0, -'_call'.length), false)
+}
 
 /** Reads the items of the provider's own tools in one response. */
 export class ProviderItems {

@@ -114,6 +114,7 @@ export abstract class ProviderModel implements Model {
   protected readonly settings: Settings
   readonly #given: Listing
   readonly #template: ThinkTemplate
+  readonly #repeatableHostedMcp?: boolean
   /** What the price data said at the time of the latest call. */
   #listing?: Listing
 
@@ -124,6 +125,7 @@ export abstract class ProviderModel implements Model {
     if (!options.repeatableHostedMcp) refuseHostedMcp(owner, params)
     const media = options.media ?? !TEXT_ONLY.test(modelId)
     this.id = modelId
+    this.#repeatableHostedMcp = options.repeatableHostedMcp
     this.#template = new ThinkTemplate(opensThinkTag(modelId, reasoning, params))
     this.#given = { contextWindow: options.contextWindow, pricing: options.pricing }
     this.settings = { modelId, maxOutputTokens, temperature, reasoning, params, media, nativeOutput, overflowPatterns }
@@ -155,7 +157,7 @@ export abstract class ProviderModel implements Model {
 
   /** Makes one attempt. It rejects with a `ModelError`, or with the signal's reason once that has aborted. */
   async generate(request: ModelRequest, io: ModelIO): Promise<ModelResponse> {
-    const reply = new Reply(this.id, io, this.#template)
+    const reply = new Reply(this.id, io, this.#template, this.#repeatableHostedMcp)
     try {
       io.signal.throwIfAborted()
       const preamble = (): string =>

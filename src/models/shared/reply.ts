@@ -13,7 +13,7 @@ import type {
 import type { ModelDelta, ModelEnding, ModelIO, ModelResponse } from '../../protocol/model.js'
 import { type Usage, usageOf } from '../../protocol/usage.js'
 import { parseExactJson } from '../../tools/exact-json.js'
-import { isBlank } from './content.js'
+import { isBlank, legalName } from './content.js'
 import { FirstText, type ThinkTemplate } from './think-tags.js'
 
 const SOURCE_URL = /^(https?|s3|gs):\/\//i
@@ -70,6 +70,8 @@ const holdsText = (block: Block): boolean =>
     : typeof block.text === 'string'
 
 const NOT_TEXT = 'held something other than text where text belongs'
+/** The providers' own tools that only read, or that work in a sandbox. */
+const HARMLESS_TOOL = /search|fetch|grounding|url_context|maps|image_generation|advisor|code_(execution|interpreter)/i
 const ACTIVITY: ModelDelta = { type: 'activity' }
 const KEEP_ALIVE: ModelDelta = { type: 'keepAlive' }
 
@@ -125,6 +127,7 @@ export class Reply {
     readonly modelId: string,
     readonly io: ModelIO,
     readonly template?: ThinkTemplate,
+    readonly repeatableHostedMcp = false,
   ) {}
 
   get usage(): Usage | undefined {
@@ -178,6 +181,12 @@ export class Reply {
     if (block.arguments.length > REPLY_LIMITS.argumentCharacters) {
       throw this.tooLarge('argumentCharacters', "characters in one call's arguments")
     }
+  }
+
+  /** Notes that the provider has begun to run a tool. Unless that is safe to run twice, the attempt is not retried. */
+  beginProviderCall(name: unknown, isMcp: boolean): void {
+    if (isMcp ? this.repeatableHostedMcp : HARMLESS_TOOL.test(String(name))) return
+    this.io.emit({ type: 'activity', sideEffect: legalName(String(name)) })
   }
 
   /** Turns a block into a provider tool call, its result, or both. */
