@@ -1,4 +1,4 @@
-import { checkInputFits } from '../context/sizes.js'
+import { checkInputFits } from '../context/fitter.js'
 import type { CallState } from '../log/tasks.js'
 import { type AgentConfig, activate, agentNamed, teamOf, toolFor, toolOf } from '../loop/active-agent.js'
 import { parseOutput } from '../loop/answer.js'

@@ -1,12 +1,13 @@
-import type { ContextRequest } from '../protocol/context.js'
-import { ModelError } from '../protocol/errors.js'
-import type { ContentPart, Message } from '../protocol/messages.js'
+import type { ContextRequest, ContextStrategy } from '../protocol/context.js'
+import type { ModelReplied } from '../protocol/entries.js'
+import type { ModelError } from '../protocol/errors.js'
+import type { Message } from '../protocol/messages.js'
 import type { Model, ModelRequest, ToolDefinition } from '../protocol/model.js'
+import type { Run } from '../runtime/run.js'
 import { memoize } from '../support/memo.js'
 import { builtInReadResult } from '../tools/read-result.js'
-import type { ContextHost, RequestSetup } from './host.js'
 import { hasMedia } from './messages.js'
-import { estimateMessage, estimateMessages, estimatePreamble, tallyOf } from './tokens.js'
+import { estimateMessages, estimatePreamble, tallyOf } from './tokens.js'
 import {
   type Calibration,
   calibrate,
@@ -28,23 +29,31 @@ const withReader = memoize((tools: readonly ToolDefinition[]): readonly ToolDefi
   return !tools.length || tools.some(({ name }) => name === reader.name) ? tools : [...tools, reader]
 })
 
-/** The error for a turn that no compaction can fit. */
-export function doesNotFit(reason: string, details: { cause?: unknown; contextWindow?: number }): ModelError {
-  return new ModelError('context_overflow', `This turn does not fit the model's context window. ${reason}`, {
-    ...details,
-    fix: 'Shorten the input, the system prompt or the tool list, or use a larger model. The conversation can go on.',
-  })
+/** What an agent puts in every request, apart from the messages. */
+export interface RequestSetup {
+  /** The model of the agent that answers this round. */
+  readonly model: Model
+  readonly system?: string
+  readonly tools: readonly ToolDefinition[]
+  readonly strategies: readonly ContextStrategy[]
+  /** Whether middleware may change the model, the tools or the messages. */
+  readonly hasModelMiddleware: boolean
 }
 
-/** Throws `context_overflow` if this input cannot fit the model's known window. Call it before the input is stored. */
-export function checkInputFits({ model, system, tools, hasModelMiddleware }: RequestSetup, input: ContentPart[]): void {
-  const { known } = windowOf(model)
-  // Middleware may call a larger model, or shorten the input.
-  if (known === Infinity || hasModelMiddleware) return
-  const content = input.filter((part) => part.type === 'text')
-  const tokens = estimatePreamble(system, tools) + estimateMessage({ role: 'user', content })
-  if (tokens <= known) return
-  throw doesNotFit(`It is about ${tokens} tokens, and the window of ${model.id} is ${known}.`, { contextWindow: known })
+/** What earlier rounds showed about one conversation. It starts as `{}`, is never stored, and may be lost at any time. */
+interface ContextCache {
+  /** The agent's model when the rest was written. A handoff to another model resets it. */
+  agentModel?: Model
+  /** The model that middleware called last, and whether it has ever called another than the agent's. */
+  route?: { model: Model; varies: boolean }
+  /** The size of the last request apart from the context, after middleware. */
+  preamble?: number
+  /** The window of a server that truncates silently. Odd text can mimic one, so it holds for this conversation only. */
+  truncates?: { model: Model; window: number }
+  /** Whether `read_result` has been needed. It stays on offer, since each change of tools misses the prompt cache. */
+  needsReader?: boolean
+  /** Whether the current run has been warned of truncation. */
+  warned?: boolean
 }
 
 /** The sizes of one round's request, and the limits of the model that it goes to. */
@@ -53,39 +62,55 @@ export class RoundSizes {
   preamble: number
   /** A size that this round's refused requests have shown to be too much. */
   ceiling = Infinity
-  readonly #host: ContextHost
+  readonly setup: RequestSetup
+  /** Whether the model has yet to reply in this run. */
+  readonly isFirstRound: boolean
+  readonly #run: Run
+  readonly #cache: ContextCache
   #model!: Model
   #calibration!: Calibration
   /** What this round's errors suggest, and about which model. It is learned if that model then accepts a request. */
   #suggested?: { model: Model; limits: LearnedLimits }
 
-  constructor(host: ContextHost) {
-    const { cache, model, system, tools } = host
-    if (cache.agentModel !== model) Object.assign(cache, { agentModel: model, route: undefined, preamble: undefined })
-    if (host.isFirstRound) cache.warned = false
-    this.#host = host
-    this.model = (host.hasModelMiddleware && cache.route?.model) || model
+  constructor(run: Run, setup: RequestSetup) {
+    const { model, system, tools, hasModelMiddleware } = setup
+    const cache: ContextCache = run.state.transcript.fitting
+    this.setup = setup
+    this.isFirstRound = !run.state.rounds.length
+    this.#run = run
+    this.#cache = cache
+    if (cache.agentModel !== model) {
+      cache.agentModel = model
+      cache.route = undefined
+      cache.preamble = undefined
+    }
+    if (this.isFirstRound) cache.warned = false
+    this.model = (hasModelMiddleware && cache.route?.model) || model
     // Middleware may offer only a few of the tools, so there the last request is the better guide.
-    this.preamble = host.hasModelMiddleware
+    this.preamble = hasModelMiddleware
       ? (cache.preamble ?? estimatePreamble(system, []))
       : estimatePreamble(system, cache.needsReader ? withReader(tools) : tools)
-    this.toolsFor(host.messages())
+    this.toolsFor(run.state.transcript.context)
   }
 
   /** The agent's tools, and `read_result` once a result has been shortened or removed. */
   toolsFor(messages: readonly Message[]): readonly ToolDefinition[] {
-    const { cache, tools } = this.#host
-    if (!cache.needsReader && tallyOf(messages).isShortened) {
+    if (!this.#cache.needsReader && tallyOf(messages).isShortened) {
       this.preamble += this.readerTokens
-      cache.needsReader = true
+      this.#cache.needsReader = true
     }
-    return cache.needsReader ? withReader(tools) : tools
+    return this.#cache.needsReader ? withReader(this.setup.tools) : this.setup.tools
   }
 
   /** What offering `read_result` would add to the request. */
   get readerTokens(): number {
-    const { cache, tools } = this.#host
-    return cache.needsReader ? 0 : estimatePreamble('', withReader(tools)) - estimatePreamble('', tools)
+    const { tools } = this.setup
+    return this.#cache.needsReader ? 0 : estimatePreamble('', withReader(tools)) - estimatePreamble('', tools)
+  }
+
+  /** Whether middleware may send the request to another model than the expected one. */
+  get mayBeRouted(): boolean {
+    return this.setup.hasModelMiddleware && this.#cache.route?.varies !== false
   }
 
   /** The model that the request is expected to go to. */
@@ -96,17 +121,12 @@ export class RoundSizes {
   set model(model: Model) {
     if (model === this.#model) return
     const stats = statsOf(model)
-    const latest = this.#measure(0, model)
-    stats.observe(this.#measure(1, model))
+    const { measured, measuredBefore } = this.#run.state.transcript
+    const latest = measureOf(measured, model)
+    stats.observe(measureOf(measuredBefore, model))
     stats.observe(latest)
     this.#model = model
     this.#calibration = stats.calibration(latest)
-  }
-
-  #measure(index: number, model: Model): Measure | undefined {
-    const reply = this.#host.measured[index]
-    const estimated = reply?.model === model.id && reply.context.estimatedTokens
-    return estimated && reply.usage.inputTokens ? { estimated, reported: reply.usage.inputTokens } : undefined
   }
 
   get #limits(): LearnedLimits {
@@ -121,7 +141,7 @@ export class RoundSizes {
 
   /** The window at which this model's server was seen to truncate silently, else `Infinity`. */
   silentWindow(model: Model = this.#model): number {
-    const { truncates } = this.#host.cache
+    const { truncates } = this.#cache
     return truncates && statsOf(truncates.model) === statsOf(model) ? truncates.window : Infinity
   }
 
@@ -147,7 +167,7 @@ export class RoundSizes {
   /** The most tokens that a request may usually take. */
   get budget(): number {
     let budget = Math.min(windowOf(this.#model, this.#limits).budget, this.silentWindow() * SILENT_WINDOW_SHARE)
-    for (const { maxTokens = Infinity } of this.#host.strategies) if (maxTokens < budget) budget = maxTokens
+    for (const { maxTokens = Infinity } of this.setup.strategies) if (maxTokens < budget) budget = maxTokens
     return budget
   }
 
@@ -155,7 +175,7 @@ export class RoundSizes {
   budgetAround(pinned: readonly Message[]): number {
     const { budget } = this
     const fixed = this.count(pinned)
-    if (fixed <= budget * (this.#host.isFirstRound ? 1 : 0.9)) return budget
+    if (fixed <= budget * (this.isFirstRound ? 1 : 0.9)) return budget
     const windows = [this.window, this.silentWindow()].filter((size) => size > fixed)
     return Math.max(budget, fixed + Math.min(budget, (Math.min(...windows) - fixed) / 2))
   }
@@ -198,7 +218,7 @@ export class RoundSizes {
 
   /** Takes in what middleware made of a request with the context `own`, for this round and as a guide to the next. */
   noteRequest(model: Model, { system, tools, messages }: ModelRequest, own: readonly Message[]): void {
-    const { cache } = this.#host
+    const cache = this.#cache
     // Most middleware leaves the start of the context alone, and that part need not be counted.
     let same = 0
     while (same < own.length && messages[same] === own[same]) same++
@@ -206,7 +226,7 @@ export class RoundSizes {
     this.model = model
     this.preamble = estimatePreamble(system, tools) + added
     cache.preamble = this.preamble
-    cache.route = { model, varies: cache.route?.varies === true || model !== this.#host.model }
+    cache.route = { model, varies: cache.route?.varies === true || model !== this.setup.model }
   }
 
   /** Takes in the sizes that an overflow error names. Returns whether a lower output limit alone may fix it. */
@@ -243,18 +263,24 @@ export class RoundSizes {
   /** A count far below the estimate, or one that has stopped growing, means that the server may truncate silently. */
   #noteLowCount(model: Model, messages: readonly Message[], measure: Measure): void {
     const { estimated, reported } = measure
-    const { cache } = this.#host
+    const cache = this.#cache
     const doubtful = tallyOf(messages).doubtfulTokens
     const isFarBelow = reported < (estimated - doubtful) / 2
-    const plateau =
-      statsOf(model).countsTokens && (isFarBelow || !doubtful) && plateauOf(this.#measure(0, model), measure)
+    const before = measureOf(this.#run.state.transcript.measured, model)
+    const plateau = statsOf(model).countsTokens && (isFarBelow || !doubtful) && plateauOf(before, measure)
     if (plateau) cache.truncates = { model, window: plateau }
     if (!(plateau || isFarBelow) || cache.warned) return
     cache.warned = true
-    this.#host.warn(
+    this.#run.warn(
       'prompt_truncated',
       `${model.id} counted ${reported} input tokens where about ${estimated} were sent, so it may be dropping the ` +
         "start of the prompt. Set the model's contextWindow to the server's.",
     )
   }
+}
+
+/** The size of the request behind a reply, if this model wrote the reply and reported one. */
+function measureOf(reply: ModelReplied | undefined, model: Model): Measure | undefined {
+  const estimated = reply?.model === model.id && reply.context.estimatedTokens
+  return estimated && reply.usage.inputTokens ? { estimated, reported: reply.usage.inputTokens } : undefined
 }

@@ -101,7 +101,8 @@ function estimatePart(part: ContentPart | AssistantPart): number {
   }
 }
 
-function measureMessage({ content }: Message): number {
+/** The size of one message. */
+export function measureMessage({ content }: Message): number {
   let tokens = TOKENS_PER_MESSAGE
   for (const part of content) tokens += estimatePart(part)
   return tokens
@@ -109,7 +110,7 @@ function measureMessage({ content }: Message): number {
 
 const rememberedSizes = new WeakMap<Message, number>()
 
-/** The size of one message. It is remembered, since compaction asks for it many times. */
+/** The same, remembered, since compaction asks for it many times. */
 export function estimateMessage(message: Message): number {
   let tokens = rememberedSizes.get(message)
   if (tokens === undefined) {

@@ -1,4 +1,4 @@
-import { ContextFitter } from '../context/fitter.js'
+import type { ContextFitter } from '../context/fitter.js'
 import type { ModelReplied } from '../protocol/entries.js'
 import { AgentError, ModelError } from '../protocol/errors.js'
 import { type AssistantPart, answerOf, toolCallsOf } from '../protocol/messages.js'
@@ -13,7 +13,7 @@ import { fingerprint } from '../support/text.js'
 import type { ActiveAgent } from './active-agent.js'
 import { mayWait } from './active-agent.js'
 import { type Answer, callModel } from './call-model.js'
-import { contextHostOf } from './context-host.js'
+import { fitterOf } from './context-host.js'
 import { fingerprintsOf } from './fingerprints.js'
 import { loadOutputParser, ReplyEvents, warnOfOmittedMedia } from './reply-events.js'
 import { checkPriced, recordFailure, spendOf } from './spend.js'
@@ -37,7 +37,7 @@ export async function askModel(run: Run, agent: ActiveAgent): Promise<Ending | u
   if (isLast && !state.wasTold('last_round')) run.notice('last_round', LAST_ROUND_NOTICE)
   for (let above: Run | undefined = run; above; above = above.parent) above.inputPrice = model.pricing?.input ?? 0
   if (exhaustedLimit(run)) return undefined
-  const context = new ContextFitter(contextHostOf(run, agent))
+  const context = fitterOf(run, agent)
   const fitting = context.fit()
   if (fitting) await fitting
   const writing = run.flush()

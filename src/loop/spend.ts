@@ -1,4 +1,4 @@
-import type { RequestSetup } from '../context/host.js'
+import type { RequestSetup } from '../context/sizes.js'
 import { estimatePreamble, tallyOf } from '../context/tokens.js'
 import { AgentError } from '../protocol/errors.js'
 import type { Model } from '../protocol/model.js'
