@@ -1,7 +1,8 @@
 // The lines after the header. Each is an entry or a large value; docs/log-format.md describes them.
+import { isUtf8 } from 'node:buffer'
 import type { LogEntry } from '../../protocol/entries.js'
 import type { LogPosition, SessionSummary } from '../../protocol/store.js'
-import { clone, isRecord } from '../../support/objects.js'
+import { clone, isRecord, isSameJson } from '../../support/objects.js'
 import { messageOf } from '../../support/text.js'
 import { parseEntry, ShapeError } from '../shared/entry-shape.js'
 import { extractLargeValues, restoreLargeValues, type StoredEntry } from '../shared/large-values.js'
@@ -56,8 +57,6 @@ export interface Lines {
   fenced: boolean
 }
 
-const utf8 = new TextDecoder('utf-8', { fatal: true })
-
 export function isNote(value: unknown): value is Note {
   if (!isRecord(value)) return STATES.includes(value)
   const { summary, offset, index } = value
@@ -104,10 +103,12 @@ export function parseLines(stretch: Buffer, base: number, from: FilePosition, pa
   }
 
   let start = from.bytes - base
+  const isAllUtf8 = isUtf8(bytes.subarray(start))
   for (let end = start; start < bytes.length; start = end) {
     end = endOfLine(bytes, start)
     try {
-      const line = utf8.decode(bytes.subarray(start, end)).trim()
+      if (!isAllUtf8 && !isUtf8(bytes.subarray(start, end))) throw new Error('it is not valid UTF-8')
+      const line = bytes.toString('utf8', start, end).trim()
       if (line) take(line, start, end)
     } catch (error) {
       lines.torn = bytes[end - 1] !== NEWLINE && !isJson(bytes.toString('utf8', start, end))
@@ -130,7 +131,8 @@ function isJson(text: string): boolean {
   }
 }
 
-const withoutState = ({ title, agent, pending }: SessionSummary): string => JSON.stringify([title, agent, pending])
+const differsBeyondState = (one: SessionSummary, other: SessionSummary): boolean =>
+  one.title !== other.title || one.agent !== other.agent || !isSameJson(one.pending, other.pending)
 
 /** What to append. `lead` is text that goes first, such as the header. */
 export interface Batch {
@@ -179,8 +181,8 @@ export function encodeBatch(
     const needsBookmark =
       !previous ||
       isCheckpoint ||
-      (current !== previous && withoutState(current) !== withoutState(previous)) ||
-      (isLast && sinceBookmark > BOOKMARK_INTERVAL && sinceBookmark > 8 * withoutState(current).length)
+      (current !== previous && differsBeyondState(current, previous)) ||
+      (isLast && sinceBookmark > BOOKMARK_INTERVAL && sinceBookmark > 8 * JSON.stringify(current).length)
     let note: Note | undefined = current.state === previous?.state ? undefined : current.state
     if (needsBookmark) {
       note = { summary: current, offset: position.bytes, index: position.entries, lastValue: position.lastValue }

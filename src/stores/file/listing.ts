@@ -41,7 +41,7 @@ export class Listing {
 
   /** Call it before a first write. The index of an empty folder is complete, and never needs the comparison. */
   async noteIfEmpty(): Promise<void> {
-    if (existsSync(this.#checkedPath)) return
+    if (existsSync(this.#folder.indexDir)) return
     for await (const _ of this.#folder.fileNames()) return
     this.#noteChecked()
   }

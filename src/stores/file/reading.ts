@@ -100,10 +100,11 @@ async function linesFromCheckpoint(fd: number, size: number, header: Header, nth
 /** Puts the large values back, fetching those that lie before the lines. */
 async function withValues(fd: number, lines: Lines): Promise<Lines> {
   const texts = new Map<string, string | undefined>()
-  for (const reference of largeValueNames(lines.entries)) {
+  const entries = lines.entries.filter((entry) => entry.$large)
+  for (const reference of largeValueNames(entries)) {
     texts.set(reference, lines.values.get(reference.slice(0, 32)) ?? (await readValue(fd, reference)))
   }
-  for (const entry of lines.entries) restoreLargeValues(entry, (reference) => texts.get(reference))
+  for (const entry of entries) restoreLargeValues(entry, (reference) => texts.get(reference))
   return lines
 }
 

@@ -1,4 +1,5 @@
 // Large values are lines of the session file, so a copy of the file is a whole backup and one sync covers both.
+import { isUtf8 } from 'node:buffer'
 import { readSync } from 'node:fs'
 import { readRange } from './io.js'
 
@@ -52,12 +53,13 @@ function readHead(
   return { hash, previous: previous === 'null' ? undefined : Number(previous), from, to: from + Number(bytes) }
 }
 
-/** Reads one value, or returns `undefined` if it is no longer where the reference says. */
+/** Reads one value, or returns `undefined` if it is damaged or no longer where the reference says. */
 export async function readValue(fd: number, reference: string): Promise<string | undefined> {
   const [hash, offset] = reference.split('_')
   const head = readHead(fd, Number(offset))
   if (!head || head.hash !== hash) return undefined
-  return JSON.parse(new TextDecoder('utf-8', { fatal: true }).decode(await readRange(fd, head.from, head.to)))
+  const bytes = await readRange(fd, head.from, head.to)
+  return isUtf8(bytes) ? JSON.parse(bytes.toString()) : undefined
 }
 
 /**
