@@ -132,8 +132,10 @@ export class Transcript<Call> {
     this.measured = measured.at(-1)
     this.measuredBefore = measured.at(-2)
     this.#noteCallIds(context)
-    const parts = context.flatMap<Message['content'][number]>(({ content }) => content)
-    this.restoredMediaChars = parts.reduce((chars, part) => chars + ('data' in part ? (part.data?.length ?? 0) : 0), 0)
+    this.restoredMediaChars = 0
+    for (const { content } of context) {
+      for (const part of content) if ('data' in part) this.restoredMediaChars += part.data?.length ?? 0
+    }
   }
 
   #noteCallIds(messages: readonly Message[]): void {
