@@ -1,15 +1,20 @@
 // Measures one durable contender on one task, in a process of its own.
 import { cpuMsOf, job, report } from '../harness/worker.ts'
+import type { FLOORS } from './floors.ts'
 import { ANSWER, counts, type DurableContender } from './workload.ts'
+
+const floor = (name: keyof typeof FLOORS) => async () => ({ contender: (await import('./floors.ts')).FLOORS[name] })
 
 const CONTENDERS = {
   loopwright: () => import('./loopwright.ts'),
   langgraph: () => import('./langgraph.ts'),
   strands: () => import('./strands.ts'),
   pi: () => import('./pi.ts'),
-  memory: () => import('./memory.ts'),
-  unguarded: () => import('./unguarded.ts'),
-  floor: () => import('./floor.ts'),
+  loop: floor('loop'),
+  oneLog: floor('oneLog'),
+  loopAndOneLog: floor('loopAndOneLog'),
+  fileEach: floor('fileEach'),
+  loopAndFileEach: floor('loopAndFileEach'),
 } satisfies Record<string, () => Promise<{ contender: DurableContender }>>
 
 export interface DurableJob {

@@ -10,7 +10,9 @@ type Name = DurableJob['contender']
 type Samples = Partial<Record<Name, number[]>>
 
 const PEERS: Name[] = ['langgraph', 'strands', 'pi']
-const ALL: Name[] = ['loopwright', ...PEERS, 'floor', 'memory', 'unguarded']
+const LIBRARIES: Name[] = ['loopwright', ...PEERS]
+const FLOORS: Name[] = ['loop', 'oneLog', 'loopAndOneLog', 'fileEach', 'loopAndFileEach']
+const ALL = [...LIBRARIES, ...FLOORS]
 /** The other two store the whole history again on each turn, so they take too long to reach a long session. */
 const WITH_LONG_SESSIONS: Name[] = ['loopwright', 'pi']
 
@@ -19,12 +21,36 @@ function kilobytesIn(dir: string): number {
   return all.reduce((sum, stats) => sum + (stats.isFile() ? stats.size : 0), 0) / 1000
 }
 
-function rowOf(title: string, samples: Samples, target: string, best = Math.min): string[] {
-  const value = (name: Name): number | undefined => samples[name] && median(samples[name])
-  const bestPeer = best(...PEERS.flatMap((name) => value(name) ?? []))
-  const cells = ALL.map((name) => (samples[name] ? figure(value(name) as number) : ''))
-  const ratio = (name: Name): string => ((value(name) as number) / bestPeer).toFixed(2)
-  return [title, ...cells, ratio('loopwright'), ratio('unguarded'), target]
+/** One measure of every contender that has it. */
+interface Row {
+  title: string
+  samples: Samples
+  target: string
+  best?: typeof Math.max
+}
+
+function print(rows: Row[]): void {
+  const shown = ({ samples }: Row, name: Name): string => (samples[name] ? figure(median(samples[name])) : '')
+  const ratio = ({ samples, best = Math.min }: Row, name: Name): string => {
+    const bestPeer = best(...PEERS.flatMap((peer) => (samples[peer] ? median(samples[peer]) : [])))
+    return samples[name] ? (median(samples[name]) / bestPeer).toFixed(2) : ''
+  }
+  printTable(
+    ['', 'loopwright', 'LangGraph', 'Strands', 'pi', 'Of the best peer', 'Target'],
+    rows.map((row) => [row.title, ...LIBRARIES.map((name) => shown(row, name)), ratio(row, 'loopwright'), row.target]),
+  )
+  printTable(
+    [
+      'Floors, of the best peer',
+      'Loop alone',
+      'One log',
+      'Loop and one log',
+      'A file each',
+      'Loop and a file each',
+      'Target',
+    ],
+    rows.map((row) => [row.title, ...FLOORS.map((name) => ratio(row, name)), row.target]),
+  )
 }
 
 export async function compareDurable(stage: Stage, quick: boolean): Promise<void> {
@@ -48,7 +74,7 @@ export async function compareDurable(stage: Stage, quick: boolean): Promise<void
         record(throughput, contender, 1000 / wallMs)
       }
     }
-    for (const contender of ALL.filter((name) => name !== 'memory')) {
+    for (const contender of [...LIBRARIES, 'fileEach' as const]) {
       const dir = newDir()
       await run({ contender, dir, sessions: 1, turns: 100 })
       record(bytes, contender, kilobytesIn(dir))
@@ -57,34 +83,24 @@ export async function compareDurable(stage: Stage, quick: boolean): Promise<void
     // In parts, since one process has a time limit.
     for (let turns = 0; turns < longTurns; turns += 500) for (const job of long) await run({ ...job, turns: 500 })
     for (let pass = 0; pass < 3 * passes; pass++) {
-      // The floor has no history to read, so it shows what a fresh process costs by itself.
-      for (const job of [...long, { contender: 'unguarded' as const, dir: newDir(), sessions: 1 }]) {
+      // These floors have no history to read, so they show what a fresh process costs by itself.
+      const fresh = (['loop', 'loopAndFileEach'] as const).map((contender) => ({
+        contender,
+        dir: newDir(),
+        sessions: 1,
+      }))
+      for (const job of [...long, ...fresh]) {
         record(firstTurn, job.contender, (await run({ ...job, turns: 1 })).wallMs)
       }
     }
   } finally {
     rmSync(root, { recursive: true, force: true })
   }
-  printTable(
-    [
-      '',
-      'loopwright',
-      'LangGraph',
-      'Strands',
-      'pi',
-      'Syncs alone',
-      'Loop alone',
-      'Both',
-      'Of the best peer',
-      'Floor',
-      'Target',
-    ],
-    [
-      rowOf('Wall time, ms a turn', wall, '0.50'),
-      rowOf('CPU, ms a turn', cpu, '0.50'),
-      rowOf('Turns a second, 200 at once', throughput, '2.00', Math.max),
-      rowOf('KB after 100 turns', bytes, '1.00'),
-      rowOf(`First turn at ${figure(longTurns)} turns, ms`, firstTurn, '0.50'),
-    ],
-  )
+  print([
+    { title: 'Wall time, ms a turn', samples: wall, target: '0.50' },
+    { title: 'CPU, ms a turn', samples: cpu, target: '0.50' },
+    { title: 'Turns a second, 200 at once', samples: throughput, target: '2.00', best: Math.max },
+    { title: 'KB after 100 turns', samples: bytes, target: '1.00' },
+    { title: `First turn at ${figure(longTurns)} turns, ms`, samples: firstTurn, target: '0.50' },
+  ])
 }
