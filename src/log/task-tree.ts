@@ -307,7 +307,10 @@ function charge(run: RunState, entry: Extract<TaskEntry, { usage: unknown }>): v
   const reported = usage.inputTokens + usage.outputTokens > 0
   const estimated = entry.type === 'modelReplied' ? entry.context.estimatedTokens : 0
   if (!reported && !estimated) return
-  if (!reported) run.unreportedTokens += estimated
+  if ('unreported' in entry && entry.unreported) {
+    run.unreportedTokens += entry.unreported.tokens
+    run.unreportedCostUsd += entry.unreported.costUsd
+  }
   addUsage(run.usage, usage)
   run.knownCostUsd += costUsd ?? 0
   run.priced = run.priced !== false && costUsd !== undefined

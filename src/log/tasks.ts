@@ -172,8 +172,9 @@ export class RunState {
   /** The cost of the model calls that have a price, and whether that is all of them. */
   knownCostUsd = 0
   priced?: boolean
-  /** The estimated input of rounds for which the provider reported nothing, so that limits still hold. */
+  /** The estimate of what providers did not report, so that limits still hold. */
   unreportedTokens = 0
+  unreportedCostUsd = 0
   limits: StoredLimits
   owner: Pick<TurnStarted, 'agent' | 'identity'>
   /** The agent that a handoff made active; `undefined` while it is the owner. */

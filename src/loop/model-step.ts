@@ -16,7 +16,7 @@ import { type Answer, callModel } from './call-model.js'
 import { fitterOf } from './context-host.js'
 import { fingerprintsOf } from './fingerprints.js'
 import { loadOutputParser, ReplyEvents, warnOfOmittedMedia } from './reply-events.js'
-import { checkPriced, recordFailure, spendOf } from './spend.js'
+import { checkPriced, estimateUse, recordFailure, spendOf } from './spend.js'
 import { toolChoiceFor } from './tool-choice.js'
 
 const LAST_ROUND_NOTICE =
@@ -35,7 +35,6 @@ export async function askModel(run: Run, agent: ActiveAgent): Promise<Ending | u
   const { model } = agent.config
   const isLast = state.rounds.length + 1 >= run.limits.maxRounds && agent.definitions.length > 0
   if (isLast && !state.wasTold('last_round')) run.notice('last_round', LAST_ROUND_NOTICE)
-  for (let above: Run | undefined = run; above; above = above.parent) above.inputPrice = model.pricing?.input ?? 0
   if (exhaustedLimit(run)) return undefined
   const context = fitterOf(run, agent)
   const fitting = context.fit()
@@ -265,6 +264,7 @@ class ModelCall {
         omittedMessages: messageCount - (context.length - rewrittenMessages),
       },
     }
+    if (answer && !usage.inputTokens && !usage.outputTokens) reply.unreported = estimateUse(answer, estimatedTokens)
     const sent = this.#sent && fingerprintsOf(config.model, this.#sent)
     const before = run.state.fingerprints
     if (sent && (sent.prompt !== before?.prompt || sent.tools !== before.tools)) reply.fingerprints = sent

@@ -1,16 +1,24 @@
 import type { RequestSetup } from '../context/sizes.js'
-import { estimatePreamble, tallyOf } from '../context/tokens.js'
+import { estimateMessage, estimatePreamble, tallyOf } from '../context/tokens.js'
 import { AgentError } from '../protocol/errors.js'
+import type { Charge } from '../protocol/middleware.js'
 import type { Model } from '../protocol/model.js'
 import { costOf, type Spend, type Usage, usageOf } from '../protocol/usage.js'
 import type { Run } from '../runtime/run.js'
 import { memoize } from '../support/memo.js'
-import { candidatesOf, type Failure } from './call-model.js'
+import { type Answer, candidatesOf, type Failure } from './call-model.js'
 
 /** What one call used. Its cost is unknown without a price, and also when the provider reported no usage. */
 export function spendOf(model: Model, counts: Partial<Usage> | undefined): Spend {
   const usage = usageOf(counts ?? {})
   return { usage, costUsd: usage.inputTokens + usage.outputTokens > 0 ? costOf(usage, model.pricing) : undefined }
+}
+
+/** An estimate of what a reply used, for a provider that reports nothing. */
+export function estimateUse({ model, response }: Answer, inputTokens: number): Charge {
+  const outputTokens = estimateMessage({ role: 'assistant', content: response.content })
+  const costUsd = costOf(usageOf({ inputTokens, outputTokens }), model.pricing) ?? 0
+  return { tokens: inputTokens + outputTokens, costUsd }
 }
 
 /** Records a failed attempt, with whatever it was billed. */

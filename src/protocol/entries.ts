@@ -75,6 +75,8 @@ export interface ModelReplied extends Omit<Round, 'text' | 'reasoning'> {
   content: AssistantPart[]
   /** Ids of calls to tools that the model was not offered in this round. */
   unoffered?: string[]
+  /** An estimate of the round's usage, if the provider reported none. It counts only towards limits. */
+  unreported?: { tokens: number; costUsd: number }
 }
 
 /** A model call returned no usable reply. */

@@ -24,10 +24,10 @@ export function endingOf({ stopped, reason }: Scope): Pick<Ending, 'stopReason' 
 /** The limit on time, tokens or money that this run, or one above it, has used up. */
 export function exhaustedLimit(run: Run): 'max_duration' | 'max_tokens' | 'max_cost' | undefined {
   const { limits, parent, deadline } = run
-  const { usage, unreportedTokens, knownCostUsd } = run.state
+  const { usage, unreportedTokens, unreportedCostUsd, knownCostUsd } = run.state
   if (deadline < Infinity && performance.now() >= deadline) return 'max_duration'
   if (usage.inputTokens + usage.outputTokens + unreportedTokens >= limits.maxTokens) return 'max_tokens'
-  if (knownCostUsd + (unreportedTokens * run.inputPrice) / 1e6 >= limits.maxCostUsd) return 'max_cost'
+  if (knownCostUsd + unreportedCostUsd >= limits.maxCostUsd) return 'max_cost'
   for (const { exhausted } of run.meters) if (exhausted) return exhausted
   return parent && exhaustedLimit(parent)
 }

@@ -112,8 +112,6 @@ export class Run {
   denies?: (call: CallState) => boolean
   /** When `maxDurationMs` runs out, by `performance.now()`. */
   deadline = Infinity
-  /** The input price in USD per million tokens, for rounds with no reported usage. */
-  inputPrice = 0
   /** What tools threw, for the records of this run. The fold outlives the run, so it must not hold them. */
   readonly thrown: Map<CallState, unknown>
   /** The shared limits that its spend counts towards: its own and those of the runs above it. */
@@ -215,9 +213,9 @@ export class Run {
   }
 
   #chargeMeters(entry: Extract<TaskEntry, { usage: unknown }>): void {
-    const reported = entry.usage.inputTokens + entry.usage.outputTokens
-    const tokens = reported || (entry.type === 'modelReplied' ? entry.context.estimatedTokens : 0)
-    const costUsd = entry.costUsd ?? (tokens * this.inputPrice) / 1e6
+    const unreported = entry.type === 'modelReplied' ? entry.unreported : undefined
+    const tokens = entry.usage.inputTokens + entry.usage.outputTokens + (unreported?.tokens ?? 0)
+    const costUsd = (entry.costUsd ?? 0) + (unreported?.costUsd ?? 0)
     for (const meter of this.meters) meter.charge({ tokens, costUsd })
   }
 
