@@ -1,4 +1,4 @@
-import { isBytes, toBase64 } from '../support/bytes.js'
+import { isBase64, isBytes, toBase64 } from '../support/bytes.js'
 import { isRecord } from '../support/objects.js'
 import { AgentError } from './errors.js'
 import { mediaTypeOf } from './media-type.js'
@@ -96,7 +96,9 @@ function toMedia(type: MediaPart['type'], part: Record<string, unknown>, index: 
 
   if (isBytes(source)) media.data = toBase64(source)
   else if (typeof source === 'string') media.data = source.slice(header.length).replace(/[\r\n]/g, '')
-  if (!media.data || (typeof source === 'string' && NOT_BASE64.test(media.data))) {
+  // The library decodes a text file itself, so no provider would refuse its padding.
+  const isValid = (data: string): boolean => (type === 'document' ? isBase64(data) : !NOT_BASE64.test(data))
+  if (!media.data || (typeof source === 'string' && !isValid(media.data))) {
     throw refuse(`The ${type} in part ${index} needs data (bytes, base64 or a data: URL, and not empty) or a url.`)
   }
   media.mediaType ||= mediaTypeOf({ mediaType: header.slice('data:'.length), data: media.data })

@@ -12,6 +12,12 @@ export function toBase64(source: ArrayBufferView | ArrayBuffer): string {
   return btoa(binary)
 }
 
+/** Whether a text can be decoded as base64. Its padding may be left out. */
+export function isBase64(text: string): boolean {
+  const digits = text.length % 4 ? text : text.slice(0, text.endsWith('==') ? -2 : text.endsWith('=') ? -1 : undefined)
+  return digits.length % 4 !== 1 && !/[^A-Za-z0-9+/]/.test(digits)
+}
+
 /** Decodes base64, such as the `data` of a media part, on any runtime. Throws if the text is not base64. */
 export function bytesFromBase64(base64: string): Uint8Array {
   const binary = atob(base64)

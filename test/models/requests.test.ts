@@ -4,7 +4,19 @@ import { Agent, tool } from 'loopwright'
 import { ScriptedModel } from 'loopwright/testing'
 import { describe, expect, test } from 'vitest'
 import { z } from 'zod'
-import { EVERY_TARGET, generate, image, itemsOf, lookups, PNG, PROTOCOLS, pdf, setup, user } from './setup.js'
+import {
+  EVERY_TARGET,
+  failureOf,
+  generate,
+  image,
+  itemsOf,
+  lookups,
+  PNG,
+  PROTOCOLS,
+  pdf,
+  setup,
+  user,
+} from './setup.js'
 
 const text = (text) => ({ type: 'text', text })
 const echoing = (input) => tool({ name: 'lookup', description: 'Look.', input, execute: (given) => given })
@@ -379,5 +391,26 @@ describe('a hosted MCP server', () => {
     const { mock, agent } = await setup('responses', { model: { params: { tools } } })
     await agent('Go')
     expect(mock.requests[0].body.tools).toContainEqual(tools[0])
+  })
+})
+
+describe('a text file with invalid base64', () => {
+  const file = (data) => ({ type: 'document', mediaType: 'text/csv', name: 'orders.csv', data }) as const
+
+  test.each(['QUJDR', 'QQ==QQ==', 'QQ=', 'Q==='])('is refused as input: %s', async (data) => {
+    const { agent } = await setup('chat')
+    expect(await failureOf(agent([file(data)]))).toMatchObject({ code: 'invalid_input' })
+  })
+
+  test('is reported when it is already in the history', async () => {
+    const { model } = await setup('chat')
+    const { omittedMedia } = await generate(model, { messages: [{ role: 'user', content: [file('QUJDR')] }] })
+    expect(omittedMedia).toEqual(['orders.csv, as its data is not valid base64'])
+  })
+
+  test('is not one that only lacks its padding', async () => {
+    const { mock, agent } = await setup('chat')
+    await agent([file('QUJDRA')])
+    expect(mock.requests[0].raw).toContain('ABCD')
   })
 })

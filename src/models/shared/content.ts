@@ -46,12 +46,7 @@ export const mediaNote = (part: MediaPart, reason = UNSUPPORTED): TextPart =>
   textPart(`[Not shown, as ${reason}: ${labelOf(part)}]`)
 
 function asText(part: MediaPart): TextPart {
-  if (!isTextFile(part)) return mediaNote(part)
-  try {
-    return textPart(`[${labelOf(part)}]\n${textFromBase64(part.data as string)}`)
-  } catch {
-    return mediaNote(part, 'its data is not valid base64')
-  }
+  return isTextFile(part) ? textPart(`[${labelOf(part)}]\n${textFromBase64(part.data as string)}`) : mediaNote(part)
 }
 
 /**

@@ -1,7 +1,7 @@
 import { imageDimensionsFromData } from 'image-dimensions'
 import { mediaKindOf, mediaTypeOf } from '../../protocol/media-type.js'
 import { type ContentPart, isMedia, type MediaPart, type Message, textOf } from '../../protocol/messages.js'
-import { bytesFromBase64 } from '../../support/bytes.js'
+import { bytesFromBase64, isBase64 } from '../../support/bytes.js'
 import { memoize } from '../../support/memo.js'
 import { isTextFile, mediaNote, UNSUPPORTED } from './content.js'
 import { isMistral } from './families.js'
@@ -66,6 +66,8 @@ const corrected = memoize((part: MediaPart): MediaPart => {
   const type = mediaKindOf(mediaType)
   return type === part.type && mediaType === part.mediaType ? part : { ...part, type, mediaType }
 })
+
+const isUnreadableText = memoize((part: MediaPart): boolean => isTextFile(part) && !isBase64(part.data as string))
 
 /** A JPEG states its size after its metadata, which can be long. */
 const HEADER_CHARACTERS = 400_000
@@ -136,7 +138,11 @@ export function fitMedia(messages: readonly Message[], rules: MediaRules, omitte
     const parts = message.content.map((part) => (isMedia(part) ? corrected(part) : part))
     const reasons = parts
       .toReversed()
-      .map((part) => (isMedia(part) && rules.accepts(part) ? room.take(part) : undefined))
+      .map((part) => {
+        if (!isMedia(part)) return undefined
+        if (isUnreadableText(part)) return 'its data is not valid base64'
+        return rules.accepts(part) ? room.take(part) : undefined
+      })
       .reverse()
     for (const [at, part] of parts.entries()) {
       if (!isMedia(part)) continue
