@@ -67,13 +67,23 @@ function find(text: string, search: string, offset: number, pageChars: number): 
   let shownTo = 0
   for (const { index } of text.matchAll(literal)) {
     if (index + search.length <= shownTo) continue
-    const earliest = Math.max(0, index - AROUND_CHARS)
-    // A small model quotes half a word as if it were the text.
-    const from = earliest && earliest + 1 + text.slice(earliest, earliest + LONGEST_WORD).search(/\s/)
-    shownTo = index + search.length + AROUND_CHARS
-    const match = `[at ${from}] ${sliceText(text, from, shownTo)}\n`
+    const [from, to] = around(text, index, index + search.length)
+    shownTo = to
+    const match = `[at ${from}] ${sliceText(text, from, to)}\n`
     if (page && page.length + match.length > pageChars) return `${page}[more matches; go on with offset ${index}]`
     page += match
   }
-  return `${page}[no ${page ? 'more ' : ''}matches in ${text.length} characters]`
+  if (!page) return `[no matches in ${text.length} characters]`
+  // Without the last sentence, a small model repeats the search.
+  return `${page}\nThere are no more matches. Answer from this text.`
+}
+
+/** The part of a text to show around a match. It is whole lines where it can be: a small model quotes fragments. */
+function around(text: string, start: number, end: number): [from: number, to: number] {
+  const earliest = Math.max(0, start - AROUND_CHARS)
+  const before = text.slice(earliest, start)
+  const firstBreak = before.includes('\n') ? before.indexOf('\n') : before.slice(0, LONGEST_WORD).search(/\s/)
+  const after = text.slice(end, end + AROUND_CHARS)
+  const lastBreak = end + AROUND_CHARS < text.length ? after.lastIndexOf('\n') : -1
+  return [earliest && earliest + firstBreak + 1, end + (lastBreak < 0 ? after.length : lastBreak)]
 }

@@ -268,7 +268,9 @@ describe('readResultTool', () => {
 
   test('searches for text, not for a pattern', async () => {
     const [found, none, many] = await ask({ search: 'error (A+B)' }, { search: '.*' }, { search: 'line' })
-    expect(found.output).toMatch(/^\[at 71851\].*disk full.*no more matches/s)
+    expect(found.output).toMatch(
+      /^\[at 71856\] (😀 line\n)+Error \(a\+b\): disk full\n(😀 line\n)+\nThere are no more matches/,
+    )
     expect(none.output).toMatch(/^\[no matches/)
     expect(many.output).toMatch(/more matches; go on with offset \d+\]$/)
     expect(many.output.length).toBeLessThan(9_100)
