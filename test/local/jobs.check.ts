@@ -100,8 +100,8 @@ const longHistory = [
   { role: 'assistant', content: 'Noted.' },
 ])
 
-async function outgrow(model, context?) {
-  const result = await new Agent({ model, messages: longHistory, context })('What does the parcel hold?')
+async function outgrow(model, question, context?) {
+  const result = await new Agent({ model, messages: longHistory, context })(question)
   expect([result.stopReason, result.failedAttempts[0].error.code]).toEqual(['completed', 'context_overflow'])
   expect(result.rounds[0].context.omittedMessages).toBeGreaterThan(0)
   expect(result.rounds[0].usage.inputTokens).toBeLessThan(WINDOW)
@@ -109,13 +109,14 @@ async function outgrow(model, context?) {
 }
 
 test('a conversation that outgrows the window', async () => {
-  expect(await outgrow(server.model('window'))).toContain('violin')
+  expect(await outgrow(server.model('window'), 'What does the parcel hold?')).toContain('violin')
 })
 
 test('a conversation that outgrows the window, with a summary', async () => {
   const model = server.model('summary')
   const generate = vi.spyOn(model, 'generate')
-  await outgrow(model, summarize())
-  // This model's summary keeps the subject, but not details such as the order number.
-  expect(JSON.stringify(generate.mock.lastCall[0].messages[0])).toMatch(/<notes>.*parcel.*<\/notes>/)
+  expect(await outgrow(model, 'What is my order number?', summarize())).toContain('K742')
+  const [notes, ...rest] = generate.mock.lastCall[0].messages
+  expect(JSON.stringify(notes)).toMatch(/<notes>.*K742.*<\/notes>/)
+  expect(JSON.stringify(rest)).not.toContain('K742')
 })

@@ -38,11 +38,14 @@ test('memory: a fact that the application added is used', async () => {
 })
 
 test.each([
-  ['refunds', 'I want my money back for these shoes.', 'R-17'],
+  ['refunds', 'How do I get my money back for these shoes?', 'R-17'],
   ['lost-parcels', 'My delivery never came. What should I do?', '555-0142'],
-])('skills: %s is loaded and followed', async (name, question, answer) => {
+])('skills: %s is chosen, and the answer comes from it', async (name, question, answer) => {
   const middleware = [await skills({ dirs: [new URL('skills', import.meta.url)] })]
-  const result = await new Agent({ model: server.model(`skill-${name}`), middleware, limits })(question)
+  // This model goes on calling the skill tools for as long as it may, so the second round is the last.
+  const result = await new Agent({ model: server.model(`skill-${name}`), middleware, limits: { maxRounds: 2 } })(
+    question,
+  )
   expect(result.toolCalls).toMatchObject([{ name: 'load_skill', input: { name }, status: 'ok' }])
   expect(result.text).toContain(answer)
 })
@@ -70,14 +73,13 @@ async function askAboutLog(transcript: string, middle: string, question: string)
   return result
 }
 
-test('compaction: read_result finds what was removed', async () => {
-  const result = await askAboutLog(
-    'read-result',
-    'The driver left it with the baker.',
-    'Search the log for "driver". Who has it?',
-  )
-  expect(result.toolCalls).toContainEqual(expect.objectContaining({ name: 'read_result', status: 'ok' }))
-  expect(result.text).toContain('baker')
+test.each([
+  ['driver', 'The driver left it with the baker.', 'Who has it?', 'baker'],
+  ['signed', 'It was signed for by Marta.', 'Who signed?', 'Marta'],
+])('compaction: read_result finds "%s" in what was removed', async (word, line, question, answer) => {
+  const result = await askAboutLog(`read-result-${word}`, line, `Search the log for "${word}". ${question}`)
+  expect(result.toolCalls).toMatchObject([{ name: 'read_result', status: 'ok' }])
+  expect(result.text).toContain(answer)
 })
 
 test('compaction: an identifier in a shortened result is used', async () => {
