@@ -35,7 +35,7 @@ export class ContextFitter {
   readonly #sizes: RoundSizes
   readonly #context: DraftContext
   #recovery?: Recovery
-  /** Whether `check` stopped the latest attempt, because it was fitted to other limits than those that apply. */
+  /** Whether the latest attempt was fitted to other limits than those that apply. */
   #misfitted = false
   #refits = 0
 
@@ -99,6 +99,17 @@ export class ContextFitter {
     const isTooLarge = context.budget < fittedTo && context.size > context.budget
     const isTooSmall = context.awaitsRoute && context.budget > fittedTo
     this.#misfitted = !isExpected && (isTooLarge || isTooSmall) && this.#refits < MAX_REFITS
+  }
+
+  /** Whether the count of a reply's input shows that the server dropped part of it, and a smaller request would fit. */
+  wasTruncated(model: Model, reported = 0): boolean {
+    if (!reported) return false
+    const context = this.#context
+    const before = this.#sizes.silentWindow(model)
+    this.#sizes.noteCount(model, context.messages, reported)
+    const isNew = this.#sizes.silentWindow(model) < before
+    this.#misfitted = isNew && context.size > context.budget && this.#refits < MAX_REFITS
+    return this.#misfitted
   }
 
   /**

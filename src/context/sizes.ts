@@ -257,12 +257,14 @@ export class RoundSizes {
     if (this.#suggested && statsOf(this.#suggested.model) === stats) stats.learn(this.#suggested.limits)
     const { scale, offset } = stats.calibration(measure)
     stats.largestAccepted = Math.max(stats.largestAccepted, estimated * scale + offset)
-    if (measure && estimated >= 2_000 && reported <= estimated * 0.7) this.#noteLowCount(model, messages, measure)
   }
 
   /** A count far below the estimate, or one that has stopped growing, means that the server may truncate silently. */
-  #noteLowCount(model: Model, messages: readonly Message[], measure: Measure): void {
-    const { estimated, reported } = measure
+  noteCount(model: Model, messages: readonly Message[], reported: number): void {
+    const estimated = this.estimate(messages)
+    if (estimated < 2_000 || reported > estimated * 0.7) return
+    const measure = { estimated, reported }
+    statsOf(model).observe(measure)
     const cache = this.#cache
     const doubtful = tallyOf(messages).doubtfulTokens
     const isFarBelow = reported < (estimated - doubtful) / 2

@@ -172,7 +172,7 @@ class ModelCall {
     const { content, ending, usage } = answer.response
     // Some servers report a full window as a length stop with no output at all.
     const overflowed = ending === 'overflow' || (ending === 'truncated' && !content.length && !usage?.outputTokens)
-    if (overflowed && this.mayRepeat) {
+    if ((this.#context.wasTruncated(answer.model, usage?.inputTokens) || overflowed) && this.mayRepeat) {
       const error = new ModelError('context_overflow', `The context window of ${answer.model.id} filled up.`, { usage })
       this.failedModel = answer.model
       recordFailure(run, { ...answer, error })

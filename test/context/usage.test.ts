@@ -81,6 +81,15 @@ describe('a server that silently drops the start of the prompt', () => {
     expect(Math.max(...model.requests.slice(22).map(tokensIn))).toBeGreaterThan(2_500)
   })
 
+  test('has its answer to a truncated prompt thrown away, and is asked again with one that fits', async () => {
+    const script = (request) => counting(byToken, { text: tokensIn(request) > 4_096 ? 'Blind.' : 'Yes.' })(request)
+    const { agent } = scripted(script)
+    for (const size of [500, 2_000, 1_500]) await agent('word '.repeat(size * 0.8))
+    const { text, failedAttempts, usage } = await agent('word '.repeat(2_900))
+    expect([text, failedAttempts.map(({ error }) => error.code)]).toEqual(['Yes.', ['context_overflow']])
+    expect(usage.inputTokens).toBeGreaterThan(4_096)
+  })
+
   test('is not sent an oversized summary request either', async () => {
     const { agent, model } = scripted(counting(byToken), { context: summarize() })
     await talk(agent, 30, () => words(600))
