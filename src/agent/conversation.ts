@@ -120,7 +120,7 @@ export class Conversation<Deps = unknown, Output = unknown, In = Input, Facts ex
   /** @internal Conversations come from `new Agent()`, `workflow()` and their `session()`. */
   constructor(setup: OwnedSetup) {
     super()
-    setup.advanceBackground = (tasks, options) => advanceBackground(setup, tasks, options)
+    setup.advanceBackground = advanceBackground
     setup.adoptWaits = adoptWaits
     this.#setup = setup
     this.sessionId = setup.session.id

@@ -37,8 +37,11 @@ export interface ConversationSetup {
   mayRun?(open: OpenSession): Promise<boolean>
   /** Called after each run, while the lease is still held. */
   beforeRelease?(open: OpenSession): Promise<void>
-  /** Called after a call on a session that had background sub-agents, once the lease is released. */
-  advanceBackground?(tasks: Background[], options: CallOptions): Promise<void>
+  /**
+   * Called after a call on a session that had background sub-agents, once the lease is released. It takes the setup
+   * because V8 allocates a closure that is assigned to a field in old space, where it keeps the whole log in memory.
+   */
+  advanceBackground?(setup: ConversationSetup, tasks: Background[], options: CallOptions): Promise<void>
   /** Called before decisions and answers are checked, if the session has background sub-agents that they may be meant for. */
   adoptWaits?(session: Session, open: OpenSession, ids: string[]): Promise<void>
 }
@@ -111,11 +114,11 @@ export class Invocation {
       const hasWork = this.#background.length || onlyInterrupted
       // A call that was refused changes nothing, so its decisions are not passed on.
       const options = this.#run?.started ? this.#options : { deps, onlyInterrupted }
-      if (hasWork) await advanceBackground?.(this.#background, options).catch(() => {})
+      if (hasWork) await advanceBackground?.(this.#setup, this.#background, options).catch(() => {})
       throw thrown
     })
     if (!this.#background.length && !onlyInterrupted) return result
-    await advanceBackground?.(this.#background, this.#options)
+    await advanceBackground?.(this.#setup, this.#background, this.#options)
     return Object.assign(result, { pending: clone((await session.status()).pending) })
   }
 
