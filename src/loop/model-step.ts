@@ -1,7 +1,7 @@
 import type { ContextFitter } from '../context/fitter.js'
 import type { ModelReplied } from '../protocol/entries.js'
 import { AgentError, ModelError } from '../protocol/errors.js'
-import { type AssistantPart, answerOf, toolCallsOf } from '../protocol/messages.js'
+import { type AssistantPart, answerOf, textOf, toolCallsOf } from '../protocol/messages.js'
 import type { ModelCallRequest, ModelCallResponse } from '../protocol/middleware.js'
 import type { Model, ModelDelta, ModelIO, ModelRequest } from '../protocol/model.js'
 import { endingOf, exhaustedLimit } from '../runtime/limits.js'
@@ -88,6 +88,8 @@ class ModelCall {
   /** The latest reply that was really paid for, and the request behind it. */
   #answer?: Answer
   #sent?: ModelRequest
+  /** That reply's text as the model wrote it, if middleware may change it. */
+  #written?: string
 
   constructor(run: Run, agent: ActiveAgent, context: ContextFitter, events: ReplyEvents, isLast: boolean) {
     this.round = run.state.rounds.length + 1
@@ -182,6 +184,7 @@ class ModelCall {
     this.writeOffAnswer()
     this.#answer = answer
     this.#sent = request
+    if (scope !== run.scope) this.#written = textOf(content)
     return { ...answer.response, model: answer.model.id }
   }
 
@@ -214,6 +217,13 @@ class ModelCall {
     })
   }
 
+  /** Middleware let the model's text stream. If it then changed that text, readers must end with what is stored. */
+  #correctText(streamed: string, text: string): void {
+    if (text.startsWith(streamed)) this.#emit({ type: 'text', text: text.slice(streamed.length) })
+    else if (text.trim() !== streamed.trim())
+      this.startOver(new AgentError('model_failed', 'A middleware replaced the reply.'), this.#agent.config.model, 0)
+  }
+
   /** A reply that middleware threw away was still paid for. */
   writeOffAnswer(): ModelError | undefined {
     const answer = this.#answer
@@ -235,6 +245,7 @@ class ModelCall {
       )
     }
     const content = withUniqueCallIds(run, this.#agent, clone(response.content))
+    if (this.#written && this.#written === this.#events.streamed) this.#correctText(this.#written, textOf(content))
     if (!this.#textEmitted) this.#emit({ type: 'text', text: answerOf(content) })
 
     const ending = response.ending === 'overflow' ? 'truncated' : (response.ending ?? 'complete')

@@ -56,6 +56,10 @@ export class ReplyEvents {
     return wasRead && text?.trim() ? { role: 'assistant', content: [{ type: 'text', text }] } : undefined
   }
 
+  get streamed(): string | undefined {
+    return this.#draft?.text
+  }
+
   /** Begins an attempt. Call it just before `modelStart` or `modelRetry` is emitted. */
   begin(round: number, model: string): void {
     this.#draft = { round, model, text: '', reasoning: '' }

@@ -8,6 +8,7 @@ export type WarningCode =
   | 'log_repaired'
   | 'repeating'
   | 'empty_reply'
+  | 'answer_not_filtered'
   | 'tool_call_as_text'
   | 'unknown_finish_reason'
   | 'prompt_truncated'

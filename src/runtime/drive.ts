@@ -39,7 +39,8 @@ const withRecord = (run: Run, thrown: unknown): AgentError =>
 async function handOver(run: Run, { hooks }: Handover): Promise<RunResult> {
   let rest: Promise<RunResult> | undefined
   const request = { ...run.info(), input: clone(run.state.start.input), resumed: true }
-  const response = applyRunMiddleware({ hooks, scope: run.scope, timeoutMs: run.limits.modelIdleMs }, request, () => {
+  const chain = { hooks, run, scope: run.scope, timeoutMs: run.limits.modelIdleMs }
+  const response = applyRunMiddleware(chain, request, () => {
     rest = drive(run)
     return rest
   })
@@ -74,7 +75,7 @@ export function withAgentMiddleware(
   if (!hooks.length) return carryOut(start)
   const resumed = run.state !== undefined
   const request = { ...run.info(agent), input: clone(start.input), resumed }
-  return applyRunMiddleware({ hooks, scope, timeoutMs: limits.modelIdleMs }, request, async (input) =>
+  return applyRunMiddleware({ hooks, run, scope, timeoutMs: limits.modelIdleMs }, request, async (input) =>
     carryOut(resumed || 'value' in start ? start : { ...start, ...program.readInput(input) }),
   )
 }

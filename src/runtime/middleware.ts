@@ -5,6 +5,11 @@ import type { RunResult } from '../protocol/result.js'
 import { isRecord } from '../support/objects.js'
 import { Countdown, Scope } from '../support/scope.js'
 import { messageOf } from '../support/text.js'
+import type { Run } from './run.js'
+
+const NOT_FILTERED =
+  'A run middleware changed the answer for its caller only: the original was already streamed and stored. To keep it ' +
+  'from every reader, filter it in a model middleware.'
 
 type Hook<Request, Response> = (
   request: Request,
@@ -71,11 +76,12 @@ export function asAgentError(thrown: unknown): AgentError {
 
 /** Passes a turn through run middleware. It is one run, however often a middleware calls `next`. */
 export async function applyRunMiddleware(
-  chain: Omit<Chain, 'kind'>,
+  chain: Omit<Chain, 'kind'> & { run?: Pick<Run, 'started' | 'warn'> },
   request: RunRequest,
   carryOut: (input: unknown) => Promise<RunResult>,
 ): Promise<RunResult> {
   let running: Promise<RunResult> | undefined
+  let answer = ''
   let state: 'before' | 'running' | 'after' | 'closed' = 'before'
   // A stop ends the wait for a middleware. A run in progress ends by itself, and has a result to return.
   const wait = new Scope()
@@ -88,6 +94,7 @@ export async function applyRunMiddleware(
     running = carryOut(input).finally(() => {
       if (state === 'running') state = 'after'
     })
+    answer = (await running).text
     return running
   }
   try {
@@ -95,6 +102,8 @@ export async function applyRunMiddleware(
     if (typeof response.text !== 'string') {
       throw new AgentError('middleware_failed', 'A run middleware must return a result, or at least { text }.')
     }
+    if (chain.run?.started && !response.text.includes(answer.trim()))
+      chain.run.warn('answer_not_filtered', NOT_FILTERED)
     const { runId, sessionId, agent } = request
     return completeResult({ runId, sessionId, agent, ...response })
   } finally {
