@@ -77,3 +77,42 @@ test('the options lift the protections', async () => {
   onHost('git commit --allow-empty -m second')
   expect(existsSync(join(root, 'ran'))).toBe(true)
 })
+
+test.each([
+  ['the folder', true, hook('tools/hooks')],
+  ['the folder, once its parent is moved', true, `mv tools old; ${hook('tools/hooks')}`],
+  ['a folder that did not exist', false, hook('tools/hooks')],
+  ['a link in its place', false, `${hook('other/hooks')}; ln -s other tools`],
+])('git on the host runs nothing from core.hooksPath that a command put in %s', async (_name, exists, command) => {
+  const { shell, onHost, root } = repository(exists ? { 'tools/hooks/README': '' } : {})
+  onHost('git config core.hooksPath tools/hooks')
+  await shell(command)
+  onHost('git commit --allow-empty -m second')
+  expect(existsSync(join(root, 'ran'))).toBe(false)
+})
+
+test('nor from the scripts and settings that git reaches in the project', async () => {
+  const files = { '.husky/pre-commit': 'true\n', 'scripts/check': '#!/bin/sh\n', 'team.gitconfig': '' }
+  const { shell, onHost, read } = repository(files)
+  onHost('ln -s ../../scripts/check .git/hooks/pre-commit; git config include.path ../team.gitconfig')
+  await shell(`for file in ${Object.keys(files).join(' ')}; do echo 'touch ran' >> $file; done; echo b > a.txt`)
+  expect([...Object.keys(files), 'a.txt'].map(read)).toEqual([...Object.values(files), 'b\n'])
+})
+
+const stoppedRebase = `git commit --allow-empty -qm second; GIT_SEQUENCE_EDITOR="sed -i 1ibreak" git rebase -qi HEAD~1`
+
+test.each(['exec touch ran', '  x touch ran'])('nor %j from a rebase, which can still be finished', async (line) => {
+  const { shell, onHost, root } = repository()
+  const { output } = await shell(`${stoppedRebase}; echo '${line}' >> .git/rebase-merge/git-rebase-todo`)
+  expect(output).toContain('git-rebase-todo.disabled')
+  onHost('git rebase --continue')
+  expect([existsSync(join(root, 'ran')), onHost('git log --format=%s')]).toEqual([false, 'second\nfirst\n'])
+})
+
+test("a rebase keeps the user's own commands, and a command can continue it", async () => {
+  const { shell, onHost, read } = repository()
+  onHost(`${stoppedRebase}; echo 'exec echo mine > mine' >> .git/rebase-merge/git-rebase-todo`)
+  expect((await shell('true')).output).toBe('')
+  expect((await shell('git rebase --continue')).exitCode).toBe(0)
+  expect(read('mine')).toBe('mine\n')
+})

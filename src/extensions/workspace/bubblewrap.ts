@@ -1,7 +1,7 @@
-import { existsSync, realpathSync, statSync } from 'node:fs'
-import { basename, delimiter, dirname, isAbsolute, join } from 'node:path'
+import { statSync } from 'node:fs'
+import { basename, dirname, isAbsolute, join } from 'node:path'
 import { checkOptions, optionRules as is, type OptionRules } from '../../index.js'
-import { isInside } from './paths.js'
+import { findProgram } from './paths.js'
 import { runInProcessGroup, shellArguments } from './process-group.js'
 import type { ProtectedPath, Sandbox } from './sandbox.js'
 
@@ -30,13 +30,9 @@ const MAX_REASON_CHARS = 500
 
 const ISOLATION = ['--unshare-all', '--cap-drop', 'ALL', '--new-session', '--die-with-parent']
 
-/** A command could put its own `bwrap` in a folder of the workspace that is on the `PATH`, as `node_modules/.bin` is. */
 function findExecutable(root: string): string {
-  const found = (process.env.PATH ?? '')
-    .split(delimiter)
-    .filter((folder) => isAbsolute(folder) && existsSync(join(folder, 'bwrap')))
-    .find((folder) => !isInside(root, folder) && !isInside(root, realpathSync(folder)))
-  if (found) return join(found, 'bwrap')
+  const found = findProgram('bwrap', root)
+  if (found) return found
   throw new Error('bwrap is not on the PATH. Install bubblewrap (Linux only), as with: apt-get install bubblewrap')
 }
 

@@ -1,5 +1,5 @@
-import { lstatSync, readlinkSync, realpathSync } from 'node:fs'
-import { basename, dirname, isAbsolute, join, relative, resolve, sep } from 'node:path'
+import { existsSync, lstatSync, readlinkSync, realpathSync } from 'node:fs'
+import { basename, delimiter, dirname, isAbsolute, join, relative, resolve, sep } from 'node:path'
 import { ToolError } from '../../index.js'
 
 /** A path that is known to be inside the workspace. */
@@ -41,8 +41,17 @@ export function isInside(folder: string, path: string): boolean {
   return route !== '..' && !route.startsWith(`..${sep}`) && !isAbsolute(route)
 }
 
+/** Finds a program on the `PATH`. A command could put its own in a folder of the workspace there, such as `node_modules/.bin`. */
+export function findProgram(name: string, root: string): string | undefined {
+  const found = (process.env.PATH ?? '')
+    .split(delimiter)
+    .filter((folder) => isAbsolute(folder) && existsSync(join(folder, name)))
+    .find((folder) => !isInside(root, folder) && !isInside(root, realpathSync(folder)))
+  return found && join(found, name)
+}
+
 /** Like `realpath`, but the end of the path, or the target of a link in it, need not exist yet. */
-function followLinks(path: string, linksLeft = MAX_LINKS): string {
+export function followLinks(path: string, linksLeft = MAX_LINKS): string {
   try {
     return realpathSync.native(path)
   } catch (error) {

@@ -1,9 +1,11 @@
 import { createHash } from 'node:crypto'
-import { type Dirent, statSync } from 'node:fs'
+import { type Dirent, existsSync, statSync } from 'node:fs'
 import { readdir, realpath, stat } from 'node:fs/promises'
-import { basename, join, relative } from 'node:path'
+import { basename, dirname, join, relative } from 'node:path'
 import { isEnvFile, isExample } from './env-files.js'
 import { takeSnapshot } from './files.js'
+import { HUSKY, hookPathsOf, isGitFolder, upwardsFrom, workTreesAround } from './git-hooks.js'
+import { disablePendingPrograms, pendingPrograms } from './git-sequences.js'
 import { disable, entryAt, GIT_SETTINGS, isHarmless } from './git-settings.js'
 import { isInside } from './paths.js'
 import type { ProtectedPath } from './sandbox.js'
@@ -23,11 +25,11 @@ export interface Protection {
   finish(): Promise<string[]>
 }
 
-type Found = Record<'envFiles' | 'gitFolders' | 'gitFiles' | 'unreadable', string[]>
+type Found = Record<'envFiles' | 'gitFolders' | 'gitFiles' | 'huskyFolders' | 'unreadable', string[]>
 
 /** Walks the whole workspace, ignored files included. It follows no links. */
 async function scan(root: string): Promise<Found> {
-  const found: Found = { envFiles: [], gitFolders: [], gitFiles: [], unreadable: [] }
+  const found: Found = { envFiles: [], gitFolders: [], gitFiles: [], huskyFolders: [], unreadable: [] }
   async function visit(folder: string): Promise<void> {
     const entries = await readdir(folder, { withFileTypes: true }).catch((error): Dirent[] => {
       if (error.code === 'EACCES') found.unreadable.push(folder)
@@ -36,10 +38,8 @@ async function scan(root: string): Promise<Found> {
       return []
     })
     const has = (wanted: string): boolean => entries.some(({ name }) => name === wanted)
-    // The git folder of a submodule, a worktree or a bare repository has another name.
-    if (basename(folder) === '.git' || (has('HEAD') && (has('objects') || has('commondir')))) {
-      found.gitFolders.push(folder)
-    }
+    if (basename(folder) === '.git' || isGitFolder(has)) found.gitFolders.push(folder)
+    if (has(HUSKY)) found.huskyFolders.push(join(folder, HUSKY))
     const folders: string[] = []
     for (const entry of entries) {
       if (entry.isDirectory()) folders.push(join(folder, entry.name))
@@ -86,6 +86,22 @@ function identityOf(folder: string): string {
 
 const settingsIn = (folder: string): string[] => GIT_SETTINGS.map((name) => join(folder, name))
 
+/** The hooks and settings that git takes from the project's own files. */
+function hookPathsIn(root: string, { gitFolders, gitFiles }: Found): Promise<string[]> {
+  const inner = [...gitFolders, ...gitFiles].filter((path) => basename(path) === '.git').map(dirname)
+  return hookPathsOf(root, [...workTreesAround(root), ...inner])
+}
+
+/** Disables those of `paths` that are not `known`, as when they did not exist or their parent was replaced. */
+function disableNewHooks(root: string, paths: string[], known: ReadonlySet<string>): string[] {
+  return paths.flatMap((path) => {
+    if (!existsSync(path) || known.has(identityOf(path))) return []
+    // Renaming what lies behind a link could reach outside the workspace.
+    const link = upwardsFrom(path).findLast((part) => isInside(root, part) && typeof entryAt(part) === 'string')
+    return disable(link ?? path)
+  })
+}
+
 /** Finds what a sandboxed command must not read or change. */
 export async function protect(root: string, { allowEnvFiles, allowGitSettings }: Permissions): Promise<Protection> {
   const unguarded: Protection = { paths: [], finish: async () => [] }
@@ -97,30 +113,36 @@ export async function protect(root: string, { allowEnvFiles, allowGitSettings }:
   const hidden = as('none', [...found.unreadable, ...(allowEnvFiles ? [] : await secretFiles(root, found))])
   if (allowGitSettings) return { ...unguarded, paths: hidden }
 
-  const { gitFolders, gitFiles } = found
+  const { gitFolders, gitFiles, huskyFolders } = found
+  const hooks = [...huskyFolders, ...(await hookPathsIn(root, found))]
+  const knownHooks = new Set(hooks.filter((path) => existsSync(path)).map(identityOf))
+  const knownPrograms = new Set(gitFolders.flatMap(pendingPrograms))
   const before = new Map(gitFolders.map((folder) => [identityOf(folder), settingsIn(folder).map(entryAt)]))
-  const readOnly = await realPathsIn(root, [...gitFiles, ...gitFolders.flatMap(settingsIn)])
+  const readOnly = await realPathsIn(root, [...gitFiles, ...gitFolders.flatMap(settingsIn), ...hooks])
   // A `.git` that is a link leads to a git folder, which must stay writable.
   const settings = readOnly.filter((path) => !gitFolders.includes(path))
   const paths = [...as('write', await realPathsIn(root, gitFolders)), ...as('read', settings), ...hidden]
   return {
     paths: paths.sort((a, b) => a.path.length - b.path.length),
     async finish() {
-      const notes: string[] = []
+      const moved: string[] = []
       const after = await scan(root)
       for (const folder of after.gitFolders) {
         const earlier = before.get(identityOf(folder))
         for (const [index, name] of GIT_SETTINGS.entries()) {
           const entry = entryAt(join(folder, name))
           if (!entry || entry === earlier?.[index] || isHarmless(folder, name)) continue
-          const moved = JSON.stringify(relative(root, disable(join(folder, name))))
-          notes.push(`New git settings were moved to ${moved}, because git would run them outside the sandbox.`)
+          moved.push(disable(join(folder, name)))
         }
+        moved.push(...disablePendingPrograms(folder, knownPrograms))
       }
+      moved.push(...disableNewHooks(root, await hookPathsIn(root, after), knownHooks))
       // Git can enter a folder that cannot be listed, if it has the execute permission.
       const unchecked = after.unreadable.find((path) => !found.unreadable.includes(path) && statSync(path).mode & 0o100)
       if (unchecked) throw new Error(`${JSON.stringify(unchecked)} cannot be listed`)
-      return notes
+      return moved
+        .map((path) => JSON.stringify(relative(root, path)))
+        .map((path) => `New git settings were moved to ${path}, because git would run them outside the sandbox.`)
     },
   }
 }

@@ -12,6 +12,7 @@ import {
   STOP_GRACE_MS,
   takeSnapshot,
 } from './files.js'
+import { belongsToGit, HUSKY } from './git-hooks.js'
 import { explainFileError, fileError, type Location, locate } from './paths.js'
 import type { Permissions } from './protection.js'
 import { pathInput } from './read.js'
@@ -74,6 +75,8 @@ function changingFile<Input extends { path: string }>(
     // Git runs what its hooks and its configuration name, so a write there would get around the approval of commands.
     const folders = `${location.path}/${relative(root, resolve(root, path))}`.toLowerCase().split('/')
     if (!allowGitSettings && folders.includes('.git')) throw fileError(path, 'belongs to git. Use git itself.')
+    if (!allowGitSettings && (folders.includes(HUSKY) || (await belongsToGit(root, location.absolute))))
+      throw fileError(path, 'holds hooks or settings that git runs. Ask the user to make this change.')
     // Whether an edit matches would reveal the content.
     if (!allowEnvFiles) refuseEnvFile(path, location)
     const file = await takeSnapshot(location)
