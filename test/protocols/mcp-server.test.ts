@@ -2,7 +2,7 @@ import { MemoryStore, workflow } from 'loopwright'
 import { connectMcp, mcpHandler } from 'loopwright/mcp'
 import { describe, expect, test, vi } from 'vitest'
 import { z } from 'zod'
-import { failure, onRequest, remote, setup } from '../core/helpers.js'
+import { approve, failure, gate, onRequest, remote, setup } from '../core/helpers.js'
 import { mcpClient } from './support/clients.js'
 import { served, shop } from './support/shop.js'
 import { post, start } from './support/start.js'
@@ -117,4 +117,42 @@ test('refusals are JSON-RPC errors', async () => {
     expect([response.status, (await response.json()).error.code]).toEqual([status, code])
   }
   expect((await post(url, {}, { 'x-user': '' })).headers.get('www-authenticate')).toContain(resourceMetadataUrl)
+})
+
+describe('a cancellation that comes after the call was left to staff', () => {
+  async function paused(options = {}) {
+    const { agent, effects } = shop(options)
+    const url = await start(mcpHandler({ agent, ...served }))
+    const headers = { accept: 'application/json, text/event-stream', 'mcp-session-id': 'any' }
+    const send = async (message) => (await post(url, { jsonrpc: '2.0', ...message }, headers)).text()
+    expect(await send({ id: 1, method: 'tools/call', params: task('wire') })).toContain('It is saved')
+    const session = agent.session((await agent.sessions()).sessions[0].id)
+    const { pending } = await session.status()
+    return {
+      effects,
+      cancel: () => send({ method: 'notifications/cancelled', params: { requestId: 1 } }),
+      decide: () => session.resume({ ...approve(...pending), deps: { userId: 'ann' } }),
+    }
+  }
+
+  test('leaves the approval to them', async () => {
+    const { cancel, decide, effects } = await paused()
+    await cancel()
+    expect([(await decide()).text, effects]).toEqual(['Result: wire done', ['wire ann']])
+  })
+
+  test('does not abort the run that they have approved', async () => {
+    const [reached, release] = [gate(), gate()]
+    const { cancel, decide } = await paused({
+      beforeAnswer() {
+        reached.open()
+        return release.opened
+      },
+    })
+    const result = decide()
+    await reached.opened
+    await cancel()
+    release.open()
+    expect((await result).stopReason).toBe('completed')
+  })
 })

@@ -54,13 +54,17 @@ export class LegacySessions {
     }
   }
 
-  /** Ends the call that a `notifications/cancelled` names. */
+  /**
+   * Ends the call that a `notifications/cancelled` names. Clients also send one when they time out, so a task that has
+   * passed to staff or a webhook goes on.
+   */
   async cancel(caller: Caller, mcpSession: string, { params }: RpcMessage): Promise<void> {
     const derived = await sessionOfCall(mcpSession, params?.requestId)
-    const { conversation } = caller.session(this.#renamed.get(JSON.stringify([caller.userId, derived])) ?? derived)
+    const session = caller.session(this.#renamed.get(JSON.stringify([caller.userId, derived])) ?? derived)
+    if (await session.involvesOthers(REQUEST_ID)) return
     // The first also reaches a run that is only about to start, and the second one that is paused.
-    await conversation.stop()
-    await conversation.stop({ requestId: REQUEST_ID })
+    await session.stop()
+    if (!(await session.involvesOthers(REQUEST_ID))) await session.conversation.stop({ requestId: REQUEST_ID })
   }
 
   /** Records the response to a form. The server that holds the call's stream learns of it from the log. */

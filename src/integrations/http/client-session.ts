@@ -7,7 +7,7 @@ import type { Decision } from '../../protocol/tool.js'
 import type { AttachOptions } from '../../runtime/attach.js'
 import type { Turn } from '../../runtime/reading.js'
 import { Scope } from '../../support/scope.js'
-import { callsOf } from '../web/browser-events.js'
+import { asPending, callsOf } from '../web/browser-events.js'
 import { HttpError } from './errors.js'
 import { accepted, follow } from './streams.js'
 
@@ -122,6 +122,13 @@ export class ClientSession {
       delayMs = Math.min(delayMs * 1.5, MAX_POLL_MS)
     }
     return false
+  }
+
+  /** Whether a call of the run with this `requestId` waits for someone other than the user, or once did. */
+  async involvesOthers(requestId: string): Promise<boolean> {
+    const turn = await this.conversation.turn(requestId)
+    const calls = turn ? [...callsOf(turn.result).values()] : []
+    return calls.some((call) => call.waitedFor && !this.#context.mayDecide(asPending(call)))
   }
 
   /** Aborts the running turn. Pending calls stay pending. */

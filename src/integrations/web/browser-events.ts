@@ -104,15 +104,13 @@ export function toBrowserEvent(
 /** What a browser may know of a call. */
 export function toBrowserCall(call: ToolCall, viewer: Viewer): BrowserToolCall {
   const { toolOutput, errorDetails, mayDecide = isAskedOfUser } = viewer
-  const { id, name, input, status, error, byProvider, waitedFor, agent } = call
-  const kind = waitedFor === 'approval' ? waitedFor : 'answer'
-  const isUsers =
-    !!waitedFor && mayDecide({ id, name, input, kind, agent, outOfBand: waitedFor === 'outOfBand' || undefined })
+  const { id, name, input, status, error, byProvider, waitedFor } = call
+  const isUsers = !!waitedFor && mayDecide(asPending(call))
   // Code builds the input of a workflow's step, often from the output of earlier steps.
   const showsInput = call.round > 0 || isUsers || toolOutput === true
   const visible: BrowserToolCall = { id, name, input: showsInput ? input : {}, status, byProvider }
   if (status === 'ok') {
-    if (toolOutput === true || (isUsers && kind === 'answer')) visible.output = call.output
+    if (toolOutput === true || (isUsers && waitedFor !== 'approval')) visible.output = call.output
     else if (toolOutput) visible.output = toJson(toolOutput(call))
   }
   if (error) visible.error = { kind: error.kind, message: errorDetails ? error.message : undefined }
@@ -149,4 +147,10 @@ export function callsOf(run: Pick<RunResult, 'toolCalls'>, calls = new Map<strin
     for (const inner of [{ toolCalls: call.subCalls ?? [] }, ...(call.subRuns ?? [])]) callsOf(inner, calls)
   }
   return calls
+}
+
+/** A call that waits or once did, as it was listed in `pending`. */
+export function asPending({ id, name, input, waitedFor, agent }: ToolCall): PendingCall {
+  const kind = waitedFor === 'approval' ? waitedFor : 'answer'
+  return { id, name, input, kind, agent, outOfBand: waitedFor === 'outOfBand' || undefined }
 }
