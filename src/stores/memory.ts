@@ -25,7 +25,7 @@ import { BLANK_SUMMARY, pageOf, parseQuery, stateOf } from './shared/session-que
 
 /** Options of `MemoryStore`. */
 export interface MemoryStoreOptions {
-  /** A session is deleted this long after its last turn. Default: never. */
+  /** A session is deleted this long after its last turn. Memories and budgets stay. Default: never. */
   ttlMs?: number
   /**
    * The size of all sessions together; a character counts as a byte. A session that is as large as the space still free
@@ -55,6 +55,9 @@ interface Holder {
   draft?: JsonObject
 }
 
+/** The ids under which memories and budgets are kept. */
+const OUTLIVES_CONVERSATIONS = /^loopwright:(?!background:)/
+
 const RULES: Rules<MemoryStoreOptions> = { ttlMs: is.positive, maxBytes: is.positive }
 
 /** Keeps sessions in this process. It is the default store, and it never drops a session unless given a `ttlMs`. */
@@ -62,8 +65,9 @@ export class MemoryStore implements Store {
   readonly readsFromCheckpoints = true
   readonly #ttlMs: number
   readonly #maxBytes: number
-  /** With a `ttlMs`, in the order of their last write, so that the expired ones come first. */
   readonly #logs = new Map<string, Log>()
+  /** In the order of their last write, so that the expired ones come first. */
+  readonly #expiring = new Set<Log>()
   readonly #listing = new MemoryListing<Log>()
   readonly #paused = new Set<Log>()
   /** The sessions that are running or interrupted, or may become so without a write. */
@@ -214,9 +218,10 @@ export class MemoryStore implements Store {
     // It never decreases, so that a listing's times agree with its order.
     this.#updatedAt = Math.max(this.#updatedAt, Date.now())
     log.updatedAt = this.#updatedAt
-    if (this.#ttlMs < Infinity) {
+    if (this.#ttlMs < Infinity && !OUTLIVES_CONVERSATIONS.test(sessionId)) {
       log.expiresAt = performance.now() + this.#ttlMs
-      this.#logs.delete(sessionId)
+      this.#expiring.delete(log)
+      this.#expiring.add(log)
     }
     this.#logs.set(sessionId, log)
     if (summary) log.summary = clone(summary)
@@ -253,6 +258,7 @@ export class MemoryStore implements Store {
     if (!log) return
     this.#bytes -= log.bytes
     this.#logs.delete(sessionId)
+    this.#expiring.delete(log)
     this.#paused.delete(log)
     this.#active.delete(log)
     this.#listing.remove(log)
@@ -262,9 +268,9 @@ export class MemoryStore implements Store {
   #expire(): void {
     if (this.#ttlMs === Infinity) return
     const now = performance.now()
-    for (const [sessionId, log] of this.#logs) {
-      if (now < log.expiresAt) return
-      if (!this.#leases.isLocked(sessionId)) this.#delete(sessionId)
+    for (const { id, expiresAt } of this.#expiring) {
+      if (now < expiresAt) return
+      if (!this.#leases.isLocked(id)) this.#delete(id)
     }
   }
 }

@@ -1,4 +1,6 @@
-import { MemoryStore } from 'loopwright'
+import { Agent, budget, MemoryStore } from 'loopwright'
+import { memory } from 'loopwright/memory'
+import { ScriptedModel } from 'loopwright/testing'
 import { afterEach, expect, test, vi } from 'vitest'
 import { checkRandomListings, note, write } from './support/basics.js'
 
@@ -36,3 +38,20 @@ test('the ttl ignores changes of the wall clock', async () => {
 
 test('pages agree with a plain list after any writes and deletions', () =>
   checkRandomListings(() => new MemoryStore(), { seed: 5, numRuns: 50 }))
+
+test('the ttl deletes conversations, but no memory and no budget', async () => {
+  vi.useFakeTimers({ toFake: ['performance'] })
+  const store = new MemoryStore({ ttlMs: 1000 })
+  const middleware = () =>
+    [memory({ scope: () => 'ada', store }), budget({ maxTokens: 1e6, store, id: 'month' })] as const
+  const [facts, limit] = middleware()
+  await facts.add('ada', ['Is a vegetarian.'])
+  const agent = new Agent({ model: new ScriptedModel(['Hello.']), store, middleware: [limit] })
+  await agent.session('chat')('Hi')
+  vi.advanceTimersByTime(1000)
+
+  const [laterFacts, laterLimit] = middleware()
+  expect(await agent.session('chat').history()).toEqual([])
+  expect(await laterFacts.list('ada')).toHaveLength(1)
+  expect((await laterLimit.refresh()).tokens).toBe(limit.spent.tokens)
+})
