@@ -84,6 +84,12 @@ export function joinHooks(all: readonly Hooks[]): Hooks {
   }
 }
 
+/** An agent's own hooks, between those of the interceptors. */
+export function intercepted(own: Hooks, interceptors: readonly Interception[] = []): Hooks {
+  if (!interceptors.length) return own
+  return joinHooks([...interceptors.map((one) => one.outer), own, ...interceptors.map((one) => one.inner)])
+}
+
 function byHook(bound: readonly Middleware[]): Hooks {
   return {
     run: bound.flatMap((one) => one.run ?? []),

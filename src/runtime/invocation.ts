@@ -12,7 +12,7 @@ import { compileSchema } from '../tools/schema.js'
 import { conversationStateOf } from './conversation-state.js'
 import { type RunInput, withAgentMiddleware } from './drive.js'
 import { END_OF_RUN, eventId } from './events.js'
-import type { Hooks, Interception } from './hooks.js'
+import { type Hooks, type Interception, intercepted } from './hooks.js'
 import { endingOf } from './limits.js'
 import { Emitter, type EventSink, type Listeners } from './listeners.js'
 import { applyRunMiddleware, asAgentError } from './middleware.js'
@@ -198,7 +198,7 @@ export class Invocation {
       return this.#openAndRun('queue')
     }
     const agent = log.branch.handoff?.owner === program.name ? log.branch.handoff?.agent : undefined
-    const hooks = program.hooks(agent).run
+    const hooks = intercepted(program.hooks(agent), this.#setup.interceptors).run
     if (!hooks.length) return send(start)
     const state = conversationStateOf(log, (entry) => void session.amend((open) => open.record(entry)).catch(() => {}))
     const info = { runId: this.#runId, sessionId: session.id, agent: program.name, deps: this.#deps, state }

@@ -19,7 +19,7 @@ import type { Scope } from '../support/scope.js'
 import type { CompiledSchema } from '../tools/schema.js'
 import { conversationStateOf } from './conversation-state.js'
 import { AFTER_ENTRY, eventId, eventsOf, liftEvent, liftedType } from './events.js'
-import { type Hooks, type Interception, joinHooks } from './hooks.js'
+import { type Hooks, type Interception, intercepted } from './hooks.js'
 import { Emitter, type Listeners } from './listeners.js'
 import type { OpenSession } from './open-session.js'
 import type { Session } from './session.js'
@@ -146,8 +146,7 @@ export class Run {
 
   /** An agent's own hooks, between those of the interceptors. */
   intercepted(own: Hooks): Hooks {
-    if (!this.interceptors.length) return own
-    return joinHooks([...this.interceptors.map((one) => one.outer), own, ...this.interceptors.map((one) => one.inner)])
+    return intercepted(own, this.interceptors)
   }
 
   get root(): Run {

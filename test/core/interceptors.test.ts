@@ -1,7 +1,7 @@
-import { MemoryStore, summarize, workflow } from 'loopwright'
+import { MemoryStore, summarize, textOf, workflow } from 'loopwright'
 import { ScriptedModel } from 'loopwright/testing'
 import { expect, test, vi } from 'vitest'
-import { calls, counting, setup } from './helpers.js'
+import { calls, counting, gate, setup } from './helpers.js'
 
 const noting = (seen, label) => ({
   model(request, next) {
@@ -94,4 +94,21 @@ test('records say what a call waited for and whom it handed off to, and events h
     ['pay', 1],
     ['ask', undefined],
   ])
+})
+
+test('its run hook checks a steering message too', async () => {
+  const [started, release] = [gate(), gate()]
+  const slow = counting('slow', () => {
+    started.open()
+    return release.opened
+  })
+  const { agent, model } = setup([calls('slow'), 'Done.'], { tools: [slow] })
+  const run = (request, next) => (textOf(request.input).includes('hunter2') ? { text: 'No passwords.' } : next())
+  const session = agent.session('s', { interceptor: { outer: { run } } })
+  const turn = session('Go.')
+  await started.opened
+  const refused = await session('It is hunter2.', { whenBusy: 'steer', onAccepted: release.open })
+  release.open()
+  await turn
+  expect([refused.text, JSON.stringify(model.requests).includes('hunter2')]).toEqual(['No passwords.', false])
 })
