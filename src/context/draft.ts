@@ -1,10 +1,11 @@
 import { describeContext } from '../log/transcript.js'
 import type { ContextRequest, ContextStrategy } from '../protocol/context.js'
+import type { Compacted } from '../protocol/entries.js'
 import { AgentError, ModelError } from '../protocol/errors.js'
 import type { Message } from '../protocol/messages.js'
 import type { Model, ModelRequest, ModelResponse } from '../protocol/model.js'
 import type { Compaction } from '../protocol/result.js'
-import { addUsage, type Spend, usageOf } from '../protocol/usage.js'
+import { addUsage, usageOf } from '../protocol/usage.js'
 import type { Run } from '../runtime/run.js'
 import { messageOf } from '../support/text.js'
 import { compact } from './compact.js'
@@ -13,6 +14,8 @@ import { unansweredBefore, without } from './refusals.js'
 import { type RoundSizes, SILENT_WINDOW_SHARE } from './sizes.js'
 import { estimateMessage, estimateMessages, tallyOf } from './tokens.js'
 import { statsOf } from './window.js'
+
+type Spend = Pick<Compacted, 'usage' | 'costUsd' | 'unreported'>
 
 /** Calls a model for a strategy, with retries and without middleware. It throws once a limit is reached. */
 export type CallModel = (model: Model, request: ModelRequest) => Promise<{ response: ModelResponse; spend: Spend }>
@@ -172,6 +175,8 @@ export class DraftContext {
   #write({ messages, refusal, ...draft }: Draft, spends: Spend[]): void {
     const usage = usageOf()
     for (const spend of spends) addUsage(usage, spend.usage)
+    const estimates = spends.flatMap((spend) => spend.unreported ?? [])
+    const sum = (key: 'tokens' | 'costUsd'): number => estimates.reduce((total, one) => total + one[key], 0)
     const isPriced = spends.length > 0 && spends.every((spend) => spend.costUsd !== undefined)
     this.#run.record({
       type: 'compacted',
@@ -180,6 +185,7 @@ export class DraftContext {
       tokensAfter: Math.round(estimateMessages(messages) * this.#sizes.scale),
       usage,
       costUsd: isPriced ? spends.reduce((total, spend) => total + (spend.costUsd as number), 0) : undefined,
+      unreported: estimates.length ? { tokens: sum('tokens'), costUsd: sum('costUsd') } : undefined,
       durationMs: Date.now() - draft.startedAt,
       view: describeContext(this.recorded, messages),
     })

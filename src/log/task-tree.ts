@@ -115,7 +115,7 @@ export class TaskTree {
         break
       }
       case 'compacted': {
-        const { type, at, task, view, provisional, ...compaction } = entry
+        const { type, at, task, view, provisional, unreported, ...compaction } = entry
         run.compactions.push({ ...compaction, round: run.rounds.length + 1 })
         run.transcript.compact(entry)
         break
@@ -306,11 +306,11 @@ function charge(run: RunState, entry: Extract<TaskEntry, { usage: unknown }>): v
   const { usage, costUsd } = entry
   const reported = usage.inputTokens + usage.outputTokens > 0
   const estimated = entry.type === 'modelReplied' ? entry.context.estimatedTokens : 0
-  if (!reported && !estimated) return
   if ('unreported' in entry && entry.unreported) {
     run.unreportedTokens += entry.unreported.tokens
     run.unreportedCostUsd += entry.unreported.costUsd
   }
+  if (!reported && !estimated) return
   addUsage(run.usage, usage)
   run.knownCostUsd += costUsd ?? 0
   run.priced = run.priced !== false && costUsd !== undefined

@@ -1,10 +1,11 @@
 import { ContextFitter } from '../context/fitter.js'
 import type { RequestSetup } from '../context/sizes.js'
+import { estimateMessages } from '../context/tokens.js'
 import { exhaustedLimit } from '../runtime/limits.js'
 import type { Run } from '../runtime/run.js'
 import type { ActiveAgent } from './active-agent.js'
 import { callModel } from './call-model.js'
-import { checkPriced, recordFailure, spendOf } from './spend.js'
+import { checkPriced, estimateUse, recordFailure, spendOf } from './spend.js'
 
 /** What the run's agent puts in every request. */
 export function requestSetupOf({ config, hooks, system, definitions }: ActiveAgent): RequestSetup {
@@ -27,6 +28,9 @@ export function fitterOf(run: Run, agent: ActiveAgent): ContextFitter {
         return !exhaustedLimit(run)
       },
     })
-    return { response: answer.response, spend: spendOf(answer.model, answer.response.usage) }
+    const { usage, costUsd } = spendOf(answer.model, answer.response.usage)
+    const isReported = usage.inputTokens + usage.outputTokens > 0
+    const unreported = isReported ? undefined : estimateUse(answer, estimateMessages(request.messages))
+    return { response: answer.response, spend: { usage, costUsd, unreported } }
   })
 }

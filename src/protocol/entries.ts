@@ -198,7 +198,7 @@ export interface Delegated {
 }
 
 /** The model's context was compacted. The history is untouched. */
-export interface Compacted extends Omit<Compaction, 'round'> {
+export interface Compacted extends Omit<Compaction, 'round'>, Pick<ModelReplied, 'unreported'> {
   type: 'compacted'
   /** The new context: `[from, to)` ranges of the previous one, and new messages. */
   view: ([from: number, to: number] | Message)[]

@@ -212,7 +212,7 @@ export class Run {
   }
 
   #chargeMeters(entry: Extract<TaskEntry, { usage: unknown }>): void {
-    const unreported = entry.type === 'modelReplied' ? entry.unreported : undefined
+    const unreported = 'unreported' in entry ? entry.unreported : undefined
     const tokens = entry.usage.inputTokens + entry.usage.outputTokens + (unreported?.tokens ?? 0)
     const costUsd = (entry.costUsd ?? 0) + (unreported?.costUsd ?? 0)
     for (const meter of this.meters) meter.charge({ tokens, costUsd })

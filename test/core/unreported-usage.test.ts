@@ -1,4 +1,5 @@
-import { budget } from 'loopwright'
+import { budget, summarize } from 'loopwright'
+import { ScriptedModel } from 'loopwright/testing'
 import { expect, test } from 'vitest'
 import { approve, calls, counting, setup } from './helpers.js'
 
@@ -32,4 +33,18 @@ test("a sub-agent's estimate is priced by its own model", async () => {
   const free = { pricing: { input: 0, output: 0 } }
   const { agent } = setup([calls(['ask', { input: 'q' }])], { tools, limits: { maxCostUsd: 3 } }, free)
   expect([(await agent('q')).stopReason, inner.model.requests.length]).toEqual(['max_cost', 2])
+})
+
+test('a summary counts too', async () => {
+  const model = new ScriptedModel(() => ({ text: 'They talked. '.repeat(50), usage: {} }), { pricing })
+  const limit = budget({ maxCostUsd: 100 })
+  const messages = Array.from({ length: 20 }, (_, at) => ({
+    role: at % 2 ? ('assistant' as const) : ('user' as const),
+    content: 'Some words. '.repeat(100),
+  }))
+  const context = summarize({ model, maxTokens: 3_000 })
+  const options = { messages, context, middleware: [limit], limits: { maxCostUsd: 0.1 } }
+  const { agent } = setup(['Hi.'], options, { pricing: { input: 0, output: 0 } })
+  expect((await agent('q')).stopReason).toBe('max_cost')
+  expect(limit.spent.costUsd).toBeGreaterThan(0.1)
 })
