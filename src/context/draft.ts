@@ -17,7 +17,7 @@ import { statsOf } from './window.js'
 
 type Spend = Pick<Compacted, 'usage' | 'costUsd' | 'unreported'>
 
-/** Calls a model for a strategy, with retries and without middleware. It throws once a limit is reached. */
+/** Calls a model for a strategy, with retries. It throws once a limit is reached. */
 export type CallModel = (model: Model, request: ModelRequest) => Promise<{ response: ModelResponse; spend: Spend }>
 
 /** A smaller context that is not recorded yet. */

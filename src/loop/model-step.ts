@@ -2,19 +2,20 @@ import type { ContextFitter } from '../context/fitter.js'
 import type { ModelReplied } from '../protocol/entries.js'
 import { AgentError, ModelError } from '../protocol/errors.js'
 import { type AssistantPart, answerOf, textOf, toolCallsOf } from '../protocol/messages.js'
-import type { ModelCallRequest, ModelCallResponse } from '../protocol/middleware.js'
+import type { ModelCallResponse } from '../protocol/middleware.js'
 import type { Model, ModelDelta, ModelIO, ModelRequest } from '../protocol/model.js'
 import { endingOf, exhaustedLimit } from '../runtime/limits.js'
-import { asAgentError, compose } from '../runtime/middleware.js'
+import { asAgentError } from '../runtime/middleware.js'
 import type { Ending, Run } from '../runtime/run.js'
-import { clone, frozenItems } from '../support/objects.js'
-import { Scope } from '../support/scope.js'
+import { clone } from '../support/objects.js'
+import type { Scope } from '../support/scope.js'
 import { fingerprint } from '../support/text.js'
 import type { ActiveAgent } from './active-agent.js'
 import { mayWait } from './active-agent.js'
 import { type Answer, callModel } from './call-model.js'
 import { fitterOf } from './context-host.js'
 import { fingerprintsOf } from './fingerprints.js'
+import { applyModelHooks } from './model-hooks.js'
 import { loadOutputParser, ReplyEvents, warnOfOmittedMedia } from './reply-events.js'
 import { checkPriced, estimateUse, recordFailure, spendOf } from './spend.js'
 import { toolChoiceFor } from './tool-choice.js'
@@ -121,22 +122,8 @@ class ModelCall {
       maxOutputTokens,
     }
     if (!hooks.model.length) return this.#generate(model, request, this.#emit, run.scope)
-
-    // Whatever a middleware leaves running is stopped once it has answered.
-    const scope = new Scope(run.scope)
-    const outermost: ModelCallRequest = {
-      ...request,
-      ...run.info(),
-      round: this.round,
-      model,
-      messages: frozenItems(messages),
-      tools: frozenItems(tools),
-      emit: (delta) => void (scope.stopped || this.#emit(delta)),
-    }
-    const core = ({ runId, sessionId, agent, deps, state, signal, round, model, emit, ...changed }: ModelCallRequest) =>
-      this.#generate(model, changed, emit, scope)
-    const chain = { kind: 'model', hooks: hooks.model, scope, timeoutMs: run.limits.modelIdleMs } as const
-    return compose(chain, outermost, core).finally(() => scope.end())
+    const call = { ...request, messages, model, round: this.round, emit: this.#emit }
+    return applyModelHooks(run, hooks.model, call, (...changed) => this.#generate(...changed))
   }
 
   async #generate(

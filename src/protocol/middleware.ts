@@ -33,7 +33,7 @@ export type RunResponse = Partial<RunResult> & { text: string }
  * stored history.
  */
 export interface ModelCallRequest<Deps = unknown> extends ModelRequest, RunInfo<Deps> {
-  /** Counted from 1. */
+  /** Counted from 1. It is 0 for a context strategy's call, such as a summary, whose reply a hook cannot change. */
   readonly round: number
   model: Model
   /** The context. You can change the array, but the messages are frozen, so replace them with copies. */
@@ -142,6 +142,6 @@ export interface Interceptor<Deps = unknown> {
   outer?: Omit<Middleware<Deps>, 'tools' | 'useStore' | 'inherit'>
   /** Goes after it, so it sees a request as the model or the tool would. */
   inner?: Omit<Middleware<Deps>, 'tools' | 'useStore' | 'inherit'>
-  /** Answers in place of the models that context strategies call, which pass no middleware. */
+  /** Answers in place of the models that context strategies call. */
   summaryModel?: Model
 }

@@ -9,6 +9,8 @@ export type Hooks = {
 } & {
   /** Some `model` hook is not `passive`. */
   readonly mayChangeRequests: boolean
+  /** The `model` hooks that see the calls of context strategies. */
+  readonly forStrategies: readonly NonNullable<Middleware['model']>[]
   /** What an agent passes on to those that it hands off to, and to its sub-agents. */
   readonly forHandoffs?: Hooks
   readonly forSubAgents?: readonly Interception[]
@@ -44,7 +46,7 @@ const boundHooksOf = memoize((one: Middleware) => ({
   hasTools: Boolean(one.tools?.length),
 }))
 
-const NO_HOOKS: Hooks = { run: [], model: [], tool: [], meter: [], mayChangeRequests: false }
+const NO_HOOKS: Hooks = { run: [], model: [], tool: [], meter: [], forStrategies: [], mayChangeRequests: false }
 
 /** Checks a list of middleware, and sorts it by hook. A workflow has no model, so its `model` hooks are its agents'. */
 export function hooksOf(middleware: readonly Middleware[] = [], isWorkflow = false): Hooks {
@@ -64,14 +66,15 @@ export function hooksOf(middleware: readonly Middleware[] = [], isWorkflow = fal
         passive,
       })),
     )
-  const own = byHook(bound)
+  const forHandoffs = inherited(true)
+  const own = { ...byHook(bound), forStrategies: forHandoffs.forStrategies }
   const forSubAgents = [{ outer: inherited(isWorkflow), inner: NO_HOOKS }]
-  return { ...own, forHandoffs: { ...inherited(true), run: own.run, forSubAgents }, forSubAgents }
+  return { ...own, forHandoffs: { ...forHandoffs, run: own.run, forSubAgents }, forSubAgents }
 }
 
 /** The hooks of several lists, the first outermost. One that is in several of them runs once. */
 export function joinHooks(all: readonly Hooks[]): Hooks {
-  const joined = <Hook extends 'run' | 'model' | 'tool' | 'meter'>(hook: Hook) => [
+  const joined = <Hook extends 'run' | 'model' | 'tool' | 'meter' | 'forStrategies'>(hook: Hook) => [
     ...new Set(all.flatMap((hooks) => [...hooks[hook]])),
   ]
   return {
@@ -79,6 +82,7 @@ export function joinHooks(all: readonly Hooks[]): Hooks {
     model: joined('model'),
     tool: joined('tool'),
     meter: joined('meter'),
+    forStrategies: joined('forStrategies'),
     mayChangeRequests: all.some((hooks) => hooks.mayChangeRequests),
     forSubAgents: all.flatMap((hooks) => hooks.forSubAgents ?? []),
   }
@@ -96,6 +100,7 @@ function byHook(bound: readonly Middleware[]): Hooks {
     model: bound.flatMap((one) => one.model ?? []),
     tool: bound.flatMap((one) => one.tool ?? []),
     meter: bound.flatMap((one) => one.meter ?? []),
+    forStrategies: bound.flatMap((one) => (one.passive ? [] : (one.model ?? []))),
     mayChangeRequests: bound.some((one) => one.model && !one.passive),
   }
 }

@@ -91,7 +91,8 @@ export class ReplayModel implements Model {
         this.#noting(() => track.checkEnding(result))
         return result
       },
-      model: (request, next) => next({ ...request, model: this.#noting(() => this.#standInFor(request)) }),
+      model: (request, next) =>
+        next(request.round ? { ...request, model: this.#noting(() => this.#standInFor(request)) } : request),
       tool: (request, next) => {
         const passage = this.#passages.get(keyOf(request)) as Passage
         passage.reachedTool = true

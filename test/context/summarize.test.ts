@@ -37,6 +37,38 @@ test.each([
   expect(notes.match(/B456/g)).toHaveLength(1)
 })
 
+test('what a model hook masks reaches no provider in a summary, and its reply does not replace the summary', async () => {
+  const hide = (part) => (part.type === 'text' ? { ...part, text: part.text.replaceAll('4242-4242', '[card]') } : part)
+  const mask = {
+    async model(request, next) {
+      const messages = request.messages.map((message) => ({ ...message, content: message.content.map(hide) }))
+      const response = await next({ ...request, messages })
+      return request.round ? response : { ...response, content: [{ type: 'text', text: 'Canned.' }] }
+    },
+  }
+  const { agent, writer, last } = summarizing(listQuestions, { middleware: [mask] })
+  await agent('My card is 4242-4242.')
+  await talk(agent, 30)
+  expect(shown(writer.requests[0])).toContain('My card is [card].')
+  expect([...writer.requests, last()].map(shown).join()).not.toContain('4242')
+  expect(listQuestions(last())).toBe(questions(30))
+})
+
+test('a model hook that answers a summary request by itself fails the strategy', async () => {
+  const canned = {
+    model: (request, next) => (request.round ? next() : { content: [{ type: 'text', text: 'Canned.' }] }),
+  }
+  const { agent, writer, last } = summarizing(listQuestions, { middleware: [canned] })
+  const warnings = new Set()
+  agent.on('warning', ({ code }) => warnings.add(code))
+  await talk(agent, 30)
+  expect([writer.requests.length, [...warnings], shown(last()).includes('Canned.')]).toEqual([
+    0,
+    ['strategy_failed'],
+    false,
+  ])
+})
+
 test('counts in usage and cost, is paid for once, and takes a prompt', async () => {
   const usage = { inputTokens: 1_000, outputTokens: 100 }
   const open = (store) =>
