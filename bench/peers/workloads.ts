@@ -98,6 +98,17 @@ export const WORKLOADS: Workload[] = [
     aim: 0.1,
   },
   {
+    // By now the compiler has finished optimizing. In the workload above it is still at work.
+    name: 'scripted-warm',
+    title: 'No HTTP, after a long warm-up',
+    transport: 'scripted',
+    ...repeat({ ...twoCalls, deltas: 1 }, 8000, 2000),
+    unit: 'µs a round',
+    per: twoCalls.rounds,
+    target: 0.2,
+    aim: 0.1,
+  },
+  {
     name: 'start',
     title: 'Process start to first answer (wall time)',
     transport: 'chat',

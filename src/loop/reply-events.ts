@@ -6,6 +6,7 @@ import type { ToolCall } from '../protocol/result.js'
 import type { Draft } from '../runtime/events.js'
 import type { Run } from '../runtime/run.js'
 import { isRecord } from '../support/objects.js'
+import { TextBuilder } from '../support/text-builder.js'
 import { isWrapper, WRAPPER_KEY } from '../tools/object-root.js'
 import { continuedText } from './answer-text.js'
 import type { Answer } from './call-model.js'
@@ -52,22 +53,23 @@ export class ReplyEvents {
   /** The part of an unfinished reply that listeners have received, if any. */
   get delivered(): AssistantMessage | undefined {
     const wasRead = this.#wasListened || this.#run.open.watched
-    const text = this.#draft?.text
+    const text = this.streamed
     return wasRead && text?.trim() ? { role: 'assistant', content: [{ type: 'text', text }] } : undefined
   }
 
+  /** The text that has streamed in this attempt. */
   get streamed(): string | undefined {
-    return this.#draft?.text
+    return this.#draft?.text.toString()
   }
 
   /** Begins an attempt. Call it just before `modelStart` or `modelRetry` is emitted. */
   begin(round: number, model: string): void {
-    this.#draft = { round, model, text: '', reasoning: '' }
+    this.#draft = { round, model, text: new TextBuilder(), reasoning: new TextBuilder() }
     if (!this.#run.parent) this.#run.open.draft = this.#draft
   }
 
   reasoning(text: string): void {
-    if (this.#draft) this.#draft.reasoning += text
+    this.#draft?.reasoning.add(text)
     if (this.#run.wants('reasoningDelta')) this.#run.emitDelta('reasoningDelta', text)
   }
 
@@ -75,7 +77,7 @@ export class ReplyEvents {
     const run = this.#run
     const isWanted = run.wants('textDelta')
     this.#wasListened ||= isWanted
-    if (this.#draft) this.#draft.text += text
+    this.#draft?.text.add(text)
     if (isWanted) run.emitDelta('textDelta', text, commentary)
     if (!this.#Parser || commentary) return
     const earlier = this.#parser ? '' : continuedText(run.state.rounds, run.state.rounds.length)

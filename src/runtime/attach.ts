@@ -10,7 +10,7 @@ import type { AgentEvent, EventBody, RunStream } from '../protocol/events.js'
 import { type AssistantPart, textOf } from '../protocol/messages.js'
 import type { RunResult } from '../protocol/result.js'
 import { Scope } from '../support/scope.js'
-import { AFTER_ENTRY, attemptKey, type Draft, END_OF_RUN, eventsOf, liftEvent } from './events.js'
+import { AFTER_ENTRY, attemptKey, type Draft, END_OF_RUN, eventsOf, liftEvent, snapshotOf } from './events.js'
 import type { ConversationSetup } from './invocation.js'
 import type { EventSink } from './listeners.js'
 import { runOfRequest } from './reading.js'
@@ -77,8 +77,9 @@ async function follow(
         throw new AgentError('cannot_resume', 'This conversation has no run yet. Check the session id and the store.')
       replay.readEntries(tree)
       const local = session.current?.log === log ? session.current.draft : undefined
-      const remote = status?.draft?.attempt === attemptKey(tree.root) ? (status.draft as unknown as Draft) : undefined
-      if (tree.active && (local ?? remote)) replay.readDraft((local ?? remote) as Draft)
+      const remote = status?.draft?.attempt === attemptKey(tree.root) ? status.draft : undefined
+      const draft = local ? snapshotOf(local) : (remote as Draft<string> | undefined)
+      if (tree.active && draft) replay.readDraft(draft)
 
       if (!tree.active || (status?.state === 'interrupted' && !session.busy)) {
         const result = Object.assign(resultOf(tree.root, session.id), { pending: pendingIn(log) })
@@ -141,7 +142,7 @@ class Replay {
     }
   }
 
-  readDraft({ model, text, reasoning }: Draft): void {
+  readDraft({ model, text, reasoning }: Draft<string>): void {
     const { root, entries } = this.#tree as TaskTree
     if (entries.length < this.#seen.entries) return
     this.#stream(root, model, [

@@ -5,14 +5,22 @@ import type { TaskEntry } from '../protocol/entries.js'
 import type { AgentEvent, EventBody, EventType } from '../protocol/events.js'
 import type { Compaction } from '../protocol/result.js'
 import { clone, defined } from '../support/objects.js'
+import type { TextBuilder } from '../support/text-builder.js'
 
 /** The part of a top-level run's reply that has streamed so far. */
-export interface Draft {
+export interface Draft<Text = TextBuilder> {
   round: number
   model: string
-  text: string
-  reasoning: string
+  text: Text
+  reasoning: Text
 }
+
+/** A draft as plain data. */
+export const snapshotOf = (draft: Draft): Draft<string> => ({
+  ...draft,
+  text: String(draft.text),
+  reasoning: String(draft.reasoning),
+})
 
 /** Tells one attempt at a model call from all others in its session. */
 export function attemptKey({ path, rounds, failedAttempts, pauses }: RunState): string {

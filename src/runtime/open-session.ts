@@ -5,7 +5,7 @@ import { AgentError } from '../protocol/errors.js'
 import type { InboxItem, Lease, LogPosition, SessionSummary } from '../protocol/store.js'
 import { Scope } from '../support/scope.js'
 import { messageOf } from '../support/text.js'
-import { attemptKey, type Draft } from './events.js'
+import { attemptKey, type Draft, snapshotOf } from './events.js'
 
 /** The longest wait for one store operation. */
 export const STORE_TIMEOUT_MS = 60_000
@@ -163,7 +163,7 @@ export class OpenSession {
       if (busy || version === published) return
       busy = true
       try {
-        const snapshot = { ...draft, attempt }
+        const snapshot = { ...(draft && snapshotOf(draft)), attempt }
         await this.flush()
         await this.#lease?.publish?.(snapshot)
         published = version

@@ -125,15 +125,12 @@ export function responsesParser(reply: Reply): (event: ResponsesEvent) => void {
     finished.add(block)
     entry.state = 'done'
     if (item.phase === 'commentary' && block.type === 'text') block.commentary = true
-    const streamed = block.type === 'call' ? block.arguments : block.text
+    const streamed = reply.written(block)
     const texts = item.type === 'message' || item.type === 'reasoning' ? join(item.summary) + join(item.content) : ''
     // The finished item overrides whatever the deltas contained.
     const whole = (block.type === 'call' ? item.arguments : texts) || streamed
     if (whole.startsWith(streamed)) reply.write(block, whole.slice(streamed.length))
-    else {
-      reply.count(whole.length)
-      Object.assign(block, block.type === 'call' ? { arguments: whole } : { text: whole })
-    }
+    else reply.overwrite(block, whole)
     const data = replayData(item)
     if (block.type === 'reasoning') reply.count(JSON.stringify(item).length)
     if (isNew) block.providerData = { responses: data }

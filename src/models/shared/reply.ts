@@ -12,6 +12,7 @@ import type {
 } from '../../protocol/messages.js'
 import type { ModelDelta, ModelEnding, ModelIO, ModelResponse } from '../../protocol/model.js'
 import { type Usage, usageOf } from '../../protocol/usage.js'
+import { TextBuilder } from '../../support/text-builder.js'
 import { parseExactJson } from '../../tools/exact-json.js'
 import { isBlank, legalName } from './content.js'
 import { FirstText, type ThinkTemplate } from './think-tags.js'
@@ -64,10 +65,8 @@ export interface OpenCall {
 /** A part of a reply that is still arriving. */
 export type Block = TextPart | ReasoningPart | OpenCall
 
-const holdsText = (block: Block): boolean =>
-  block.type === 'call'
-    ? typeof block.id === 'string' && typeof block.name === 'string'
-    : typeof block.text === 'string'
+const isNamedInText = (block: Block): boolean =>
+  block.type !== 'call' || (typeof block.id === 'string' && typeof block.name === 'string')
 
 const NOT_TEXT = 'held something other than text where text belongs'
 /** The providers' own tools that only read, or that work in a sandbox. */
@@ -110,6 +109,8 @@ export class Reply {
   /** The protocol's last event has come, so there is no need to wait for the connection. */
   done = false
   readonly #blocks: Block[] = []
+  /** The text of each block, which it gets only when the reply is finished. */
+  readonly #texts = new Map<TextPart | ReasoningPart, TextBuilder>()
   #usage?: Usage
   #characters = 0
   #calls = 0
@@ -173,7 +174,7 @@ export class Reply {
     if (typeof text !== 'string') throw this.broken(NOT_TEXT)
     this.count(text.length)
     if (block.type !== 'call') {
-      block.text += text
+      if (!this.#texts.get(block)?.add(text)) this.#texts.set(block, new TextBuilder().add(text))
       this.#report(block, text)
       return
     }
@@ -181,6 +182,18 @@ export class Reply {
     if (block.arguments.length > REPLY_LIMITS.argumentCharacters) {
       throw this.tooLarge('argumentCharacters', "characters in one call's arguments")
     }
+  }
+
+  /** Replaces what has been written to a block. It reports no progress. */
+  overwrite(block: Block, text: string): void {
+    this.count(text.length)
+    if (block.type === 'call') block.arguments = text
+    else this.#texts.set(block, new TextBuilder().add(text))
+  }
+
+  /** What has been written to a block so far. */
+  written(block: Block): string {
+    return block.type === 'call' ? block.arguments : String(this.#texts.get(block) ?? '')
   }
 
   /** Notes that the provider has begun to run a tool. Unless that is safe to run twice, the attempt is not retried. */
@@ -213,9 +226,10 @@ export class Reply {
   finish(): ModelResponse {
     const { finishReason, usage } = this
     if (!finishReason) throw this.broken('ended before it was complete')
-    if (typeof finishReason !== 'string' || !this.#blocks.every(holdsText)) throw this.broken(NOT_TEXT)
+    if (typeof finishReason !== 'string' || !this.#blocks.every(isNamedInText)) throw this.broken(NOT_TEXT)
     const ending = this.ending ?? endingOf(finishReason)
     if (ending === 'broken') throw this.broken(`ended with "${finishReason.slice(0, 100)}"`)
+    for (const [block, text] of this.#texts) block.text = String(text)
     this.#firstText?.reader.end(this.#isCutOff(this.#firstText.block, ending))
     const content: AssistantPart[] = []
     for (const block of this.#blocks) content.push(...this.#partsOf(block, ending))

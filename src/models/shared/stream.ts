@@ -122,7 +122,7 @@ export async function readReply<Chunk>(body: Body<Chunk>, reply: Reply, feed: (c
 }
 
 /** Some servers send a call's arguments as an object instead of as text. */
-const HAS_ARGUMENTS = /"(?:input|arguments)"\s{0,9}:\s{0,9}\{/
+const HAS_ARGUMENTS = /(?:input|arguments)"\s{0,9}:\s{0,9}\{/
 
 /** Parses an event or a whole response, without rounding large numbers in a call's arguments. */
 export function parseEvent<Event>(json: string): Event {
