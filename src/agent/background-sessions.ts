@@ -1,10 +1,10 @@
 import type { JsonValue } from '../protocol/json.js'
 import type { PendingCall } from '../protocol/result.js'
 import type { SessionState, StoredStatus } from '../protocol/store.js'
-import type { ConversationSetup } from '../runtime/invocation.js'
 import { bounded, type OpenSession } from '../runtime/open-session.js'
 import { backgroundPrefix } from '../runtime/reading.js'
 import { Session } from '../runtime/session.js'
+import type { ConversationSetup } from '../runtime/setup.js'
 import { memoize } from '../support/memo.js'
 import { clone } from '../support/objects.js'
 

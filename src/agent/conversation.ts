@@ -9,7 +9,7 @@ import type { SessionState, Store } from '../protocol/store.js'
 import type { StandardSchema } from '../protocol/tool.js'
 import { type AttachOptions, attach } from '../runtime/attach.js'
 import { cancel, fork, type RewindOptions, rewind, stop } from '../runtime/branches.js'
-import { type ConversationSetup, Invocation } from '../runtime/invocation.js'
+import { Invocation } from '../runtime/invocation.js'
 import { type EventSink, Listeners } from '../runtime/listeners.js'
 import { storeFailure } from '../runtime/open-session.js'
 import {
@@ -22,8 +22,10 @@ import {
   type Turn,
 } from '../runtime/reading.js'
 import { Session } from '../runtime/session.js'
+import type { ConversationSetup } from '../runtime/setup.js'
 import { streamOf } from '../runtime/stream.js'
 import type { CallOptions } from '../runtime/turn.js'
+import { Callable } from '../support/callable.js'
 import { clone } from '../support/objects.js'
 import type { Scope } from '../support/scope.js'
 import { advanceBackground, stopBackground } from './background.js'
@@ -75,18 +77,6 @@ function checkNotInternal(id: string | undefined): void {
       'and list conversations with agent.sessions(), which leaves these out.',
   )
 }
-
-/** Makes instances functions that call their own `invoke`. `extends Function` would need code generation. */
-class Callable {
-  constructor() {
-    const self = (...args: unknown[]): unknown =>
-      (self as unknown as { invoke(...args: unknown[]): unknown }).invoke(...args)
-    Reflect.deleteProperty(self, 'name')
-    // biome-ignore lint/correctness/noConstructorReturn: the function stands in for the instance
-    return Object.setPrototypeOf(self, new.target.prototype)
-  }
-}
-Object.setPrototypeOf(Callable.prototype, Function.prototype)
 
 type TurnStream<Output, Call extends ToolCall> = RunStream<Output, Call, TurnResult<Output, Call>>
 

@@ -1,16 +1,9 @@
-import type {
-  Background,
-  Checkpoint,
-  LogEntry,
-  PastEffect,
-  Rewound,
-  SessionEntry,
-  TaskEntry,
-} from '../protocol/entries.js'
+import type { Background, Checkpoint, LogEntry, Rewound, SessionEntry, TaskEntry } from '../protocol/entries.js'
 import { AgentError } from '../protocol/errors.js'
 import type { JsonObject, JsonValue } from '../protocol/json.js'
 import { type Message, textOf } from '../protocol/messages.js'
 import { messageOf, sliceText } from '../support/text.js'
+import { type Abandoned, afterEntry, afterLeaving, NOTHING_ABANDONED } from './abandoned.js'
 import { mayHold, withIds } from './request-index.js'
 import { TaskTree } from './task-tree.js'
 import type { CallState } from './tasks.js'
@@ -20,22 +13,12 @@ import { upgradeEntry } from './upgrade.js'
 const TITLE_CHARS = 80
 /** For this many turns an unknown outcome is still looked up, and a late result is still recorded. */
 const SETTLING_TURNS = 3
-const MAX_STANDING_EFFECTS = 50
 
 /** The state that a rewind reverts, other than the messages. It is immutable. */
 interface Branch {
   values: Readonly<Record<string, JsonValue>>
   /** The agent that a handoff made active, and the owner that it answers for. */
   handoff?: { owner?: string; agent: string }
-}
-
-/** The side effects of branches that were left. */
-interface Abandoned {
-  /** All that the model must know of. */
-  standing: PastEffect[]
-  told: boolean
-  /** Those whose outcome a repeat still gets without running, in order. */
-  replayable: PastEffect[]
 }
 
 /** How things stood when a run began. */
@@ -83,7 +66,7 @@ export class SessionLog {
   /** The background sub-agents that have not reported yet, by id. */
   background = new Map<string, Background>()
   branch: Branch = { values: {} }
-  abandoned: Abandoned = { standing: [], told: true, replayable: [] }
+  abandoned = NOTHING_ABANDONED
   title = ''
   /** The position after the last entry. */
   position = 0
@@ -226,7 +209,7 @@ export class SessionLog {
     const tree = entry.type === 'turnStarted' && isRoot ? this.#startTree(entry) : this.treeOf(entry.task)
     if (!tree) throw this.partial ? new NeedsEarlierEntries() : new Error(`a ${entry.type} entry belongs to no turn`)
     if (tree.entries[0] !== entry) tree.apply(entry)
-    this.#followEffects(entry)
+    this.abandoned = afterEntry(this.abandoned, entry)
     if (entry.type === 'waiting') this.waited.set(entry.callId, tree.callOf(entry))
     if (!isRoot) return
 
@@ -275,19 +258,6 @@ export class SessionLog {
     delete this.requests.get(entry.id)?.reports
   }
 
-  /** A repeated side effect is used up, and the first different one ends the replay. */
-  #followEffects(entry: TaskEntry): void {
-    const { replayable } = this.abandoned
-    if (entry.type === 'noticed' && entry.reason === 'side_effects') this.abandoned = { ...this.abandoned, told: true }
-    if (!replayable.length) return
-    if (entry.type === 'toolStarted' && entry.effect && !entry.resumable) {
-      this.abandoned = { ...this.abandoned, replayable: [] }
-    } else if (entry.type === 'toolFinished' && entry.replayOf !== undefined) {
-      const used = replayable.findIndex(({ effect }) => effect === entry.replayOf)
-      this.abandoned = { ...this.abandoned, replayable: replayable.filter((_, index) => index !== used) }
-    }
-  }
-
   #rewind({ before, effects, earlier }: Rewound): void {
     if (before !== undefined) {
       const first = this.#trees.get(before)
@@ -315,13 +285,7 @@ export class SessionLog {
       if (this.latest) this.unsettled.add(this.latest)
       else if (this.partial) throw new NeedsEarlierEntries()
     }
-    const { standing, replayable } = earlier ?? this.abandoned
-    const all = [...standing, ...effects.filter(({ outcome }) => outcome.replayOf === undefined)]
-    this.abandoned = {
-      standing: all.slice(-MAX_STANDING_EFFECTS),
-      told: all.length === 0,
-      replayable: [...effects, ...replayable],
-    }
+    this.abandoned = afterLeaving(earlier ?? this.abandoned, effects)
   }
 }
 

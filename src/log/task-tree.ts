@@ -7,9 +7,8 @@ import type {
   ToolStarted,
   TurnStarted,
 } from '../protocol/entries.js'
-import { type ContentPart, type Message, toolCallsOf } from '../protocol/messages.js'
-import { addUsage } from '../protocol/usage.js'
-import { CallState, effectKey, type RoundState, RunState, splitPath } from './tasks.js'
+import { type ContentPart, toolCallsOf } from '../protocol/messages.js'
+import { CallState, effectKey, RunState, splitPath } from './tasks.js'
 import { Transcript } from './transcript.js'
 
 type At<Fact> = Fact & { at: number }
@@ -68,7 +67,7 @@ export class TaskTree {
 
     for (let above: RunState | undefined = run; above; above = above.parent?.run) {
       if (isLive) above.lastEntryAt = entry.at
-      if ('usage' in entry) charge(above, entry)
+      if ('usage' in entry) above.charge(entry)
     }
     if (entry.type !== 'modelReplied' && entry.type !== 'toolFinished' && entry.type !== 'waiting') return
     for (let above: RunState | CallState | undefined = task; above; ) {
@@ -83,7 +82,7 @@ export class TaskTree {
     parent?: CallState,
   ): RunState {
     const run = new RunState(start.task, start, transcript, parent)
-    transcript.current = say(run, start.input, start.origin)
+    transcript.current = run.say(start.input, start.origin)
     return run
   }
 
@@ -103,7 +102,7 @@ export class TaskTree {
         this.#resume(run, entry)
         break
       case 'steered':
-        say(run, entry.input, entry.origin)
+        run.say(entry.input, entry.origin)
         if (entry.record) run.backgroundRuns = [...(run.backgroundRuns ?? []), entry.record]
         break
       case 'modelReplied':
@@ -124,7 +123,7 @@ export class TaskTree {
         const { transcript } = run
         run.notices.push({ reason: entry.reason, afterRound: run.rounds.length })
         const content: ContentPart[] = [{ type: 'text', text: entry.text }, ...(entry.media ?? [])]
-        const notice = add(run, {
+        const notice = run.add({
           role: 'user',
           content,
           origin: 'loop',
@@ -146,9 +145,9 @@ export class TaskTree {
         run.end = entry
         run.endedAt = this.entries.length
         if (run === this.root) this.#comeToRest()
-        if (entry.interrupted) add(run, entry.interrupted)
+        if (entry.interrupted) run.add(entry.interrupted)
         if ('value' in run.start && entry.stopReason === 'completed' && entry.text) {
-          add(run, { role: 'assistant', content: [{ type: 'text', text: entry.text }] })
+          run.add({ role: 'assistant', content: [{ type: 'text', text: entry.text }] })
         }
         for (const id of entry.failedSteps ?? []) {
           const step = this.callOf({ task: run.path, callId: id })
@@ -187,7 +186,7 @@ export class TaskTree {
     }
     rounds.push({ reply, calls, unanswered: calls.length })
     run.fingerprints = reply.fingerprints ?? run.fingerprints
-    add(run, { role: 'assistant', content: reply.content, model: reply.model })
+    run.add({ role: 'assistant', content: reply.content, model: reply.model })
     if (reply.usage.inputTokens === 0) return
     transcript.measuredBefore = transcript.measured
     transcript.measured = reply
@@ -237,7 +236,7 @@ export class TaskTree {
       call.notes = (call.notes ?? new Map()).set(entry.key, entry.value)
     } else if (entry.type === 'deferred') {
       call.placeholder = entry.text
-      answer(call)
+      call.run.answer(call)
     }
   }
 
@@ -275,7 +274,7 @@ export class TaskTree {
     }
 
     if (!earlier && call.placeholder === undefined) {
-      if (call.fromModel) answer(call)
+      if (call.fromModel) run.answer(call)
       return
     }
     if (call.fromModel && run.rounds[call.round - 1]?.unanswered) return
@@ -284,34 +283,4 @@ export class TaskTree {
     if (fromModel && run !== this.root && !run.end) run.transcript.late.push(late)
     if (this.root.rounds.length) this.root.transcript.late.push(late)
   }
-}
-
-function add(run: RunState, message: Message): Message {
-  run.messages.push(message)
-  run.transcript.add(message)
-  return message
-}
-
-function say(run: RunState, content: ContentPart[], origin: 'loop' | undefined): Message {
-  return add(run, origin ? { role: 'user', content, origin } : { role: 'user', content })
-}
-
-/** Results join the history together, once the last is in, so that they keep call order. */
-function answer({ run, round }: CallState): void {
-  const state = run.rounds[round - 1] as RoundState
-  if (--state.unanswered === 0) for (const call of state.calls) add(run, call.toMessage())
-}
-
-function charge(run: RunState, entry: Extract<TaskEntry, { usage: unknown }>): void {
-  const { usage, costUsd } = entry
-  const reported = usage.inputTokens + usage.outputTokens > 0
-  const estimated = entry.type === 'modelReplied' ? entry.context.estimatedTokens : 0
-  if ('unreported' in entry && entry.unreported) {
-    run.unreportedTokens += entry.unreported.tokens
-    run.unreportedCostUsd += entry.unreported.costUsd
-  }
-  if (!reported && !estimated) return
-  addUsage(run.usage, usage)
-  run.knownCostUsd += costUsd ?? 0
-  run.priced = run.priced !== false && costUsd !== undefined
 }

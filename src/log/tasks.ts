@@ -3,6 +3,7 @@ import type {
   ModelReplied,
   Noticed,
   StoredLimits,
+  TaskEntry,
   ToolFinished,
   ToolStarted,
   TurnEnded,
@@ -10,9 +11,9 @@ import type {
   Waiting,
 } from '../protocol/entries.js'
 import type { JsonValue } from '../protocol/json.js'
-import type { Message, ToolCallPart, ToolMessage } from '../protocol/messages.js'
+import type { ContentPart, Message, ToolCallPart, ToolMessage } from '../protocol/messages.js'
 import type { Compaction, FailedAttempt, Fingerprints, Pause, RunResult } from '../protocol/result.js'
-import { type Usage, usageOf } from '../protocol/usage.js'
+import { addUsage, type Usage, usageOf } from '../protocol/usage.js'
 import { canonicalJson } from '../support/objects.js'
 import { fingerprint } from '../support/text.js'
 import type { Transcript } from './transcript.js'
@@ -225,6 +226,39 @@ export class RunState {
   /** Its running time so far, without pauses. */
   get elapsedMs(): number {
     return Math.max(0, this.lastEntryAt - this.start.at - this.idleMs)
+  }
+
+  /** Adds a message to the run and to its transcript, and returns it. */
+  add(message: Message): Message {
+    this.messages.push(message)
+    this.transcript.add(message)
+    return message
+  }
+
+  /** Adds a user message. */
+  say(content: ContentPart[], origin: 'loop' | undefined): Message {
+    return this.add(origin ? { role: 'user', content, origin } : { role: 'user', content })
+  }
+
+  /** Notes that a call has a result or a placeholder. A round's results join the history together, in call order. */
+  answer({ round }: CallState): void {
+    const state = this.rounds[round - 1] as RoundState
+    if (--state.unanswered === 0) for (const call of state.calls) this.add(call.toMessage())
+  }
+
+  /** Counts what a model call used, in this run or in one inside it. */
+  charge(entry: Extract<TaskEntry, { usage: unknown }>): void {
+    const { usage, costUsd } = entry
+    const reported = usage.inputTokens + usage.outputTokens > 0
+    const estimated = entry.type === 'modelReplied' ? entry.context.estimatedTokens : 0
+    if ('unreported' in entry && entry.unreported) {
+      this.unreportedTokens += entry.unreported.tokens
+      this.unreportedCostUsd += entry.unreported.costUsd
+    }
+    if (!reported && !estimated) return
+    addUsage(this.usage, usage)
+    this.knownCostUsd += costUsd ?? 0
+    this.priced = this.priced !== false && costUsd !== undefined
   }
 
   /** Whether the loop has told the model this since the last reply. */

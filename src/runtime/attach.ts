@@ -11,10 +11,10 @@ import { type AssistantPart, textOf } from '../protocol/messages.js'
 import type { RunResult } from '../protocol/result.js'
 import { Scope } from '../support/scope.js'
 import { AFTER_ENTRY, attemptKey, type Draft, END_OF_RUN, eventsOf, liftEvent, snapshotOf } from './events.js'
-import type { ConversationSetup } from './invocation.js'
 import type { EventSink } from './listeners.js'
 import { runOfRequest } from './reading.js'
 import type { Session } from './session.js'
+import type { ConversationSetup } from './setup.js'
 import { streamOf } from './stream.js'
 
 const LOCAL_POLL_MS = 15

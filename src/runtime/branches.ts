@@ -7,12 +7,12 @@ import { AgentError } from '../protocol/errors.js'
 import type { PendingCall, ToolCall } from '../protocol/result.js'
 import { Scope } from '../support/scope.js'
 import { closeRun } from './close.js'
-import type { ConversationSetup } from './invocation.js'
 import { Emitter } from './listeners.js'
 import type { OpenSession } from './open-session.js'
 import { pastEffectsOf } from './repeats.js'
 import { Run } from './run.js'
 import type { Session } from './session.js'
+import type { ConversationSetup } from './setup.js'
 import { owns, setOthersAside, siblingOf } from './turn.js'
 
 /**

@@ -3,48 +3,26 @@ import type { TaskTree } from '../log/task-tree.js'
 import type { Background, RequestKey } from '../protocol/entries.js'
 import { AgentError } from '../protocol/errors.js'
 import type { EventBody } from '../protocol/events.js'
-import type { Message } from '../protocol/messages.js'
 import type { RunResult } from '../protocol/result.js'
 import { clone } from '../support/objects.js'
 import { Scope } from '../support/scope.js'
-import { fingerprint, messageOf } from '../support/text.js'
+import { messageOf } from '../support/text.js'
 import { compileSchema } from '../tools/schema.js'
 import { conversationStateOf } from './conversation-state.js'
 import { type RunInput, withAgentMiddleware } from './drive.js'
 import { END_OF_RUN, eventId } from './events.js'
-import { type Hooks, type Interception, intercepted } from './hooks.js'
+import { intercepted } from './hooks.js'
 import { endingOf } from './limits.js'
-import { Emitter, type EventSink, type Listeners } from './listeners.js'
+import { Emitter, type EventSink } from './listeners.js'
 import { applyRunMiddleware, asAgentError } from './middleware.js'
 import type { OpenSession } from './open-session.js'
+import { joinOrRun, keyOf, requestConflict } from './request-ids.js'
 import { liveResult, repeatResult } from './results.js'
 import { checkResumable, planResume, type Target } from './resume.js'
-import { type Program, Run } from './run.js'
+import { Run } from './run.js'
 import type { Session } from './session.js'
+import type { ConversationSetup } from './setup.js'
 import { type CallOptions, resumeTurn, startTurn } from './turn.js'
-
-/** All that a conversation is made of. */
-export interface ConversationSetup {
-  program: Program
-  session: Session
-  listeners: Listeners
-  /** The history to start from, while the log is empty. */
-  seed?: Message[]
-  interceptors?: readonly Interception[]
-  /** For a background sub-agent: its parent's `deps` and shared limits. */
-  inherited?: Pick<Program, 'deps'> & Pick<Hooks, 'meter'>
-  /** Asked once the lease is held. If it says no, the call is aborted with nothing done. */
-  mayRun?(open: OpenSession): Promise<boolean>
-  /** Called after each run, while the lease is still held. */
-  beforeRelease?(open: OpenSession): Promise<void>
-  /**
-   * Called after a call on a session that had background sub-agents, once the lease is released. It takes the setup
-   * because V8 allocates a closure that is assigned to a field in old space, where it keeps the whole log in memory.
-   */
-  advanceBackground?(setup: ConversationSetup, tasks: Background[], options: CallOptions): Promise<void>
-  /** Called before decisions and answers are checked, if the session has background sub-agents that they may be meant for. */
-  adoptWaits?(session: Session, open: OpenSession, ids: string[]): Promise<void>
-}
 
 /** The reason that ends the wait for a busy session, when the message is to join the running turn. */
 const STEER = new Error('The message joins the running turn.')
@@ -122,26 +100,11 @@ export class Invocation {
     return Object.assign(result, { pending: clone((await session.status()).pending) })
   }
 
-  /**
-   * A retry shares the result of the attempt that is still in progress, and takes over if that one never starts the
-   * run.
-   */
-  async #joinOrRun({ id, fingerprint }: RequestKey): Promise<RunResult> {
-    const { inFlight, id: sessionId } = this.#setup.session
-    const key = JSON.stringify([sessionId, id])
-    for (let first = inFlight.get(key); first; first = inFlight.get(key)) {
-      if (first.fingerprint !== fingerprint) throw requestConflict(id)
-      const shared = await this.#scope.race(first.result.catch((thrown: unknown) => asAgentError(thrown)))
-      if (!(shared instanceof AgentError)) {
-        if (shared.stopReason !== 'aborted') return shared
-      } else if (shared.result) {
-        this.#outcome = shared.result
-        throw shared
-      }
+  #joinOrRun(request: RequestKey): Promise<RunResult> {
+    const onSharedFailure = (result: RunResult): void => {
+      this.#outcome = result
     }
-    const result = this.#openAndRun().finally(() => inFlight.delete(key))
-    inFlight.set(key, { fingerprint, result })
-    return result
+    return joinOrRun(this.#setup.session, request, this.#scope, () => this.#openAndRun(), onSharedFailure)
   }
 
   async #openAndRun(whenBusy = this.#options.whenBusy): Promise<RunResult> {
@@ -336,13 +299,6 @@ export class Invocation {
     const id = this.#run?.tree ? eventId(this.#run.tree, index) : `0.0.${index}`
     emitter.emit({ ...body, id, runId: this.#runId, sessionId: this.#setup.session.id, at: Date.now() })
   }
-}
-
-const keyOf = (id: string, { input }: RunInput): RequestKey => ({ id, fingerprint: fingerprint(JSON.stringify(input)) })
-
-function requestConflict(requestId: string): AgentError {
-  const message = `The requestId ${JSON.stringify(requestId)} was already used with other input. Give each turn its own.`
-  return new AgentError('request_conflict', message)
 }
 
 function conversationBusy({ id }: Session): AgentError {

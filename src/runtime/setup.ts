@@ -1,0 +1,31 @@
+import type { Background } from '../protocol/entries.js'
+import type { Message } from '../protocol/messages.js'
+import type { Hooks, Interception } from './hooks.js'
+import type { Listeners } from './listeners.js'
+import type { OpenSession } from './open-session.js'
+import type { Program } from './run.js'
+import type { Session } from './session.js'
+import type { CallOptions } from './turn.js'
+
+/** All that a conversation is made of. */
+export interface ConversationSetup {
+  program: Program
+  session: Session
+  listeners: Listeners
+  /** The history to start from, while the log is empty. */
+  seed?: Message[]
+  interceptors?: readonly Interception[]
+  /** For a background sub-agent: its parent's `deps` and shared limits. */
+  inherited?: Pick<Program, 'deps'> & Pick<Hooks, 'meter'>
+  /** Asked once the lease is held. If it says no, the call is aborted with nothing done. */
+  mayRun?(open: OpenSession): Promise<boolean>
+  /** Called after each run, while the lease is still held. */
+  beforeRelease?(open: OpenSession): Promise<void>
+  /**
+   * Called after a call on a session that had background sub-agents, once the lease is released. It takes the setup
+   * because V8 allocates a closure that is assigned to a field in old space, where it keeps the whole log in memory.
+   */
+  advanceBackground?(setup: ConversationSetup, tasks: Background[], options: CallOptions): Promise<void>
+  /** Called before decisions and answers are checked, if the session has background sub-agents that they may be meant for. */
+  adoptWaits?(session: Session, open: OpenSession, ids: string[]): Promise<void>
+}
