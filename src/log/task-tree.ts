@@ -144,6 +144,7 @@ export class TaskTree {
       case 'turnEnded':
         run.end = entry
         run.endedAt = this.entries.length
+        if (entry.stopReason === 'max_rounds') run.outOfRoundsAt = run.rounds.length
         if (run === this.root) this.#comeToRest()
         if (entry.interrupted) run.add(entry.interrupted)
         if ('value' in run.start && entry.stopReason === 'completed' && entry.text) {

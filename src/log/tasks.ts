@@ -191,6 +191,8 @@ export class RunState {
   lastChildAt = 0
   /** The rounds that had been answered when the run was last resumed. */
   resumedAfterRound = 0
+  /** The rounds that had been answered when it last stopped at `maxRounds`. */
+  outOfRoundsAt?: number
   /** The time that it spent paused or interrupted. */
   idleMs = 0
   lastEntryAt: number

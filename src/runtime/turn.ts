@@ -121,7 +121,6 @@ export async function startTurn(
 /** Resumes a run. `settle` records the decisions and answers that were passed to the call. */
 export async function resumeTurn(run: Run, options: CallOptions, settle?: () => Promise<void>): Promise<RunResult> {
   const { program, state } = run
-  const { end } = state
   const limits = toStoredLimits(options.limits)
   run.limits = withLimits(run.limits, limits)
   startClock(run)
@@ -131,7 +130,9 @@ export async function resumeTurn(run: Run, options: CallOptions, settle?: () => 
   const { replyId, decisions, answers } = options
   const reply = replyId ? { id: replyId, callIds: Object.keys({ ...decisions, ...answers }) } : undefined
   run.record({ type: 'resumed', limits, owner: options.takeOver ? ownerOf(run) : undefined, reply })
-  if (end?.stopReason === 'max_rounds') run.notice('limit_raised', 'You can use tools again. Go on with the request.')
+  if (state.outOfRoundsAt === state.rounds.length && !state.wasTold('limit_raised')) {
+    run.notice('limit_raised', 'You can use tools again. Go on with the request.')
+  }
   return drive(run, async () => {
     await settle?.()
     if (options.onAccepted) await acknowledge(run, options)

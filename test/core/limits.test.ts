@@ -1,7 +1,7 @@
-import { Agent, checkModel, FallbackModel, ModelError, textOf } from 'loopwright'
+import { Agent, checkModel, FallbackModel, MemoryStore, ModelError, textOf } from 'loopwright'
 import { ScriptedModel } from 'loopwright/testing'
 import { describe, expect, it } from 'vitest'
-import { calls, counting, failure, never, record, setup, sleep } from './helpers.js'
+import { calls, counting, crashedCopy, failure, never, record, setup, sleep } from './helpers.js'
 
 function forever(reply = {}) {
   let n = 0
@@ -203,4 +203,21 @@ describe('model failures', () => {
     })
     expect((await checkModel(new ScriptedModel(never), { timeoutMs: 5 })).cause).toBe('unreachable')
   })
+})
+
+it('a raised maxRounds holds after a crash right behind the resume', async () => {
+  const store = new MemoryStore()
+  const open = (store, replies) =>
+    new Agent({ model: new ScriptedModel(replies), tools: [counting('t')], store }).session('s')
+  const session = open(store, ['Not done yet.', 'Done.'])
+  expect((await session('Go.', { limits: { maxRounds: 1 } })).stopReason).toBe('max_rounds')
+  await session.resume({ limits: { maxRounds: 5 } })
+
+  const resumedAt = (await store.read('s')).entries.findIndex(({ type }) => type === 'resumed')
+  for (const count of [resumedAt + 1, resumedAt + 2]) {
+    const restarted = open(await crashedCopy(store, 's', count), ['Done.'])
+    const { stopReason, text, messages } = await restarted.resume()
+    const notices = messages.filter(({ content }) => textOf(content).includes('use tools again'))
+    expect([stopReason, text, notices.length]).toEqual(['completed', 'Done.', 1])
+  }
 })
