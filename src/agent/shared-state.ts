@@ -3,20 +3,29 @@ import type { ConversationState } from '../protocol/tool.js'
 import { conversationStateOf } from '../runtime/conversation-state.js'
 import { INTERNAL_PREFIX } from '../runtime/reading.js'
 import { Session } from '../runtime/session.js'
+import { memoize } from '../support/memo.js'
+import { Mutexes } from '../support/mutex.js'
 import { Scope } from '../support/scope.js'
+
+/** Updates wait here, because a session's own queue refuses more than a few callers. */
+const queuesOf = memoize((_store: Store) => new Mutexes())
 
 /**
  * Reads and changes durable values that belong to no conversation, such as a counter that a middleware keeps. Updates
- * with the same `name` run one at a time, also across processes. It resolves once the changes are stored.
+ * with the same `name` run one at a time, also across processes, so keep `update` short. It resolves once the changes
+ * are stored. If `update` throws, the values that it has already set are still stored.
  */
-export function updateSharedState(
+export async function updateSharedState(
   store: Store,
   name: string,
-  update: (state: ConversationState) => void,
+  update: (state: ConversationState) => unknown,
 ): Promise<void> {
-  return new Session(store, INTERNAL_PREFIX + name).use(new Scope(), async (open) => {
-    if (store.readsFromCheckpoints) open.checkpointIfDue()
-    update(conversationStateOf(open.log, (entry) => open.record(entry)))
-    await open.flush()
-  })
+  const unlock = await queuesOf(store).lock(name)
+  await new Session(store, INTERNAL_PREFIX + name)
+    .use(new Scope(), async (open) => {
+      if (store.readsFromCheckpoints) open.checkpointIfDue()
+      await update(conversationStateOf(open.log, (entry) => open.record(entry)))
+      await open.flush()
+    })
+    .finally(unlock)
 }

@@ -71,6 +71,24 @@ it('updateSharedState loses no update from several processes', async () => {
   expect(last).toBe(10)
 })
 
+it('updateSharedState queues any number of updates in one process, and waits for an async one', async () => {
+  const store = new MemoryStore()
+  const increment = async (state) => {
+    const count = state.get('count') ?? 0
+    await sleep(1)
+    state.set('count', count + 1)
+  }
+  await Promise.all(Array.from({ length: 40 }, () => updateSharedState(store, 'visits', increment)))
+  await updateSharedState(remote(store), 'visits', (state) => expect(state.get('count')).toBe(40))
+})
+
+it('many budgets with one id can be used at once', async () => {
+  const store = new MemoryStore()
+  const turn = () => spender(budget({ maxCostUsd: 100, store, id: 'march' }), () => 'Hi.').agent('Go.')
+  const results = await Promise.all(Array.from({ length: 40 }, turn))
+  expect(new Set(results.map(({ stopReason }) => stopReason))).toEqual(new Set(['completed']))
+})
+
 it('a store needs an id', () => {
   expect(() => budget({ maxTokens: 1, store: new MemoryStore() })).toThrow(/store and id together/)
 })
