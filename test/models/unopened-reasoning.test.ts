@@ -42,13 +42,18 @@ test.each([
   expect(await ask(written)).toMatchObject({ text, streamed: text })
 })
 
-test.each(['End it with </think> and go on.', 'Write `</think>`.', '```\n</think>\n```', '{"tag":"a</think>b"}'])(
-  'an answer that mentions the tag stays whole: %j',
-  async (text) => {
-    const ask = await local('my-model')
-    expect(await ask(text)).toMatchObject({ text, streamed: text, reasoning: '' })
-  },
-)
+test.each([
+  'End it with </think> and go on.',
+  'Write `</think>`.',
+  '```\n</think>\n```',
+  '{"tag":"a</think>b"}',
+  'It ends with **</think>**, and the answer follows.',
+  'Remove `^.*?</think>` from it.',
+  'Run s/</think>//.',
+])('an answer that mentions the tag stays whole: %j', async (text) => {
+  const ask = await local('my-model')
+  expect(await ask(text)).toMatchObject({ text, streamed: text, reasoning: '' })
+})
 
 test('reasoning that reaches the output limit is not the answer', async () => {
   const ask = await local('deepseek-r1')
@@ -73,4 +78,10 @@ test('text streams at once if the server separates the reasoning, or thinking is
   expect(await (await local('deepseek-r1'))('-', { events })).toMatchObject({ text: 'Yes', pieces: 2 })
   for (const options of [{ reasoning: 'none' }, { params: { chat_template_kwargs: { enable_thinking: false } } }])
     expect((await (await local('qwen3.5', options))('Yes, it is.')).pieces).toBe(4)
+})
+
+test('once the server has separated the reasoning, a truncated answer with none is still the answer', async () => {
+  const ask = await local('glm-5')
+  await ask('-', { events: [chunk({ reasoning_content: 'Hm' }), chunk({ content: 'Yes' }, 'stop')] })
+  expect(await ask('It goes on', { stop: 'length' })).toMatchObject({ text: 'It goes on', reasoning: '', pieces: 4 })
 })

@@ -68,6 +68,8 @@ export type Block = TextPart | ReasoningPart | OpenCall
 const isNamedInText = (block: Block): boolean =>
   block.type !== 'call' || (typeof block.id === 'string' && typeof block.name === 'string')
 
+const isReasoning = ({ type }: { type: string }): boolean => type === 'reasoning'
+
 const NOT_TEXT = 'held something other than text where text belongs'
 /** The providers' own tools that only read, or that work in a sandbox. */
 const HARMLESS_TOOL = /search|fetch|grounding|url_context|maps|image_generation|advisor|code_(execution|interpreter)/i
@@ -229,11 +231,13 @@ export class Reply {
     if (typeof finishReason !== 'string' || !this.#blocks.every(isNamedInText)) throw this.broken(NOT_TEXT)
     const ending = this.ending ?? endingOf(finishReason)
     if (ending === 'broken') throw this.broken(`ended with "${finishReason.slice(0, 100)}"`)
+    // A server that sends reasoning in a field of its own leaves none in the text of later replies.
+    if (this.#blocks.some(isReasoning)) this.template?.observe(false)
     for (const [block, text] of this.#texts) block.text = String(text)
     this.#firstText?.reader.end(this.#isCutOff(this.#firstText.block, ending))
     const content: AssistantPart[] = []
     for (const block of this.#blocks) content.push(...this.#partsOf(block, ending))
-    if (/^tool/.test(finishReason) && content.every(({ type }) => type === 'reasoning')) {
+    if (/^tool/.test(finishReason) && content.every(isReasoning)) {
       throw this.broken('announced a tool call, but held none')
     }
     const lastText = content.findLast((part) => part.type === 'text')
@@ -259,7 +263,7 @@ export class Reply {
 
   #report(block: TextPart | ReasoningPart, text: string): void {
     if (block.type === 'text' && !this.#firstText) {
-      const template = this.#blocks.some(({ type }) => type === 'reasoning') ? undefined : this.template
+      const template = this.#blocks.some(isReasoning) ? undefined : this.template
       this.#firstText = new FirstText(block, this.modelId, template, (type, text) => this.#emit(type, text, block))
     }
     if (block === this.#firstText?.block) this.#firstText.reader.write(text)

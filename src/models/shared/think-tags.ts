@@ -134,7 +134,8 @@ function lacksOpeningTag(text: string): boolean {
   const before = text.slice(0, end)
   if (before.includes(THINK[0]) || before.split('```').length % 2 === 0) return false
   const next = text.charAt(end + CLOSE.length)
-  return next === '\n' || next === '\r' || !/[ `'"(“‘「]/.test(before.slice(-1))
+  if (next === '\n' || next === '\r') return true
+  return before.split('`').length % 2 === 1 && !/[ '"(“‘「[*_/|]/.test(before.slice(-1))
 }
 
 /** The first text of one reply, which may begin with reasoning in tags. */
