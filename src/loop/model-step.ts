@@ -81,6 +81,8 @@ class ModelCall {
   failedModel?: Model
   /** A tool with side effects that the provider began to run. */
   sideEffect?: string
+  /** The failure that followed it. Middleware that calls `next` again gets this in place of another attempt. */
+  #finalFailure?: ModelError
   readonly #isLast: boolean
   readonly #startedAt = Date.now()
   #attempts = 0
@@ -133,6 +135,7 @@ class ModelCall {
     scope: Scope,
   ): Promise<ModelCallResponse> {
     if (scope.stopped) throw scope.reason
+    if (this.#finalFailure) throw this.#finalFailure
     const run = this.#run
     const pricing = checkPriced(model, run)
     if (pricing) await scope.race(pricing)
@@ -149,6 +152,7 @@ class ModelCall {
       onFailure: (failure) => {
         this.#attempts++
         this.failedModel = failure.model
+        if (this.sideEffect) this.#finalFailure = failure.error
         recordFailure(run, failure)
         return this.mayRepeat && !exhaustedLimit(run)
       },

@@ -38,6 +38,14 @@ test('nor behind middleware that withholds deltas, and a repeated request tells 
   expect(mock.requests[1].raw).toMatch(/refund.{1,80}may have taken effect/)
 })
 
+test('nor by middleware that calls next again', async () => {
+  const middleware = [{ model: (_request, next) => next().catch(() => next()) }]
+  const { mock, agent } = await setup('responses', { model: { params }, middleware })
+  mock.reply({ events: eventsOf(refund), fault: 'cut' })
+  expect(await failureOf(agent('Refund me.'))).toMatchObject(notRetried)
+  expect(mock.requests).toHaveLength(1)
+})
+
 test('nor by a FallbackModel on its own', async () => {
   const { mock, model } = await setup('responses', { model: { params } })
   mock.reply({ events: eventsOf(refund, ['added']), fault: 'cut' })
