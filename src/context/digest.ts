@@ -12,6 +12,9 @@ const LONGEST_IDENTIFIER = 200
 /** Up to three words that name what follows them, as in `Tracking number: `, `"id":"` or `my order is `. */
 const LABEL = /(?:[\p{L}_]+ ){0,2}[\p{L}_]+(?:"? ?[:=] ?| is )"?$/u
 const LONGEST_LABEL = 40
+/** The groups before and after one group of a number that is written with spaces, such as a card or a phone number. */
+const GROUPS_BEFORE = /(?:(?:\+|\(|\b[A-Z]{0,4})\d{1,6}\)? ){1,8}$/
+const GROUPS_AFTER = /^(?: \d{1,6}\b){1,8}/
 const LONGEST_PLAIN_VALUE = 60
 /** Past this length, a text is not searched for identifiers. */
 const MOST_SEARCHED_CHARS = 200_000
@@ -39,13 +42,22 @@ function labelled(text: string, word: string, end: number): string {
   return (LABEL.exec(text.slice(Math.max(0, start - LONGEST_LABEL), start))?.[0].replaceAll('"', '') ?? '') + word
 }
 
+/** The same with the groups of digits around it, since a hook that masks a whole number would miss its parts. */
+function labelledWithGroups(text: string, word: string, end: number): string {
+  const start = end - word.length
+  const before = GROUPS_BEFORE.exec(text.slice(Math.max(0, start - LONGEST_LABEL), start))?.[0] ?? ''
+  const after = GROUPS_AFTER.exec(text.slice(end, end + LONGEST_LABEL))?.[0] ?? ''
+  return labelled(text, before + word, end) + after
+}
+
 /**
  * The distinct ids, codes, paths, symbols and dates in the first 200,000 characters of a text, in order. Each maps to
- * itself with its label, if it has one: `ZX48213` to `Tracking number: ZX48213`.
+ * itself with its label, if it has one: `ZX48213` to `Tracking number: ZX48213`. One group of a number that is written
+ * with spaces maps to the whole number.
  */
 export function findIdentifiers(text: string): Map<string, string> {
   const found = identifiersOf(text.slice(0, MOST_SEARCHED_CHARS))
-  return new Map(Array.from(found, ([word, end]) => [word, labelled(text, word, end)]))
+  return new Map(Array.from(found, ([word, end]) => [word, labelledWithGroups(text, word, end)]))
 }
 
 const splitsWord = (text: string, at: number): boolean => /^[\w@/#.:+-]{2}$/.test(text.slice(at - 1, at + 1))

@@ -36,7 +36,9 @@ async function callForStrategy(
   if (!hooks.length) return generate(run, agent, model, request)
   let generating: ReturnType<CallModel> | undefined
   const hooked = applyModelHooks(run, hooks, { ...request, model, round: 0, emit() {} }, async (chosen, changed) => {
-    generating ??= generate(run, agent, chosen, changed)
+    // A hook may try again after a failure, but a reply is paid for only once.
+    const attempt = (): ReturnType<CallModel> => generate(run, agent, chosen, changed)
+    generating = generating?.catch(attempt) ?? attempt()
     return clone((await generating).response)
   })
   // A reply that was paid for must be counted, even if a hook then fails on it.

@@ -54,6 +54,30 @@ test('what a model hook masks reaches no provider in a summary, and its reply do
   expect(listQuestions(last())).toBe(questions(30))
 })
 
+test.each(['I paid with 4242 4243 4244 4245.', 'My card:\n4242424342444245'])(
+  'a mask that matches %j in a message also matches it in the transcript and in the list of identifiers',
+  async (said) => {
+    const hide = (part) => ({ ...part, text: part.text.replace(/\b\d(?:[ -]?\d){12,18}\b/g, '[card]') })
+    const masked = (message) => ({ ...message, content: message.content.map(hide) })
+    const mask = { model: (request, next) => next({ ...request, messages: request.messages.map(masked) }) }
+    const { agent, writer, model } = summarizing(listQuestions, { middleware: [mask] })
+    await agent(said)
+    await talk(agent, 30)
+    expect([...writer.requests, ...model.requests].map(shown).join().match(/424\d/g)).toBeNull()
+  },
+)
+
+test('a model hook can send a summary request that failed to another model', async () => {
+  const backup = new ScriptedModel(listQuestions)
+  const fallback = { model: (request, next) => next().catch(() => next({ ...request, model: backup })) }
+  const broken = () => {
+    throw new ModelError('model_failed', 'Broken.')
+  }
+  const { agent, warnings, last } = summarizing(broken, { middleware: [fallback] })
+  await talk(agent, 30)
+  expect([warnings.length, listQuestions(last())]).toEqual([0, questions(30)])
+})
+
 test('a model hook that answers a summary request by itself fails the strategy', async () => {
   const canned = {
     model: (request, next) => (request.round ? next() : { content: [{ type: 'text', text: 'Canned.' }] }),

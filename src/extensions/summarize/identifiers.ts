@@ -14,8 +14,9 @@ function omittedBy(summary: string, messages: readonly Message[], most: number):
   for (const message of messages.toReversed().sort((first, second) => rankOf(first) - rankOf(second))) {
     if (omitted.length >= most) break
     for (const [identifier, labelled] of findIdentifiers(textOf(message.content))) {
-      if (!seen.has(identifier)) omitted.push(labelled)
-      seen.add(identifier)
+      if (seen.has(identifier)) continue
+      omitted.push(labelled)
+      for (const listed of [identifier, ...findIdentifiers(labelled).keys()]) seen.add(listed)
     }
   }
   return omitted

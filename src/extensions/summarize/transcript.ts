@@ -14,15 +14,19 @@ export const note = (text: string): UserMessage => ({
   origin: 'context',
 })
 
+/** JSON writes a line break as `\n`. Without a space after it, a hook's pattern would not see where the next word starts. */
+const toLine = (fields: object): string =>
+  JSON.stringify(fields, (_key, value) => (typeof value === 'string' ? value.replace(/\p{Cc}\b/gu, '$& ') : value))
+
 /** A message as one line of JSON, so that no text in it can pass for another speaker's. */
 export function entryOf(message: Message): string {
   if (message.role === 'assistant') {
     const calls = message.content.flatMap((part) => (part.type === 'toolCall' ? { [part.name]: part.input } : []))
-    return JSON.stringify({ assistant: textOf(message.content) || undefined, calls: calls.length ? calls : undefined })
+    return toLine({ assistant: textOf(message.content) || undefined, calls: calls.length ? calls : undefined })
   }
   const text = message.content.map((part) => (part.type === 'text' ? part.text : `[${part.type} left out]`)).join('\n')
-  if (message.role === 'user') return JSON.stringify({ [message.origin ? 'notes' : 'user']: text })
-  return JSON.stringify({ tool: message.name, [message.isError ? 'error' : 'result']: text })
+  if (message.role === 'user') return toLine({ [message.origin ? 'notes' : 'user']: text })
+  return toLine({ tool: message.name, [message.isError ? 'error' : 'result']: text })
 }
 
 /** Removes the half of a character that slicing has left at either end. */
