@@ -236,7 +236,9 @@ class ModelCall {
       )
     }
     const content = withUniqueCallIds(run, this.#agent, clone(response.content))
-    if (this.#written && this.#written === this.#events.streamed) this.#correctText(this.#written, textOf(content))
+    // If the model failed and a hook answered in its place, what has streamed is the start of the failed reply.
+    const written = answer ? this.#written : this.failedModel && this.#events.streamed
+    if (written && written === this.#events.streamed) this.#correctText(written, textOf(content))
     if (!this.#textEmitted) this.#emit({ type: 'text', text: answerOf(content) })
 
     const ending = response.ending === 'overflow' ? 'truncated' : (response.ending ?? 'complete')

@@ -69,6 +69,18 @@ test.each([
   expect(shown(await collect(agent.stream('Go.')))).toBe('A [hidden].')
 })
 
+test('so does a hook that answers after the model has failed in the middle of its text', async () => {
+  const model = {
+    id: 'broken',
+    async generate(_request, { emit }) {
+      emit({ type: 'text', text: 'Your or' })
+      throw new Error('Broken.')
+    },
+  }
+  const apology = { model: (_request, next) => next().catch(() => ({ content: [{ type: 'text', text: 'Sorry.' }] })) }
+  expect(shown(await collect(setup([], { model, middleware: [apology] }).agent.stream('Go.')))).toBe('Sorry.')
+})
+
 test('what a hook adds to the end is streamed, and nothing is taken back', async () => {
   const sign: Middleware = {
     async model(_request, next) {
