@@ -52,7 +52,8 @@ export class AgentProgram implements Program {
     if (this.#identity) return this.#identity
     const [source, tools] = [promptOf(this.#options), this.#options.tools]
     const prompt = typeof source === 'function' ? String(source) : renderPrompt(source)
-    // What a function returns can differ between processes. With no prompt, only its tools say what an agent is for.
+    // A function's source is used, since what it returns can differ between processes. With no prompt, the tools'
+    // descriptions count too, since nothing else says what the agent is for.
     const traits =
       typeof tools === 'function'
         ? [String(tools)]

@@ -6,7 +6,7 @@ export class SharedLimit implements Meter {
   readonly spent: Charge = { tokens: 0, costUsd: 0 }
   /** The most that one model call has used. */
   readonly #largest: Charge = { tokens: 0, costUsd: 0 }
-  /** The estimate of each model call under way, by a promise for its end. */
+  /** The estimate of each model call under way. Its key is a promise that resolves when the call ends. */
   readonly #underWay = new Map<Promise<void>, Charge>()
 
   constructor(readonly limit: Charge) {}

@@ -171,7 +171,7 @@ export class RoundSizes {
     return budget
   }
 
-  /** The budget for this round. What compaction cannot shrink gets room beside it, or every round would compact in vain. */
+  /** The budget, raised if the `pinned` messages fill it. Compaction cannot shrink them, so every round would compact in vain. */
   budgetAround(pinned: readonly Message[]): number {
     const { budget } = this
     const fixed = this.count(pinned)

@@ -138,7 +138,7 @@ const tallies = memoize(
   (_context: object): Tally => ({ messages: 0, tokens: 0, doubtfulTokens: 0, isShortened: false }),
 )
 
-/** A context only grows, so just its new messages are read. Remembering their sizes would cost more than that. */
+/** The totals of an append-only list. Each message is measured once, so its size is not added to `rememberedSizes`. */
 export function tallyOf(context: readonly Message[]): Readonly<Tally> {
   const tally = tallies(context)
   while (tally.messages < context.length) {

@@ -9,7 +9,7 @@ import { Scope } from '../support/scope.js'
 /** Makes a model call with what middleware has passed on. `scope` stops once the middleware has answered. */
 type Generate = (model: Model, request: ModelRequest, emit: ModelIO['emit'], scope: Scope) => Promise<ModelCallResponse>
 
-/** Passes a model call through `model` hooks to `generate`. Its lists must be ones that only ever grow. */
+/** Passes a model call through `model` hooks to `generate`. `frozenItems` requires that the call's lists are append-only. */
 export function applyModelHooks(
   run: Run,
   hooks: Hooks['model'],

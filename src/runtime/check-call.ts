@@ -77,7 +77,7 @@ function recordReplay({ run, call }: Job, past: PastEffect): void {
   run.record({ ...outcome, content, ...replay }, call.owner.path)
 }
 
-/** Returns the job of a tool that may wait, unless the call now waits for approval or cannot wait where it is. */
+/** Returns the job if it can run now, a refusal if it would have to wait and cannot, or nothing if it now waits for approval. */
 async function checkWait(job: Job, heldBy?: string): Promise<Job | ToolResponse | undefined> {
   const { run, call, tool } = job
   const needsApproval = !call.decision && tool.needsApproval && (await asksApproval(job))

@@ -53,8 +53,8 @@ const LIMIT_OF: Partial<Record<StopReason, keyof Limits>> = {
 const hasAll = (digests: string, wanted: string): boolean => wanted.split(' ').every((one) => digests.includes(one))
 
 /**
- * Whether a run belongs to this agent. A name decides that. With no name, a reworded prompt may as well be another
- * agent's, so a deploy may only add to the prompt and the tools, or remove tools while no call waits.
+ * Whether a run belongs to this agent. A name decides that. An agent with no name must have every sentence of the prompt
+ * and every tool that the run started with. If no call waits, it may instead have the same prompt and fewer tools.
  */
 export function owns({ name, identity }: Program, { owner, openCalls }: RunState): boolean {
   if (owner.agent !== undefined) return owner.agent === name

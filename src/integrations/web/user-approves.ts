@@ -4,8 +4,9 @@ import type { PendingCall } from '../../protocol/result.js'
 /** The option that says what the user of a page decides, for a route of your own. */
 export interface ApprovalOptions {
   /**
-   * What the user decides beside questions: the names of tools and workflow waits, `true` for all that waits, `false` for
-   * nothing, or a function. Default: every approval, but no webhook's answer and no workflow's wait.
+   * The pending calls that the user may decide, in addition to questions: a list of tool and workflow wait names, `true`
+   * for all, `false` for none, or a function.
+   * Default: every approval, but no webhook's answer and no workflow's wait.
    */
   userApproves?: boolean | readonly string[] | ((call: PendingCall) => boolean | undefined)
 }

@@ -21,14 +21,14 @@ function thinkTagsFor(modelId: string): readonly Tags[] {
 }
 
 const CLOSE = THINK[1]
-/** How many replies in a row must come with no reasoning before a model that has left out the opening tag is trusted. */
+/** After a reply with only a closing tag, text is held back until this many replies in a row have come without one. */
 const PLAIN_REPLIES = 8
 
 /** What is known of whether a model's chat template puts `<think>` in the prompt, so that replies have only `</think>`. */
 export class ThinkTemplate {
   #repliesToHold: number
 
-  /** `likely` goes by the model's family. One reply with no reasoning disproves it. */
+  /** `likely` is a guess from the model's name. One reply with no reasoning disproves it. */
   constructor(likely: boolean) {
     this.#repliesToHold = Number(likely)
   }

@@ -133,7 +133,10 @@ export class Locks {
   }
 }
 
-/** Gives a spare a new holder, unless a power cut has left more than the token in it. Deleting it can wait for the disk. */
+/**
+ * Gives a spare a new holder, which is quicker than deleting it and making another. Returns false if a power cut has left
+ * more than the token in it.
+ */
 function handOver(spare: string, from: string, to: string): boolean {
   const home = `${spare}/${to}`
   renameSync(`${spare}/${from}`, home)
