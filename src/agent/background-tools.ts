@@ -80,8 +80,8 @@ export function inBackground(foreground: AnyTool, agent: Runnable, toTask: (inpu
 
 function amountLeft({ limits, state }: Run): Charge {
   return {
-    tokens: limits.maxTokens - state.usage.inputTokens - state.usage.outputTokens,
-    costUsd: limits.maxCostUsd - state.knownCostUsd,
+    tokens: limits.maxTokens - state.usage.inputTokens - state.usage.outputTokens - state.unreportedTokens,
+    costUsd: limits.maxCostUsd - state.knownCostUsd - state.unreportedCostUsd,
   }
 }
 

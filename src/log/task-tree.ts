@@ -23,7 +23,7 @@ export class TaskTree {
   readonly effectsByKey = new Map<string, CallState[]>()
   /** The open calls that wait, or that were approved and have not started. */
   readonly waits = new Set<CallState>()
-  /** The last call that started, apart from those that only hold other tasks. */
+  /** The last call that started or was replayed, apart from those that only hold other tasks. */
   lastStarted?: CallState
   /** The calls that got a `firstStart` since the root was last resumed. */
   readonly #started: CallState[] = []
@@ -267,6 +267,7 @@ export class TaskTree {
     call.retryable = entry.interrupted === true && !call.actedOn
     this.waits.delete(call)
     if (entry.handoff !== undefined) run.activeAgent = entry.handoff === run.owner.agent ? undefined : entry.handoff
+    if (entry.replayOf !== undefined) this.lastStarted = call
     call.settledLate = earlier !== undefined
     if (earlier) call.firstStart = undefined
     if (entry.sideEffect && !call.effect) {

@@ -120,7 +120,7 @@ export class CallState {
   /** Whether the tool itself changed something outside, or may have. */
   get acted(): boolean {
     if (!this.effect || this.resumable) return false
-    if (!this.finished || this.wait?.kind === 'answer') return true
+    if (!this.finished || this.wait?.kind === 'answer' || this.finished.replayOf !== undefined) return true
     const { status, error } = this.finished
     return status === 'ok' || status === 'unknown' || error?.kind === 'unexpected' || error?.kind === 'systemic'
   }

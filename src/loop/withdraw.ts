@@ -37,7 +37,7 @@ export const withdrawTool: (run: Run) => AnyTool = memoize((run: Run) =>
         const call = tree === run.tree ? undefined : tree.root.calls.get(id as string)
         if (!call || call.finished || !owns(run.program, tree.root)) continue
         const other = siblingOf(run, tree)
-        await closeCall(other, call, { reason: 'It was withdrawn.' })
+        await closeCall(other, call, { reason: 'It was withdrawn.', isFinal: true })
         if (!tree.waits.size) await closeRun(other, { reason: 'The call before it was withdrawn.' })
         return 'Withdrawn.'
       }

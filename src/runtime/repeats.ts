@@ -79,7 +79,7 @@ function refuseAfter({ run, call }: Job, identical: Iterable<CallState>): ToolRe
     if (wasUnknown) return refuse('was already made, and may have taken effect.')
     // Neither of these is undone by being cancelled or denied.
     const isPartlyDone = earlier.acted
-      ? earlier.wait?.kind === 'answer'
+      ? earlier.wait?.kind === 'answer' || finished?.status === 'cancelled' || finished?.status === 'denied'
       : finished?.status === 'cancelled' && reportEffects(earlier)
     if (finished?.error && isPartlyDone) return refuse('was already made, and took effect at least in part.')
     if (!earlier.acted) continue

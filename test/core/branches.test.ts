@@ -39,6 +39,28 @@ function travel(options = {}) {
 }
 
 describe('rewind', () => {
+  it('never sends again what was sent and got no answer, however often', async () => {
+    const sign = counting('sign', () => {}, { answer: z.boolean() })
+    const { agent } = setup(onRequest('sign'), { tools: [sign] })
+    let { runId } = await agent('Get it signed.')
+    for (let again = 0; again < 3; again++) {
+      expect((await agent.rewind({ before: runId })).sideEffects).toMatchObject([{ name: 'sign' }])
+      runId = (await agent('Get it signed.')).runId
+    }
+    expect(sign.runs).toHaveLength(1)
+  })
+
+  it.each([
+    ['got no answer', () => {}, { answer: z.boolean() }],
+    ['threw', () => Promise.reject(new Error('Oops.')), {}],
+  ])('refuses a call right after the replay of an identical one that %s', async (_, execute, options) => {
+    const send = counting('send', execute, options)
+    const first = 'answer' in options ? [calls('send')] : [calls('send'), 'Sorry.']
+    const { agent } = setup([...first, calls('send'), calls('send'), 'Sorry.'], { tools: [send] })
+    await agent.rewind({ before: (await agent('Send it.')).runId })
+    expect([statuses(await agent('Send it.'))[1], send.runs.length]).toEqual(['denied', 1])
+  })
+
   it('regenerates without repeating a side effect, however often', async () => {
     const { session, booked, model } = travel()
     let { runId } = await session('Paris', { requestId: 'm1' })

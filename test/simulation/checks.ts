@@ -54,8 +54,8 @@ export async function checkRecord(users: Users, session) {
     assert.notEqual(call.status, 'pending', `${job} is open, and nothing waits`)
     if (call.output === `paid ${job}`) assert(world.done.has(job), `${job} is recorded as done, and is not`)
     if (/^answer to/.test(call.output)) assert.equal(call.output, `answer to ${job}`)
-    // A fork's copy of a call stays cancelled, while the call can still run in the original.
-    const isCopy = users.sessionId !== 's0' && /forked|It was not made/.test(call.error?.message)
+    // A fork's copy of a call stays cancelled or failed, while the call can still run in the original.
+    const isCopy = users.sessionId !== 's0' && /forked|It was not made|^no$/.test(call.error?.message)
     if (acted && !isCopy) assert(call.sideEffect, `${job} took effect, and is recorded as ${call.status}`)
   }
 
