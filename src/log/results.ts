@@ -77,7 +77,7 @@ export function replayedCallOf(call: CallState, thrown?: ThrownValues): ToolCall
  * starting by an abort, since a resume is still needed for them.
  */
 function toPending(calls: CallState[]): PendingCall[] {
-  const open = calls.filter((call) => call.wait && !call.finished && (call.announced || call.wait.kind === 'answer'))
+  const open = calls.filter((call) => call.wait && !call.finished && call.isWaitPublic)
   const waiting = open.filter((call) => call.waiting)
   return (waiting.length ? waiting : open.filter((call) => !call.attempts)).map(waitOf)
 }

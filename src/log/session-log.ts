@@ -76,9 +76,10 @@ export class SessionLog {
   checkpointBytes = 0
   /** The same for the checkpoint that the fold began at. */
   firstByte = 0
+  /** In a fork: the position at which its own entries begin. */
+  forkEnd = 0
   #runCount = 0
   #requestIndex: string[] = []
-  #forkEnd = 0
   /** The branch when the last run stopped. State that run middleware sets after that belongs to the next run. */
   #branchAtRest = this.branch
   readonly #trees = new Map<string, TaskTree>()
@@ -93,7 +94,7 @@ export class SessionLog {
   load(entries: readonly LogEntry[]): this {
     try {
       for (const entry of entries) this.apply(entry)
-      if (this.position < this.#forkEnd) throw new Error('the fork that made it was cut off')
+      if (this.position < this.forkEnd) throw new Error('the fork that made it was cut off')
       return this
     } catch (cause) {
       if (cause instanceof NeedsEarlierEntries) throw cause
@@ -109,7 +110,7 @@ export class SessionLog {
   apply(entry: LogEntry): void {
     if (entry.type === 'checkpoint') this.#passCheckpoint(entry)
     else if (entry.type === 'rewound') this.#rewind(entry)
-    else if (entry.type === 'forked') this.#forkEnd = entry.entries + 1
+    else if (entry.type === 'forked') this.forkEnd = entry.entries + 1
     else if (entry.type === 'seeded') this.transcript.seed(entry.messages)
     else if (entry.type === 'background') this.#followBackground(entry)
     else if (entry.type === 'stateSet') {

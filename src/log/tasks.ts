@@ -59,7 +59,7 @@ export class CallState {
   /** See `ToolStarted.effect`. */
   effect?: string
   wait?: Waiting
-  /** The wait was listed in `pending`, so someone may be working on it. */
+  /** The run has paused on its wait. */
   announced = false
   decision?: Decided
   /** What the model was shown in place of the result. */
@@ -115,6 +115,11 @@ export class CallState {
   /** Whether it waits for a decision or an answer. */
   get waiting(): boolean {
     return !this.finished && (this.wait?.kind === 'answer' || (this.wait !== undefined && !this.decision))
+  }
+
+  /** Whether someone outside may know of its wait: the run has paused on it, or its tool has asked them. */
+  get isWaitPublic(): boolean {
+    return this.announced || (this.wait?.kind === 'answer' && this.attempts > 0)
   }
 
   /** Whether the tool itself changed something outside, or may have. */

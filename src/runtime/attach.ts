@@ -105,7 +105,9 @@ async function follow(
 class Replay {
   task?: string
   #tree?: TaskTree
-  readonly #seen: { entries: number; index: number }
+  /** The fold that the entries were last read from. */
+  #source?: TaskTree
+  #seen: { entries: number; index: number }
   /** How much the reader has of the reply in progress; `undefined` before its `modelStart`. */
   #streamed?: { text: number; reasoning: number }
 
@@ -122,8 +124,11 @@ class Replay {
     if (text !== undefined) this.#streamed = { text: Number(text), reasoning: Number(reasoning) }
   }
 
-  readEntries({ entries, root }: TaskTree): void {
+  readEntries(source: TaskTree): void {
+    const { entries, root } = source
     this.task = root.path
+    if (source !== this.#source) this.#dropLostEntries(entries)
+    this.#source = source
     for (let count = this.#tree?.entries.length ?? 0; count < entries.length; count++) {
       const entry = entries[count] as TaskEntry
       if (this.#tree && count >= this.#seen.entries) this.#before(entry, this.#tree)
@@ -156,6 +161,16 @@ class Replay {
     this.#streamed = undefined
     if (entries.length > this.#seen.entries || this.#seen.index < END_OF_RUN)
       this.#emit(root, { type: 'runEnd', result }, END_OF_RUN)
+  }
+
+  /** This process's own run is read before it is stored. If storing it fails, the reader goes on from what was stored. */
+  #dropLostEntries(stored: readonly TaskEntry[]): void {
+    const isLost = ({ type, task, at }: TaskEntry, index: number): boolean =>
+      type !== stored[index]?.type || task !== stored[index].task || at !== stored[index].at
+    const kept = this.#tree?.entries.findIndex(isLost) ?? -1
+    if (kept < 0) return
+    this.#tree = this.#streamed = undefined
+    this.#seen = { entries: kept, index: AFTER_ENTRY }
   }
 
   /** Emits what streamed before an entry was written, which the log holds only as a whole. */

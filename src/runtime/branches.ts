@@ -170,6 +170,7 @@ export async function fork(setup: ConversationSetup, target: Session, before: st
       open.record({ ...task, at: Date.now(), ended: true })
     if (leavesEffects) open.record({ type: 'rewound', at: Date.now(), effects, earlier: { standing, replayable } })
     marker.entries = open.log.position - 1
+    open.log.forkEnd = open.log.position
     await open.flush()
   })
 }

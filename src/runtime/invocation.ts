@@ -18,7 +18,7 @@ import { applyRunMiddleware, asAgentError } from './middleware.js'
 import type { OpenSession } from './open-session.js'
 import { joinOrRun, keyOf, requestConflict } from './request-ids.js'
 import { liveResult, repeatResult } from './results.js'
-import { checkResumable, planResume, type Target } from './resume.js'
+import { checkResumable, mayContinue, planResume, type Target } from './resume.js'
 import { Run } from './run.js'
 import type { Session } from './session.js'
 import type { ConversationSetup } from './setup.js'
@@ -238,9 +238,9 @@ export class Invocation {
 
   /** A client that retries still wants its answer, also after its first try failed or was aborted. */
   #planRetry(run: Run): Target {
-    const { tree, state, open } = run
+    const { tree, state } = run
     const stoppedEarly = !this.#sent && (state.end?.stopReason === 'failed' || state.end?.stopReason === 'aborted')
-    const goesOn = tree === open.log.latest && (tree.active || (stoppedEarly && !this.#options.onlyInterrupted))
+    const goesOn = mayContinue(run) && (tree.active || (stoppedEarly && !this.#options.onlyInterrupted))
     if (goesOn) checkResumable(run, this.#options)
     return { run, goesOn }
   }

@@ -110,11 +110,20 @@ export async function planResume(
   }))
 }
 
+/**
+ * Whether a run that has stopped can go on. Only the latest can, and a workflow's only in the session that it began in,
+ * or a fork and its original would each run the remaining steps.
+ */
+export function mayContinue({ tree, open: { log }, program }: Run): boolean {
+  const isCopy = (log.startOf(tree)?.position ?? Infinity) < log.forkEnd
+  return tree === log.latest && !(isCopy && program.code)
+}
+
 function hasWork(run: Run, options: CallOptions): boolean {
-  const { tree, state, open, program } = run
+  const { tree, state, program } = run
   if (options.onlyInterrupted) return tree.active
   if (!state.end || state.openCalls.length) return true
-  if (tree !== open.log.latest) return false
+  if (!mayContinue(run)) return false
   const { stopReason } = state.end
   return (
     stopReason === 'failed' || (stopReason === 'aborted' && program.code !== undefined) || raisesLimit(run, options)

@@ -117,7 +117,7 @@ class Attempts {
 
   async #attempt(job: Job, scope: Scope, isFirst: boolean): Promise<Outcome> {
     const { call, tool, input } = job
-    if (scope.stopped) return stoppedBeforeStart()
+    if (scope.stopped) return this.#stopped()
     // An identical call may have started while this one waited for its turn.
     const refusal = call.attempts ? undefined : refuseRepeat(this.job)
     if (refusal) return { response: refusal }
@@ -127,7 +127,7 @@ class Attempts {
     } catch {
       return interrupted('Its start could not be stored, so the tool did not run.')
     }
-    if (scope.stopped) return stoppedBeforeStart()
+    if (scope.stopped) return this.#stopped()
 
     this.count++
     try {
@@ -180,7 +180,11 @@ class Attempts {
       onRetry: ({ response: { error } }, attempt, delayMs) => {
         if (error) run.emit(aboutCall(call, { type: 'toolRetry', call: toolCallOf(call), attempt, delayMs, error }))
       },
-    }).catch(() => interrupted('The run stopped while the call waited to be retried.'))
+    }).catch(() => this.#stopped())
+  }
+
+  #stopped(): Outcome {
+    return this.count ? interrupted('The run stopped while the call waited to be retried.') : stoppedBeforeStart()
   }
 
   #reportProgress(data: unknown): void {

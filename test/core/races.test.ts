@@ -1,5 +1,5 @@
 // Orders of events that one example would not think of. The simulation in test/simulation looks for more of them.
-import { MemoryStore, ModelError, slidingWindow, ToolError, textOf, workflow } from 'loopwright'
+import { MemoryStore, ModelError, slidingWindow, ToolError, textOf, tool, workflow } from 'loopwright'
 import { describe, expect, it, vi } from 'vitest'
 import { z } from 'zod'
 import {
@@ -348,15 +348,68 @@ describe('work that was cut short is not done again', () => {
     expect(sign.runs).toHaveLength(1)
   })
 
-  it('when a fork resumes a workflow whose approval stayed with the original', async () => {
-    const refund = guarded()
-    const flow = workflow({ name: 'flow', run: (steps) => steps.tool('refund', refund, {}) })
-    await flow.session('a')('Go.')
-    await flow.session('a').fork('b')
-    const copy = flow.session('b')
-    expect((await failure(copy.resume())).code).toBe('step_failed')
-    expect((await copy.status()).pending).toEqual([])
+  it.each([
+    ['this', (store) => store],
+    ['another', remote],
+  ])('when a fork resumes, in %s process, a workflow that goes on in the original', async (_, elsewhere) => {
+    const [store, ship] = [new MemoryStore(), counting('ship')]
+    const run = async (steps) => {
+      await steps.tool('refund', guarded(), {}).catch(() => {})
+      return steps.tool('ship', ship, {})
+    }
+    const original = workflow({ name: 'flow', store, run }).session('a')
+    const { pending } = await original('Go.', { requestId: 'go' })
+    await original.fork('b')
+    const copy = workflow({ name: 'flow', store: elsewhere(store), run }).session('b')
+    for (const result of [await copy.resume(), await copy('Go.', { requestId: 'go' })]) {
+      expect([result.stopReason, result.pending]).toEqual(['aborted', []])
+    }
+    await original.resume(approve(...pending))
+    expect(ship.runs).toHaveLength(1)
   })
+})
+
+it('lists a question only once an abort would no longer cancel it', async () => {
+  const [started, finish] = [gate(), gate()]
+  const ask = tool({ name: 'ask', description: 'Asks.', input: z.object({}), answer: z.string() })
+  const work = counting('work', () => started.open() ?? finish.opened)
+  const session = setup(onRequest('ask', 'work'), { tools: [ask, work] }).agent.session('s')
+  const turn = session('Go.')
+  await started.opened
+  await sleep(10)
+  expect((await session.status()).pending).toEqual([])
+  finish.open()
+  expect((await turn).pending).toMatchObject([{ name: 'ask' }])
+})
+
+it('attach() goes on from the stored log when entries that it has read are lost', async () => {
+  const store = new MemoryStore()
+  const [writing, fail] = [gate(), gate()]
+  const open = store.open.bind(store)
+  vi.spyOn(store, 'open').mockImplementationOnce(async (...args) => {
+    const lease = await open(...args)
+    const append = async (entries, summary) => {
+      if (!entries.some(({ type }) => type === 'toolFinished')) return lease.append(entries, summary)
+      writing.open()
+      await fail.opened
+      throw new Error('The disk is gone.')
+    }
+    return { ...lease, append }
+  })
+  const session = setup(onRequest('look'), {
+    tools: [counting('look', undefined, { readOnly: true })],
+    store,
+  }).agent.session('s')
+  const turn = failure(session('Go.'))
+  await writing.opened
+  const resumed = session.resume()
+  const stream = session.attach()
+  for await (const event of stream) if (event.type === 'toolEnd') fail.open()
+  expect([(await turn).code, (await resumed).text, (await stream.result).text]).toEqual([
+    'store_failed',
+    'Done.',
+    'Done.',
+  ])
 })
 
 describe('a background sub-agent', () => {

@@ -73,7 +73,8 @@ function taskOf(world: World, messages) {
   if (asked.includes('.')) return asked
   if (begun) return /^on ([tn]\d+) /.exec(textOf(begun.content))?.[1] ?? ''
   if (start !== news) return asked
-  return world.calm ? '' : `n${diceOf(world.seed, textOf(messages[news].content)).upTo(1e9)}`
+  // A fork and its original can get the same news, and what each then does is its own side effect.
+  return world.calm ? '' : `n${diceOf(world.seed, asked + textOf(messages[news].content)).upTo(1e9)}`
 }
 
 /** `ScriptedModel` has already checked that every call is followed by its one result. */
