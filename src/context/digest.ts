@@ -19,6 +19,10 @@ const LONGEST_PLAIN_VALUE = 60
 /** Past this length, a text is not searched for identifiers. */
 const MOST_SEARCHED_CHARS = 200_000
 
+/** Whether a position is on either side of a space between two groups of digits. */
+const splitsNumber = (text: string, at: number): boolean =>
+  /\d\)? \d/.test(text.slice(Math.max(0, at - 3), at + 2)) && text.slice(at - 1, at + 1).includes(' ')
+
 /** The distinct identifiers in a text, in order, with where each first ends: ids, codes, paths, symbols and dates. */
 function identifiersOf(text: string): Map<string, number> {
   const found = new Map<string, number>()
@@ -28,6 +32,10 @@ function identifiersOf(text: string): Map<string, number> {
     let [from, to] = [match.index, shape.lastIndex]
     while (isInWord(from - 1)) from--
     while (isInWord(to)) to++
+    // A number with spaces is one identifier, since a hook that masks the whole number would miss its parts.
+    if (splitsNumber(text, from))
+      from -= GROUPS_BEFORE.exec(text.slice(Math.max(0, from - LONGEST_LABEL), from))?.[0].length ?? 0
+    if (splitsNumber(text, to)) to += GROUPS_AFTER.exec(text.slice(to, to + LONGEST_LABEL))?.[0].length ?? 0
     shape.lastIndex = to
     while ('.:+-'.includes(text.charAt(to - 1))) to--
     const word = text.slice(from, to)
@@ -42,25 +50,18 @@ function labelled(text: string, word: string, end: number): string {
   return (LABEL.exec(text.slice(Math.max(0, start - LONGEST_LABEL), start))?.[0].replaceAll('"', '') ?? '') + word
 }
 
-/** The same with the groups of digits around it, since a hook that masks a whole number would miss its parts. */
-function labelledWithGroups(text: string, word: string, end: number): string {
-  const start = end - word.length
-  const before = GROUPS_BEFORE.exec(text.slice(Math.max(0, start - LONGEST_LABEL), start))?.[0] ?? ''
-  const after = GROUPS_AFTER.exec(text.slice(end, end + LONGEST_LABEL))?.[0] ?? ''
-  return labelled(text, before + word, end) + after
-}
-
 /**
  * The distinct ids, codes, paths, symbols and dates in the first 200,000 characters of a text, in order. Each maps to
- * itself with its label, if it has one: `ZX48213` to `Tracking number: ZX48213`. One group of a number that is written
- * with spaces maps to the whole number.
+ * itself with its label, if it has one: `ZX48213` to `Tracking number: ZX48213`. A number that is written with spaces
+ * is one identifier.
  */
 export function findIdentifiers(text: string): Map<string, string> {
   const found = identifiersOf(text.slice(0, MOST_SEARCHED_CHARS))
-  return new Map(Array.from(found, ([word, end]) => [word, labelledWithGroups(text, word, end)]))
+  return new Map(Array.from(found, ([word, end]) => [word, labelled(text, word, end)]))
 }
 
-const splitsWord = (text: string, at: number): boolean => /^[\w@/#.:+-]{2}$/.test(text.slice(at - 1, at + 1))
+const splitsWord = (text: string, at: number): boolean =>
+  /^[\w@/#.:+-]{2}$/.test(text.slice(at - 1, at + 1)) || splitsNumber(text, at)
 
 /** As many words as fit in `maxChars`, from the start. */
 function listOf(words: readonly string[], maxChars: number): string {
