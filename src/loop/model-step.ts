@@ -1,7 +1,7 @@
 import type { ContextFitter } from '../context/fitter.js'
 import type { ModelReplied } from '../protocol/entries.js'
 import { AgentError, ModelError } from '../protocol/errors.js'
-import { type AssistantPart, answerOf, textOf, toolCallsOf } from '../protocol/messages.js'
+import { answerOf, textOf, toolCallsOf } from '../protocol/messages.js'
 import type { ModelCallResponse } from '../protocol/middleware.js'
 import type { Model, ModelDelta, ModelIO, ModelRequest } from '../protocol/model.js'
 import { endingOf, exhaustedLimit } from '../runtime/limits.js'
@@ -9,9 +9,8 @@ import { asAgentError } from '../runtime/middleware.js'
 import type { Ending, Run } from '../runtime/run.js'
 import { clone } from '../support/objects.js'
 import type { Scope } from '../support/scope.js'
-import { fingerprint } from '../support/text.js'
 import type { ActiveAgent } from './active-agent.js'
-import { mayWait } from './active-agent.js'
+import { withUniqueCallIds } from './call-ids.js'
 import { type Answer, callModel } from './call-model.js'
 import { fitterOf } from './context-host.js'
 import { fingerprintsOf } from './fingerprints.js'
@@ -118,13 +117,14 @@ class ModelCall {
     const request: ModelRequest = {
       system: this.#agent.system,
       toolChoice: this.#isLast ? 'none' : toolChoiceFor(run.state.start.toolChoice, this.round),
-      messages: messages.slice(),
+      // A model must not see the list grow. For hooks, `applyModelHooks` makes the copy.
+      messages: hooks.model.length ? messages : messages.slice(),
       tools,
       outputSchema: this.#agent.outputSchema,
       maxOutputTokens,
     }
     if (!hooks.model.length) return this.#generate(model, request, this.#emit, run.scope)
-    const call = { ...request, messages, model, round: this.round, emit: this.#emit }
+    const call = { ...request, model, round: this.round, emit: this.#emit }
     return applyModelHooks(run, hooks.model, call, (...changed) => this.#generate(...changed))
   }
 
@@ -175,7 +175,7 @@ class ModelCall {
     this.writeOffAnswer()
     this.#answer = answer
     this.#sent = request
-    if (scope !== run.scope) this.#written = textOf(content)
+    if (this.#agent.hooks.model.length) this.#written = textOf(content)
     return { ...answer.response, model: answer.model.id }
   }
 
@@ -284,22 +284,4 @@ class ModelCall {
     }
     run.record(reply)
   }
-}
-
-/**
- * An id must name one call in its conversation, since results and idempotency keys go by it. That of a call that may
- * wait must do so everywhere and forever, since a decision can come at any time and some providers reuse their ids.
- */
-function withUniqueCallIds({ state, runId }: Run, agent: ActiveAgent, content: AssistantPart[]): AssistantPart[] {
-  const taken = new Set<string>()
-  for (const call of toolCallsOf(content)) {
-    const isUnusable = !call.id || taken.has(call.id) || state.transcript.calls.has(call.id)
-    if (isUnusable || mayWait(agent, call.name)) {
-      if (!isUnusable) call.originalId ??= call.id
-      call.id = `call_${fingerprint(`${runId} ${state.calls.size + taken.size}`)}`
-    }
-    if (call.input === undefined) call.input = {}
-    taken.add(call.id)
-  }
-  return content
 }

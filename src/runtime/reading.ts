@@ -44,6 +44,9 @@ export const INTERNAL_PREFIX = 'loopwright:'
 
 const BACKGROUND_PREFIX = `${INTERNAL_PREFIX}background:`
 
+/** Whether a session holds data that belongs to no conversation, such as memories or a budget. */
+export const isSharedData = (id: string): boolean => id.startsWith(INTERNAL_PREFIX) && !id.startsWith(BACKGROUND_PREFIX)
+
 /** What the session ids of a conversation's background sub-agents start with. */
 export const backgroundPrefix = (parentId: string): string => `${BACKGROUND_PREFIX}${JSON.stringify(parentId)}:`
 

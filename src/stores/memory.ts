@@ -16,6 +16,7 @@ import type {
   Store,
   StoredStatus,
 } from '../protocol/store.js'
+import { isSharedData } from '../runtime/reading.js'
 import { Mutexes } from '../support/mutex.js'
 import { clone } from '../support/objects.js'
 import { Scope } from '../support/scope.js'
@@ -54,9 +55,6 @@ interface Holder {
   listener?: (item: InboxItem) => void
   draft?: JsonObject
 }
-
-/** The ids under which memories and budgets are kept. */
-const OUTLIVES_CONVERSATIONS = /^loopwright:(?!background:)/
 
 const RULES: Rules<MemoryStoreOptions> = { ttlMs: is.positive, maxBytes: is.positive }
 
@@ -218,7 +216,7 @@ export class MemoryStore implements Store {
     // It never decreases, so that a listing's times agree with its order.
     this.#updatedAt = Math.max(this.#updatedAt, Date.now())
     log.updatedAt = this.#updatedAt
-    if (this.#ttlMs < Infinity && !OUTLIVES_CONVERSATIONS.test(sessionId)) {
+    if (this.#ttlMs < Infinity && !isSharedData(sessionId)) {
       log.expiresAt = performance.now() + this.#ttlMs
       this.#expiring.delete(log)
       this.#expiring.add(log)
