@@ -25,6 +25,16 @@ export interface SessionRecord extends LogPosition {
  */
 export type Change = (record: SessionRecord) => SessionRecord | undefined
 
+/** What a change does apart from replacing the record. */
+export interface Write {
+  /** The entries that the record gains. */
+  addition?: Addition
+  /** It changes only the lease, so it need not survive a power cut that also ends every holder. */
+  isLeaseOnly?: boolean
+}
+
+const LEASE_ONLY: Write = { isLeaseOnly: true }
+
 let lastMicroseconds = 0
 
 /** The time in epoch microseconds. It always increases, so that one process's writes keep their order. */
@@ -87,17 +97,18 @@ export abstract class RecordBackend<Head extends LogHead> {
   }
 
   /**
-   * Applies a change to the current record, or to a blank one, and returns the outcome unless it was refused. If the
-   * record gains entries, `addition` holds them. If its `logId` changes, the old log is deleted.
+   * Applies a change to the current record, or to a blank one, and returns the outcome unless it was refused. If its
+   * `logId` changes, the old log is deleted.
    */
   protected abstract update(
     session: SessionName & Partial<Claim>,
     change: Change,
-    addition?: Addition,
+    write?: Write,
   ): Promise<(Head & { inbox: InboxItem[] }) | undefined>
 
   async take(claim: Claim): Promise<{ head: Head; inbox: InboxItem[] } | undefined> {
     const { holder } = claim
+    // This is not `LEASE_ONLY`: it also makes durable what a holder that died had written, before anyone acts on that.
     const head = await this.update(claim, (record) => {
       if (isHeld(record) && record.lease?.holder !== holder) return undefined
       return { ...record, lease: { holder, expiresAt: this.#expiry() } }
@@ -114,16 +125,19 @@ export abstract class RecordBackend<Head extends LogHead> {
       const updatedAt = Math.max(nextMicrosecond(), record.updatedAt + 1)
       return { ...record, ...end, version: LOG_VERSION, state, summary: summary ?? record.summary, updatedAt }
     }
-    return this.#asHolder(claim, change, addition)
+    return this.#asHolder(claim, change, { addition })
   }
 
   async renew(claims: Claim[]): Promise<Claim[]> {
-    const outcomes = await Promise.allSettled(claims.map((claim) => this.#asHolder(claim, (record) => record)))
+    const outcomes = await Promise.allSettled(
+      claims.map((claim) => this.#asHolder(claim, (record) => record, LEASE_ONLY)),
+    )
     return claims.filter((_, index) => outcomes[index]?.status === 'fulfilled' && !outcomes[index].value)
   }
 
   async publish(claim: Claim, draft: JsonObject): Promise<void> {
-    await this.#asHolder(claim, (record) => ({ ...record, lease: record.lease && { ...record.lease, draft } }))
+    const change: Change = (record) => ({ ...record, lease: record.lease && { ...record.lease, draft } })
+    await this.#asHolder(claim, change, LEASE_ONLY)
   }
 
   async removeItems(claim: Claim, ids: readonly string[]): Promise<void> {
@@ -135,7 +149,7 @@ export abstract class RecordBackend<Head extends LogHead> {
   }
 
   async release(claim: Claim): Promise<void> {
-    await this.#asHolder(claim, (record) => ({ ...record, lease: undefined }))
+    await this.#asHolder(claim, (record) => ({ ...record, lease: undefined }), LEASE_ONLY)
   }
 
   async send(session: SessionName, item: InboxItem): Promise<void> {
@@ -145,12 +159,12 @@ export abstract class RecordBackend<Head extends LogHead> {
   }
 
   /** Applies a change, and renews the lease, if the claim still has it. */
-  async #asHolder(claim: Claim, change: Change, addition?: Addition): Promise<boolean> {
+  async #asHolder(claim: Claim, change: Change, write?: Write): Promise<boolean> {
     const fenced: Change = (record) => {
       if (record.lease?.holder !== claim.holder) return undefined
       return change({ ...record, lease: { ...record.lease, expiresAt: this.#expiry() } })
     }
-    return (await this.update(claim, fenced, addition)) !== undefined
+    return (await this.update(claim, fenced, write)) !== undefined
   }
 
   #expiry(): number {

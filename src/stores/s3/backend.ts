@@ -2,17 +2,8 @@ import { randomUUID } from 'node:crypto'
 import { AgentError } from '../../protocol/errors.js'
 import type { InboxItem } from '../../protocol/store.js'
 import { Mutexes } from '../../support/mutex.js'
-import type {
-  Addition,
-  Backend,
-  Claim,
-  Indexed,
-  LogStart,
-  RecentQuery,
-  SessionName,
-  StoredSession,
-} from '../database/backend.js'
-import { type Change, RecordBackend, sessionOf, unlessDamaged } from '../database/record-backend.js'
+import type { Backend, Claim, Indexed, LogStart, RecentQuery, SessionName, StoredSession } from '../database/backend.js'
+import { type Change, RecordBackend, sessionOf, unlessDamaged, type Write } from '../database/record-backend.js'
 import { pollUntilWon } from '../shared/leases.js'
 import type { Bucket } from './bucket.js'
 import { type Head, Heads } from './heads.js'
@@ -145,7 +136,7 @@ export class S3Backend extends RecordBackend<Session> implements Backend<Session
   protected async update(
     session: SessionName & Partial<Claim>,
     change: Change,
-    addition?: Addition,
+    { addition }: Write = {},
   ): Promise<Session | undefined> {
     await this.#checkConditions()
     const deadline = performance.now() + CONTENTION_MS

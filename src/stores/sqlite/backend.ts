@@ -21,6 +21,7 @@ import {
   sessionOf,
   stageOf,
   unlessDamaged,
+  type Write,
 } from '../database/record-backend.js'
 import {
   END_OF_TIME,
@@ -35,6 +36,12 @@ import { type Connection, isLockTimeout } from './connection.js'
 
 /** `number` is the session's row, to which its entries refer. */
 type Head = StoredSession & { number: number; inbox: InboxItem[] }
+
+/** One change to one session. */
+interface Step extends Write {
+  session: SessionName & Partial<Claim>
+  change: Change
+}
 
 interface SessionRow {
   number: number
@@ -60,8 +67,11 @@ const headOf = (number: number, key: string, record: SessionRecord): Head => ({
 /** Keeps sessions in SQLite's tables. The writes of all sessions that are waiting share one transaction. */
 export class SqliteBackend extends RecordBackend<Head> implements Backend<Head> {
   readonly #db: Connection
-  readonly #batcher = new Batcher<() => Head | undefined, Head | undefined>({
-    commit: (steps) => this.#db.transaction(() => steps.map((step) => step())),
+  readonly #batcher = new Batcher<Step, Head | undefined>({
+    commit: (steps) =>
+      this.#db.transaction(() => steps.map((step) => this.#apply(step)), {
+        synced: !steps.every(({ isLeaseOnly }) => isLeaseOnly),
+      }),
     isOutage: isLockTimeout,
     concurrency: 1,
   })
@@ -136,19 +146,12 @@ export class SqliteBackend extends RecordBackend<Head> implements Backend<Head> 
     return (await this.#read<IndexRow>(`${BY_ID} and stage in ${ANY_OF} and ${RECENT}`, ...values)).map(indexedOf)
   }
 
-  protected update(
-    session: SessionName & Partial<Claim>,
-    change: Change,
-    addition?: Addition,
-  ): Promise<Head | undefined> {
-    return this.#batcher.add(() => this.#apply(session, change, addition))
+  protected update(session: Step['session'], change: Change, write?: Write): Promise<Head | undefined> {
+    return this.#batcher.add({ session, change, ...write })
   }
 
-  #apply(
-    { id, key, isForDeletion }: SessionName & Partial<Claim>,
-    change: Change,
-    addition?: Addition,
-  ): Head | undefined {
+  #apply({ session, change, addition }: Step): Head | undefined {
+    const { id, key, isForDeletion } = session
     const db = this.#db
     const [row] = db.all<SessionRow>(`${SESSIONS} where key = ?`, key)
     let old = blankRecord(id)
@@ -162,7 +165,7 @@ export class SqliteBackend extends RecordBackend<Head> implements Backend<Head> 
 
     let number = row?.number ?? 0
     if (row && (isUnused(record) || record.logId !== old.logId)) {
-      db.all('delete from loopwright_sessions where number = ?', number)
+      db.run('delete from loopwright_sessions where number = ?', number)
       number = 0
     }
     if (isUnused(record)) return headOf(0, key, record)
@@ -170,14 +173,14 @@ export class SqliteBackend extends RecordBackend<Head> implements Backend<Head> 
     const columns = [Number(record.inbox.length > 0), JSON.stringify(record)]
     if (!number) {
       const sql = `insert into loopwright_sessions (key, session_id, scope, updated_at, has_inbox, record)
-        values (?, ?, ?, 0, ?, ?) returning number`
-      number = (db.all<SessionRow>(sql, key, escapeId(id), scopeOf(id) ?? null, ...columns)[0] as SessionRow).number
+        values (?, ?, ?, 0, ?, ?)`
+      number = Number(db.run(sql, key, escapeId(id), scopeOf(id) ?? null, ...columns).lastInsertRowid)
     } else if (stage === stageOf(old) && record.updatedAt === old.updatedAt) {
       // Naming an indexed column rewrites its index rows, even if its value stays the same.
-      db.all('update loopwright_sessions set has_inbox = ?, record = ? where number = ?', ...columns, number)
+      db.run('update loopwright_sessions set has_inbox = ?, record = ? where number = ?', ...columns, number)
     } else {
       const sql = 'update loopwright_sessions set stage = ?, updated_at = ?, has_inbox = ?, record = ? where number = ?'
-      db.all(sql, stage ?? null, record.updatedAt, ...columns, number)
+      db.run(sql, stage ?? null, record.updatedAt, ...columns, number)
     }
     if (addition && record.entries > old.entries) this.#insert(number, old.entries, addition)
     return headOf(number, key, record)
@@ -186,7 +189,7 @@ export class SqliteBackend extends RecordBackend<Head> implements Backend<Head> 
   #insert(number: number, before: number, { lines, checkpoints, values }: Addition): void {
     for (const [index, line] of lines.entries()) {
       const seq = before + index + 1
-      this.#db.all(
+      this.#db.run(
         'insert into loopwright_entries values (?, ?, ?, ?)',
         number,
         seq,
@@ -195,7 +198,7 @@ export class SqliteBackend extends RecordBackend<Head> implements Backend<Head> 
       )
     }
     for (const [name, value] of values) {
-      this.#db.all('insert into loopwright_values values (?, ?, ?) on conflict do nothing', number, name, value)
+      this.#db.run('insert into loopwright_values values (?, ?, ?) on conflict do nothing', number, name, value)
     }
   }
 

@@ -42,7 +42,7 @@ create table loopwright_values (
   primary key (session, name)
 );`
 
-/** Every commit is synced to disk (`fullfsync` is for macOS), and deleted text is overwritten. */
+/** Commits are synced to disk (`fullfsync` is for macOS), and deleted text is overwritten. */
 const SETTINGS = `
 pragma journal_mode = wal;
 pragma synchronous = full;
@@ -74,19 +74,23 @@ export class Connection {
   readonly #path: string
   readonly #statements = new Map<string, Libsql.Statement<unknown[]>>()
   #database: Libsql.Database | undefined
+  #isSynced = true
 
   constructor(path: string) {
     this.#path = path
   }
 
-  /** Runs a statement and returns its rows. Call it only within `use` or `transaction`. */
+  /**
+   * Runs a query and returns its rows. Call this and `run` only within `use` or `transaction`. It also serves for single
+   * rows, because the driver's `get` ignores its arguments if the statement was last used with `all`.
+   */
   all<Row>(sql: string, ...values: unknown[]): Row[] {
-    let statement = this.#statements.get(sql)
-    if (!statement) {
-      statement = (this.#database as Libsql.Database).prepare(sql)
-      this.#statements.set(sql, statement)
-    }
-    return statement.all(values) as Row[]
+    return this.#prepared(sql).all(values) as Row[]
+  }
+
+  /** Runs a statement that returns no rows. */
+  run(sql: string, ...values: unknown[]): Libsql.RunResult {
+    return this.#prepared(sql).run(values)
   }
 
   /** Runs `work`, and retries while another process has the lock. The waits do not block the event loop. */
@@ -104,9 +108,14 @@ export class Connection {
     return value
   }
 
-  /** Runs `work` in a write transaction, and resolves once that is on disk. */
-  transaction<Value>(work: () => Value): Promise<Value> {
-    return this.use(() => inTransaction(this.#database as Libsql.Database, work))
+  /** Runs `work` in a write transaction. Unless it is `synced`, a power cut may undo it until the next one that is. */
+  transaction<Value>(work: () => Value, { synced }: { synced: boolean }): Promise<Value> {
+    return this.use(() => {
+      const database = this.#database as Libsql.Database
+      if (synced !== this.#isSynced) database.exec(`pragma synchronous = ${synced ? 'full' : 'normal'}`)
+      this.#isSynced = synced
+      return inTransaction(database, work)
+    })
   }
 
   /** Empties the write-ahead log, which keeps old copies of pages. It cannot while another process is using the file. */
@@ -120,6 +129,15 @@ export class Connection {
     this.#statements.clear()
     this.#database?.close()
     this.#database = undefined
+  }
+
+  #prepared(sql: string): Libsql.Statement<unknown[]> {
+    let statement = this.#statements.get(sql)
+    if (!statement) {
+      statement = (this.#database as Libsql.Database).prepare(sql)
+      this.#statements.set(sql, statement)
+    }
+    return statement
   }
 
   #open(Driver: typeof Libsql): void {
@@ -143,6 +161,7 @@ export class Connection {
       throw error
     }
     this.#database = database
+    this.#isSynced = true
   }
 
   #failure(error: unknown): AgentError {

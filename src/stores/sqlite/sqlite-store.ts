@@ -23,7 +23,7 @@ const RULES: Rules<SqliteStoreOptions> = {
   leaseMs: leaseMsRule,
 }
 
-/** Keeps sessions in one SQLite file, which any number of processes on one machine can share. Every write is synced. */
+/** Keeps sessions in one SQLite file, which any number of processes on one machine can share. Every entry is synced. */
 export class SqliteStore extends DatabaseStore {
   readonly #connection: Connection
 

@@ -15,10 +15,10 @@ export async function bundleChild(script) {
   await build({ entryPoints: [script], outfile, bundle: true, platform: 'node', format: 'esm', external, tsconfig })
   const children = new Set()
   return {
-    /** `maxFileBlocks` makes writes fail past that many 512-byte blocks of a file. */
-    async start(settings, { maxFileBlocks } = {}) {
+    /** `maxFileBlocks` makes writes fail past that many 512-byte blocks of a file. `wrapper` is a command to run it under. */
+    async start(settings, { maxFileBlocks, wrapper = [] } = {}) {
       const limit = maxFileBlocks ? ['sh', '-c', `ulimit -f ${maxFileBlocks}; exec "$0" "$@"`] : []
-      const child = new Child([...limit, process.execPath, outfile, JSON.stringify(settings)])
+      const child = new Child([...limit, ...wrapper, process.execPath, outfile, JSON.stringify(settings)])
       children.add(child)
       await child.noted('ready')
       return child
