@@ -80,7 +80,7 @@ class ModelCall {
   failedModel?: Model
   /** A tool with side effects that the provider began to run. */
   sideEffect?: string
-  /** The failure that followed it. Middleware that calls `next` again gets this in place of another attempt. */
+  /** After that, middleware that calls `next` again gets this in place of another attempt. */
   #finalFailure?: ModelError
   readonly #isLast: boolean
   readonly #startedAt = Date.now()
@@ -148,6 +148,8 @@ class ModelCall {
       emit,
       onSideEffect: (tool) => {
         this.sideEffect = tool
+        const problem = `A model middleware called next() again after the provider had run "${tool}".`
+        this.#finalFailure ??= new ModelError('model_failed', problem, { fix: 'Return or change the first reply.' })
       },
       onFailure: (failure) => {
         this.#attempts++

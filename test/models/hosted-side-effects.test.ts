@@ -10,6 +10,17 @@ const params = { tools: [{ type: 'mcp', server_label: 'shop', server_url: 'http:
 const refund = { type: 'mcp_call', id: 'mcp_1', name: 'refund', server_label: 'shop', arguments: '{}' }
 const eventsOf = (item, steps = ['added', 'done']) =>
   steps.map((step) => ({ type: `response.output_item.${step}`, output_index: 0, item }))
+const answer = {
+  type: 'message',
+  id: 'msg_1',
+  role: 'assistant',
+  content: [{ type: 'output_text', text: 'Refunded.' }],
+}
+const completed = {
+  type: 'response.completed',
+  response: { status: 'completed', output: [refund, answer], usage: { input_tokens: 9, output_tokens: 3 } },
+}
+const wholeReply = [...eventsOf(refund), ...eventsOf(answer).map((event) => ({ ...event, output_index: 1 })), completed]
 const notRetried = { code: 'model_failed', message: expect.stringContaining('"refund"') }
 
 test.each([
@@ -43,6 +54,22 @@ test('nor by middleware that calls next again', async () => {
   const { mock, agent } = await setup('responses', { model: { params }, middleware })
   mock.reply({ events: eventsOf(refund), fault: 'cut' })
   expect(await failureOf(agent('Refund me.'))).toMatchObject(notRetried)
+  expect(mock.requests).toHaveLength(1)
+})
+
+test('nor by middleware that asks for another reply after a whole one', async () => {
+  const middleware = [{ model: (_request, next) => next().then(() => next()) }]
+  const { mock, agent } = await setup('responses', { model: { params }, middleware })
+  mock.reply({ events: wholeReply })
+  expect(await failureOf(agent('Refund me.'))).toMatchObject(notRetried)
+  expect(mock.requests).toHaveLength(1)
+})
+
+test('middleware that is refused another reply can still return the first', async () => {
+  const middleware = [{ model: (_request, next) => next().then((first) => next().catch(() => first)) }]
+  const { mock, agent } = await setup('responses', { model: { params }, middleware })
+  mock.reply({ events: wholeReply })
+  expect(await agent('Refund me.')).toMatchObject({ text: 'Refunded.', usage: { inputTokens: 9 }, failedAttempts: [] })
   expect(mock.requests).toHaveLength(1)
 })
 
