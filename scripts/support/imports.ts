@@ -14,8 +14,8 @@ const LAYERS = [
   ['workflow'],
   ['inspect', 'integrations', 'testing'],
   ['core.ts'],
-  ['console', 'evals'],
-  ['cli', 'entries', 'index.ts', 'extensions'],
+  ['console'],
+  ['cli', 'evals', 'entries', 'index.ts', 'extensions'],
 ]
 
 /** All that `loopwright` itself may load, so that it runs anywhere and pulls in no provider. */

@@ -1,9 +1,9 @@
 import type { Background } from '../protocol/entries.js'
 import { ToolError } from '../protocol/errors.js'
 import type { JsonValue } from '../protocol/json.js'
-import type { Charge, Meter } from '../protocol/middleware.js'
 import { type AnyTool, PROGRAM, type Runnable, type ToolContext } from '../protocol/tool.js'
-import type { Program, Run } from '../runtime/run.js'
+import { spentBy } from '../runtime/limits.js'
+import { type Program, type Run, toStoredLimits } from '../runtime/run.js'
 import { taskOf } from '../runtime/tool-context.js'
 import { memoize } from '../support/memo.js'
 import { excerpt, fingerprint } from '../support/text.js'
@@ -48,6 +48,7 @@ export function inBackground(foreground: AnyTool, agent: Runnable, toTask: (inpu
     async execute(input, context) {
       const { run, call } = taskOf(context)
       if (!isOutermost(run) || !call.fromModel) return foreground.execute(input, context)
+      await shareLimits(run)?.update()
       const { background, runs } = run.open.log
       const unattended = runs.length - 1 - runs.findLastIndex(({ root }) => !root.start.origin)
       if (background.size >= MAX_OPEN || unattended >= MAX_UNATTENDED_TURNS) {
@@ -61,12 +62,12 @@ export function inBackground(foreground: AnyTool, agent: Runnable, toTask: (inpu
         name: call.part.name,
         agent: call.agent,
         input: task,
-        limits: limitsWithin(amountLeft(run), program),
+        shares: sharesOf(run),
         pending: [],
       }
       run.open.record({ ...entry, at: Date.now() })
       await run.flush()
-      await new BackgroundRun(conversationOf(run), entry, depsOfCall(run), sharedLimitOf(run)).advance()
+      await new BackgroundRun(conversationOf(run), entry, depsOfCall(run)).advance()
       return started(entry.id)
     },
     recover(_input, context) {
@@ -78,38 +79,25 @@ export function inBackground(foreground: AnyTool, agent: Runnable, toTask: (inpu
   }
 }
 
-function amountLeft({ limits, state }: Run): Charge {
-  return {
-    tokens: limits.maxTokens - state.usage.inputTokens - state.usage.outputTokens - state.unreportedTokens,
-    costUsd: limits.maxCostUsd - state.knownCostUsd - state.unreportedCostUsd,
-  }
+function sharesOf({ runId, limits: { maxTokens, maxCostUsd } }: Run): Background['shares'] {
+  if (maxTokens === Infinity && maxCostUsd === Infinity) return undefined
+  return { runId, limits: toStoredLimits({ maxTokens, maxCostUsd }) ?? {} }
 }
 
-/** What the starting run has left, where that is less than the sub-agent's own limits. */
-function limitsWithin({ tokens, costUsd }: Charge, { limits }: Program): Background['limits'] {
-  return {
-    ...(tokens < limits.maxTokens && { maxTokens: tokens }),
-    ...(costUsd < limits.maxCostUsd && { maxCostUsd: costUsd }),
-  }
-}
-
-/** Makes a run and all the tasks that it starts count towards one limit: what the run has left at the first of them. */
-const sharedLimitOf = memoize((run: Run): Meter[] => {
-  const left = amountLeft(run)
-  if (left.tokens === Infinity && left.costUsd === Infinity) return []
-  const shared = new SharedLimit(left)
-  const withoutWaiting: Meter = {
-    get exhausted() {
-      return shared.exhausted
-    },
-    needsPrice: false,
-    // Background work must not hold up the turn.
-    reserve: async () => () => {},
-    charge: (used) => shared.charge(used),
-  }
-  run.addMeters({ meter: [withoutWaiting] })
-  return [shared]
+/** Makes what a turn's background tasks use count towards its limits, if it has any. */
+const shareLimits = memoize((run: Run): SharedLimit | undefined => {
+  if (!sharesOf(run)) return undefined
+  const shared = new SharedLimit(run.session, run.runId, run.limits, spentBy(run))
+  run.addMeters({ meter: [shared] })
+  return shared
 })
+
+/** The same for a turn that is resumed, if it has started such tasks. */
+export function shareLimitsAgain(run: Run): void {
+  const { program, state } = run
+  if (!isOutermost(run) || !sharesOf(run)) return
+  if ([...state.calls.values()].some((call) => program.toolFor?.(run, call)?.background)) shareLimits(run)
+}
 
 const managementTools = (): AnyTool[] => [
   tool({

@@ -3,7 +3,6 @@ import { pendingIn } from '../log/summary.js'
 import type { TaskTree } from '../log/task-tree.js'
 import type { Background } from '../protocol/entries.js'
 import { AgentError } from '../protocol/errors.js'
-import type { Meter } from '../protocol/middleware.js'
 import type { RunResult } from '../protocol/result.js'
 import { stop } from '../runtime/branches.js'
 import { Invocation } from '../runtime/invocation.js'
@@ -16,6 +15,7 @@ import { clone } from '../support/objects.js'
 import { printable } from '../support/printable.js'
 import { excerpt, messageOf } from '../support/text.js'
 import { interruptedTasks, sessionOf } from './background-sessions.js'
+import { SharedLimit } from './shared-limit.js'
 
 /** The decisions and answers that are meant for one background sub-agent. */
 type Replies = Pick<CallOptions, 'decisions' | 'answers'>
@@ -26,12 +26,10 @@ const NEVER_BEGAN = 'was stopped before it began.'
 export class BackgroundRun {
   readonly setup: ConversationSetup
 
-  /** `meters` are shared limits beside those of the parent's middleware. */
   constructor(
     readonly parent: ConversationSetup,
     readonly entry: Background,
     readonly deps: unknown,
-    meters: Meter[] = [],
   ) {
     const program = parent.program.backgroundProgram?.(entry)
     if (!program) {
@@ -41,14 +39,15 @@ export class BackgroundRun {
         `The background task ${entry.id} needs the tool "${entry.name}", which is gone. ${fix}`,
       )
     }
-    const agents = [undefined, entry.agent]
+    const meter = [undefined, entry.agent].flatMap((agent) => parent.program.hooks(agent).meter)
+    if (entry.shares) meter.push(new SharedLimit(parent.session, entry.shares.runId, entry.shares.limits))
     this.setup = {
       program,
       session: sessionOf(parent.session, entry.id),
       listeners: program.listeners,
       inherited: {
         deps: parent.program.deps ?? (entry.agent && parent.program.depsOf?.(entry.agent)),
-        meter: [...agents.flatMap((agent) => parent.program.hooks(agent).meter), ...meters],
+        meter,
       },
       interceptors: [...(parent.interceptors ?? []), ...(parent.program.hooks(entry.agent).forSubAgents ?? [])],
       mayRun: (open) => this.#isWanted(open),
@@ -85,9 +84,7 @@ export class BackgroundRun {
     const start = setup.program.readInput(entry.input)
     // While this is in the inbox, a crash leaves the session `interrupted`, also between its last entry and its report.
     await setup.session.sendMessage({ ...start, request: { id: entry.id, fingerprint: '' } })
-    const own: CallOptions = hasStarted
-      ? { ...replies, onlyInterrupted: !replies }
-      : { limits: entry.limits as CallOptions['limits'] }
+    const own: CallOptions = hasStarted ? { ...replies, onlyInterrupted: !replies } : {}
     await new Promise<void>((resolve, reject) => {
       const options = { ...own, requestId: entry.id, deps, onAccepted: resolve }
       new Invocation(setup)

@@ -18,6 +18,7 @@ import type { Program, Run } from '../runtime/run.js'
 import { isRecord } from '../support/objects.js'
 import { fingerprint } from '../support/text.js'
 import { type CompiledSchema, compileSchema } from '../tools/schema.js'
+import { shareLimitsAgain } from './background-tools.js'
 import { type AgentOptions, configure, DEFAULT_FALLBACK_REPLY, limitsOf, promptOf } from './options.js'
 import { renderPrompt } from './system-prompt.js'
 
@@ -88,7 +89,7 @@ export class AgentProgram implements Program {
 
   async prepare(...[run, name, start]: Parameters<Program['prepare']>): Promise<void> {
     const agent = await activate(run, this.config, name)
-    if (!start) return
+    if (!start) return shareLimitsAgain(run)
     checkToolChoice(start.toolChoice, agent.definitions)
     checkInputFits(requestSetupOf(agent), start.input)
   }

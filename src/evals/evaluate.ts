@@ -1,5 +1,5 @@
 import pLimit from 'p-limit'
-import { SharedLimit } from '../agent/shared-limit.js'
+import { budget } from '../entries/budget.js'
 import type { AgentError } from '../protocol/errors.js'
 import type { Middleware } from '../protocol/middleware.js'
 import { atLeast, checkOptions, is, type Rules, required, rule, withMethods } from '../protocol/options.js'
@@ -128,8 +128,7 @@ export async function evaluate(options: EvaluateOptions): Promise<EvalReport> {
   const { repeat = 1, concurrency = 4, maxCostUsd = Infinity, maxTokens = Infinity, onProgress = progressBar } = options
   const cases = checkCases(options.cases)
   const startedAt = performance.now()
-  const meter = new SharedLimit({ costUsd: maxCostUsd, tokens: maxTokens })
-  const shared = { name: 'budget', meter }
+  const shared = budget({ maxCostUsd, maxTokens })
   const scope = new Scope(options.signal && Scope.of(options.signal))
   const limit = pLimit(concurrency)
   const progress = { done: 0, total: cases.length * repeat, failed: 0 }
@@ -145,7 +144,7 @@ export async function evaluate(options: EvaluateOptions): Promise<EvalReport> {
   try {
     const trials = await Promise.all(passes.map((pass) => Promise.all(pass)))
     const byCase = cases.map(({ name }, index) => ({ name, trials: trials.map((pass) => pass[index] as Trial) }))
-    return reportOf(byCase, { ...options, ...meter.spent, durationMs: Math.round(performance.now() - startedAt) })
+    return reportOf(byCase, { ...options, ...shared.spent, durationMs: Math.round(performance.now() - startedAt) })
   } finally {
     scope.end()
     await Promise.allSettled(passes.flat())

@@ -240,7 +240,8 @@ export interface Background {
   name: string
   agent?: string
   input: JsonValue
-  limits?: StoredLimits
+  /** The run that started it, if that has limits on tokens or money, which they share. */
+  shares?: { runId: string; limits: StoredLimits }
   pending: PendingCall[]
   /** The model has asked to stop it. */
   stopping?: true

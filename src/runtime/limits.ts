@@ -1,4 +1,5 @@
 import { AgentError } from '../protocol/errors.js'
+import type { Charge } from '../protocol/middleware.js'
 import type { Scope } from '../support/scope.js'
 import type { Ending, Run } from './run.js'
 
@@ -21,13 +22,21 @@ export function endingOf({ stopped, reason }: Scope): Pick<Ending, 'stopReason' 
   return reason instanceof OutOfTime ? { stopReason: 'max_duration' } : { stopReason: 'aborted', text: '' }
 }
 
+/** What counts towards a run's limits. */
+export function spentBy({ state: { usage, unreportedTokens, unreportedCostUsd, knownCostUsd } }: Run): Charge {
+  return {
+    tokens: usage.inputTokens + usage.outputTokens + unreportedTokens,
+    costUsd: knownCostUsd + unreportedCostUsd,
+  }
+}
+
 /** The limit on time, tokens or money that this run, or one above it, has used up. */
 export function exhaustedLimit(run: Run): 'max_duration' | 'max_tokens' | 'max_cost' | undefined {
   const { limits, parent, deadline } = run
-  const { usage, unreportedTokens, unreportedCostUsd, knownCostUsd } = run.state
+  const { tokens, costUsd } = spentBy(run)
   if (deadline < Infinity && performance.now() >= deadline) return 'max_duration'
-  if (usage.inputTokens + usage.outputTokens + unreportedTokens >= limits.maxTokens) return 'max_tokens'
-  if (knownCostUsd + unreportedCostUsd >= limits.maxCostUsd) return 'max_cost'
+  if (tokens >= limits.maxTokens) return 'max_tokens'
+  if (costUsd >= limits.maxCostUsd) return 'max_cost'
   for (const { exhausted } of run.meters) if (exhausted) return exhausted
   return parent && exhaustedLimit(parent)
 }

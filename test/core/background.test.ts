@@ -303,6 +303,73 @@ describe('background work, seen from its conversation', () => {
     await settled(session)
     expect((await session.runs()).reduce((total, { costUsd = 0 }) => total + costUsd, 0)).toBeCloseTo(expected)
   })
+
+  /** Each model call of a task costs $0.10, and so does each of the turn's after its first. The turn may spend $0.95. */
+  function spenders(store, { gated = false, turnGoesOn = false, answers = (_messages) => true } = {}) {
+    const spend = (name, n) => ({ ...calls([name, { n }]), usage: { inputTokens: 10_000 } })
+    const tools = [counting('t'), counting('gate', undefined, { needsApproval: true })]
+    const work = async ({ messages }) =>
+      answers(messages) ? spend(gated && messages.length === 1 ? 'gate' : 't', messages.length) : never()
+    const child = setup(work, { name: 'child', tools }, { pricing, maxOutputTokens: 10_000 })
+    const script = ({ messages }) => {
+      if (messages.length === 1) return { ...calls(...[...'abc'].map(research)), usage: { inputTokens: 1 } }
+      if (!turnGoesOn || messages.at(-1).origin) return { text: 'Noted.', usage: { inputTokens: 1 } }
+      return spend(messages.length === 5 ? 'gate' : 't', messages.length)
+    }
+    const options = { name: 'lead', store, tools: [asTool(child.agent), ...tools], limits: { maxCostUsd: 0.95 } }
+    const { agent } = setup(script, options, { pricing: { input: 10, output: 0 } })
+    return store ? agent.session('s') : agent.session()
+  }
+  const costOf = async (session) => (await session.runs()).reduce((total, { costUsd = 0 }) => total + costUsd, 0)
+  const waitsOf = (session, count) =>
+    vi.waitFor(async () => {
+      const { pending } = await session.status()
+      expect(pending).toHaveLength(count)
+      return pending
+    }, 10_000)
+
+  it('holds them to it after a restart', async () => {
+    const store = new MemoryStore()
+    let stuck = 0
+    await spenders(store, { answers: (messages) => messages.length === 1 || !++stuck })('Go.')
+    await vi.waitFor(() => expect(stuck).toBe(3), 10_000)
+    const restarted = new MemoryStore()
+    for (const id of await store.list()) {
+      const lease = await restarted.open(id)
+      await lease.append((await store.read(id)).entries)
+      await lease.release()
+    }
+    const session = spenders(restarted)
+    await session.resume()
+    await settled(session)
+    expect(await costOf(session)).toBeCloseTo(1)
+    await session.clear()
+    expect(await restarted.list()).toEqual([])
+  })
+
+  it.each([
+    ['in other processes', () => new MemoryStore()],
+    ['with no store', () => undefined],
+  ])('holds them to it after approvals %s', async (_, makeStore) => {
+    const store = makeStore()
+    const session = spenders(store, { gated: true })
+    await session('Go.')
+    for (const [index, call] of (await waitsOf(session, 3)).entries()) {
+      await (store ? spenders(remote(store), { gated: true }) : session).resume(approve(call))
+      await vi.waitFor(async () => expect(await session.background()).toHaveLength(2 - index), 10_000)
+    }
+    await settled(session)
+    expect(await costOf(session)).toBeCloseTo(1)
+  })
+
+  it('counts what they used against the turn when that is resumed', async () => {
+    const store = new MemoryStore()
+    const session = spenders(store, { gated: true, turnGoesOn: true })
+    const { runId } = await session('Go.')
+    const own = (await waitsOf(session, 4)).find(({ agent }) => agent === 'lead')
+    const result = await spenders(remote(store), { turnGoesOn: true }).resume(approve(own))
+    expect(result).toMatchObject({ runId, stopReason: 'max_cost', costUsd: expect.closeTo(0.7) })
+  })
 })
 
 describe('budget()', () => {
