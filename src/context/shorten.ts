@@ -24,7 +24,7 @@ export function withText<Kind extends Message>(message: Kind, text: string): Kin
   const content = [{ type: 'text', text: text + markerOf(message) }]
   if (message.role === 'tool') return { ...message, content, shortened: true }
   // A shortened notice may no longer name its side effects. Without this field, the ledger lists them.
-  const { effects, ...rest } = message as Kind & { effects?: unknown }
+  const { effects, typed, ...rest } = message as Kind & { effects?: unknown; typed?: unknown }
   return { ...(rest as Kind), content }
 }
 

@@ -296,7 +296,7 @@ function mayChange({ root, effects }: TaskTree): boolean {
 
 function titleOf(history: readonly Message[]): string {
   const first = history.find((message) => message.role === 'user' && !message.origin)
-  if (!first) return ''
-  const text = sliceText(textOf(first.content).trimStart(), 0, TITLE_CHARS).replace(/\s+/g, ' ')
+  if (first?.role !== 'user') return ''
+  const text = sliceText(textOf(first.typed ?? first.content).trimStart(), 0, TITLE_CHARS).replace(/\s+/g, ' ')
   return text.trim() || `[${first.content[0]?.type}]`
 }

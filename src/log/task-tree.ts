@@ -82,7 +82,7 @@ export class TaskTree {
     parent?: CallState,
   ): RunState {
     const run = new RunState(start.task, start, transcript, parent)
-    transcript.current = run.say(start.input, start.origin)
+    transcript.current = run.say(start)
     return run
   }
 
@@ -102,7 +102,7 @@ export class TaskTree {
         this.#resume(run, entry)
         break
       case 'steered':
-        run.say(entry.input, entry.origin)
+        run.say(entry)
         if (entry.record) run.backgroundRuns = [...(run.backgroundRuns ?? []), entry.record]
         break
       case 'modelReplied':

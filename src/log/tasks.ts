@@ -11,7 +11,7 @@ import type {
   Waiting,
 } from '../protocol/entries.js'
 import type { JsonValue } from '../protocol/json.js'
-import type { ContentPart, Message, ToolCallPart, ToolMessage } from '../protocol/messages.js'
+import type { Message, ToolCallPart, ToolMessage } from '../protocol/messages.js'
 import type { Compaction, FailedAttempt, Fingerprints, Pause, RunResult } from '../protocol/result.js'
 import { addUsage, type Usage, usageOf } from '../protocol/usage.js'
 import { canonicalJson } from '../support/objects.js'
@@ -243,7 +243,8 @@ export class RunState {
   }
 
   /** Adds a user message. */
-  say(content: ContentPart[], origin: 'loop' | undefined): Message {
+  say({ input: content, typed, origin }: Pick<TurnStarted, 'input' | 'typed' | 'origin'>): Message {
+    if (typed) return this.add({ role: 'user', content, typed })
     return this.add(origin ? { role: 'user', content, origin } : { role: 'user', content })
   }
 

@@ -38,6 +38,8 @@ export interface TurnStarted {
   /** The agent that an earlier handoff made active. */
   activeAgent?: string
   input: ContentPart[]
+  /** See `UserMessage.typed`. */
+  typed?: ContentPart[]
   /** A workflow's input. `input` holds it as text. */
   value?: JsonValue
   /** The library wrote the input, as when a background sub-agent reports. */
@@ -64,7 +66,7 @@ export interface Resumed {
 }
 
 /** A message joined the running turn. */
-export interface Steered extends Pick<TurnStarted, 'input' | 'origin' | 'record'> {
+export interface Steered extends Pick<TurnStarted, 'input' | 'typed' | 'origin' | 'record'> {
   type: 'steered'
   request: RequestKey
 }

@@ -24,8 +24,8 @@ export type WarningCode =
 export type EventBody<Call extends ToolCall = ToolCall> =
   /** With `origin`, no person wrote the input: it is the report of a background sub-agent. */
   | { type: 'runStart'; input: ContentPart[]; resumed: boolean; requestId?: string; origin?: 'loop' }
-  /** A message joined the running turn. */
-  | { type: 'steered'; input: ContentPart[]; origin?: 'loop' }
+  /** A message joined the running turn. `typed` is as in `UserMessage`. */
+  | { type: 'steered'; input: ContentPart[]; typed?: ContentPart[]; origin?: 'loop' }
   | { type: 'modelStart'; round: number; model: string }
   /** `commentary` marks a remark on the work in progress, which is not part of `result.text`. */
   | { type: 'textDelta'; text: string; commentary?: true }

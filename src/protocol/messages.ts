@@ -86,6 +86,8 @@ export type AssistantPart = TextPart | ReasoningPart | ToolCallPart | ProviderCa
 export interface UserMessage {
   role: 'user'
   content: ContentPart[]
+  /** If a `run` hook changed `content`: what the user sent, with `…` for what the hook removed. Show this to the user. */
+  typed?: ContentPart[]
   /** Set when no person wrote it: a notice from the loop, or text from a context strategy, such as a summary. */
   origin?: 'loop' | 'context'
   /** On the note that lists the tool calls which compaction removed: the data that its text is written from. */

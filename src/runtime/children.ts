@@ -10,13 +10,14 @@ import { type Countdown, Scope } from '../support/scope.js'
 import { toJson } from '../support/to-json.js'
 import { definitionOf } from '../tools/registry.js'
 import { checkCall } from './check-call.js'
-import { drive, type RunInput, withAgentMiddleware } from './drive.js'
+import { drive, withAgentMiddleware } from './drive.js'
 import { exhaustedLimit, startClock } from './limits.js'
 import { childCallId, childSetup } from './locate.js'
 import { repeatResult } from './results.js'
 import { Run, toStoredLimits, withLimits } from './run.js'
 import { runCall, SUSPENDED } from './run-call.js'
 import type { Job } from './tool-context.js'
+import type { RunInput } from './typed-input.js'
 
 /** Levels of sub-agents below the top one. */
 const MAX_DEPTH = 5

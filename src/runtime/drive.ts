@@ -1,5 +1,4 @@
 import { withResult } from '../log/results.js'
-import type { TurnStarted } from '../protocol/entries.js'
 import type { AgentError } from '../protocol/errors.js'
 import type { RunResult } from '../protocol/result.js'
 import { clone } from '../support/objects.js'
@@ -9,9 +8,7 @@ import { endingOf } from './limits.js'
 import { applyRunMiddleware, asAgentError } from './middleware.js'
 import { liveResult, recordOf } from './results.js'
 import type { Ending, Handover, Program, Run } from './run.js'
-
-/** What a run starts with. */
-export type RunInput = Pick<TurnStarted, 'input' | 'value' | 'origin' | 'record'>
+import { type RunInput, withInput } from './typed-input.js'
 
 /** Takes a run to its end or its next pause, and makes that durable. If it fails, the error holds its result. */
 export function drive(run: Run, first?: () => Promise<void>): Promise<RunResult> {
@@ -76,6 +73,6 @@ export function withAgentMiddleware(
   const resumed = run.state !== undefined
   const request = { ...run.info(agent), input: clone(start.input), resumed }
   return applyRunMiddleware({ hooks, run, scope, timeoutMs: limits.modelIdleMs }, request, async (input) =>
-    carryOut(resumed || 'value' in start ? start : { ...start, ...program.readInput(input) }),
+    carryOut(resumed || 'value' in start ? start : withInput(start, program, input)),
   )
 }

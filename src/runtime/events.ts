@@ -59,7 +59,14 @@ export function eventsOf(
       return [wants('runStart') && defined<EventBody>({ type: 'runStart', input: clone(input), ...start })]
     }
     case 'steered':
-      return [defined<EventBody>({ type: 'steered', input: clone(entry.input), origin: entry.origin })]
+      return [
+        defined<EventBody>({
+          type: 'steered',
+          input: clone(entry.input),
+          typed: clone(entry.typed),
+          origin: entry.origin,
+        }),
+      ]
     case 'modelReplied':
       return [wants('modelEnd') && { type: 'modelEnd', round: run.rounds.length, ...roundOf(entry) }]
     case 'turnEnded':

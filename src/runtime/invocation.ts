@@ -9,7 +9,7 @@ import { Scope } from '../support/scope.js'
 import { messageOf } from '../support/text.js'
 import { compileSchema } from '../tools/schema.js'
 import { conversationStateOf } from './conversation-state.js'
-import { type RunInput, withAgentMiddleware } from './drive.js'
+import { withAgentMiddleware } from './drive.js'
 import { END_OF_RUN, eventId } from './events.js'
 import { intercepted } from './hooks.js'
 import { endingOf } from './limits.js'
@@ -23,6 +23,7 @@ import { Run } from './run.js'
 import type { Session } from './session.js'
 import type { ConversationSetup } from './setup.js'
 import { type CallOptions, resumeTurn, startTurn } from './turn.js'
+import { type RunInput, withInput } from './typed-input.js'
 
 /** The reason that ends the wait for a busy session, when the message is to join the running turn. */
 const STEER = new Error('The message joins the running turn.')
@@ -167,7 +168,7 @@ export class Invocation {
     const info = { runId: this.#runId, sessionId: session.id, agent: program.name, deps: this.#deps, state }
     const chain = { hooks, scope: this.#scope, timeoutMs: program.limits.modelIdleMs }
     const turn = { ...info, signal: this.#scope.signal, input: clone(start.input), resumed: false }
-    return applyRunMiddleware(chain, turn, async (input) => send({ ...start, ...program.readInput(input) }))
+    return applyRunMiddleware(chain, turn, async (input) => send(withInput(start, program, input)))
   }
 
   get #deps(): unknown {

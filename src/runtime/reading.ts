@@ -111,7 +111,7 @@ async function turnOf(session: Session, tree: TaskTree): Promise<Turn> {
     if (entry.task !== root.path) return []
     if (entry.type === 'resumed') return entry.reply ? [replyOf(tree, entry.reply)] : []
     const isMessage = entry.type === 'turnStarted' || entry.type === 'steered'
-    return isMessage && !entry.origin ? [{ id: entry.request?.id, input: entry.input }] : []
+    return isMessage && !entry.origin ? [{ id: entry.request?.id, input: entry.typed ?? entry.input }] : []
   })
   const resting = root.end ? 'idle' : 'paused'
   return {

@@ -3,9 +3,9 @@ import { AgentError } from '../protocol/errors.js'
 import type { RunResult } from '../protocol/result.js'
 import type { Scope } from '../support/scope.js'
 import { fingerprint } from '../support/text.js'
-import type { RunInput } from './drive.js'
 import { asAgentError } from './middleware.js'
 import type { Session } from './session.js'
+import type { RunInput } from './typed-input.js'
 
 /** Identifies a turn by its `requestId` and its input. */
 export function keyOf(id: string, { input }: RunInput): RequestKey {

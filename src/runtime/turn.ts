@@ -10,10 +10,11 @@ import type { PendingCall, RunResult, StopReason } from '../protocol/result.js'
 import type { AnyTool, Decision, Schema } from '../protocol/tool.js'
 import { clone } from '../support/objects.js'
 import { closeCall, closeRun, settleUnknown } from './close.js'
-import { drive, type RunInput } from './drive.js'
+import { drive } from './drive.js'
 import { exhaustedLimit, startClock } from './limits.js'
 import { Emitter } from './listeners.js'
 import { type Program, type Run, toStoredLimits, withLimits } from './run.js'
+import type { RunInput } from './typed-input.js'
 
 /** The options of a call on a conversation, checked. `RunOptions` and `ResumeOptions` describe them. */
 export interface CallOptions {

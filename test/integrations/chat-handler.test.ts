@@ -4,7 +4,7 @@ import {
   lastAssistantMessageIsCompleteWithToolCalls,
   validateUIMessages,
 } from 'ai'
-import { Agent, MemoryStore, ModelError, textOf, tool, workflow } from 'loopwright'
+import { Agent, MemoryStore, ModelError, textOf, toEventStreamResponse, tool, workflow } from 'loopwright'
 import { chatHandler, toUIMessages } from 'loopwright/ai-sdk'
 import { userSessions } from 'loopwright/http'
 import { ScriptedModel } from 'loopwright/testing'
@@ -421,4 +421,44 @@ test.each([
   const before = await agent.store.read(stored.sessionId)
   expect((await call(method, path, 'ann', body)).status).toBe(status)
   expect([await agent.store.list(), await agent.store.read(stored.sessionId)]).toEqual([[stored.sessionId], before])
+})
+
+const rewriting = (change) => ({
+  run: (request, next) => next({ ...request, input: change(textOf(request.input)) }),
+})
+const SECRET = 'Account notes: risk score 87.'
+const masked = (text) => text.replace(/\d{4}( \d{4}){3}/, '[card]')
+const PAID = 'I paid with 4242 4242 4242 4242 on Monday.'
+
+test.each([
+  ['adds a part', (text) => [SECRET, text].map((one) => ({ type: 'text', text: one })), 'Hi', 'Hi'],
+  ['wraps the text', (text) => `${SECRET}\n<user>${text}</user>`, PAID, PAID],
+  ['also masks a number', (text) => `${masked(text)} ${SECRET}`, PAID, 'I paid with … on Monday.'],
+  ['replaces all of it', () => SECRET, 'Risk 4242', '…'],
+])('a loaded chat shows only what the user typed, if a run hook %s', async (_, change, typed, shown) => {
+  const store = new MemoryStore()
+  const model = new ScriptedModel(() => 'Done.')
+  const agent = new Agent({ model, store, middleware: [rewriting(change)] })
+  const { call, load, page, stored: session } = await site(agent)
+  await page().sendMessage({ text: typed })
+
+  expect(textOf(model.requests[0].messages[0].content)).toContain(SECRET)
+  expect(textsOf((await load()).messages)).toEqual([shown, 'Done.'])
+  expect((await (await call('GET', '')).json()).chats).toMatchObject([{ title: shown }])
+  expect(textsOf(toUIMessages(await session.history()))).toEqual([shown, 'Done.'])
+  expect((await session.turns())[0].received).toMatchObject([{ input: [{ type: 'text', text: shown }] }])
+  expect(JSON.stringify(await store.read(session.sessionId)).includes('4242 4242')).toBe(shown === PAID)
+})
+
+test('nor does a message that joins a turn show what a run hook added', async () => {
+  const [asked, answer] = [gate(), gate()]
+  const model = new ScriptedModel(() => Promise.resolve(asked.open()).then(() => answer.opened.then(() => 'Done.')))
+  const session = new Agent({ model, middleware: [rewriting((text) => `${SECRET} ${text}`)] }).session('s')
+  const live = toEventStreamResponse(session.stream('Paris.')).text()
+  await asked.opened
+  await session('Make that Rome.', { whenBusy: 'steer', onAccepted: answer.open })
+  for (const shown of [await live, JSON.stringify(toUIMessages(await session.runs()))]) {
+    expect(shown).toContain('"Make that Rome."')
+    expect(shown).not.toContain(SECRET)
+  }
 })

@@ -83,7 +83,7 @@ export function toBrowserEvent(
     case 'source':
       return { type: event.type, ...toBrowserSource(event) }
     case 'steered':
-      return event.origin ? undefined : { type: event.type, text: textOf(event.input) }
+      return event.origin ? undefined : { type: event.type, text: textOf(event.typed ?? event.input) }
     case 'handoff':
       return { type: event.type, from: event.from, to: event.to }
     case 'reasoningDelta':

@@ -52,8 +52,9 @@ export async function submit(
     return send()
   }
 
-  const { state, result } = stored
-  const isSame = JSON.stringify(result.messages[0]?.content) === JSON.stringify(content)
+  const { state, result, received } = stored
+  const [first] = received
+  const isSame = first && 'input' in first && JSON.stringify(first.input) === JSON.stringify(content)
   // A "try again" after a failure or a crash continues the run, so that its finished work is not paid for again.
   const isUnfinished = state === 'interrupted' || result.stopReason === 'failed'
   const isRetry = isSame && latest?.result.runId === result.runId && (!regenerates || isUnfinished)

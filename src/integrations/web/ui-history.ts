@@ -49,7 +49,9 @@ export function toUIMessages<UIMessage = ChatMessage>(
 /** The message that started a run, if a person wrote it. */
 export function userMessageOf({ runId, requestId, messages: [first] }: RunResult): ChatMessage[] {
   if (first?.role !== 'user' || first.origin) return []
-  return [{ id: requestId ?? runId + INPUT_SUFFIX, role: 'user', parts: first.content.map(toUserPart) }]
+  return [
+    { id: requestId ?? runId + INPUT_SUFFIX, role: 'user', parts: (first.typed ?? first.content).map(toUserPart) },
+  ]
 }
 
 function toUserPart(part: ContentPart): Part {
@@ -76,7 +78,7 @@ function* eventsOf(run: RunResult): Generator<Body> {
   for (const call of run.toolCalls) if (call.round === 0) yield* eventsOfCall(call)
   for (const [index, message] of run.messages.entries()) {
     if (message.role === 'user' && index)
-      yield { type: 'steered', input: message.content, origin: message.origin && 'loop' }
+      yield { type: 'steered', input: message.typed ?? message.content, origin: message.origin && 'loop' }
     if (message.role !== 'assistant') continue
     yield* eventsOfReply(message, calls, uncited)
   }
