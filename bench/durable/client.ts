@@ -7,6 +7,7 @@ const floor = (name: keyof typeof FLOORS) => async () => ({ contender: (await im
 
 const CONTENDERS = {
   loopwright: () => import('./loopwright.ts'),
+  sqlite: () => import('./sqlite.ts'),
   langgraph: () => import('./langgraph.ts'),
   strands: () => import('./strands.ts'),
   pi: () => import('./pi.ts'),

@@ -1,11 +1,11 @@
-// Lower bounds for a durable store. None has a lock, fencing or an index, and none reads anything back.
-import { constants, fsyncSync, openSync, write, writeFileSync, writeSync } from 'node:fs'
+// Lower bounds for a durable store. None has a lock, fencing or an index.
+import { constants, existsSync, fsyncSync, openSync, readFileSync, write, writeFileSync, writeSync } from 'node:fs'
 import { join } from 'node:path'
 import { promisify } from 'node:util'
 import type { Store } from 'loopwright'
 import { syncData } from '../../src/stores/file/io.ts'
 import { durableOn } from './loopwright.ts'
-import { ANSWER, type DurableContender, nextCall, QUESTION, TOOL } from './workload.ts'
+import { ANSWER, CONTEXT_FILE, type DurableContender, nextCall, QUESTION, TOOL } from './workload.ts'
 
 /** Resolves once the values are on the disk. It must not block the event loop while it waits. */
 type Append = (sessionId: string, values: readonly unknown[]) => Promise<unknown>
@@ -67,17 +67,22 @@ const syncsAlone =
     }
   }
 
-/** The loop, on a store that only writes. It relies on the loop's cache of the sessions that it has used. */
+/**
+ * The loop, on a store that writes, and reads nothing but the context file if there is one. It relies on the loop's cache
+ * of the sessions that it has used.
+ */
 const withLoop =
   (appender: (dir: string) => Append): DurableContender =>
   async (dir) => {
     const append = appender(dir)
     const unused = (): Promise<never> => Promise.reject(new Error('This store only writes.'))
+    const contextPath = join(dir, CONTEXT_FILE)
+    const context = existsSync(contextPath) ? JSON.parse(readFileSync(contextPath, 'utf8')) : []
     const store: Store = {
       async open(id, { after } = {}) {
-        let position = after ?? { logId: id, entries: 0, bytes: 0 }
+        let position = after ?? { logId: id, entries: context.length, bytes: context[0]?.snapshot.bytes ?? 0 }
         return {
-          entries: [],
+          entries: after ? [] : context,
           continues: after !== undefined,
           position,
           async append(entries) {

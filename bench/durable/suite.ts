@@ -1,24 +1,35 @@
-// Compares FileStore with the peers that keep sessions on the local disk.
-import { mkdtempSync, readdirSync, rmSync, statSync } from 'node:fs'
+// Compares FileStore and SqliteStore with the peers that keep sessions on the local disk.
+import { mkdtempSync, readdirSync, rmSync, statSync, writeFileSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
+import { FileStore } from 'loopwright/file'
 import { figure, median, printTable } from '../harness/figures.ts'
 import type { Stage } from '../harness/stage.ts'
 import type { DurableJob, PerTurn } from './client.ts'
+import { CONTEXT_FILE } from './workload.ts'
 
 type Name = DurableJob['contender']
 type Samples = Partial<Record<Name, number[]>>
 
 const PEERS: Name[] = ['langgraph', 'strands', 'pi']
-const LIBRARIES: Name[] = ['loopwright', ...PEERS]
+const OURS: Name[] = ['loopwright', 'sqlite']
+const LIBRARIES: Name[] = [...OURS, ...PEERS]
 const FLOORS: Name[] = ['loop', 'oneLog', 'loopAndOneLog', 'fileEach', 'loopAndFileEach']
 const ALL = [...LIBRARIES, ...FLOORS]
 /** The other two store the whole history again on each turn, so they take too long to reach a long session. */
-const WITH_LONG_SESSIONS: Name[] = ['loopwright', 'pi']
+const WITH_LONG_SESSIONS: Name[] = [...OURS, 'pi']
 
 function kilobytesIn(dir: string): number {
   const all = readdirSync(dir, { recursive: true, encoding: 'utf8' }).map((name) => statSync(join(dir, name)))
   return all.reduce((sum, stats) => sum + (stats.isFile() ? stats.size : 0), 0) / 1000
+}
+
+/** The least of a long session that a turn needs, as JSON: its last checkpoint that a run follows, and that run. */
+async function contextIn(dir: string): Promise<string> {
+  const { entries } = await new FileStore({ dir }).read('main', { checkpoints: 2 })
+  const from = entries.slice(0, -1).findLastIndex(({ type }) => type === 'checkpoint')
+  const to = entries.findIndex(({ type }, index) => index > from && type === 'turnEnded')
+  return JSON.stringify(entries.slice(from, to + 1))
 }
 
 /** One measure of every contender that has it. */
@@ -36,8 +47,12 @@ function print(rows: Row[]): void {
     return samples[name] ? (median(samples[name]) / bestPeer).toFixed(2) : ''
   }
   printTable(
-    ['', 'loopwright', 'LangGraph', 'Strands', 'pi', 'Of the best peer', 'Target'],
-    rows.map((row) => [row.title, ...LIBRARIES.map((name) => shown(row, name)), ratio(row, 'loopwright'), row.target]),
+    ['', 'FileStore', 'SqliteStore', 'LangGraph', 'Strands', 'pi'],
+    rows.map((row) => [row.title, ...LIBRARIES.map((name) => shown(row, name))]),
+  )
+  printTable(
+    ['Of the best peer', 'FileStore', 'SqliteStore', 'Target for FileStore'],
+    rows.map((row) => [row.title, ...OURS.map((name) => ratio(row, name)), row.target]),
   )
   printTable(
     [
@@ -82,13 +97,13 @@ export async function compareDurable(stage: Stage, quick: boolean): Promise<void
     const long = WITH_LONG_SESSIONS.map((contender) => ({ contender, dir: newDir(), sessions: 1 }))
     // In parts, since one process has a time limit.
     for (let turns = 0; turns < longTurns; turns += 500) for (const job of long) await run({ ...job, turns: 500 })
+    const context = await contextIn(long[0]?.dir as string)
     for (let pass = 0; pass < 3 * passes; pass++) {
-      // These floors have no history to read, so they show what a fresh process costs by itself.
-      const fresh = (['loop', 'loopAndFileEach'] as const).map((contender) => ({
-        contender,
-        dir: newDir(),
-        sessions: 1,
-      }))
+      const fresh = (['loop', 'loopAndFileEach'] as const).map((contender) => {
+        const dir = newDir()
+        writeFileSync(join(dir, CONTEXT_FILE), context)
+        return { contender, dir, sessions: 1 }
+      })
       for (const job of [...long, ...fresh]) {
         record(firstTurn, job.contender, (await run({ ...job, turns: 1 })).wallMs)
       }

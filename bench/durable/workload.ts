@@ -4,6 +4,8 @@ import { z } from 'zod'
 export const QUESTION = 'Refund my order.'
 export const ANSWER = 'It is refunded.'
 export const CONTEXT_WINDOW = 128_000
+/** Holds the entries that a floor's session starts from. */
+export const CONTEXT_FILE = 'context.json'
 
 let calls = 0
 export const counts = { sideEffects: 0 }
