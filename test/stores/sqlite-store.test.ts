@@ -1,4 +1,4 @@
-import { readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs'
+import { copyFileSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import Database from 'libsql'
@@ -49,6 +49,15 @@ test('the files are private, and keep none of the bytes of a deleted session', a
   expect(bytesOf(store).join().includes('secret')).toBe(true)
   await store.delete('secret id')
   expect([bytesOf(store).join().includes('secret'), await store.list()]).toEqual([false, ['other']])
+})
+
+test('after close(), the database file alone holds every entry', async () => {
+  const store = create()
+  await write(store, 's', A, B)
+  store.close()
+  const copy = create(join(scratch(), 'copy.db'))
+  copyFileSync(store.path, copy.path)
+  expect((await copy.read('s')).entries).toEqual([A, B])
 })
 
 test("a write waits for another connection's transaction without blocking, and reads do not wait", async () => {

@@ -121,14 +121,27 @@ export class Connection {
   /** Empties the write-ahead log, which keeps old copies of pages. It cannot while another process is using the file. */
   async truncateLog(): Promise<void> {
     const signal = AbortSignal.timeout(1000)
-    const truncate = (): boolean => !this.all<{ busy: number }>('pragma wal_checkpoint(truncate)')[0]?.busy
-    await pollUntilWon(() => this.use(truncate), signal).catch(() => {})
+    await pollUntilWon(() => this.use(() => this.#checkpoint()), signal).catch(() => {})
   }
 
+  /** The driver keeps the file open until its statements are garbage collected, so the log is not left to it. */
   close(): void {
-    this.#statements.clear()
-    this.#database?.close()
-    this.#database = undefined
+    const database = this.#database
+    if (!database) return
+    try {
+      this.#checkpoint()
+    } catch (error) {
+      throw this.#failure(error)
+    } finally {
+      this.#statements.clear()
+      this.#database = undefined
+      database.close()
+    }
+  }
+
+  /** Moves the write-ahead log into the file, and returns whether that emptied it. */
+  #checkpoint(): boolean {
+    return !this.all<{ busy: number }>('pragma wal_checkpoint(truncate)')[0]?.busy
   }
 
   #prepared(sql: string): Libsql.Statement<unknown[]> {

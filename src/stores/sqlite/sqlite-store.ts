@@ -35,7 +35,10 @@ export class SqliteStore extends DatabaseStore {
     this.#connection = connection
   }
 
-  /** Closes the connection. The next use opens it again. An open connection does not keep the process alive. */
+  /**
+   * Moves the write-ahead log into the database file, and closes the connection. The next use opens it again. An open
+   * connection does not keep the process alive.
+   */
   close(): void {
     this.#connection.close()
   }
