@@ -82,6 +82,7 @@ export const copy: Command = {
     await destination.store.read('loopwright connection check').catch(fail('destination'))
     const plan = { source: source.store, destination: destination.store, overwrite: overwrite === true, waitMs }
     const totals = await copyAll(plan, ids)
+    destination.close?.()
 
     const { copied, replaced, unchanged, problems } = totals
     for (const problem of problems) problem.message = redact(problem.message)

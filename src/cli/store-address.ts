@@ -13,6 +13,8 @@ export interface NamedStore {
   identity: unknown
   /** Text that must not be printed. */
   secrets: string[]
+  /** Leaves the store's file whole by itself, so that it can be moved. */
+  close?(): void
 }
 
 const FORMS =
@@ -68,11 +70,10 @@ export async function storeAt(given: string, role: 'source' | 'destination'): Pr
   if (kind) {
     const path = resolve(place)
     if (role === 'source' && !existsSync(path)) throw misuse(`The source ${path} does not exist.`)
-    const store =
-      kind === 'file'
-        ? new (await import('../entries/file.js')).FileStore({ dir: path })
-        : new (await import('../entries/sqlite.js')).SqliteStore({ path })
-    return { store, identity: path, secrets: [] }
+    const named = { identity: path, secrets: [] }
+    if (kind === 'file') return { ...named, store: new (await import('../entries/file.js')).FileStore({ dir: path }) }
+    const store = new (await import('../entries/sqlite.js')).SqliteStore({ path })
+    return { ...named, store, close: () => store.close() }
   }
   if (/\.[cm]?[jt]s$/.test(address) && existsSync(address)) return storeInModule(address)
   throw misuse(`The ${role} names no store. ${FORMS}`)

@@ -1,5 +1,5 @@
 import { execFile } from 'node:child_process'
-import { appendFileSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs'
+import { appendFileSync, copyFileSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs'
 import { join, resolve } from 'node:path'
 import { build } from 'esbuild'
 import { FileStore } from 'loopwright/file'
@@ -61,6 +61,15 @@ test('sessions go on in the destination, and a second copy adds only what is new
   expect(JSON.parse(second.out)).toEqual({ copied: 2, replaced: 0, unchanged: 1, notCopied: 0, problems: [] })
   expect(await logOf(sqlite, 'ann/1')).toEqual(await logOf(files, 'ann/1'))
   expect([(await logOf(sqlite, 'ann/2')).at(-1).type, journal(dir, 'refunds').lines()]).toEqual(['turnEnded', ['A']])
+})
+
+test('a new SQLite file can be moved elsewhere by itself', async () => {
+  const { dir, files, copy, old } = setUp()
+  await old.session('ann')('thanks')
+  await copy('file:files', 'sqlite:sessions.db')
+  const path = join(scratch(), 'moved.db')
+  copyFileSync(join(dir, 'sessions.db'), path)
+  expect(await logOf(new SqliteStore({ path }), 'ann')).toEqual(await logOf(files, 'ann'))
 })
 
 test('a different history, a session in use and a damaged one are reported, and the rest is copied', async () => {
