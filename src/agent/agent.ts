@@ -3,14 +3,14 @@ import type { JsonSchema } from '../protocol/json.js'
 import type { Input } from '../protocol/messages.js'
 import type { Middleware } from '../protocol/middleware.js'
 import type { Model } from '../protocol/model.js'
-import type { AnyTool, CallOf, Infer, NamedTool, Schema, StandardSchema } from '../protocol/tool.js'
+import type { AnyTool, CallOf, Infer, NamedTool, Runnable, Schema, StandardSchema } from '../protocol/tool.js'
 import { type AgentOptions, promptOf } from './options.js'
 import { SessionOwner } from './owner.js'
 import { AgentProgram } from './program.js'
 import { type SubAgentOptions, subAgentTool } from './sub-agent.js'
 import type { SystemPrompt } from './system-prompt.js'
 import { renderPrompt } from './system-prompt.js'
-import type { CallsOf, DepsOf, Known, TaskInput, ToolLike } from './typing.js'
+import type { AsTool, CallsOf, DepsOf, Known, NeedsDeps, ParentDeps, TaskInput, ToolLike } from './typing.js'
 
 class AgentBase<Deps, Output, Facts extends Known> extends SessionOwner<Deps, Output, Input, Facts> {
   readonly model: Model
@@ -47,22 +47,20 @@ class AgentBase<Deps, Output, Facts extends Known> extends SessionOwner<Deps, Ou
    */
   asTool<Source extends Schema = StandardSchema<{ input: string }> & TaskInput, Name extends string = string>(
     options: SubAgentOptions<Source, Name>,
-  ): NamedTool<Infer<Source>, Output | string, Deps, CallOf<NoInfer<Name>, Source, Output | string>, Facts['call']> {
+  ): NamedTool<
+    Infer<Source>,
+    Output | string,
+    ParentDeps<Deps, Facts>,
+    CallOf<NoInfer<Name>, Source, Output | string>,
+    Facts['call']
+  > {
     const readOnly = !this.#mayGainTools && this.tools.every((one) => one.readOnly)
     const toInput = (input: unknown): string => (typeof input === 'string' ? input : JSON.stringify(input))
     return subAgentTool(this, options, { readOnly, toInput }) as never
   }
 }
 
-/**
- * A model, its tools and its limits. An agent is itself one conversation, and creates others with `session()`. It takes
- * {@link AgentOptions}.
- *
- * ```ts
- * const agent = new Agent({ model, tools: [queryOrder] })
- * const result = await agent('Where is order A123?')
- * ```
- */
+/** A model, its tools and its limits. An agent is itself one conversation, and creates others with `session()`. */
 export interface Agent<Deps = unknown, Output = unknown, Facts extends Known = Known>
   extends AgentBase<Deps, Output, Facts> {}
 
@@ -70,35 +68,38 @@ export interface Agent<Deps = unknown, Output = unknown, Facts extends Known = K
 type OutputTypeMissing = 'Leave out the type arguments of new Agent, or pass the output type as the second one'
 
 /** `AgentOptions`, in the form from which the compiler learns the most. `Given` are the names of the options that were passed. */
-type InferredOptions<Deps, Output, Tools extends readonly ToolLike[], Given extends keyof AgentOptions> = Omit<
-  AgentOptions<Deps & DepsOf<Tools[number]>, Output>,
-  'tools' | 'deps' | 'output' | 'middleware' | 'systemPrompt'
+type InferredOptions<Deps, Output, Tools, Handoffs, Given extends keyof AgentOptions, Needed> = Omit<
+  AgentOptions,
+  'tools' | 'handoffs' | 'deps' | 'output' | 'middleware' | 'systemPrompt'
 > & {
   tools?: Tools | (() => Tools)
-  deps?: Deps & NoInfer<DepsOf<Tools[number]>>
+  handoffs?: readonly Handoffs[] | CallableFunction
+  deps?: Deps & NoInfer<Needed>
   output?: StandardSchema<Output> | JsonSchema
-  middleware?: readonly Middleware<Deps & NoInfer<DepsOf<Tools[number]>>>[]
-  systemPrompt?: SystemPrompt | ((deps: Deps & NoInfer<DepsOf<Tools[number]>>) => SystemPrompt | Promise<SystemPrompt>)
+  middleware?: readonly Middleware<Deps & NoInfer<Needed>>[]
+  systemPrompt?: SystemPrompt | ((deps: Deps & NoInfer<Needed>) => SystemPrompt | Promise<SystemPrompt>)
 } & { [Name in Given]?: unknown }
 
 /** The type of `new Agent()`. @inline */
 interface AgentConstructor {
-  /**
-   * Creates an agent. Its `deps`, output and tool calls are inferred from the options, so it needs no type arguments.
-   */
+  /** Creates an agent. Its `deps`, output and tool calls are inferred from the options, so it needs no type arguments. */
   new <
     Deps = unknown,
     Output = OutputTypeMissing,
     const Tools extends readonly ToolLike[] = readonly AnyTool<Deps>[],
     Given extends keyof AgentOptions = keyof AgentOptions,
+    Handoffs extends Runnable = Runnable,
   >(
-    options: InferredOptions<Deps, Output, Tools, Given>,
+    options: InferredOptions<Deps, Output, Tools, Handoffs, Given, DepsOf<Tools[number] | AsTool<Handoffs>>>,
   ): Agent<
-    Deps & DepsOf<Tools[number]>,
+    Deps & DepsOf<Tools[number] | AsTool<Handoffs>>,
     [Output, OutputTypeMissing] extends [OutputTypeMissing, Output] ? unknown : Output,
     Known<
-      CallsOf<Tools[number], [Extract<Given, 'middleware' | 'handoffs'>] extends [never] ? false : true>,
-      'deps' extends Given ? boolean : undefined extends Deps & DepsOf<Tools[number]> ? boolean : true
+      CallsOf<
+        Tools[number] | AsTool<Handoffs>,
+        [Extract<Given, 'middleware' | 'handoffs'>] extends [never] ? false : true
+      >,
+      NeedsDeps<Deps & DepsOf<Tools[number] | AsTool<Handoffs>>, Given, keyof AgentOptions>
     >
   >
 }

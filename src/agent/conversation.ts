@@ -226,16 +226,14 @@ export class Conversation<Deps = unknown, Output = unknown, In = Input, Facts ex
   }
 
   /** Returns the current state of the run with this `requestId`, or `undefined` if there is none. */
-  async turn(requestId: string): Promise<Turn<StoredOutput<Output>> | undefined> {
+  async turn(requestId: string): Promise<Turn<StoredOutput<Output>, Facts['call']> | undefined> {
     this.#checked('turn()', { requestId }, { requestId: required(is.text) })
-    return readTurn(this.#setup.session, requestId) as Promise<Turn<StoredOutput<Output>> | undefined>
+    return readTurn(this.#setup.session, requestId) as never
   }
 
   /** Returns the current state of every run, oldest first, including one that is in progress. */
-  async turns(range: Range = {}): Promise<Turn<StoredOutput<Output>>[]> {
-    return readTurns(this.#setup.session, this.#checked('turns()', range, RANGE_RULES)) as Promise<
-      Turn<StoredOutput<Output>>[]
-    >
+  async turns(range: Range = {}): Promise<Turn<StoredOutput<Output>, Facts['call']>[]> {
+    return readTurns(this.#setup.session, this.#checked('turns()', range, RANGE_RULES)) as never
   }
 
   /** Returns a copy of the conversation's durable state. */
@@ -248,15 +246,12 @@ export class Conversation<Deps = unknown, Output = unknown, In = Input, Facts ex
    * Removes the run whose id is `before`, and all later runs, from the conversation. It waits for a running turn first.
    * `sideEffects` lists the removed calls that took effect or may have, and the model is told about them.
    */
-  async rewind(options: RewindOptions): Promise<{ sideEffects: ToolCall[] }> {
+  async rewind(options: RewindOptions): Promise<{ sideEffects: Facts['call'][] }> {
     this.#checked('rewind()', options, { before: required(is.text), mayCancel: is.function })
     return { sideEffects: await rewind(this.#setup, options) }
   }
 
-  /**
-   * Copies the conversation, or its part before a run, into the new session `id`. Pending calls are cancelled in the
-   * copy.
-   */
+  /** Copies the conversation, or its part before a run, into the new session `id`, where pending calls are cancelled. */
   async fork(id: string, options: { before?: string } = {}): Promise<Conversation<Deps, Output, In, Facts>> {
     checkSessionId('fork()', id)
     checkNotInternal(id)

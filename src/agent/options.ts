@@ -31,15 +31,12 @@ export interface AgentOptions<Deps = unknown, Output = unknown> {
   description?: string
   /**
    * Agents that this one can hand the conversation to, each with a `name`. For cycles, pass a function that returns the
-   * list. Its result is checked when a run starts, since TypeScript could not infer the agents' types if it checked it.
+   * list. TypeScript cannot follow a cycle, so it does not check those agents or the `deps` that they need.
    */
   handoffs?: readonly Runnable[] | CallableFunction
   /** The model's instructions. A function is called with `deps` at the start of each run. */
   systemPrompt?: SystemPrompt | ((deps: Deps) => SystemPrompt | Promise<SystemPrompt>)
-  /**
-   * The agent's tools. If they can change, pass a fast function that returns the current list. It is called before each
-   * step.
-   */
+  /** The agent's tools, or a fast function that returns the current list before each step. */
   tools?: readonly AnyTool<Deps>[] | (() => readonly AnyTool<Deps>[])
   /** A schema for the answer. `result.output` is then the validated, typed value. */
   output?: StandardSchema<Output> | JsonSchema
@@ -47,10 +44,7 @@ export interface AgentOptions<Deps = unknown, Output = unknown> {
   deps?: Deps
   /** Overrides the default limits of a run. */
   limits?: Partial<Limits>
-  /**
-   * How a long conversation is compacted. Strategies in a list are tried in order. Default: `keyFacts`, then
-   * `slidingWindow`.
-   */
+  /** How a long conversation is compacted. A list is tried in order. Default: `keyFacts`, then `slidingWindow`. */
   context?: ContextStrategy | readonly ContextStrategy[]
   /** How failed model calls are retried. */
   retry?: RetryOptions
@@ -89,10 +83,7 @@ export interface RunOptions<Deps = unknown, Output = unknown> {
    * that a predicate accepts. Default: false, and true for the `input` that `fromUIRequest` returns.
    */
   denyPending?: boolean | ((call: PendingCall) => boolean) | undefined
-  /**
-   * Continues a conversation whose open run or active agent belongs to another agent, as after a rename. Default:
-   * false.
-   */
+  /** Continues a conversation that another agent left open, as after a rename. Default: false. */
   takeOver?: boolean | undefined
   /** Forces a tool call in the turn's first round, or with `none` forbids calls in all. A resume keeps the turn's. Default: `auto`. */
   toolChoice?: ToolChoice | undefined
@@ -100,10 +91,7 @@ export interface RunOptions<Deps = unknown, Output = unknown> {
   tools?: readonly AnyTool<never>[] | undefined
   /** Values to set in the conversation's state before the run starts or continues. */
   state?: Record<string, unknown> | undefined
-  /**
-   * A resume or a repeated `requestId` continues only a run that a crash interrupted, never one that failed or was
-   * aborted. Default: false.
-   */
+  /** Continues only a run that a crash interrupted, never one that failed or was aborted. Default: false. */
   onlyInterrupted?: boolean | undefined
   /** Called once the message, or the decisions and answers, are durable. It is not called if there is nothing to store. */
   onAccepted?: (() => void) | undefined

@@ -14,7 +14,7 @@ import { MemoryStore } from '../stores/memory.js'
 import { Conversation, checkSessionId, type OwnedSetup } from './conversation.js'
 import { AGENT_RULES, type AgentOptions } from './options.js'
 import { toSeed } from './seed.js'
-import type { Known } from './typing.js'
+import type { Known, ParentDeps } from './typing.js'
 
 /** Options of `session()`. */
 export interface SessionOptions {
@@ -51,6 +51,8 @@ export class SessionOwner<
   readonly [PROGRAM]: unknown
   /** Carries the output type for the compiler. It does not exist at run time. */
   declare readonly '~output'?: Output
+  /** The same for the input and the `deps`. */
+  declare readonly '~accepts'?: (input: In, deps: ParentDeps<Deps, Facts, unknown>) => void
   readonly #setup: OwnedSetup
 
   /** @internal */

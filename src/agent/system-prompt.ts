@@ -30,10 +30,7 @@ export function renderPrompt(prompt: SystemPrompt | undefined): string | undefin
   return renderPrompt(sections.filter(Boolean).join('\n\n'))
 }
 
-/**
- * Returns a function that renders the system prompt for a run. A fixed prompt is validated and rendered once,
- * immediately.
- */
+/** Returns a function that renders a run's system prompt. A fixed prompt is validated and rendered immediately. */
 export function promptRenderer(
   source: SystemPrompt | ((deps: unknown) => SystemPrompt | Promise<SystemPrompt>) | undefined,
 ): (deps: unknown) => string | undefined | Promise<string | undefined> {

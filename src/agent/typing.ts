@@ -8,7 +8,7 @@ import type { NamedCall, ToolContext } from '../protocol/tool.js'
 export interface Known<Call extends ToolCall = ToolCall, NeedsDeps extends boolean = boolean> {
   /** The calls that it can make. */
   call: Call
-  /** `true` if its tools need `deps` that the agent was not given, so that each call must pass them. */
+  /** `true` if each call must pass `deps`, and `false` if the agent was given its own. */
   needsDeps: NeedsDeps
 }
 
@@ -21,6 +21,23 @@ export type OptionsArgument<Options, Deps, Facts extends Known> = Facts['needsDe
 export type WithDeps<Options, Deps, Facts extends Known> = Facts['needsDeps'] extends true
   ? Options & { deps: Deps }
   : Options
+
+/** The `needsDeps` of an agent or a workflow that was created with the options named in `Given`, out of `All`. */
+export type NeedsDeps<Deps, Given, All> = [All] extends [Given]
+  ? boolean
+  : undefined extends Deps
+    ? boolean
+    : 'deps' extends Given
+      ? false
+      : true
+
+/** The `deps` that a parent must have. An agent with its own also works under a parent that has none. */
+export type ParentDeps<Deps, Facts extends Known, None = undefined> = Facts['needsDeps'] extends false
+  ? Deps | None
+  : Deps
+
+/** A handoff needs the same `deps`, and leads to the same calls, as that agent would as a tool. */
+export type AsTool<Agent> = Agent extends { asTool(options: never): infer Tool } ? Tool : never
 
 /** An output as it is read from the log, where no schema has turned text back into a `Date`. */
 export type StoredOutput<Output> = unknown extends Output ? unknown : Stored<Output>

@@ -15,17 +15,17 @@ import { StandIns } from './stand-ins.js'
 import type { EvalCase, EvalReport, Score, Scorer, ScorerInput, Trial } from './types.js'
 
 /** Options of `evaluate()`. */
-export interface EvaluateOptions {
+export interface EvaluateOptions<Output = unknown, Deps = unknown> {
   /** An agent or a workflow. Its store is not touched. */
-  agent: Testable
+  agent: Testable & { readonly '~output'?: Output; readonly '~accepts'?: (input: never, deps: Deps) => void }
   /** A string is an input, and the result of a run is a recording. */
   cases: readonly (EvalCase | RunResult | string)[]
   /** Scorers for every case, beside what each case expects. */
-  scorers?: readonly Scorer[]
+  scorers?: readonly Scorer<NoInfer<Output>>[]
   /** Tools that really run, even if they have side effects or a recorded result. Default: none. */
   runTools?: readonly string[]
   /** The `deps` of cases that have none. Default: the agent's. */
-  deps?: unknown
+  deps?: NoInfer<Deps>
   /** Runs of each case. Default: 1. */
   repeat?: number
   /** The share of a case's runs that must pass. Default: 1. */
@@ -123,6 +123,7 @@ async function runTrial(subject: EvalCase, options: EvaluateOptions, shared: Mid
  * Runs cases against an agent with its real model, and scores them. No tool with side effects runs unless `runTools` names
  * it. A case that fails is in the report; this rejects only for a mistake in the setup, such as a missing key.
  */
+export async function evaluate<Output, Deps>(options: EvaluateOptions<Output, Deps>): Promise<EvalReport>
 export async function evaluate(options: EvaluateOptions): Promise<EvalReport> {
   checkOptions('evaluate()', options, RULES)
   const { repeat = 1, concurrency = 4, maxCostUsd = Infinity, maxTokens = Infinity, onProgress = progressBar } = options

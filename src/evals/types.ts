@@ -53,9 +53,9 @@ export interface EvalCase {
 }
 
 /** What a scorer is given. */
-export interface ScorerInput {
+export interface ScorerInput<Output = unknown> {
   case: EvalCase
-  result: RunResult
+  result: RunResult<Output>
   /** The run's calls at any depth, without handoffs. */
   calls: ToolCall[]
   /** Give this middleware to any agent that the scorer calls, so that its cost counts. */
@@ -66,11 +66,11 @@ export interface ScorerInput {
 /** Pass or fail, a score from 0 to 1 that passes from 0.5, or either with a reason. */
 export type Verdict = boolean | number | { passed: boolean; score?: number; reason?: string }
 
-/** Judges one run. A plain function goes by its own name. One that throws fails the run. */
-export type Scorer = ScoreFunction | { name: string; score: ScoreFunction }
+/** Judges one run. A plain function is reported under its own name. One that throws fails the run. */
+export type Scorer<Output = unknown> = ScoreFunction<Output> | { name: string; score: ScoreFunction<Output> }
 
 /** The work of a scorer. */
-export type ScoreFunction = (input: ScorerInput) => Verdict | Promise<Verdict>
+export type ScoreFunction<Output = unknown> = (input: ScorerInput<Output>) => Verdict | Promise<Verdict>
 
 /** The outcome of one check or scorer. */
 export interface Score {
@@ -84,7 +84,7 @@ export interface Score {
 export interface Trial {
   passed: boolean
   scores: Score[]
-  /** Tools with side effects that were called with no result to give them, and so were cancelled. */
+  /** Tools with side effects that were called with no result to use instead, and so were cancelled. */
   notRun: string[]
   /** Absent if the run never started. */
   result?: RunResult

@@ -65,9 +65,7 @@ export interface CallNotes {
   set(key: string, value: unknown): Promise<void>
 }
 
-/**
- * @internal The key under which an agent or a workflow holds its program. It is the same in every copy of the package.
- */
+/** @internal The key of an agent's or a workflow's program. It is the same in every copy of the package. */
 export const PROGRAM: unique symbol = Symbol.for('loopwright.program')
 
 /** An agent or a workflow. */
@@ -78,12 +76,15 @@ export interface Runnable<Output = unknown> {
   readonly '~output'?: Output
 }
 
+/** An agent or a workflow that can run with this input and these `deps`. */
+export type Child<Output, In, Deps> = Runnable<Output> & { readonly '~accepts'?: (input: In, deps: Deps) => void }
+
 /** Options for running an agent inside a tool or a workflow. */
-export interface ChildRunOptions<Output = unknown> {
+export interface ChildRunOptions<Output = unknown, Deps = unknown> {
   /** Replaces the agent's `output`. */
   output?: StandardSchema<Output> | JsonSchema
   /** Default: the parent's, or else the agent's own. */
-  deps?: unknown
+  deps?: Deps
   /** Overrides the agent's limits. The parent's limits on tokens, cost and time also apply. */
   limits?: Partial<Limits>
 }
@@ -96,31 +97,28 @@ export interface ChildRunOptions<Output = unknown> {
  * wait for approval or an answer only inside a `resumable` tool. Its promise then never settles, and the run pauses
  * once no other task is running.
  */
-export interface ChildTasks {
+export interface ChildTasks<Deps = unknown> {
   /** Calls a tool as if the model had: with validation, middleware and approval, and at most once. A failure is in the record's `status`. */
-  runTool(key: string, tool: AnyTool<never>, input: unknown): Promise<ToolCall>
+  runTool(key: string, tool: AnyTool<Deps>, input: unknown): Promise<ToolCall>
   /** Runs an agent or a workflow in a fresh conversation. It resolves and rejects as a call of that agent does. */
-  runAgent<Output, Typed = Output>(
+  runAgent<Output, Typed = Output, In = unknown, Given = Deps>(
     key: string,
-    agent: Runnable<Output>,
-    input: unknown,
-    options?: ChildRunOptions<Typed>,
+    agent: Child<Output, In, NoInfer<Given>>,
+    input: NoInfer<In>,
+    options?: ChildRunOptions<Typed, Given>,
   ): Promise<RunResult<NoInfer<Typed>>>
   /** Keeps the run from pausing until `work` settles. Use it for asynchronous work that may lead to more tasks. */
   delayPause<Value>(work: PromiseLike<Value>): Promise<Value>
 }
 
 /** The second argument of a tool's `execute`, `needsApproval` and `recover`. */
-export interface ToolContext<Deps = unknown> extends ChildTasks {
+export interface ToolContext<Deps = unknown> extends ChildTasks<Deps> {
   /** Aborts on a timeout, or when the run stops or pauses. */
   readonly signal: AbortSignal
   /** The run's `deps`. */
   readonly deps: Deps
   readonly callId: string
-  /**
-   * Identifies this call, and stays the same across retries and resumes. Another call with the same arguments gets
-   * another key.
-   */
+  /** Identifies this call across retries and resumes. Another call with the same arguments gets another key. */
   readonly idempotencyKey: string
   readonly runId: string
   /** In a sub-agent: the id of the run that started it. */
@@ -132,10 +130,7 @@ export interface ToolContext<Deps = unknown> extends ChildTasks {
   readonly notes: CallNotes
   /** Emits a `toolProgress` event. */
   readonly progress: (data: unknown) => void
-  /**
-   * Returns the full text of an earlier result in this conversation. Await it, since an old result is read from the
-   * store.
-   */
+  /** Returns the full text of an earlier result in this conversation. Await it: it may come from the store. */
   readonly readResult: (callId: string) => string | undefined | Promise<string | undefined>
 }
 
@@ -171,15 +166,9 @@ export interface ToolBehavior<Input, Output, Deps> {
   repeatable?: boolean
   /** Its results are never truncated or shortened in the model's context. Default: false. */
   keep?: boolean
-  /**
-   * Pauses the run until `resume` receives a decision. A predicate that throws or returns nothing never lets the tool
-   * run.
-   */
+  /** Pauses the run until someone decides. A predicate that throws or returns nothing never lets the tool run. */
   needsApproval?: boolean | ((input: Input, context: ToolContext<Deps>) => boolean | PromiseLike<boolean>)
-  /**
-   * Returns what the model sees instead of the output: text, JSON or content parts. It may be async. The record keeps
-   * the output.
-   */
+  /** Returns the text, JSON or content parts that the model sees instead of the output. It may be async. */
   toModel?(output: Output): unknown
   /**
    * Looks up the outcome of an interrupted call. Return the output if the call took effect. Throw `ToolError.cancelled`

@@ -4,7 +4,7 @@ import { CallState, childPath, type RunState } from '../log/tasks.js'
 import { AgentError, ToolError } from '../protocol/errors.js'
 import type { JsonValue } from '../protocol/json.js'
 import type { RunResult, ToolCall } from '../protocol/result.js'
-import type { AnyTool, ChildTasks } from '../protocol/tool.js'
+import type { AnyTool, ChildRunOptions, ChildTasks, Runnable } from '../protocol/tool.js'
 import { isSameJson } from '../support/objects.js'
 import { type Countdown, Scope } from '../support/scope.js'
 import { toJson } from '../support/to-json.js'
@@ -97,11 +97,10 @@ export class Children implements ChildTasks {
     )
   }
 
-  async runAgent(...args: Parameters<ChildTasks['runAgent']>): Promise<RunResult<never>> {
-    const [key, , value, options] = args
+  async runAgent(key: string, child: Runnable, value: unknown, options?: ChildRunOptions): Promise<RunResult<never>> {
     const { run: parent, owner } = this
     this.#claim(key)
-    const setup = childSetup(parent, ...args)
+    const setup = childSetup(parent, child, options)
     const start: RunInput = setup.program.readInput(value)
     const path = childPath(owner.path, key)
     const known = parent.tree.task(path) as RunState | undefined

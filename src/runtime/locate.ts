@@ -1,7 +1,7 @@
 import { replayedCallOf } from '../log/results.js'
 import { CallState, childPath, type RunState } from '../log/tasks.js'
 import { AgentError } from '../protocol/errors.js'
-import { type AnyTool, type ChildTasks, PROGRAM } from '../protocol/tool.js'
+import { type AnyTool, type ChildRunOptions, type ChildTasks, PROGRAM, type Runnable } from '../protocol/tool.js'
 import { Scope } from '../support/scope.js'
 import { fingerprint } from '../support/text.js'
 import { compileSchema } from '../tools/schema.js'
@@ -24,7 +24,8 @@ export function childCallId(owner: RunState | CallState, key: string): string {
 /** The setup of the run that `runAgent` asks for, apart from where it is. */
 export function childSetup(
   parent: Run,
-  ...[, agent, , options = {}]: Parameters<ChildTasks['runAgent']>
+  agent: Runnable,
+  options: ChildRunOptions = {},
 ): Pick<RunSetup, 'program' | 'emitter' | 'deps' | 'output' | 'parent' | 'interceptors'> {
   const program = agent?.[PROGRAM] as Program | undefined
   if (!program) throw new AgentError('invalid_config', 'runAgent(key, agent, input) takes an Agent or a workflow.')
@@ -70,10 +71,10 @@ async function replayUntil(
       const call = owner.calls?.get(childCallId(owner, key))
       return call?.finished && call !== target && !call.retryable ? replayedCallOf(call) : reach(call, tool as AnyTool)
     },
-    async runAgent(...args) {
-      const state = run.tree.task(childPath(owner.path, args[0])) as RunState | undefined
+    async runAgent(key, agent, _input, options) {
+      const state = run.tree.task(childPath(owner.path, key)) as RunState | undefined
       if (!state) return new Promise(() => {})
-      const child = run.relative(state, childSetup(run, ...args))
+      const child = run.relative(state, childSetup(run, agent, options))
       const isOver = state.end && state !== target && (state.end.stopReason !== 'failed' || state.failureWasHandled)
       return (isOver ? repeatResult(child) : reach(state, child)) as never
     },

@@ -5,7 +5,7 @@ import type { TaskTree } from '../log/task-tree.js'
 import { AgentError } from '../protocol/errors.js'
 import type { JsonObject } from '../protocol/json.js'
 import type { ContentPart, Message } from '../protocol/messages.js'
-import type { RunResult } from '../protocol/result.js'
+import type { RunResult, ToolCall } from '../protocol/result.js'
 import type { SessionPage, SessionQuery, SessionState, Store } from '../protocol/store.js'
 import { clone } from '../support/objects.js'
 import { indexOfRun, unknownRun } from './branches.js'
@@ -21,11 +21,11 @@ export interface Range {
 }
 
 /** The current state of one top-level run, which may still be in progress. */
-export interface Turn<Output = unknown> {
+export interface Turn<Output = unknown, Call extends ToolCall = ToolCall> {
   /** `idle` once the run has ended. */
   state: SessionState
   /** The run so far. While it is `running` or `interrupted`, its `stopReason` reads `aborted`. Only its own waits are `pending`. */
-  result: RunResult<Output>
+  result: RunResult<Output, Call>
   /** When it last made progress, in epoch milliseconds. */
   updatedAt: number
   /** What callers sent, in order: the input, any steering messages, and each resume that had a `replyId`. */

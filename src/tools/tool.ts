@@ -11,10 +11,7 @@ export interface ToolOptions<Source extends Schema, Output, Deps, Name extends s
   extends ToolBehavior<Infer<Source>, Output, Deps> {
   /** The name that the model calls: 1 to 64 letters, digits, `_` or `-`. */
   name: Name
-  /**
-   * The schema of the arguments, which are always validated. `.describe()` documents a field, and `.default()` makes it
-   * optional.
-   */
+  /** The schema of the arguments, which are always validated. `.describe()` documents a field to the model. */
   input: Source
 }
 
@@ -26,22 +23,13 @@ interface InferredOptions<Source extends Schema, Output, Deps, Name extends stri
    * before the call waits.
    */
   execute?: ToolBehavior<Infer<Source>, Output, Deps & NoInfer<ApprovalDeps>>['execute']
-  /**
-   * Pauses the run until `resume` receives a decision. A predicate that throws or returns nothing never lets the tool
-   * run.
-   */
+  /** Pauses the run until someone decides. A predicate that throws or returns nothing never lets the tool run. */
   // A separate type parameter, because otherwise writing this option first would fix `Deps` before `execute` is
   // inferred.
   needsApproval?: ToolBehavior<Infer<Source>, Output, ApprovalDeps>['needsApproval']
-  /**
-   * Makes the call wait until `resume({ answers })` receives a value that matches this schema. That value is the call's
-   * output.
-   */
+  /** Makes the call wait for `resume({ answers })`. The answer must match this schema, and is the call's output. */
   answer?: Answer
-  /**
-   * Returns what the model sees instead of the output: text, JSON or content parts. It may be async. The record keeps
-   * the output.
-   */
+  /** Returns the text, JSON or content parts that the model sees instead of the output. It may be async. */
   toModel?(output: OutputOf<Output, Answer>): unknown
 }
 

@@ -6,10 +6,10 @@ import { checkOptions, is, type Rules } from '../protocol/options.js'
 import type { RunResult, ToolCall } from '../protocol/result.js'
 import type {
   AnyTool,
+  Child,
   ChildRunOptions,
   ChildTasks,
   Infer,
-  Runnable,
   Schema,
   StandardSchema,
   Tool,
@@ -59,11 +59,11 @@ export interface Flow<Deps = unknown> {
   /** Runs a tool as a step. */
   tool<Input, Output>(name: string, tool: Tool<Input, Output, Deps>, input: Input): Promise<StepResult<Output>>
   /** Runs an agent or a workflow in a fresh conversation. It throws unless that run completes. */
-  agent<Output, Typed = Output>(
+  agent<Output, Typed = Output, In = unknown, Given = Deps>(
     name: string,
-    agent: Runnable<Output>,
-    input: unknown,
-    options?: ChildRunOptions<Typed>,
+    agent: Child<Output, In, NoInfer<Given>>,
+    input: NoInfer<In>,
+    options?: ChildRunOptions<Typed, Given>,
   ): Promise<RunResult<NoInfer<Typed>> & { output: NoInfer<Typed> }>
   /** Pauses until `resume({ answers })` brings a value that fits the schema. `input` is shown in `pending`. */
   wait<Source extends Schema>(
@@ -175,7 +175,7 @@ export function flowOf(run: Run, children: ChildTasks, signal: () => AbortSignal
     },
 
     async agent(name, agent, input, options) {
-      const { program, output: schema } = childSetup(run, name, agent, input, options)
+      const { program, output: schema } = childSetup(run, agent, options)
       const start = program.readInput(input)
       const tool = stepTool(name, {
         resumable: true,

@@ -1,13 +1,14 @@
 import { AGENT_RULES, DEFAULT_FALLBACK_REPLY, limitsOf } from '../agent/options.js'
 import { SessionOwner } from '../agent/owner.js'
 import { type SubAgentOptions, subAgentTool } from '../agent/sub-agent.js'
+import type { Known, NeedsDeps, ParentDeps, StoredOutput } from '../agent/typing.js'
 import { AgentError } from '../protocol/errors.js'
 import { toContent } from '../protocol/input.js'
 import type { JsonSchema, JsonValue } from '../protocol/json.js'
 import type { Limits } from '../protocol/limits.js'
 import type { Middleware } from '../protocol/middleware.js'
 import { checkOptions, is, type Rules, required } from '../protocol/options.js'
-import type { RunResult } from '../protocol/result.js'
+import type { RunResult, ToolCall } from '../protocol/result.js'
 import type { Store } from '../protocol/store.js'
 import type { ChildTasks, Schema, StandardSchema, Tool } from '../protocol/tool.js'
 import { Children } from '../runtime/children.js'
@@ -182,8 +183,13 @@ function untransformed(schema: Schema): Schema {
   return { '~standard': { vendor: 'loopwright', validate, jsonSchema: { input: () => exact.jsonSchema } } }
 }
 
-/** A workflow, as `workflow()` makes it. It is itself one conversation, and makes others with `session()`. */
-export class Workflow<Input = unknown, Output = unknown, Deps = unknown> extends SessionOwner<Deps, Output, Input> {
+/** A workflow, as `workflow()` returns it. It is itself one conversation, and creates others with `session()`. */
+export class Workflow<
+  Input = unknown,
+  Output = unknown,
+  Deps = unknown,
+  Facts extends Known = Known,
+> extends SessionOwner<Deps, Output, Input, Facts> {
   /** The `input` option. */
   readonly input?: Schema
 
@@ -194,7 +200,7 @@ export class Workflow<Input = unknown, Output = unknown, Deps = unknown> extends
   }
 
   /** This workflow as an agent's tool. The tool takes the workflow's `input` schema, or else `{ input: string }`. */
-  asTool(options: SubAgentOptions): Tool<Input, Output, Deps> {
+  asTool(options: SubAgentOptions): Tool<Input, Output, ParentDeps<Deps, Facts>> {
     const typed = this.input ? { input: untransformed(this.input), ...options } : options
     return subAgentTool(this, typed, { readOnly: false, toInput: (input) => input }) as never
   }
@@ -204,8 +210,19 @@ export class Workflow<Input = unknown, Output = unknown, Deps = unknown> extends
  * Defines a workflow: an async function whose steps are recorded, so that it can pause, crash and continue without
  * repeating any of them.
  */
-export function workflow<Input = string, Output = unknown, Deps = unknown>(
-  options: WorkflowOptions<Input, Output, Deps>,
-): Workflow<Input, Output, Deps> {
+export function workflow<
+  Input = string,
+  Output = unknown,
+  Deps = unknown,
+  Given extends keyof WorkflowOptions = keyof WorkflowOptions,
+>(
+  options: WorkflowOptions<Input, Output, Deps> & { [Name in Given]?: unknown },
+): Workflow<
+  Input,
+  // With no schema to parse it, the output is returned as it was stored.
+  'output' extends Given ? Output : StoredOutput<Output> | Extract<Output, undefined>,
+  Deps,
+  Known<ToolCall, NeedsDeps<Deps, Given, keyof WorkflowOptions>>
+> {
   return new Workflow(options as WorkflowOptions)
 }

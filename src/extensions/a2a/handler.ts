@@ -21,7 +21,9 @@ import { type CardOptions, cardOf, cardResponse } from './card.js'
 import { TaskServer } from './task-server.js'
 
 /** Options of `a2aHandler()`. */
-export interface A2aHandlerOptions<Deps = unknown> extends HandlerOptions<Deps>, CardOptions {}
+export interface A2aHandlerOptions<Deps = unknown, NeedsDeps extends boolean = boolean>
+  extends HandlerOptions<Deps, NeedsDeps>,
+    CardOptions {}
 
 const RULES = {
   url: is.rule('a URL or a path', (value) => is.text.test(value) && URL.canParse(value as string, 'http://host')),
@@ -32,7 +34,9 @@ const RULES = {
  * Serves an agent or a workflow over A2A 1.0, with JSON-RPC and HTTP+JSON. Route every method of its path, and of the
  * paths below, to it. The agent card needs no sign-in.
  */
-export function a2aHandler<Deps = unknown>(options: A2aHandlerOptions<Deps>): (request: Request) => Promise<Response> {
+export function a2aHandler<Deps = unknown, NeedsDeps extends boolean = boolean>(
+  options: A2aHandlerOptions<Deps, NeedsDeps>,
+): (request: Request) => Promise<Response> {
   const handle = createHandler(options, {
     name: 'a2aHandler',
     rules: RULES,

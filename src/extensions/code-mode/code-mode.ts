@@ -3,10 +3,10 @@ import {
   AgentError,
   type AnyTool,
   checkOptions,
+  type DepsOf,
   optionRules as is,
   type Middleware,
   type OptionRules,
-  type ToolContext,
   type ToolDefinition,
   tool,
 } from '../../index.js'
@@ -15,9 +15,9 @@ import { ScriptRun } from './script.js'
 import { declareTools } from './signatures.js'
 
 /** Options of `codeMode`. */
-export interface CodeModeOptions<Deps = unknown> extends Partial<ScriptLimits> {
+export interface CodeModeOptions<Tool = AnyTool> extends Partial<ScriptLimits> {
   /** The tools that scripts can call. The model can call one directly only if it is in the agent's `tools` too. */
-  tools: readonly AnyTool<Deps>[]
+  tools: readonly Tool[]
 }
 
 const MIB = 1024 * 1024
@@ -49,10 +49,11 @@ files or network, and no variables are kept between scripts.`
  * Gives the model the tool `run_code`, with which it calls many tools from one script, so that their results need not
  * pass through its context. Each call that a script makes is validated, approved and recorded like a direct one.
  */
-export function codeMode<Deps = unknown>(options: CodeModeOptions<Deps>): Middleware<Deps> {
+export function codeMode<Tool extends AnyTool<never>>(options: CodeModeOptions<Tool>): Middleware<DepsOf<Tool>>
+export function codeMode(options: CodeModeOptions): Middleware {
   checkOptions('codeMode()', options, RULES)
   const { maxComputeMs = 5_000, maxMemoryBytes = 64 * MIB, maxCalls = 1_000 } = options
-  const tools = new Map<string, AnyTool<Deps>>()
+  const tools = new Map<string, AnyTool>()
   for (const one of options.tools) {
     if (tools.has(one.name)) {
       throw new AgentError('invalid_config', `codeMode(): two tools are named "${one.name}". Rename one of them.`)
@@ -68,7 +69,7 @@ export function codeMode<Deps = unknown>(options: CodeModeOptions<Deps>): Middle
     resumable: true,
     // Each call has its own timeout, and the limits bound the rest.
     timeoutMs: Infinity,
-    async execute({ code }, context: ToolContext<Deps>) {
+    async execute({ code }, context) {
       const limits = { maxComputeMs, maxMemoryBytes, maxCalls }
       const interpreter = new Interpreter(await loadEngine(), [...tools.keys()], context.idempotencyKey, limits)
       const close = (): void => void interpreter.close()

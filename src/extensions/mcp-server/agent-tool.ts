@@ -50,7 +50,7 @@ const failure = (text: string): CallToolResult => ({ isError: true, content: [{ 
 
 /** An agent or a workflow as the one tool of an MCP server. */
 export class AgentTool {
-  readonly #tool: AnyTool<never>
+  readonly #tool: ReturnType<Servable['asTool']>
   readonly #version: string
   /** A workflow with an input schema takes the arguments themselves. */
   readonly #input?: Schema

@@ -22,7 +22,9 @@ const INVALID_REQUEST = -32600
  * Serves an agent or a workflow as the one tool of an MCP server, over Streamable HTTP, to clients of the 2025 and 2026
  * protocols. It needs `@modelcontextprotocol/server`.
  */
-export function mcpHandler<Deps = unknown>(options: McpHandlerOptions<Deps>): (request: Request) => Promise<Response> {
+export function mcpHandler<Deps = unknown, NeedsDeps extends boolean = boolean>(
+  options: McpHandlerOptions<Deps, NeedsDeps>,
+): (request: Request) => Promise<Response> {
   const legacy = new LegacySessions()
   let transport: McpHttpHandler | undefined
 
@@ -80,8 +82,8 @@ function checkOrigin(sdk: Sdk, { headers }: Request, allowed: readonly string[] 
  * Serves an agent or a workflow as the one tool of an MCP server on this process's stdin and stdout, so log to stderr.
  * It needs `@modelcontextprotocol/server`.
  */
-export async function serveMcpStdio<Deps = unknown>(
-  options: McpStdioOptions<Deps>,
+export async function serveMcpStdio<Deps = unknown, NeedsDeps extends boolean = boolean>(
+  options: McpStdioOptions<Deps, NeedsDeps> & ([NeedsDeps] extends [true] ? { user: { deps: unknown } } : unknown),
 ): Promise<{ close(): Promise<void> }> {
   const rules = { ...TOOL_RULES, user: is.object }
   const caller = callerOf(options, options?.user ?? { userId: 'local' }, { name: 'serveMcpStdio', rules })

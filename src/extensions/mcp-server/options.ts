@@ -12,7 +12,9 @@ export interface McpToolOptions {
 }
 
 /** Options of `mcpHandler()`. */
-export interface McpHandlerOptions<Deps = unknown> extends HandlerOptions<Deps>, McpToolOptions {
+export interface McpHandlerOptions<Deps = unknown, NeedsDeps extends boolean = boolean>
+  extends HandlerOptions<Deps, NeedsDeps>,
+    McpToolOptions {
   /** The origins of web pages that may call the server, beside those on localhost. Default: none. */
   allowedOrigins?: readonly string[] | undefined
   /** The URL of your OAuth protected resource metadata. A 401 names it, so that clients can sign in. */
@@ -20,8 +22,8 @@ export interface McpHandlerOptions<Deps = unknown> extends HandlerOptions<Deps>,
 }
 
 /** Options of `serveMcpStdio()`. */
-export interface McpStdioOptions<Deps = unknown>
-  extends Omit<HandlerOptions<Deps>, 'authenticate' | 'maxBodyBytes' | 'waitUntil'>,
+export interface McpStdioOptions<Deps = unknown, NeedsDeps extends boolean = boolean>
+  extends Omit<HandlerOptions<Deps, NeedsDeps>, 'authenticate' | 'maxBodyBytes' | 'waitUntil'>,
     McpToolOptions {
   /** Who the calls are made for. Default: `{ userId: 'local' }`. */
   user?: User<NoInfer<Deps>> | undefined

@@ -1,10 +1,11 @@
 import { z } from 'zod/v4'
-import { type Tool, ToolError, tool } from '../../index.js'
+import { ToolError, tool } from '../../index.js'
 import { refuseEnvFile } from './env-files.js'
 import { inOrder, rememberVersion, takeSnapshot } from './files.js'
 import { explainFileError, fileError, locate } from './paths.js'
 import type { Permissions } from './protection.js'
 import { characterBoundary, countLineBreaks, encodingOf, withLf } from './text.js'
+import type { WorkspaceTool } from './tool-type.js'
 
 /** A part of a text file. */
 export interface FilePage {
@@ -49,7 +50,7 @@ const input = z.object({
 export function readFileTool(
   root: string,
   { allowEnvFiles }: Permissions,
-): Tool<z.infer<typeof input>, FilePage | FileImage> {
+): WorkspaceTool<'read_file', z.infer<typeof input>, FilePage | FileImage> {
   return tool({
     name: 'read_file',
     description:

@@ -1,12 +1,13 @@
 import { statSync } from 'node:fs'
 import { isAbsolute, relative } from 'node:path'
 import { z } from 'zod/v4'
-import { type Tool, ToolError, tool } from '../../index.js'
+import { ToolError, tool } from '../../index.js'
 import { isEnvFile, refuseEnvFile } from './env-files.js'
 import { fileError, locate } from './paths.js'
 import type { Permissions } from './protection.js'
 import { pathInput } from './read.js'
 import { ripgrep } from './ripgrep.js'
+import type { WorkspaceTool } from './tool-type.js'
 
 /** The first results of a search, sorted by path. */
 export interface SearchResults<Item> {
@@ -43,7 +44,9 @@ const searchInput = z.object({
 })
 
 /** Makes the `find_files` tool. */
-export function findFilesTool(root: string): Tool<z.infer<typeof findInput>, SearchResults<string>> {
+export function findFilesTool(
+  root: string,
+): WorkspaceTool<'find_files', z.infer<typeof findInput>, SearchResults<string>> {
   return tool({
     name: 'find_files',
     description: 'List the files in the workspace whose paths match a glob. Files in .gitignore are left out.',
@@ -62,7 +65,7 @@ export function findFilesTool(root: string): Tool<z.infer<typeof findInput>, Sea
 export function searchFilesTool(
   root: string,
   { allowEnvFiles }: Permissions,
-): Tool<z.infer<typeof searchInput>, SearchResults<SearchMatch>> {
+): WorkspaceTool<'search_files', z.infer<typeof searchInput>, SearchResults<SearchMatch>> {
   return tool({
     name: 'search_files',
     description:

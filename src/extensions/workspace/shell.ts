@@ -1,10 +1,11 @@
 import { z } from 'zod/v4'
-import { type Tool, type ToolContext, ToolError, tool } from '../../index.js'
+import { type ToolContext, ToolError, tool } from '../../index.js'
 import { STOP_GRACE_MS } from './files.js'
 import { runInProcessGroup, shellArguments } from './process-group.js'
 import { type Permissions, type Protection, protect } from './protection.js'
 import type { Sandbox } from './sandbox.js'
 import { characterBoundary } from './text.js'
+import type { WorkspaceTool } from './tool-type.js'
 
 /** The input of `shell`. */
 export interface ShellInput {
@@ -71,7 +72,10 @@ class OutputExcerpt {
 }
 
 /** Makes the `shell` tool. */
-export function shellTool<Deps>(root: string, options: ShellOptions<Deps>): Tool<ShellInput, ShellResult, Deps> {
+export function shellTool<Deps>(
+  root: string,
+  options: ShellOptions<Deps>,
+): WorkspaceTool<'shell', ShellInput, ShellResult, Deps> {
   const { sandbox, needsApproval = !sandbox, commandTimeoutMs } = options
 
   async function run({ command }: ShellInput, { signal, progress }: ToolContext<Deps>): Promise<ShellResult> {

@@ -1,5 +1,5 @@
 import { realpathSync, statSync } from 'node:fs'
-import { AgentError, type AnyTool, checkOptions, optionRules as is, type OptionRules } from '../../index.js'
+import { AgentError, checkOptions, optionRules as is, type OptionRules } from '../../index.js'
 import { readFileTool } from './read.js'
 import { findFilesTool, searchFilesTool } from './search.js'
 import { type ShellOptions, shellTool } from './shell.js'
@@ -11,10 +11,12 @@ export interface WorkspaceOptions<Deps = unknown> extends ShellOptions<Deps> {
   root: string
 }
 
+const FILE_TOOLS = [readFileTool, writeFileTool, editFileTool, findFilesTool, searchFilesTool] as const
+
 /** A folder that an agent can work in. */
 export interface Workspace<Deps = unknown> {
   /** `read_file`, `write_file`, `edit_file`, `find_files`, `search_files` and `shell`. */
-  tools: AnyTool<Deps>[]
+  tools: ReturnType<(typeof FILE_TOOLS)[number] | typeof shellTool<Deps>>[]
 }
 
 const RULES: OptionRules<WorkspaceOptions> = {
@@ -37,8 +39,7 @@ const RULES: OptionRules<WorkspaceOptions> = {
 export function workspace<Deps = unknown>(options: WorkspaceOptions<Deps>): Workspace<Deps> {
   checkOptions('workspace()', options, RULES)
   const root = realFolder(options.root)
-  const fileTools = [readFileTool, writeFileTool, editFileTool, findFilesTool, searchFilesTool]
-  return { tools: [...fileTools.map((makeTool) => makeTool(root, options)), shellTool(root, options)] }
+  return { tools: [...FILE_TOOLS.map((makeTool) => makeTool(root, options)), shellTool(root, options)] }
 }
 
 function realFolder(path: string): string {

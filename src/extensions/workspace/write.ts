@@ -18,6 +18,7 @@ import type { Permissions } from './protection.js'
 import { pathInput } from './read.js'
 import { replaceText } from './replace.js'
 import { encodeExactly, encodingOf, lineEndingAt, UTF8, withLf } from './text.js'
+import type { WorkspaceTool } from './tool-type.js'
 
 const writeInput = z.object({ path: pathInput, content: z.string().describe('The whole text of the file.') })
 
@@ -29,7 +30,10 @@ const editInput = z.object({
 })
 
 /** Makes the `write_file` tool. */
-export function writeFileTool(root: string, permissions: Permissions): Tool<z.infer<typeof writeInput>, string> {
+export function writeFileTool(
+  root: string,
+  permissions: Permissions,
+): WorkspaceTool<'write_file', z.infer<typeof writeInput>, string> {
   return tool({
     name: 'write_file',
     description:
@@ -49,7 +53,10 @@ export function writeFileTool(root: string, permissions: Permissions): Tool<z.in
 }
 
 /** Makes the `edit_file` tool. */
-export function editFileTool(root: string, permissions: Permissions): Tool<z.infer<typeof editInput>, string> {
+export function editFileTool(
+  root: string,
+  permissions: Permissions,
+): WorkspaceTool<'edit_file', z.infer<typeof editInput>, string> {
   return tool({
     name: 'edit_file',
     description:

@@ -1,3 +1,4 @@
+import type { Conversation } from '../../agent/conversation.js'
 import type { AgentEvent } from '../../protocol/events.js'
 import { atLeast, checkOptions, is, type Rule, type Rules, required, rule } from '../../protocol/options.js'
 import type { PendingCall, RunResult, ToolCall } from '../../protocol/result.js'
@@ -21,16 +22,18 @@ import { type Servable, userSessions } from './user-sessions.js'
 /** Who made a request. */
 export interface User<Deps = unknown> {
   userId: string
-  /** The `deps` of this user's runs. */
+  /** The `deps` of this user's runs. They are required if the agent needs `deps` and has none of its own. */
   deps?: Deps
 }
 
 /** Options that every handler accepts. */
-export interface HandlerOptions<Deps = unknown> extends Disclosure {
+export interface HandlerOptions<Deps = unknown, NeedsDeps extends boolean = boolean> extends Disclosure {
   /** An agent or a workflow. */
-  agent: Servable<Deps>
+  agent: Servable<Deps, NeedsDeps>
   /** Returns the signed-in user, or nothing for a 401. Every session that the request touches belongs to that user. */
-  authenticate(request: Request): MaybeUser<NoInfer<Deps>> | Promise<MaybeUser<NoInfer<Deps>>>
+  authenticate(
+    request: Request,
+  ): MaybeUser<NoInfer<Deps>, NoInfer<NeedsDeps>> | Promise<MaybeUser<NoInfer<Deps>, NoInfer<NeedsDeps>>>
   /**
    * The waiting calls that the user decides, besides questions and browser tools: names of tools and of a workflow's
    * waits, or `true` for all. A function is asked about every waiting call, and returns `undefined` for the default.
@@ -45,7 +48,8 @@ export interface HandlerOptions<Deps = unknown> extends Disclosure {
   waitUntil?(work: Promise<unknown>): void
 }
 
-type MaybeUser<Deps> = User<Deps> | undefined | null | false
+type MaybeUser<Deps, NeedsDeps> =
+  (User<Deps> & ([NeedsDeps] extends [true] ? { deps: Deps } : unknown)) | undefined | null | false
 
 /** A signed-in user, and all that a handler may do on that user's behalf. */
 export interface Caller<Deps = unknown> extends User<Deps> {
@@ -100,8 +104,8 @@ const jsonError = ({ status, code, message }: HttpError): Response =>
   Response.json({ error: { code, message } }, { status })
 
 /** Makes a handler that authenticates each request, keeps it to its user's sessions, and never rejects. */
-export function createHandler<Deps>(
-  options: HandlerOptions<Deps>,
+export function createHandler<Deps, NeedsDeps extends boolean = boolean>(
+  options: HandlerOptions<Deps, NeedsDeps>,
   { name, rules, serve, errorResponse = jsonError }: Protocol<Deps>,
 ): (request: Request) => Promise<Response> {
   checkOptions(name, options, { ...RULES, ...rules })
@@ -111,7 +115,7 @@ export function createHandler<Deps>(
       const user = await options.authenticate(request)
       if (!user) throw new HttpError(401, 'unauthorized', 'Sign in first.')
       refuseCrossSiteForm(request)
-      return await serve(request, createCaller(options, user))
+      return await serve(request, createCaller(options as HandlerOptions<Deps>, user))
     } catch (thrown) {
       return errorResponse(disclose(thrown), request)
     }
@@ -159,7 +163,7 @@ function createCaller<Deps>(options: Omit<HandlerOptions<Deps>, 'authenticate'>,
     userId,
     deps,
     mayDecide,
-    session: (id) => new ClientSession(own.session(id), { deps, mayDecide, track }),
+    session: (id) => new ClientSession(own.session(id) as Conversation, { deps, mayDecide, track }),
     sessions: own.list,
     json: (request) => readJson(request, maxBodyBytes),
     visible: {

@@ -1,27 +1,32 @@
 import type { Conversation } from '../../agent/conversation.js'
+import type { Known } from '../../agent/typing.js'
 import { AgentError } from '../../protocol/errors.js'
 import { checkOptions, describeValue, is } from '../../protocol/options.js'
+import type { ToolCall } from '../../protocol/result.js'
 import type { SessionPage, SessionQuery } from '../../protocol/store.js'
 import type { AnyTool, Schema } from '../../protocol/tool.js'
 
-/** An agent or a workflow. */
-export interface Servable<Deps = unknown> {
+/** An agent or a workflow. `NeedsDeps` is true if every call must pass `deps`. */
+export interface Servable<Deps = unknown, NeedsDeps extends boolean = boolean> {
   readonly name: string
   readonly description?: string | undefined
   /** A workflow's input schema. */
   readonly input?: Schema | undefined
   /** Returns it as a tool. */
-  asTool(options: { name: string; description: string }): AnyTool<never>
+  asTool(options: {
+    name: string
+    description: string
+  }): Pick<AnyTool, 'name' | 'description' | 'definition' | 'validate'>
   /** Returns the conversation with this id. */
-  session(id: string): Conversation<Deps, unknown, never>
+  session(id: string): Conversation<Deps, unknown, never, Known<ToolCall, NeedsDeps>>
   /** Returns one page of its sessions. */
   sessions(query?: SessionQuery): Promise<SessionPage>
 }
 
 /** The sessions of one user, under the ids that this user's client knows. */
-export interface UserSessions<Deps = unknown> {
+export interface UserSessions<Session = Conversation> {
   /** The conversation itself, with no limit on what may be seen or decided. */
-  session(id: string): Conversation<Deps>
+  session(id: string): Session
   /** One page of them, the most recently updated first. */
   list(query?: SessionQuery): Promise<SessionPage>
   /** Stops and deletes all of them, whatever waits in them. */
@@ -34,7 +39,10 @@ const MAX_ID_LENGTH = 256
 const escapeUserId = (userId: string): string => userId.replace(/[%/:]/g, encodeURIComponent)
 
 /** The sessions that the handlers keep for a user. Their ids in the store have the form `@ann/chat-7`. */
-export function userSessions<Deps>(agent: Servable<Deps>, userId: string): UserSessions<Deps> {
+export function userSessions<Session extends Pick<Conversation, 'stop' | 'clear'>>(
+  agent: Pick<Servable, 'sessions'> & { session(id: string): Session },
+  userId: string,
+): UserSessions<Session> {
   if (!is.text.test(userId)) {
     throw new AgentError(
       'invalid_config',
@@ -56,7 +64,7 @@ export function userSessions<Deps>(agent: Servable<Deps>, userId: string): UserS
           `A conversation's id must be a string of 1 to ${MAX_ID_LENGTH} characters.`,
         )
       }
-      return agent.session(prefix + id) as Conversation<Deps>
+      return agent.session(prefix + id)
     },
     async clear() {
       for (let page = await list(); page.sessions.length; page = await list()) {

@@ -2,6 +2,7 @@ import { AgentError, ModelError } from '../../protocol/errors.js'
 import { checkOptions, is, type Rules, required, rule } from '../../protocol/options.js'
 import type { RunResult } from '../../protocol/result.js'
 import { causeChain } from '../../support/failures.js'
+import type { Servable } from '../http/user-sessions.js'
 import type { AgentActivities, Turn, TurnAnswers, TurnDecisions, TurnStatus } from './contract.js'
 
 interface CallOptions<Deps> {
@@ -21,9 +22,9 @@ interface Session<Deps> {
 }
 
 /** The options of `agentActivities`. */
-export interface AgentActivitiesOptions<Deps> {
+export interface AgentActivitiesOptions<Deps, NeedsDeps extends boolean = boolean> {
   /** An agent or a workflow whose `store` all workers share. */
-  agent: { session(id: string): Session<Deps> }
+  agent: Pick<Servable<Deps, NeedsDeps>, 'session'>
   /** Builds a turn's `deps` on the worker, anew for each attempt. Default: the agent's own. */
   deps?(turn: { sessionId: string; requestId: string }): Deps | Promise<Deps>
 }
@@ -71,7 +72,9 @@ async function revisit<Deps>(session: Session<Deps>, turn: Turn, call: CallOptio
 }
 
 /** The activities that a Temporal worker registers to serve the `agentTurn` workflow with one agent or workflow. */
-export async function agentActivities<Deps>(options: AgentActivitiesOptions<Deps>): Promise<AgentActivities> {
+export async function agentActivities<Deps, NeedsDeps extends boolean = boolean>(
+  options: AgentActivitiesOptions<Deps, NeedsDeps> & ([NeedsDeps] extends [true] ? { deps: unknown } : unknown),
+): Promise<AgentActivities> {
   checkOptions('agentActivities', options, RULES)
   const { ApplicationFailure, Context } = await import('@temporalio/activity').catch((cause) => {
     const fix = 'Run: npm install @temporalio/activity @temporalio/workflow @temporalio/worker @temporalio/client'
@@ -92,7 +95,7 @@ export async function agentActivities<Deps>(options: AgentActivitiesOptions<Deps
       checkOptions('agentTurn', turn, TURN_RULES)
       const { sessionId, requestId } = turn
       const call = { requestId, signal: cancelled.signal, deps: await options.deps?.({ sessionId, requestId }) }
-      const value = await work(options.agent.session(sessionId), call)
+      const value = await work(options.agent.session(sessionId) as Session<Deps>, call)
       cancelled.signal.throwIfAborted()
       return value
     } catch (error) {

@@ -1,6 +1,7 @@
+import type { DepsOf } from '../../agent/typing.js'
 import type { Middleware, ModelCallRequest } from '../../protocol/middleware.js'
 import { atLeast, checkOptions, is, type Rules, required } from '../../protocol/options.js'
-import type { AnyTool, ToolContext } from '../../protocol/tool.js'
+import type { AnyTool } from '../../protocol/tool.js'
 import { isRecord } from '../../support/objects.js'
 import { sliceText } from '../../support/text.js'
 import { ToolRegistry } from '../../tools/registry.js'
@@ -9,13 +10,13 @@ import type { TextIndex } from './ranking.js'
 import { indexTools } from './tool-index.js'
 
 /** Options of `toolSearch()`. */
-export interface ToolSearchOptions<Deps = unknown> {
+export interface ToolSearchOptions<Deps = unknown, Tool = AnyTool<Deps>> {
   /** The tools that the model must find before it sees them. Those in the agent's own `tools` are always shown. */
-  tools: readonly AnyTool<Deps>[]
+  tools: readonly Tool[]
   /** What the tools cover, such as "billing, shipping and the CRM", so that the model knows when to look. */
   topics?: string
   /** Whether this run may find and call a tool. Default: every tool is allowed. */
-  allow?: (tool: AnyTool<Deps>, deps: Deps) => boolean
+  allow?: (tool: AnyTool<Deps>, deps: Deps & NoInfer<DepsOf<Tool>>) => boolean
   /** The most tools that one search finds. Default: 5. */
   maxResults?: number
   /**
@@ -53,14 +54,17 @@ type Searches = { callId: string; names: string[] }[]
  * Keeps a large set of tools out of the context window: the model gets `search_tools`, and sees a tool once it has
  * found it. What was found is part of the conversation's state, so it holds across processes, resumes and forks.
  */
-export function toolSearch<Deps = unknown>(options: ToolSearchOptions<Deps>): Middleware<Deps> {
+export function toolSearch<Deps = unknown, Tool extends AnyTool<never> = AnyTool<Deps>>(
+  options: ToolSearchOptions<Deps, Tool>,
+): Middleware<Deps & DepsOf<Tool>>
+export function toolSearch(options: ToolSearchOptions): Middleware {
   checkOptions('toolSearch', options, RULES)
   const { topics, allow = () => true, maxResults = 5, maxShown = 40 } = options
-  const hidden = ToolRegistry.of([...options.tools] as AnyTool[])
+  const hidden = ToolRegistry.of([...options.tools])
   let index: Promise<TextIndex<AnyTool>> | undefined
 
   /** The names of the tools that the query names, followed by those that match it best. */
-  const find = async (query: string, deps: Deps): Promise<string[]> => {
+  const find = async (query: string, deps: unknown): Promise<string[]> => {
     index ??= indexTools(hidden.all)
     const words = query.match(/[\w-]+/g) ?? []
     const named = words.flatMap((word) => (words.length === 1 || /[_A-Z-]/.test(word) ? (hidden.get(word) ?? []) : []))
@@ -75,7 +79,7 @@ export function toolSearch<Deps = unknown>(options: ToolSearchOptions<Deps>): Mi
       'before you say that something cannot be done. Those that are found can be called from your next step on.',
     input: INPUT_SCHEMA,
     readOnly: true,
-    async execute({ query }, { deps, callId, state }: ToolContext<Deps>) {
+    async execute({ query }, { deps, callId, state }) {
       const names = await find(String(query), deps)
       const earlier = (state.get(STATE_KEY) ?? []) as Searches
       state.set(STATE_KEY, [...earlier, { callId, names }].slice(-KEPT_SEARCHES))
@@ -92,7 +96,7 @@ export function toolSearch<Deps = unknown>(options: ToolSearchOptions<Deps>): Mi
   /**
    * Tools are ordered by when they were first found, so the list grows only at its end and a cached prefix stays valid.
    */
-  const foundIn = async ({ messages, state, deps }: ModelCallRequest<Deps>): Promise<string[]> => {
+  const foundIn = async ({ messages, state, deps }: ModelCallRequest): Promise<string[]> => {
     const searches = new Map(((state.get(STATE_KEY) ?? []) as Searches).map(({ callId, names }) => [callId, names]))
     const queries = new Map<string, string>()
     const lastSeen = new Map<string, number>()

@@ -28,7 +28,9 @@ const noSuchChat = (): HttpError => new HttpError(404, 'not_found', 'There is no
  * | `GET /` | Lists the user's chats |
  * | `DELETE /:id` | Deletes a chat |
  */
-export function chatHandler<Deps>(options: HandlerOptions<Deps>): (request: Request) => Promise<Response> {
+export function chatHandler<Deps, NeedsDeps extends boolean = boolean>(
+  options: HandlerOptions<Deps, NeedsDeps>,
+): (request: Request) => Promise<Response> {
   return createHandler(options, {
     name: 'chatHandler',
     serve(request, caller) {
