@@ -48,7 +48,11 @@ export async function compose<Request, Response>(
         throw thrown
       })
     }
-    const response = await hook(current, (changed) => enter(index + 1, { ...current, ...changed }))
+    const response = await hook(current, (changed) => {
+      const rest = enter(index + 1, { ...current, ...changed })
+      rest.catch(() => {}) // A hook that forgets to return this must not end the process.
+      return rest
+    })
     if (isRecord(response)) return response
     throw new AgentError(
       'middleware_failed',

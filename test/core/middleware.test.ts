@@ -6,6 +6,17 @@ import { calls, counting, failure, never, record, resultsSeen, setup, sleep } fr
 const reply = (text) => ({ content: [{ type: 'text', text }] })
 
 describe('middleware', () => {
+  it('that forgets to return next() fails its run, and leaves no unhandled rejection', async () => {
+    const unhandled = []
+    const note = (reason) => unhandled.push(reason)
+    process.on('unhandledRejection', note)
+    const { agent } = setup(never, { middleware: [{ model: (request, next) => void next(request) }] })
+    expect((await failure(agent('q'))).code).toBe('middleware_failed')
+    await sleep(20)
+    process.off('unhandledRejection', note)
+    expect(unhandled).toEqual([])
+  })
+
   it('nests, the first outermost', async () => {
     const log = []
     const around = (label) => (request, next) =>
