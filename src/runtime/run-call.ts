@@ -159,8 +159,9 @@ class Attempts {
       return { response, interrupted: safe }
     }
     if (thrown instanceof TypeError && run.deps === undefined && /undefined/.test(thrown.message)) {
-      const message = `"${tool.name}" threw a TypeError, and this run has no deps. If the tool reads them, pass deps to the agent or the call.`
+      const message = `${JSON.stringify(tool.name)} threw a TypeError, and this run has no deps. If the tool reads them, pass deps to the agent or the call.`
       run.warn('missing_deps', message, thrown)
+      if (!run.root.emitter.listeners?.wants('warning')) console.error(`loopwright: ${message}`)
     }
     const response = classifyThrow(thrown, safe)
     const found = response.status === 'unknown' && (await recover(job))

@@ -1,6 +1,6 @@
 import { ToolError, tool } from 'loopwright'
 import { callTool } from 'loopwright/testing'
-import { expect, test } from 'vitest'
+import { expect, onTestFinished, test, vi } from 'vitest'
 import { z } from 'zod'
 import { counting, onRequest, record, setup } from './helpers.js'
 
@@ -36,6 +36,13 @@ test('callTool returns failures and waits as records', async () => {
   ).toBe('unknown')
   const ask = tool({ name: 'ask', description: 'Asks.', input: z.object({}), answer: z.number() })
   expect([(await callTool(ask, {})).status, (await callTool(ask, {}, { answer: 3 })).output]).toEqual(['pending', 3])
+})
+
+test('missing deps are reported on the console if nobody listens for warnings', async () => {
+  const logged = vi.spyOn(console, 'error').mockImplementation(() => {})
+  onTestFinished(() => logged.mockRestore())
+  await setup(onRequest('t'), { tools: [counting('t', (_input, { deps }) => deps.userId)] }).agent('Go.')
+  expect(logged.mock.calls).toEqual([[expect.stringContaining('this run has no deps')]])
 })
 
 test('a tool that reads deps in a run with none raises a warning', async () => {
