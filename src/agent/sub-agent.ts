@@ -28,7 +28,7 @@ const RULES: Rules<SubAgentOptions> = {
 }
 
 /** The arguments of a tool that hands a task to an agent: `{ input: string }`. */
-export const TASK_SCHEMA: JsonSchema = {
+const TASK_SCHEMA: JsonSchema = {
   type: 'object',
   properties: {
     input: {
@@ -83,7 +83,7 @@ function conclude(result: RunResult | undefined, fallbackReply: string, cause?: 
   if (stopReason === 'completed') {
     const open = calls.find(({ status, subRuns }) => status === 'unknown' && !subRuns)
     if (!open) return output === undefined ? text : output
-    throw ToolError.unknown(`The sub-agent's call to "${open.name}" was cut off. It said: ${text}`)
+    throw ToolError.unknown(`The sub-agent's call to "${open.name}" has an unknown outcome. It said: ${text}`)
   }
 
   const stopped = `The sub-agent stopped early (${stopReason}).`

@@ -1,4 +1,3 @@
-export { TASK_SCHEMA } from '../agent/sub-agent.js'
 export type { ClientDecisions, ClientSession } from '../integrations/http/client-session.js'
 export { answerFromText, inputFor, questionOf } from '../integrations/http/client-text.js'
 export { digestOf } from '../integrations/http/digest.js'

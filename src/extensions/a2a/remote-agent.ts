@@ -1,5 +1,5 @@
 import { TaskState } from '@a2a-js/sdk'
-import { TASK_SCHEMA } from '../../entries/http.js'
+import { z } from 'zod/v4'
 import {
   type AnyTool,
   checkOptions,
@@ -18,6 +18,10 @@ import type { RemoteAgent, RemoteAgentOptions, RemoteToolOptions } from './remot
 import { isWorking, type Outgoing, type Progress, remoteSteps } from './remote-steps.js'
 
 const isHttpUrl = (value: unknown): boolean => URL.canParse(String(value)) && /^https?:/i.test(String(value))
+
+const TASK = z.object({
+  input: z.string().regex(/\S/).describe('The whole task. The remote agent sees nothing of this conversation.'),
+})
 
 const RULES: OptionRules<RemoteAgentOptions> = {
   url: is.required(is.rule('an http or https URL', isHttpUrl)),
@@ -54,10 +58,10 @@ export function remoteAgent<Deps = unknown>(options: RemoteAgentOptions<Deps>): 
       return tool({
         name,
         description,
-        input: TASK_SCHEMA,
+        input: TASK,
         resumable: true,
         retries: 0,
-        execute: ({ input }, context) => converse(name, steps, String(input), context),
+        execute: ({ input }, context) => converse(name, steps, input, context),
       }) as never
     },
   }
