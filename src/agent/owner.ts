@@ -119,8 +119,8 @@ export class SessionOwner<
 function refuseUnsaved(): never {
   throw new AgentError(
     'invalid_config',
-    'This agent has a store but no sessionId, so its own conversation would not be saved. Use agent.session(id), ' +
-      'set the sessionId option, or use agent.session() for a conversation that is not stored.',
+    'There is a store but no sessionId, so this conversation would not be saved. Use .session(id), ' +
+      'set the sessionId option, or use .session() for a conversation that is not stored.',
   )
 }
 

@@ -26,7 +26,7 @@ export const dev: Command = {
     if (port !== undefined && !(/^\d{1,5}$/.test(`${port}`) && Number(port) < 65_536)) {
       throw misuse('--port must be a number from 0 to 65535.')
     }
-    if (!existsSync(path)) throw misuse(`There is no file ${path}. Give the module that exports your agent.`)
+    if (!existsSync(path)) throw misuse(`There is no file ${path}. Pass the module that exports your agent.`)
     const [{ listen }, { Supervisor }] = await Promise.all([
       import('../console/server.js'),
       import('../console/supervisor.js'),

@@ -10,7 +10,7 @@ import { readSessionFile } from '../stores/file/reading.js'
 import { isRecord } from '../support/objects.js'
 import { messageOf } from '../support/text.js'
 
-const FORMATS = 'Give a session file of a FileStore, or results saved with JSON.stringify: one, a list or one a line.'
+const FORMATS = 'Pass a session file of a FileStore, or a file of results saved with JSON.stringify.'
 
 /** Newer versions of `readline` also break at U+2028, which JSON allows inside a string. */
 async function* linesIn(path: string): AsyncIterable<string> {
@@ -52,7 +52,7 @@ function parse(text: string, where: string, advice = FORMATS): unknown {
   try {
     return JSON.parse(text)
   } catch {
-    throw new AgentError('invalid_input', `${where}: this is not valid JSON, or it was cut short. ${advice}`.trim())
+    throw new AgentError('invalid_input', `${where}: this is not valid JSON, or it is incomplete. ${advice}`.trim())
   }
 }
 

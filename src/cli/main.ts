@@ -24,7 +24,7 @@ function overview(): string {
 async function main([name = '', ...args]: string[]): Promise<[output: string, code: number]> {
   if (['--help', '-h', 'help'].includes(name)) return [overview(), 0]
   const command = COMMANDS.get(name)
-  if (!command) throw misuse(`${name ? `There is no command "${name}"` : 'Give a command'}.\n\n${overview()}`)
+  if (!command) throw misuse(`${name ? `There is no command "${name}"` : 'Name a command'}.\n\n${overview()}`)
 
   const flags = Object.entries({ ...command.flags, ...COMMON_FLAGS })
   const usage = `Usage: loopwright ${name} ${command.usage} [flags]`

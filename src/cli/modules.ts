@@ -39,7 +39,7 @@ export function loadDotEnv(): void {
 /** Runs a module of JavaScript or TypeScript. What the default export holds, as with CommonJS, counts as exported too. */
 export async function loadModule(path: string): Promise<Exports> {
   if (!existsSync(path))
-    throw misuse(`Cannot load ${path}: there is no such file. Give the module that exports your agent.`)
+    throw misuse(`Cannot load ${path}: there is no such file. Pass the module that exports your agent.`)
   try {
     const module = await importFile(resolve(path))
     return { ...(isRecord(module.default) && module.default), ...module }

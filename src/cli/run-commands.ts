@@ -22,7 +22,7 @@ export const trace: Command = {
     all: ['Fold no steps of a long run'],
   },
   async run([path], { html, json, last, run: id = '', all }) {
-    if (html && json) throw misuse('Give --html or --json, not both.')
+    if (html && json) throw misuse('Pass --html or --json, not both.')
     // A run that was saved when it paused, and again when it ended, is shown once.
     const byId = new Map<string, RunResult>()
     for await (const run of runsIn(path as string)) {

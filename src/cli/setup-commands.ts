@@ -25,7 +25,7 @@ async function modelFrom({ provider, model, region, 'base-url': baseURL }: Flags
   if (model && provider === 'anthropic') return new (await import('../entries/anthropic.js')).AnthropicModel(options)
   if (model && provider === 'bedrock') return new (await import('../entries/bedrock.js')).BedrockModel(options)
   throw misuse(
-    'Give a module that exports an agent or a model, or --provider (openai, anthropic, bedrock) and --model.',
+    'Pass a module that exports an agent or a model, or --provider (openai, anthropic, bedrock) and --model.',
   )
 }
 
@@ -46,7 +46,7 @@ export const doctor: Command = {
     region: ['The AWS region, for bedrock', 'name'],
   },
   async run([path], flags) {
-    if (path && Object.keys(doctor.flags).some((name) => flags[name])) throw misuse('Give a module or flags, not both.')
+    if (path && Object.keys(doctor.flags).some((name) => flags[name])) throw misuse('Pass a module or flags, not both.')
     const models = path ? await modelsIn(path) : [await modelFrom(flags)]
     const checks = await Promise.all(models.map(async (model) => ({ model: model.id, ...(await checkModel(model)) })))
     const lines = checks.map(({ model, ok, cause, message, fix, durationMs }) =>

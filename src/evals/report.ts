@@ -30,7 +30,7 @@ function reasonsOf({ trials }: CaseReport): string[] {
 
 function notesOf(one: CaseReport): string[] {
   const notRun = [...new Set(one.trials.flatMap((trial) => trial.notRun))].join(', ')
-  const fix = 'Give the case toolResults, or name the tool in runTools'
+  const fix = 'Add toolResults to the case, or name the tool in runTools'
   return [...reasonsOf(one), ...(notRun ? [oneLine(`note: ${notRun} had no result and did not run. ${fix}`, 500)] : [])]
 }
 

@@ -94,7 +94,7 @@ export class SessionLog {
   load(entries: readonly LogEntry[]): this {
     try {
       for (const entry of entries) this.apply(entry)
-      if (this.position < this.forkEnd) throw new Error('the fork that made it was cut off')
+      if (this.position < this.forkEnd) throw new Error('the fork that created it was interrupted')
       return this
     } catch (cause) {
       if (cause instanceof NeedsEarlierEntries) throw cause

@@ -64,7 +64,7 @@ export class Children implements ChildTasks {
     const tool = given as AnyTool
     this.#claim(key)
     if (typeof tool?.validate !== 'function')
-      throw new AgentError('invalid_config', 'runTool(key, tool, input) takes a tool.')
+      throw new AgentError('invalid_config', 'runTool() and flow.tool() take a name, a tool and its input.')
     const input = toJson(value) ?? null
     const id = childCallId(owner, key)
     const known = owner.calls?.get(id)

@@ -28,7 +28,8 @@ export function childSetup(
   options: ChildRunOptions = {},
 ): Pick<RunSetup, 'program' | 'emitter' | 'deps' | 'output' | 'parent' | 'interceptors'> {
   const program = agent?.[PROGRAM] as Program | undefined
-  if (!program) throw new AgentError('invalid_config', 'runAgent(key, agent, input) takes an Agent or a workflow.')
+  if (!program)
+    throw new AgentError('invalid_config', 'runAgent() and flow.agent() take a name, an agent and its input.')
   const deps = [options.deps, parent.depsOf(parent.state.activeAgent), program.deps].find((one) => one !== undefined)
   const output = options.output ? compileSchema('The output schema', options.output) : program.output
   const interceptors = [...parent.interceptors, ...(parent.program.hooks(parent.state.activeAgent).forSubAgents ?? [])]

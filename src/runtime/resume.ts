@@ -135,7 +135,9 @@ function findWait(log: SessionLog, id: string): CallState {
   const found = log.waited.get(id)
   if (typeof found === 'object') return found
   const pending = pendingIn(log).map((call) => call.id)
-  throw refuse(`No call with the id ${JSON.stringify(id)} is waiting. Pending: ${pending.join(', ') || 'none'}.`)
+  throw refuse(
+    `No call with the id ${JSON.stringify(id)} is waiting. The ids in pending are: ${pending.join(', ') || 'none'}.`,
+  )
 }
 
 async function checkDecision(

@@ -2,7 +2,7 @@ import { completeResult } from '../log/results.js'
 import { SUB_AGENT_KEY } from '../log/upgrade.js'
 import { AgentError, ToolError } from '../protocol/errors.js'
 import type { JsonValue, Stored } from '../protocol/json.js'
-import { checkOptions, is, type Rules } from '../protocol/options.js'
+import { checkOptions, is, type Rules, required } from '../protocol/options.js'
 import type { RunResult, ToolCall } from '../protocol/result.js'
 import type {
   AnyTool,
@@ -21,7 +21,7 @@ import type { Run } from '../runtime/run.js'
 import { canonicalJson, clone } from '../support/objects.js'
 import { isThenable } from '../support/scope.js'
 import { fingerprint } from '../support/text.js'
-import { answerFields, TOOL_RULES } from '../tools/tool.js'
+import { answerFields, schemaRule, TOOL_RULES } from '../tools/tool.js'
 
 /** Options of a step. They have the same meaning as for a tool. */
 export interface StepOptions<Output, Deps>
@@ -50,7 +50,7 @@ export interface Flow<Deps = unknown> {
   readonly sessionId?: string
   /** Aborts when the run stops or pauses. */
   readonly signal: AbortSignal
-  /** Runs a function at most once, unless its options say that more is safe. The result goes through JSON. It throws if the step fails. */
+  /** Runs a function at most once, unless it is `readOnly` or `idempotent`. The result goes through JSON. It throws if the step fails. */
   step<Output>(
     name: string,
     work: (context: StepContext<Deps>) => Output | PromiseLike<Output>,
@@ -105,7 +105,10 @@ function outputOf(name: string, call: ToolCall): never {
   const what = { unknown: 'may or may not have taken effect', denied: 'was denied', cancelled: 'was cancelled' }[
     status as string
   ]
-  const fix = status === 'unknown' ? ' It is never run again. Give it a recover function, then call resume().' : ''
+  const fix =
+    status === 'unknown'
+      ? ' It is never run again. To look up its outcome, add the recover option and call resume().'
+      : ''
   const message = `The step ${JSON.stringify(name)} ${what ?? 'failed'}: ${error.message}${fix}`
   const failure = new AgentError(status === 'unknown' ? 'step_unknown' : 'step_failed', message, { cause: error.cause })
   failedStepOf.set(Object.defineProperty(failure, 'call', { value: call }), call.id)
@@ -148,7 +151,11 @@ export function flowOf(run: Run, children: ChildTasks, signal: () => AbortSignal
 
     async step(name, work, options = NO_OPTIONS) {
       if (options !== NO_OPTIONS) checkOptions(`The step ${JSON.stringify(name)}`, options, STEP_RULES)
-      if (!is.function.test(work)) throw new AgentError('invalid_config', 'flow.step(name, work) takes a function.')
+      if (!is.function.test(work))
+        throw new AgentError(
+          'invalid_config',
+          "flow.step() takes a name and a function, as in flow.step('send', () => send()).",
+        )
       const { input = {}, recover, readOnly, idempotent, timeoutMs, retries, needsApproval } = options
       const tool = stepTool(name, {
         readOnly,
@@ -167,11 +174,12 @@ export function flowOf(run: Run, children: ChildTasks, signal: () => AbortSignal
       return outputOf(name, await children.runTool(name, tool as AnyTool, input))
     },
 
-    async wait(name, answer, { input = {} } = {}) {
-      return outputOf(
-        name,
-        await children.runTool(name, stepTool(name, answerFields(`The wait ${JSON.stringify(name)}`, answer)), input),
-      )
+    async wait(name, answer, options = {}) {
+      const owner = `flow.wait(${JSON.stringify(name)}, schema)`
+      checkOptions(owner, { schema: answer }, { schema: required(schemaRule) })
+      checkOptions(owner, options, { input: is.anything })
+      const { input = {} } = options
+      return outputOf(name, await children.runTool(name, stepTool(name, answerFields(owner, answer)), input))
     },
 
     async agent(name, agent, input, options) {

@@ -7,16 +7,7 @@ import type {
   ServerContext,
 } from '@modelcontextprotocol/server'
 import { type Caller, type ClientSession, digestOf, eventsOf, HttpError, type Servable } from '../../entries/http.js'
-import type {
-  AnyTool,
-  BrowserEvent,
-  BrowserResult,
-  JsonValue,
-  PendingCall,
-  RunResult,
-  RunStream,
-  Schema,
-} from '../../index.js'
+import type { BrowserEvent, BrowserResult, JsonValue, PendingCall, RunResult, RunStream, Schema } from '../../index.js'
 import { decisionsIn, formOf } from './forms.js'
 import type { McpToolOptions } from './options.js'
 import type { Sdk } from './sdk.js'

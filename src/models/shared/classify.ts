@@ -27,7 +27,7 @@ const FIXES: Partial<Record<ModelErrorCode, string>> = {
   no_credentials: 'Pass credentials to the model.',
   bad_credentials: 'The credentials are wrong or have expired: replace them.',
   no_access: 'The credentials may not use this model: ask for access to it, or choose another.',
-  no_region: 'Give the model a region.',
+  no_region: "Set the model's region option.",
   unknown_model: 'Check the model id, and that this endpoint serves it.',
   quota_exceeded: "Waiting will not help: raise the account's quota or credit, send less, or use another model.",
   throttled: 'Send fewer requests at once, or raise retry.attempts.',
