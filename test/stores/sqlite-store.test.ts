@@ -98,6 +98,11 @@ test.each([
   ['delete from loopwright_entries where seq = 2', 'loss of 1'],
   ['delete from loopwright_values', 'is missing'],
   [`update loopwright_sessions set record = '' where session_id = 's'`, 'of loopwright_sessions'],
+  [`update loopwright_sessions set record = replace(record, 'entries', 'entrees') where number = 1`, 'Row 1'],
+  [`update loopwright_sessions set record = json_set(record, '$.inbox[0]', null) where number = 1`, 'Row 1'],
+  [`update loopwright_sessions set record = replace(record, 'idle', x'ff') where number = 1`, 'Row 1'],
+  [`update loopwright_entries set entry = replace(entry, '"a"', x'22ff22') where session = 1`, 'seq 1'],
+  [`update loopwright_values set value = replace(value, 'p', x'ff')`, 'is missing'],
 ])('after "%s" one session is refused, and can be deleted', async (damage, words) => {
   const store = create()
   await write(store, 's', A, note('photo'.repeat(10_000)))
@@ -110,6 +115,24 @@ test.each([
   await store.delete('s')
   await write(store, 's', B)
   expect((await store.read('s')).entries).toEqual([B])
+})
+
+test('a file that is cut short is reported as damaged, and a backup can take its place', async () => {
+  const store = create()
+  await write(store, 's', A)
+  store.close()
+  const backup = readFileSync(store.path)
+  await write(store, 's', B)
+  store.close()
+
+  writeFileSync(store.path, backup.subarray(0, -8192))
+  await expect(store.read('s')).rejects.toMatchObject({
+    code: 'store_corrupt',
+    message: expect.stringContaining(`${store.path} is damaged`),
+  })
+  store.close()
+  writeFileSync(store.path, backup)
+  expect((await store.read('s')).entries).toEqual([A])
 })
 
 test('a bad path, a file of another kind and a newer version are clear errors that change nothing', async () => {

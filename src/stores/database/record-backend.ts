@@ -64,13 +64,23 @@ export function sessionOf(key: string, record: SessionRecord): StoredSession {
   return { ...record, key, isHeld: isHeld(record), hasMessage: hasMessage(record), draft: record.lease?.draft }
 }
 
+/** A record that had lost its count of entries would pass for an unused one, and its log would be deleted. */
+function isSessionRecord(value: unknown): value is SessionRecord {
+  if (!isRecord(value)) return false
+  const { id, logId, version, entries, bytes, updatedAt, inbox } = value
+  return (
+    [id, logId].every((field) => typeof field === 'string') &&
+    [version, entries, bytes, updatedAt].every(Number.isInteger) &&
+    Array.isArray(inbox) &&
+    inbox.every(isRecord)
+  )
+}
+
 /** Throws `store_corrupt`, naming `where` the record is, if the text is not one. */
 export function parseRecord(json: string, where: string): SessionRecord {
   try {
     const record: unknown = JSON.parse(json)
-    if (isRecord(record) && typeof record.id === 'string' && Array.isArray(record.inbox)) {
-      return record as unknown as SessionRecord
-    }
+    if (isSessionRecord(record)) return record
   } catch {
     // The parser's message would quote the conversation.
   }

@@ -32,7 +32,7 @@ import {
   scopeOf,
   unescapeId,
 } from '../database/sql-keys.js'
-import { type Connection, isLockTimeout } from './connection.js'
+import { type Connection, isLockTimeout, textColumn } from './connection.js'
 
 /** `number` is the session's row, to which its entries refer. */
 type Head = StoredSession & { number: number; inbox: InboxItem[] }
@@ -49,11 +49,12 @@ interface SessionRow {
   record: string
 }
 
-const SESSIONS = 'select number, key, record from loopwright_sessions'
+const SESSIONS = `select number, ${textColumn('key')}, ${textColumn('record')} from loopwright_sessions`
 const ANY_OF = '(select value from json_each(?))'
-const INDEXED = 'select key, session_id, stage, updated_at as updated from loopwright_sessions'
+const INDEXED = `select ${['key', 'session_id', 'stage'].map(textColumn)}, updated_at + 0 as updated
+  from loopwright_sessions s`
 const BY_ID = `${INDEXED} indexed by loopwright_by_id where session_id between ? and ?`
-const RECENT = '(updated_at, key) < (?, ?) order by updated_at desc, key desc limit ?'
+const RECENT = '(updated_at, key) < (?, ?) order by updated_at desc, s.key desc limit ?'
 
 const recordOf = ({ number, record }: SessionRow): SessionRecord =>
   parseRecord(record, `Row ${number} of loopwright_sessions`)
@@ -109,18 +110,21 @@ export class SqliteBackend extends RecordBackend<Head> implements Backend<Head> 
       const [checkpoint] = await this.#read<{ seq: number }>(sql, number, entries, checkpoints - 1)
       if (checkpoint) from = checkpoint.seq - 1
     }
-    const sql = 'select entry from loopwright_entries where session = ? and seq > ? and seq <= ? order by seq'
+    const sql = `select ${textColumn('entry')} from loopwright_entries
+      where session = ? and seq > ? and seq <= ? order by seq`
     return { from, lines: (await this.#read<{ entry: string }>(sql, number, from, entries)).map(({ entry }) => entry) }
   }
 
   async values({ number }: Head, names: string[]): Promise<Map<string, string>> {
-    const sql = `select name, value from loopwright_values where session = ? and name in ${ANY_OF}`
+    const sql = `select ${textColumn('name')}, ${textColumn('value')} from loopwright_values
+      where session = ? and name in ${ANY_OF}`
     const rows = await this.#read<{ name: string; value: string }>(sql, number, JSON.stringify(names))
     return new Map(rows.map(({ name, value }) => [name, value]))
   }
 
   async ids(): Promise<string[]> {
-    const rows = await this.#read<IndexRow>('select session_id from loopwright_sessions where stage is not null')
+    const sql = `select ${textColumn('session_id')} from loopwright_sessions where stage is not null`
+    const rows = await this.#read<IndexRow>(sql)
     return rows.map((row) => unescapeId(row.session_id))
   }
 

@@ -1,3 +1,4 @@
+import { isUtf8 } from 'node:buffer'
 import { closeSync, mkdirSync, openSync, statSync } from 'node:fs'
 import { dirname } from 'node:path'
 import type Libsql from 'libsql'
@@ -52,6 +53,14 @@ pragma secure_delete = on;`
 
 /** How long to wait for another process to finish its transaction. */
 const BUSY_MS = 30_000
+/** Longer than any pause between two tries for the lock. */
+const RETRY_GAP_MS = 1000
+
+/** Selects a text column for `all`. The driver aborts the process on text that is not UTF-8, so it must get bytes. */
+export const textColumn = (name: string): string => `cast(${name} as blob) as ${name}`
+
+/** Damaged text becomes a single U+FFFD, which is not valid JSON and so cannot pass for what was stored. */
+const decode = (bytes: ArrayBuffer): string => (isUtf8(bytes) ? Buffer.from(bytes).toString() : '\ufffd')
 
 const isBusy = (error: unknown): boolean => isRecord(error) && String(error.code).startsWith('SQLITE_BUSY')
 
@@ -75,6 +84,8 @@ export class Connection {
   readonly #statements = new Map<string, Libsql.Statement<unknown[]>>()
   #database: Libsql.Database | undefined
   #isSynced = true
+  /** When the file was first and last found locked. Writes that queue behind each other share one wait. */
+  #locked: { since: number; until: number } | undefined
 
   constructor(path: string) {
     this.#path = path
@@ -85,7 +96,12 @@ export class Connection {
    * rows, because the driver's `get` ignores its arguments if the statement was last used with `all`.
    */
   all<Row>(sql: string, ...values: unknown[]): Row[] {
-    return this.#prepared(sql).all(values) as Row[]
+    const rows = this.#prepared(sql).all(values) as Record<string, unknown>[]
+    for (const row of rows) {
+      for (const name in row)
+        if (typeof row[name] === 'object' && row[name]) row[name] = decode(row[name] as ArrayBuffer)
+    }
+    return rows as Row[]
   }
 
   /** Runs a statement that returns no rows. */
@@ -101,7 +117,7 @@ export class Connection {
         if (!this.#database) this.#open(await loadDriver())
         return [work()]
       } catch (error) {
-        if (isBusy(error) && performance.now() < deadline) return undefined
+        if (isBusy(error) && performance.now() < Math.min(deadline, this.#lockedSince() + BUSY_MS)) return undefined
         throw this.#failure(error)
       }
     })
@@ -114,7 +130,9 @@ export class Connection {
       const database = this.#database as Libsql.Database
       if (synced !== this.#isSynced) database.exec(`pragma synchronous = ${synced ? 'full' : 'normal'}`)
       this.#isSynced = synced
-      return inTransaction(database, work)
+      const value = inTransaction(database, work)
+      this.#locked = undefined
+      return value
     })
   }
 
@@ -130,8 +148,10 @@ export class Connection {
     if (!database) return
     try {
       this.#checkpoint()
+      // This drops the log's index, which would describe the old file if a backup were put in its place.
+      database.exec('pragma journal_mode = delete; pragma journal_mode = wal')
     } catch (error) {
-      throw this.#failure(error)
+      if (!isBusy(error)) throw this.#failure(error)
     } finally {
       this.#statements.clear()
       this.#database = undefined
@@ -142,6 +162,13 @@ export class Connection {
   /** Moves the write-ahead log into the file, and returns whether that emptied it. */
   #checkpoint(): boolean {
     return !this.all<{ busy: number }>('pragma wal_checkpoint(truncate)')[0]?.busy
+  }
+
+  #lockedSince(): number {
+    const now = performance.now()
+    const since = this.#locked && now - this.#locked.until < RETRY_GAP_MS ? this.#locked.since : now
+    this.#locked = { since, until: now }
+    return since
   }
 
   #prepared(sql: string): Libsql.Statement<unknown[]> {
@@ -179,6 +206,11 @@ export class Connection {
 
   #failure(error: unknown): AgentError {
     if (error instanceof AgentError) return error
+    if (isRecord(error) && String(error.code).startsWith('SQLITE_CORRUPT')) {
+      const fix = 'Restore it from a backup, or save what is left with the ".recover" command of sqlite3.'
+      const message = `SqliteStore: ${this.#path} is damaged (${messageOf(error)}). Nothing was changed. ${fix}`
+      return new AgentError('store_corrupt', message, { cause: error })
+    }
     const fix = isBusy(error)
       ? `Another process has kept it locked for ${BUSY_MS / 1000} seconds. End that process or its transaction.`
       : 'Check that the path names a SQLite database or a new file, that its folder is writable and that the disk has space.'
