@@ -1,4 +1,4 @@
-import { sliceText } from '../support/text.js'
+import { LONGEST_IDENTIFIER, splitsNumber, wordBoundary } from '../support/text.js'
 
 // Later tool calls need the identifiers in a result far more often than its prose, so those are kept first.
 
@@ -8,7 +8,6 @@ const NEEDS_NO_QUOTES = /^"(?!true"|false"|null"|[\d.-]+")[^\s"{}[\],:\\]+"$/
 const ID_KEY = /(?:^|[_-])(?:id|key|name|code|number|ref|token|cursor|status)s?"?$|[a-z](?:Id|ID|Key|Name|Code)s?"?$/
 /** A letter next to a digit, a compound such as a path or a symbol, a long number, a date, or capitals. */
 const ID_SHAPE = /\d(?:(?<=[a-zA-Z]-?\d|#\d)|[a-zA-Z]{2}|\d{3})|[_@/.](?<=[a-zA-Z].)\w|[A-Z](?:(?<=[a-z].)|[A-Z]{2})/
-const LONGEST_IDENTIFIER = 200
 /** Up to three words that name what follows them, as in `Tracking number: `, `"id":"` or `my order is `. */
 const LABEL = /(?:[\p{L}_]+ ){0,2}[\p{L}_]+(?:"? ?[:=] ?| is )"?$/u
 const LONGEST_LABEL = 40
@@ -18,10 +17,6 @@ const GROUPS_AFTER = /^(?: \d{1,6}\b){1,8}/
 const LONGEST_PLAIN_VALUE = 60
 /** Past this length, a text is not searched for identifiers. */
 const MOST_SEARCHED_CHARS = 200_000
-
-/** Whether a position is on either side of a space between two groups of digits. */
-const splitsNumber = (text: string, at: number): boolean =>
-  /\d\)? \d/.test(text.slice(Math.max(0, at - 3), at + 2)) && text.slice(at - 1, at + 1).includes(' ')
 
 /** The distinct identifiers in a text, in order, with where each first ends: ids, codes, paths, symbols and dates. */
 function identifiersOf(text: string): Map<string, number> {
@@ -60,9 +55,6 @@ export function findIdentifiers(text: string): Map<string, string> {
   return new Map(Array.from(found, ([word, end]) => [word, labelled(text, word, end)]))
 }
 
-const splitsWord = (text: string, at: number): boolean =>
-  /^[\w@/#.:+-]{2}$/.test(text.slice(at - 1, at + 1)) || splitsNumber(text, at)
-
 /** As many words as fit in `maxChars`, from the start. */
 function listOf(words: readonly string[], maxChars: number): string {
   let list = ''
@@ -74,10 +66,8 @@ function listOf(words: readonly string[], maxChars: number): string {
 function digestProse(text: string, maxChars: number): string {
   const all = [...identifiersOf(text.slice(0, MOST_SEARCHED_CHARS))]
   const around = (chars: number, listChars: number): [head: string, list: string, tail: string] => {
-    // An identifier that is split would read as another one, so each end stops at a word boundary.
-    let [to, from] = [Math.floor(chars * 0.7), text.length - Math.floor(chars * 0.3)]
-    for (let left = 40; left-- && to && splitsWord(text, to); ) to--
-    for (let left = 40; left-- && splitsWord(text, from); ) from++
+    const to = wordBoundary(text, Math.floor(chars * 0.7), -1)
+    const from = wordBoundary(text, text.length - Math.floor(chars * 0.3), 1)
     const missing = all.filter(([word, end]) => end > to && end - word.length < from)
     const bare = listOf(
       missing.map(([word]) => word),
@@ -85,7 +75,7 @@ function digestProse(text: string, maxChars: number): string {
     )
     // A model may not recognize an identifier without its label, but labels never take an identifier's place.
     const full = missing.length < bare.length && missing.map(([word, end]) => labelled(text, word, end)).join(' ')
-    return [sliceText(text, 0, to), full && full.length < listChars ? full : bare, sliceText(text, from)]
+    return [text.slice(0, to), full && full.length < listChars ? full : bare, text.slice(from)]
   }
   // A long excerpt is meant to be read, so the list takes less of it.
   const listChars = around(maxChars * 0.3, Math.min(maxChars * 0.7, 300 + maxChars * 0.2) - 6)[1].length

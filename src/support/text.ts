@@ -6,13 +6,32 @@ export function sliceText(text: string, from: number, to: number = text.length):
   return text.slice(boundary(from), boundary(to))
 }
 
+/** A longer run of characters is data, such as base64, and no identifier. */
+export const LONGEST_IDENTIFIER = 200
+
+/** Whether a position is on either side of a space between two groups of digits. */
+export const splitsNumber = (text: string, at: number): boolean =>
+  /\d\)? \d/.test(text.slice(Math.max(0, at - 3), at + 2)) && text.slice(at - 1, at + 1).includes(' ')
+
+/**
+ * Where to end (`step` -1) or start (1) an excerpt near `at`, so that it splits no word, identifier or number of up to 200
+ * characters. A part of one would read as another, and a hook that masks the whole would miss it.
+ */
+export function wordBoundary(text: string, at: number, step: -1 | 1): number {
+  for (let to = at; Math.abs(to - at) <= LONGEST_IDENTIFIER; to += step) {
+    const isInside = /^[\w@/#.:+-]{2}$/.test(text.slice(to - 1, to + 1)) || splitsNumber(text, to)
+    if (!isInside) return to > 0 && isLowSurrogate(text.charCodeAt(to)) ? to - 1 : to
+  }
+  return at
+}
+
 /** Truncates a text to `maxChars`, keeping its start and end around a marker that says how much was removed. */
 export function excerpt(text: string, maxChars: number, hint = ''): string {
   if (text.length <= maxChars) return text
   const marker = (omitted: number): string => `\n[truncated: ${omitted} of ${text.length} characters left out${hint}]\n`
   const room = Math.max(0, maxChars - marker(text.length).length - 1)
-  const head = sliceText(text, 0, Math.ceil(room * 0.8))
-  const tail = sliceText(text, text.length - Math.floor(room * 0.2))
+  const head = text.slice(0, wordBoundary(text, Math.ceil(room * 0.8), -1))
+  const tail = text.slice(wordBoundary(text, text.length - Math.floor(room * 0.2), 1))
   return head + marker(text.length - head.length - tail.length) + tail
 }
 

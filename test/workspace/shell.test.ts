@@ -38,6 +38,11 @@ test('keeps the start and the end of long output', async () => {
   expect([shown.length < 25_000, shown.isWellFormed(), shown.includes('\ufffd')]).toEqual([true, true, false])
 })
 
+test('ends neither inside a key, which a hook could then not mask', async () => {
+  const { output } = await unasked().call('shell', { command: 'yes sk-Zq7Zq7Zq7Zq7Zq7Zq7Z | head -n 20000' })
+  expect(output.output.replaceAll('sk-Zq7Zq7Zq7Zq7Zq7Zq7Z', '').trim()).toMatch(/^\[\d+ characters omitted[^\]]*]$/)
+})
+
 test("passes on none of the process's secrets", async () => {
   vi.stubEnv('DATABASE_URL', 'hunter2')
   onTestFinished(() => void vi.unstubAllEnvs())

@@ -1,4 +1,4 @@
-import { type ContextRequest, type Message, textOf, type UserMessage } from '../../core.js'
+import { type ContextRequest, type Message, textOf, type UserMessage, wordBoundary } from '../../core.js'
 
 /** What measures a message. */
 export type Counter = Pick<ContextRequest, 'tokensOf'>
@@ -29,14 +29,13 @@ export function entryOf(message: Message): string {
   return toLine({ tool: message.name, [message.isError ? 'error' : 'result']: text })
 }
 
-/** Removes the half of a character that slicing has left at either end. */
-const wholeCharacters = (slice: string): string => slice.replace(/^[\udc00-\udfff]|[\ud800-\udbff]$/g, '')
+const startOf = (text: string, chars: number): string => text.slice(0, wordBoundary(text, Math.floor(chars), -1))
 
 /** The start and the end of a text, in about `maxChars`. */
 export function shorten(text: string, maxChars: number): string {
   if (text.length <= maxChars) return text
   const room = Math.max(0, maxChars - GAP.length)
-  return wholeCharacters(text.slice(0, room * 0.8)) + GAP + wholeCharacters(text.slice(text.length - room * 0.2))
+  return startOf(text, room * 0.8) + GAP + text.slice(wordBoundary(text, Math.ceil(text.length - room * 0.2), 1))
 }
 
 /** The longest text of at most `maxTokens` that `make` returns for a size from `least` to `most`, or else the shortest. */
@@ -76,13 +75,7 @@ export function nextPart(
   }
   if (counter.tokensOf(note(text)) <= partTokens) return { part: text, rest: [] }
 
-  const start = longest(
-    (chars) => wholeCharacters(text.slice(0, chars)),
-    2,
-    Math.ceil(partTokens * 4),
-    partTokens,
-    counter,
-  )
+  const start = longest((chars) => startOf(text, chars), 2, Math.ceil(partTokens * 4), partTokens, counter)
   const lineEnd = start.lastIndexOf('\n')
   const part = lineEnd > start.length / 2 ? start.slice(0, lineEnd) : start
   return { part, rest: text.slice(part.length).split('\n').filter(Boolean) }

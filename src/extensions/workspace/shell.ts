@@ -1,10 +1,9 @@
 import { z } from 'zod/v4'
-import { type ToolContext, ToolError, tool } from '../../index.js'
+import { type ToolContext, ToolError, tool, wordBoundary } from '../../index.js'
 import { STOP_GRACE_MS } from './files.js'
 import { runInProcessGroup, shellArguments } from './process-group.js'
 import { type Permissions, type Protection, protect } from './protection.js'
 import type { Sandbox } from './sandbox.js'
-import { characterBoundary } from './text.js'
 import type { WorkspaceTool } from './tool-type.js'
 
 /** The input of `shell`. */
@@ -36,6 +35,8 @@ export interface ShellOptions<Deps> extends Permissions {
 
 const HEAD_CHARS = 8_000
 const TAIL_CHARS = 16_000
+/** Kept beyond each of those, to tell whether it ends inside a word or a number. */
+const MARGIN_CHARS = 4
 /** Progress events stop after this much output, so that a flood cannot fill the queue of a slow listener. */
 const MAX_PROGRESS_CHARS = 1_000_000
 /** Linux limits one argument to 128 KiB, and a character takes up to three bytes. */
@@ -55,17 +56,16 @@ class OutputExcerpt {
   add(text: string): void {
     this.length += text.length
     this.#kept += text
-    // One more character is kept at each cut, to tell whether the cut splits a surrogate pair.
     if (this.#kept.length > 4 * (HEAD_CHARS + TAIL_CHARS)) {
-      this.#kept = this.#kept.slice(0, HEAD_CHARS + 1) + this.#kept.slice(-TAIL_CHARS - 1)
+      this.#kept = this.#kept.slice(0, HEAD_CHARS + MARGIN_CHARS) + this.#kept.slice(-TAIL_CHARS - MARGIN_CHARS)
     }
   }
 
   toString(): string {
     const kept = this.#kept
     if (this.length <= HEAD_CHARS + TAIL_CHARS) return kept
-    const head = kept.slice(0, characterBoundary(kept, HEAD_CHARS))
-    const tail = kept.slice(characterBoundary(kept, kept.length - TAIL_CHARS))
+    const head = kept.slice(0, wordBoundary(kept, HEAD_CHARS, -1))
+    const tail = kept.slice(wordBoundary(kept, kept.length - TAIL_CHARS, 1))
     const omitted = this.length - head.length - tail.length
     return `${head}\n[${omitted} characters omitted. To see them, redirect the output to a file and search it.]\n${tail}`
   }
