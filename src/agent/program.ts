@@ -15,6 +15,7 @@ import type { Hooks, Interception } from '../runtime/hooks.js'
 import { interceptionOf, joinHooks } from '../runtime/hooks.js'
 import { Listeners } from '../runtime/listeners.js'
 import type { Program, Run } from '../runtime/run.js'
+import { memoize } from '../support/memo.js'
 import { isRecord } from '../support/objects.js'
 import { fingerprint } from '../support/text.js'
 import { type CompiledSchema, compileSchema } from '../tools/schema.js'
@@ -36,6 +37,7 @@ export class AgentProgram implements Program {
   readonly output?: CompiledSchema
   readonly interceptor?: Interception
   readonly #options: AgentOptions
+  #afterHandoff?: (agent: AgentConfig) => Hooks
   #identity?: Program['identity']
 
   constructor(options: AgentOptions) {
@@ -77,10 +79,11 @@ export class AgentProgram implements Program {
 
   /** The owner's middleware also guards the agents that it hands off to. */
   hooks(agent: string | undefined): Hooks {
-    const own = this.config.hooks
-    if (agent === undefined || agent === this.name) return own
-    const { hooks } = agentNamed(this.config, agent)
-    return own.forHandoffs ? joinHooks([own.forHandoffs, hooks]) : hooks
+    if (agent === undefined || agent === this.name) return this.config.hooks
+    this.#afterHandoff ??= memoize(({ hooks }: AgentConfig) =>
+      joinHooks([this.config.hooks.forHandoffs ?? hooks, hooks]),
+    )
+    return this.#afterHandoff(agentNamed(this.config, agent))
   }
 
   depsOf(agent: string): unknown {

@@ -142,8 +142,7 @@ async function resolve(run: Run, config: AgentConfig): Promise<ActiveAgent> {
   const outputSchema = await output?.jsonSchema
   const instruction = outputSchema && outputInstruction(outputSchema)
   const system = prompt && instruction ? `${prompt}\n\n${instruction}` : (prompt ?? instruction)
-  const hooks = run.intercepted(run.program.hooks(config.name))
-  return withCurrentTools(run, { config, hooks, system, outputSchema })
+  return withCurrentTools(run, { config, hooks: run.hooksOf(config.name), system, outputSchema })
 }
 
 /** Whether a call of this tool can wait for approval or an answer. */

@@ -68,7 +68,7 @@ export function withAgentMiddleware(
   carryOut: (start: RunInput) => Promise<RunResult>,
 ): Promise<RunResult> {
   const { program, scope, limits } = run
-  const hooks = run.intercepted(program.hooks(agent)).run
+  const hooks = run.hooksOf(agent).run
   if (!hooks.length) return carryOut(start)
   const resumed = run.state !== undefined
   const request = { ...run.info(agent), input: clone(start.input), resumed }

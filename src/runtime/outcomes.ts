@@ -114,7 +114,7 @@ type Core = (input: unknown, scope: Scope) => Promise<Outcome>
  * can neither repeat a side effect nor hide that one may have happened. With `once`, that holds for a safe tool too.
  */
 export function applyToolMiddleware(job: Job, scope: Scope, core: Core, once?: boolean): Promise<Outcome> {
-  const hooks = job.run.intercepted(job.run.program.hooks(job.call.agent)).tool
+  const hooks = job.run.hooksOf(job.call.agent).tool
   return hooks.length ? intercept(job, hooks, scope, core, once) : core(job.input, scope)
 }
 

@@ -15,6 +15,7 @@ import type { Limits } from '../protocol/limits.js'
 import type { Meter, RunInfo } from '../protocol/middleware.js'
 import type { RunResult } from '../protocol/result.js'
 import type { AnyTool, ChildTasks, ConversationState } from '../protocol/tool.js'
+import { memoize } from '../support/memo.js'
 import type { Scope } from '../support/scope.js'
 import type { CompiledSchema } from '../tools/schema.js'
 import { conversationStateOf } from './conversation-state.js'
@@ -122,6 +123,7 @@ export class Run {
   /** After a handoff: the `run` middleware that this run is inside of. */
   enteredHooks?: Set<unknown>
   #otherEvents = 0
+  #intercepted?: (own: Hooks) => Hooks
   #conversationState?: ConversationState
 
   constructor(setup: RunSetup) {
@@ -130,7 +132,7 @@ export class Run {
     this.meters = setup.parent?.meters ?? []
     const { interceptors = [], program } = setup
     this.interceptors = program.interceptor ? [...new Set([...interceptors, program.interceptor])] : interceptors
-    this.addMeters(this.intercepted(program.hooks(undefined)))
+    this.addMeters(this.hooksOf(undefined))
     this.#bind()
     this.limits = withLimits(setup.program.limits, this.state?.limits)
   }
@@ -144,9 +146,12 @@ export class Run {
     if (meter.length) this.meters = [...new Set([...this.meters, ...meter])]
   }
 
-  /** An agent's own hooks, between those of the interceptors. */
-  intercepted(own: Hooks): Hooks {
-    return intercepted(own, this.interceptors)
+  /** The hooks for an agent of this run: its own and those that it inherits, between those of the interceptors. */
+  hooksOf(agent: string | undefined): Hooks {
+    const own = this.program.hooks(agent)
+    if (!this.interceptors.length) return own
+    this.#intercepted ??= memoize((hooks: Hooks) => intercepted(hooks, this.interceptors))
+    return this.#intercepted(own)
   }
 
   get root(): Run {
