@@ -88,9 +88,7 @@ const LONE_SURROGATE = /%ED%[AB].%../gi
 
 let PlainValidator: typeof JsonSchemaValidator | undefined
 
-/**
- * Loads the JSON Schema validator. It is called before a run, so that loading does not count towards a tool's timeout.
- */
+/** Loads the JSON Schema validator. A run calls it first, so that no tool's timeout includes the loading. */
 export async function loadPlainValidator(): Promise<void> {
   PlainValidator ??= (await import('@cfworker/json-schema')).Validator
 }

@@ -5,7 +5,7 @@ import { declares, fits, intendedShapes, type Shape, shapesAt } from './shapes.j
 
 /** The fields that models wrap around their arguments. */
 const ENVELOPES = ['arguments', 'args', 'parameters', 'params', 'input', 'properties', 'value']
-const PYTHON_WORDS: Record<string, JsonValue> = { True: true, False: false, None: null }
+const PYTHON_TOKEN = /'[^']*'|True|TRUE|False|FALSE|None/g
 /** Text that cannot be meant as several items. */
 const SINGLE_ITEM = /^[^\s,;|[\]{}"'，、；]+$/
 
@@ -22,20 +22,18 @@ export function repair(given: JsonValue, shapes: Shape[]): JsonValue {
   return value.map((item, index) => repair(item, shapesAt(intended, index)))
 }
 
-/**
- * Parses a string that holds JSON, repeatedly if it was encoded more than once. Other values are returned unchanged.
- */
+/** Parses a string that holds JSON or a Python literal, even if encoded twice. */
 export function decode(value: JsonValue): JsonValue {
   if (typeof value !== 'string') return value
-  if (Object.hasOwn(PYTHON_WORDS, value)) return PYTHON_WORDS[value] as JsonValue
-  let parsed: JsonValue
+  const toJson = (token: string): string =>
+    token[0] === "'" ? token.replaceAll("'", '"') : token.replace('None', 'null').toLowerCase()
   try {
-    parsed = parseExactJson(value)
+    const parsed = parseExactJson(/["\\]/.test(value) ? value : value.replace(PYTHON_TOKEN, toJson))
+    // A number that JavaScript cannot hold stays a string.
+    return parsed === value ? value : decode(parsed)
   } catch {
     return value
   }
-  // A number that JavaScript cannot hold stays a string.
-  return parsed === value ? value : decode(parsed)
 }
 
 /** The possible interpretations of a value that has the wrong type. */
@@ -44,16 +42,15 @@ function readingsOf(value: JsonValue, shapes: Shape[]): JsonValue[] {
   const readings = new Set([decoded])
   // A fraction is left alone, since 1.10 and 1.1 are different texts.
   if (Number.isSafeInteger(value)) readings.add(String(value))
-  if (typeof value === 'string') {
-    for (const listed of shapes.flatMap(({ values = [] }) => values)) {
-      if (typeof listed === 'string' && listed.toLowerCase() === value.trim().toLowerCase()) readings.add(listed)
-    }
+  const lowerCase = typeof value === 'string' && value.trim().toLowerCase()
+  for (const listed of shapes.flatMap(({ values = [] }) => values)) {
+    if (typeof listed === 'string' && listed.toLowerCase() === lowerCase) readings.add(listed)
   }
   const items = shapesAt(intendedShapes(shapes, []), 0)
   const isOneItem = isRecord(decoded)
     ? usesDeclaredFields(decoded, items)
     : decoded !== null && !Array.isArray(decoded) && SINGLE_ITEM.test(String(value))
-  if (isOneItem) readings.add([isRecord(decoded) ? decoded : value])
+  if (isOneItem) readings.add([isRecord(decoded) || !fits(items, value) ? decoded : value])
   return [...readings]
 }
 
@@ -77,21 +74,18 @@ function repairFields(object: JsonObject, shapes: Shape[]): JsonValue {
 export function repairNames(object: JsonObject, shapes: Shape[]): JsonObject {
   const declared = [...new Set(shapes.flatMap(({ fields }) => fields))]
   const keys = Object.keys(object)
-  const [first = ''] = keys
-  if (keys.length === 1 && ENVELOPES.includes(first) && !declared.includes(first)) {
+  const [first = '', ...others] = keys.filter((key) => key !== 'name' || declared.includes(key))
+  if (!others.length && ENVELOPES.includes(first) && !declared.includes(first)) {
     const inner = decode(object[first] as JsonValue)
     if (isRecord(inner) && usesDeclaredFields(inner, shapes)) return inner as JsonObject
   }
-  const spelledLike = (key: string, names: string[]): string[] =>
-    names.filter((name) => spelling(name) === spelling(key))
+  const alike = (key: string, names: string[]): string[] => names.filter((name) => spelling(name) === spelling(key))
   const nameOf = (key: string): string => {
-    const matches = declared.includes(key) ? [] : spelledLike(key, declared)
-    return matches.length === 1 && spelledLike(key, keys).length === 1 ? (matches[0] as string) : key
+    const [match = key, other] = alike(key, declared)
+    return other || alike(key, keys).length > 1 ? key : match
   }
   return Object.fromEntries(Object.entries(object).map(([key, field]) => [nameOf(key), field]))
 }
 
 /** Normalizes a name, so that `order_id`, `orderId` and `Order-ID` compare equal. */
-function spelling(name: string): string {
-  return name.replace(/(?<=[^_ -])[_ -]/g, '').toLowerCase()
-}
+const spelling = (name: string): string => name.replace(/(?<=[^_ -])[_ -]/g, '').toLowerCase()

@@ -17,9 +17,7 @@ export interface CompiledSchema {
    */
   jsonSchema: JsonSchema | Promise<JsonSchema>
   validate: Validator
-  /**
-   * For values that come from code and not from a model: the unwrapped schema, and a validator that does no repairs.
-   */
+  /** For values from code, not from a model: the unwrapped schema, and a validator that does no repairs. */
   exact: { jsonSchema: JsonSchema | Promise<JsonSchema>; validate: Validator }
 }
 

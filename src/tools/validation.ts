@@ -17,9 +17,7 @@ export function strictly(check: Check): Validator {
   return (input) => andThen(check(input), ({ value, problems }) => (problems.length ? describe(problems) : { value }))
 }
 
-/**
- * Returns a validator that repairs an invalid value if it has exactly one interpretation, and then validates it again.
- */
+/** Returns a validator that repairs an invalid value with exactly one interpretation, and validates it again. */
 export function repairing(check: Check, shapes: Shape[]): Validator {
   const validate: Validator = (input) =>
     andThen(check(input), ({ value, problems }): Validation => {

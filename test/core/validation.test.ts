@@ -36,6 +36,15 @@ describe.each([
     ['a number as text', z.number(), ' -2.50', -2.5],
     ['false as text', z.boolean(), 'false', false],
     ["Python's False", z.boolean(), 'False', false],
+    ['TRUE as text', z.boolean(), 'TRUE', true],
+    ['a Python list', z.array(z.string()), "['a', 'None']", ['a', 'None']],
+    [
+      'a Python dict',
+      stop.extend({ paid: z.boolean() }),
+      "{'town': 'True', 'nights': 2, 'paid': True}",
+      { town: 'True', nights: 2, paid: true },
+    ],
+    ['one number as text for a list', z.array(z.number()), '3', [3]],
     ['null as text', z.number().nullable(), 'null', null],
     ['an integer for text', z.string(), 123, '123'],
     ['a numeric choice as text', z.union([z.literal(1), z.literal(2)]), '2', 2],
@@ -53,12 +62,18 @@ describe.each([
     expect(await received(schema, { field: sent, n: '1' })).toEqual({ field: expected, n: 1 })
   })
 
+  it('reads arguments that repeat the whole call, unless a field is called name', async () => {
+    const sent = { name: 'find', arguments: { id: 'A1' } }
+    expect(await received(convert(z.strictObject({ id: z.string().optional() })), sent)).toEqual({ id: 'A1' })
+    expect(await received(convert(z.object({ id: z.string(), name: z.string() })), sent)).toBe(REFUSED)
+  })
+
   it.each([
     ...['', '1,000', '007', '0x10', '5 kg', 'NaN', '1e999', '1e-999', BIG, '0.1000000000000000001', true, null].map(
       (sent) => [sent, z.number()],
     ),
     ...['yes', '0', 1, ''].map((sent) => [sent, z.boolean()]),
-    ...['a,b', 'a b', "['a']", '["a"', '', null].map((sent) => [sent, z.array(z.string())]),
+    ...['a,b', 'a b', "['it's']", '["a"', '', null].map((sent) => [sent, z.array(z.string())]),
     [`[${BIG}]`, z.array(z.number())],
     ['', z.number().optional()],
     [1.1, z.string()],
