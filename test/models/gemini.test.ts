@@ -66,10 +66,36 @@ test('a tool round keeps the whole schema, the reasoning and its signature', asy
   expect(bodies[1].contents[1].parts.at(-1).thoughtSignature).toBe('SIG')
 })
 
-test('a large integer that the provider has rounded never reaches the tool', async () => {
-  const event = JSON.stringify({ candidates: [call({ id: 0 })] }).replace('"id":0', '"id":7301122334455667789')
-  const { agent } = await gemini([event], {}, ordering(z.object({ id: z.union([z.string(), z.number()]) })))
-  expect((await agent('Go')).toolCalls).toMatchObject([{ status: 'error', attempts: 0 }])
+test.each(['7301122334455667789', '9007199254740993', '-12345678901234567', '123456789012345678901234'])(
+  '%s, which the provider has rounded, reaches neither the tool nor the model',
+  async (digits) => {
+    const event = JSON.stringify({ candidates: [call({ id: 0 })] }).replace('"id":0', `"id":${digits}`)
+    const { agent, bodies } = await gemini([event], {}, ordering(z.object({ id: z.union([z.string(), z.number()]) })))
+    expect((await agent('Go')).toolCalls).toMatchObject([{ status: 'error', attempts: 0 }])
+    expect(JSON.stringify(bodies[1].contents)).toContain('send it as a string')
+    expect(JSON.stringify(bodies[1].contents)).not.toMatch(/\d{12}/)
+  },
+)
+
+test('long digits in a string, and numbers that rounding cannot have produced, reach the tool', async () => {
+  const args = { id: 'a"9007199254740993', largest: Number.MAX_SAFE_INTEGER, mole: 6.02e23, third: 1 / 3 }
+  const { agent } = await gemini([call(args)], {}, ordering({ type: 'object' }))
+  expect((await agent('Go')).toolCalls[0].output).toEqual(args)
+})
+
+test('Gemini Pro has its window, which the price data lacks', async () => {
+  const model = new AiSdkModel(createGoogleGenerativeAI({ apiKey: 'dummy' })('gemini-3.1-pro-preview'))
+  await model.ready()
+  expect(model.contextWindow).toBe(1_048_576)
+})
+
+test('only declared properties are required', async () => {
+  const properties = { meta: { type: 'object', required: ['owner'] } }
+  const { agent, bodies } = await gemini([], {}, ordering({ type: 'object', properties }))
+  await agent('Go')
+  const { meta } = bodies[0].tools[0].functionDeclarations[0].parameters.properties
+  expect(meta.required).toBeUndefined()
+  expect(meta.description).toContain('owner')
 })
 
 test('audio and video are sent as bytes or by URL', async () => {

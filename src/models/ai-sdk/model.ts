@@ -1,10 +1,20 @@
 import type { ModelIO, ModelRequest, ModelResponse } from '../../protocol/model.js'
 import { is, type Rules, required, rule } from '../../protocol/options.js'
 import { isRecord } from '../../support/objects.js'
-import { MODEL_RULES, type ModelOptions, nativeSchema, outputLimit, ProviderModel, systemOf } from '../shared/base.js'
-import type { Seller } from '../shared/catalog.js'
+import {
+  MODEL_RULES,
+  type ModelOptions,
+  nativeSchema,
+  outputLimit,
+  outputLimitWithin,
+  ProviderModel,
+  systemOf,
+} from '../shared/base.js'
+import { claudeOutputLimit, type Seller } from '../shared/catalog.js'
 import type { FailureContext } from '../shared/classify.js'
+import { thinkingBudget } from '../shared/families.js'
 import type { Dialect, History } from '../shared/history.js'
+import { claudeReasoning } from '../shared/reasoning.js'
 import type { Reply } from '../shared/reply.js'
 import { readReply } from '../shared/stream.js'
 import { spellChoice } from '../shared/tool-choice.js'
@@ -50,6 +60,8 @@ const SELLERS = new Map([
   ['xai', 'x-ai'],
 ])
 
+type BedrockOptions = { bedrock?: { reasoningConfig?: { budgetTokens?: number } } }
+
 const SOURCES =
   "The key comes from the AI SDK provider's apiKey option, else from that provider's environment variable."
 
@@ -67,6 +79,12 @@ export class AiSdkModel extends ProviderModel {
     const { tools, providerOptions } = this.settings.params
     const marked = /"cache_?control"/i.test(JSON.stringify([tools, providerOptions]))
     this.#cache = (options.cache ?? true) && options.model.provider.includes('anthropic') && !marked
+    // With no limit in the request, Bedrock stops Claude at 4,096 tokens. Its provider adds a thinking budget to the limit.
+    const longest = options.model.provider === 'amazon-bedrock' && claudeOutputLimit(this.id)
+    const own = (providerOptions as BedrockOptions | undefined)?.bedrock?.reasoningConfig?.budgetTokens
+    const budget = own ?? thinkingBudget(claudeReasoning(this.settings, undefined).thinking)
+    if (longest && longest > budget)
+      this.settings.maxOutputTokens ??= outputLimitWithin(longest - budget, this.contextWindow)
   }
 
   override async generate(request: ModelRequest, io: ModelIO): Promise<ModelResponse> {
@@ -104,7 +122,7 @@ export class AiSdkModel extends ProviderModel {
       maxOutputTokens: outputLimit(request, this.settings.maxOutputTokens),
       responseFormat: schema && { type: 'json', schema },
       ...params,
-      ...reasoningOptions(this.settings, this.#model.provider, this.#model.specificationVersion),
+      ...reasoningOptions(this.settings, this.#model.provider, this.#model.specificationVersion, history),
       ...('temperature' in params && { temperature: params.temperature }),
       abortSignal: reply.io.signal,
     }

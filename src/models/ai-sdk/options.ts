@@ -1,6 +1,8 @@
 import type { ToolChoice } from '../../protocol/model.js'
 import type { Settings } from '../shared/base.js'
+import type { History } from '../shared/history.js'
 import { claudeReasoning, geminiThinking, reasoningEffort, temperatureAt } from '../shared/reasoning.js'
+import { thinkingFor } from '../shared/turns.js'
 
 type ProviderOptions = Record<string, Record<string, unknown> | undefined>
 
@@ -13,20 +15,24 @@ export const isGoogle = (provider: string): boolean =>
   /^(google|vertex)/.test(provider) && !provider.includes('anthropic')
 
 /** The call options for the `reasoning` option, merged under those in `params`, and the temperature that goes with them. */
-export function reasoningOptions(settings: Settings, provider: string, version: string): object {
+export function reasoningOptions(settings: Settings, provider: string, version: string, history: History): object {
   const { reasoning: level, temperature, params, modelId } = settings
   const given = (params.providerOptions ?? {}) as ProviderOptions
   const under = (name: string, options: object): ProviderOptions => ({
     ...given,
     [name]: { ...options, ...given[name] },
   })
+  const claude = provider.includes('anthropic') ? claudeReasoning(settings, given.anthropic?.thinking) : undefined
+  if (claude?.thinking && !thinkingFor(claude.thinking, history.pieces)) {
+    return { providerOptions: { ...given, anthropic: { ...given.anthropic, thinking: undefined } } }
+  }
   if (!level || params.reasoning) return { temperature }
   if (isGoogle(provider)) {
     const name = given.vertex ? 'vertex' : 'google'
     return { temperature, providerOptions: under(name, { thinkingConfig: geminiThinking(settings) }) }
   }
-  if (provider.includes('anthropic')) {
-    const { thinking, effort, temperature } = claudeReasoning(settings, given.anthropic?.thinking)
+  if (claude) {
+    const { thinking, effort, temperature } = claude
     const spelled = thinking && { type: thinking.type, budgetTokens: thinking.budget_tokens }
     return { temperature, providerOptions: under('anthropic', { thinking: spelled, effort }) }
   }

@@ -9,7 +9,7 @@ import type { Dialect, History } from '../shared/history.js'
 import { toJson } from '../shared/json.js'
 import { mediaLimitsFor } from '../shared/media.js'
 import { claudeReasoning } from '../shared/reasoning.js'
-import { SCHEMA_DIALECTS, type SchemaDialect, schemaDialectFor } from '../shared/schema-dialects.js'
+import { bedrockSchemasFor, SCHEMA_DIALECTS, type SchemaDialect, schemaDialectFor } from '../shared/schema-dialects.js'
 import { acceptsForcedChoice } from '../shared/tool-choice.js'
 import { isGoogle } from './options.js'
 
@@ -55,7 +55,7 @@ function replyParts({ content }: AssistantMessage, replay: boolean, modelId: str
 /** Google's provider sends full JSON Schema from version 4 on. Before that it converts it, and drops most keywords. */
 function schemasFor(modelId: string, provider: string, version: string): SchemaDialect {
   if (isGoogle(provider)) return version === 'v4' ? SCHEMA_DIALECTS.geminiJsonSchema : SCHEMA_DIALECTS.googleProvider
-  return provider.includes('bedrock') ? SCHEMA_DIALECTS.bedrock : schemaDialectFor(modelId)
+  return provider.includes('bedrock') ? bedrockSchemasFor(modelId) : schemaDialectFor(modelId)
 }
 
 function takesBytes(part: MediaPart, modelId: string, provider: string): boolean {
@@ -87,12 +87,14 @@ export function aiSdkDialect(settings: Settings, version: string, provider: stri
       choice === 'none'
         ? !/anthropic|bedrock/.test(provider)
         : acceptsForcedChoice(
-            modelId,
+            settings,
             modelId.includes('claude') ? claudeReasoning(settings, thinking).thinking : undefined,
           ),
     isPaused: ({ items }) => {
-      const last = items.at(-1) as { type: string; providerExecuted?: boolean }
-      return provider.includes('anthropic') && (last.type === 'tool-result' || !!last.providerExecuted)
+      const parts = items as { type: string; toolCallId?: string; providerExecuted?: boolean }[]
+      const answered = new Set(parts.filter(({ type }) => type === 'tool-result').map((part) => part.toolCallId))
+      const hasOpenCall = parts.some((part) => part.providerExecuted && !answered.has(part.toolCallId))
+      return provider.includes('anthropic') && (parts.at(-1)?.type === 'tool-result' || hasOpenCall)
     },
     mediaInResults: false,
     bindsReasoning: modelId.includes('claude') && bindsThinking(modelId),

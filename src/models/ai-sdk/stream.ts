@@ -2,10 +2,10 @@ import type { JsonObject } from '../../protocol/json.js'
 import type { ProviderData } from '../../protocol/messages.js'
 import type { Usage } from '../../protocol/usage.js'
 import { httpStatusOf } from '../../support/failures.js'
-import { quoteInexactNumbers } from '../../tools/exact-json.js'
+import { endingOf } from '../shared/endings.js'
 import { ProviderFailure } from '../shared/failure.js'
 import { readableOutput, waitsForClient } from '../shared/provider-tools.js'
-import { type Block, endingOf, parseArguments, type Reply } from '../shared/reply.js'
+import { type Block, parseArguments, type Reply } from '../shared/reply.js'
 import { safeCause } from '../shared/secrets.js'
 import { isGoogle } from './options.js'
 
@@ -46,6 +46,16 @@ export interface StreamPart {
 const isMcpCall = ({ toolName, providerMetadata }: StreamPart): boolean =>
   /^mcp\b/.test(toolName ?? '') || providerMetadata?.anthropic?.type === 'mcp-tool-use'
 
+/** Replaces each number that rounding could have produced with a note. The result is then not JSON, so the call cannot run. */
+function withoutRoundedNumbers(json: string): string {
+  let inString = false
+  return json.replace(/\\.|"|[\d.e+]{16,}/g, (token) => {
+    if (token === '"') inString = !inString
+    const isRounded = !inString && Number(token) > Number.MAX_SAFE_INTEGER
+    return isRounded ? '<a number with too many digits: send it as a string>' : token
+  })
+}
+
 function toUsage({ usage = {}, providerMetadata: metadata }: StreamPart, provider: string): Partial<Usage> {
   const {
     inputTokens: input = 0,
@@ -85,8 +95,10 @@ function reportedSearches({ usage, providerMetadata: metadata }: StreamPart, mod
 export function aiSdkParser(reply: Reply, provider: string): (part: StreamPart) => void {
   const blocks = new Map<string, Block>()
 
+  const sources: StreamPart[] = []
   let searches = 0
-  let needsApproval = false
+  /** What the reply asks of the client. */
+  let awaited: string | undefined
 
   /** The part in the form that a prompt takes, as plain JSON. */
   function replayable({ type, toolCallId, toolName, providerMetadata }: StreamPart, fields: object): ProviderData {
@@ -104,6 +116,8 @@ export function aiSdkParser(reply: Reply, provider: string): (part: StreamPart) 
 
   function providerResult(part: StreamPart): void {
     const { toolCallId, toolName = '', result, isError } = part
+    // OpenAI's provider makes up this result for a call that only the client could run.
+    if ((result as { type?: string } | null)?.type === 'computer_use_tool_result') awaited = 'computer_call'
     const action = (result as { action?: { type?: string } } | null)?.action?.type ?? 'search'
     if (/web_?search/i.test(toolName) && action === 'search' && !isError) searches++
     const providerData = replayable(part, { output: { type: isError ? 'error-json' : 'json', value: result ?? null } })
@@ -113,10 +127,10 @@ export function aiSdkParser(reply: Reply, provider: string): (part: StreamPart) 
 
   function call(part: StreamPart): void {
     const call = reply.openCall(part.toolCallId, part.toolName)
-    reply.write(call, part.input)
+    // Gemini's providers have parsed the arguments and written them again, so a large number is already rounded.
+    const isRewritten = isGoogle(provider) || reply.modelId.includes('gemini')
+    reply.write(call, isRewritten ? withoutRoundedNumbers(part.input ?? '') : part.input)
     keep(call, part.providerMetadata)
-    // Google's provider has parsed the arguments and written them again, so a large number is already rounded.
-    call.unusable = isGoogle(provider) && quoteInexactNumbers(call.arguments) !== call.arguments
   }
 
   function keep(block: Block, metadata: Metadata | undefined): void {
@@ -132,20 +146,35 @@ export function aiSdkParser(reply: Reply, provider: string): (part: StreamPart) 
     if (part.type.endsWith('-end')) blocks.delete(key)
     else blocks.set(key, block)
     const phase = Object.values(part.providerMetadata ?? {}).find((fields) => fields?.phase)?.phase
-    if (phase === 'commentary' && block.type === 'text') block.commentary = true
+    // Anthropic's provider passes on the summary of a compaction as text.
+    const isSummary = part.providerMetadata?.anthropic?.type === 'compaction'
+    if ((phase === 'commentary' || isSummary) && block.type === 'text') block.commentary = true
     reply.write(block, part.delta)
     keep(block, part.providerMetadata)
   }
 
+  /** Anthropic's provider reports a page when it is found, and again with the quotation when it is cited. */
+  function citeSources(): void {
+    const quotationOf = (source: StreamPart): unknown => source.providerMetadata?.anthropic?.citedText
+    const quoted = new Set(sources.filter(quotationOf).map(({ url }) => url))
+    for (const source of sources) {
+      const citedText = quotationOf(source)
+      if (citedText || !quoted.has(source.url)) reply.cite({ url: source.url, title: source.title, citedText })
+    }
+  }
+
   function finish(part: StreamPart): void {
+    citeSources()
     const { finishReason: reason = '' } = part
     const { unified, raw } = typeof reason === 'string' ? { unified: reason, raw: undefined } : reason
     reply.usage = { ...toUsage(part, provider), webSearches: reportedSearches(part, reply.modelId) ?? searches }
-    if (needsApproval) throw waitsForClient(reply, 'approval request')
+    if (awaited) throw waitsForClient(reply, awaited)
     // These two are what providers report for a stream that ended with no reason.
     const silent = typeof reason === 'string' ? unified === 'unknown' : unified === 'other' && !raw
     if (!silent) reply.finishReason = raw ?? unified
-    reply.ending = raw && endingOf(raw) !== 'unknown' ? endingOf(raw) : endingOf(unified)
+    // Providers say `other` for any reason that they do not know, and a filter's own reason may be any word.
+    const isUnified = unified === 'content-filter' || (unified !== 'other' && endingOf(raw ?? '') === 'unknown')
+    if (isUnified) reply.ending = endingOf(unified)
     reply.done = true
   }
 
@@ -156,8 +185,10 @@ export function aiSdkParser(reply: Reply, provider: string): (part: StreamPart) 
     else if (part.type === 'tool-input-delta') reply.count(part.delta?.length ?? 0)
     else if (part.type === 'tool-call') (part.providerExecuted ? providerCall : call)(part)
     else if (part.type === 'tool-result' && !part.preliminary) providerResult(part)
-    else if (part.type === 'source') reply.cite({ url: part.url, title: part.title })
-    else if (part.type === 'tool-approval-request') needsApproval = true
+    else if (part.type === 'source') {
+      reply.count(JSON.stringify(part).length)
+      sources.push(part)
+    } else if (part.type === 'tool-approval-request') awaited = 'approval request'
     else if (part.type === 'finish') finish(part)
     else if (part.type === 'error') {
       const { error } = part

@@ -57,7 +57,7 @@ export function anthropicDialect(settings: Settings): Dialect {
     schemas: SCHEMA_DIALECTS.claude,
     media: { ...CLAUDE_MEDIA, accepts },
     acceptsChoice: (choice) =>
-      choice === 'none' || acceptsForcedChoice(modelId, claudeReasoning(settings, params.thinking).thinking),
+      choice === 'none' || acceptsForcedChoice(settings, claudeReasoning(settings, params.thinking).thinking),
     mediaInResults: true,
     bindsReasoning: bindsThinking(modelId),
     isPaused,

@@ -1,6 +1,7 @@
 import type { JsonObject } from '../../protocol/json.js'
 import type { ProviderCallPart, ProviderResultPart } from '../../protocol/messages.js'
 import { ProviderFailure } from '../shared/failure.js'
+import { interleaves } from '../shared/families.js'
 import { readableOutput } from '../shared/provider-tools.js'
 import { type Block, parseArguments, type Reply } from '../shared/reply.js'
 
@@ -184,7 +185,8 @@ export function anthropicParser(reply: Reply): (event: AnthropicEvent) => void {
       if (!block.arguments && Object.keys(start.input ?? {}).length > 0) reply.write(block, JSON.stringify(start.input))
       if (start.caller?.tool_id) block.providerData = { anthropic: { caller: start.caller } }
     } else if (start.type === 'thinking') {
-      if (opaque) block.providerData = { anthropic: { signature: opaque } }
+      // Servers of open models may sign nothing, and still need their thinking back.
+      if (opaque || interleaves(reply.modelId)) block.providerData = { anthropic: { signature: opaque } }
     } else if (start.type === 'redacted_thinking') {
       if (start.data) block.providerData = { anthropic: { redacted: start.data } }
     } else if (block.type === 'reasoning') {

@@ -9,7 +9,7 @@ import { aboveBudget, bindsThinking, claudeVersion, thinkingBudget } from '../sh
 import type { Dialect, History, Piece } from '../shared/history.js'
 import { JsonBody, JsonItems, toJson } from '../shared/json.js'
 import { claudeReasoning, reasoningEffort } from '../shared/reasoning.js'
-import { SCHEMA_DIALECTS } from '../shared/schema-dialects.js'
+import { bedrockSchemasFor } from '../shared/schema-dialects.js'
 import { acceptsForcedChoice, spellChoice } from '../shared/tool-choice.js'
 import { type CacheOptions, type CachePoints, replayedParts, thinkingFor, writeTurns } from '../shared/turns.js'
 import { bedrockMedia, formatOf } from './media.js'
@@ -68,10 +68,10 @@ export function bedrockDialect(settings: Settings): Dialect {
     key: `bedrock ${settings.media} ${modelId}`,
     modelId,
     order: rich ? 'turns' : 'strict',
-    schemas: SCHEMA_DIALECTS.bedrock,
+    schemas: bedrockSchemasFor(modelId),
     media,
     acceptsChoice: (choice) =>
-      choice !== 'none' && rich && acceptsForcedChoice(modelId, reasoningOf(settings).fields?.thinking),
+      choice !== 'none' && rich && acceptsForcedChoice(settings, reasoningOf(settings).fields?.thinking),
     mediaInResults: rich,
     bindsReasoning: bindsThinking(modelId),
     variant: (message, before) => (message.content.some(isDocument) ? String(documentsIn(before)) : ''),

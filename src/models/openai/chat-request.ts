@@ -10,16 +10,14 @@ import type { ModelRequest, ToolDefinition } from '../../protocol/model.js'
 import { memoize } from '../../support/memo.js'
 import { nativeSchema, outputLimit, type Settings, systemOf } from '../shared/base.js'
 import { isBlank, isCommonMedia, legalName, objectInput, plainText, sendableContent, urlOf } from '../shared/content.js'
-import { callIdFor, isMistral, roleOrderFor } from '../shared/families.js'
+import { callIdFor, interleaves, isMistral, roleOrderFor, thinksByDefault } from '../shared/families.js'
 import type { Dialect, History } from '../shared/history.js'
 import { JsonBody, JsonItems, toJson } from '../shared/json.js'
 import { reasoningEffort, temperatureAt } from '../shared/reasoning.js'
 import { ENFORCES_SCHEMA, sharedDialect, toolsAndParams } from './fields.js'
 
-/** Models that want a `reasoning_content` field beside every call, even an empty one. */
+/** Models that want a `reasoning_content` field wherever reasoning goes back, even an empty one. */
 const WANTS_REASONING = /^(deepseek|kimi|mimo)-/i
-/** Models that think between calls, and do worse without their earlier reasoning. */
-const INTERLEAVES = /kimi|minimax|glm|deepseek|qwen-?[3-9]|mimo|nemotron|step-?\d|gemma-?[4-9]|seed|ernie/i
 const AUDIO_FORMATS = new Map([
   ['audio/wav', 'wav'],
   ['audio/mpeg', 'mp3'],
@@ -48,22 +46,30 @@ export function fitsChat(part: MediaPart, modelId: string): boolean {
   return isCommonMedia(part) && (part.type === 'image' || !!part.data)
 }
 
-function encodeReply({ content }: AssistantMessage, replay: boolean, modelId: string): object[] {
+function encodeReply(
+  { content }: AssistantMessage,
+  replay: boolean,
+  modelId: string,
+  keepsReasoning: boolean,
+): object[] {
   const text = textOf(content)
   const calls = toolCallsOf(content)
   if (isBlank(text) && calls.length === 0) return []
   const item: Record<string, unknown> = { role: 'assistant', content: isBlank(text) ? null : text }
   const reasoning = replay ? content.find((part) => part.type === 'reasoning') : undefined
-  const details = reasoning?.providerData?.chat?.details
+  const { details, blocks } = reasoning?.providerData?.chat ?? {}
   item.reasoning_details = details
-  if (calls.length === 0) return [item]
+  if (blocks) item.thinking_blocks = blocks
+  // Most models need their reasoning only beside calls. DeepSeek refuses any reply without it if the request has tools.
+  if (calls.length === 0 && !keepsReasoning) return [item]
   if (WANTS_REASONING.test(modelId)) item.reasoning_content = ''
   // Reasoning goes back in the form that it came in. Servers refuse fields that they do not use.
   const { chat, tags } = reasoning?.providerData ?? {}
   const thought = textOf(content, 'reasoning')
   if (reasoning?.text && !reasoning.providerData) item.reasoning_content = thought
-  else if (chat?.field && INTERLEAVES.test(modelId)) item.reasoning = thought
+  else if (chat?.field && interleaves(modelId)) item.reasoning = thought
   else if (tags) item.content = `${tags.open}${thought}${tags.close}${text && '\n\n'}${text}`
+  if (calls.length === 0) return [item]
   const standIn = /gemini-[3-9]/.test(modelId) && !details ? UNSIGNED : undefined
   item.tool_calls = calls.map((call, index) => ({
     id: callIdFor(call.id, modelId),
@@ -78,13 +84,14 @@ function encodeReply({ content }: AssistantMessage, replay: boolean, modelId: st
 export function chatDialect(settings: Settings): Dialect {
   const { modelId, media } = settings
   const accepts = (part: MediaPart): boolean => media && fitsChat(part, modelId)
+  const keepsReasoning = thinksByDefault(modelId)
   return {
     key: `chat ${media} ${modelId}`,
     ...sharedDialect(settings, accepts),
     order: roleOrderFor(modelId),
     mediaInResults: false,
     encode(message, replay) {
-      if (message.role === 'assistant') return encodeReply(message, replay, modelId)
+      if (message.role === 'assistant') return encodeReply(message, replay, modelId, keepsReasoning)
       const parts = sendableContent(message, accepts)
       const content = plainText(parts) ?? parts.map(chatPart)
       if (message.role === 'user') return [{ role: 'user', content }]

@@ -1,13 +1,16 @@
 import type { JsonObject } from '../../protocol/json.js'
 import type { ReasoningPart, TextPart } from '../../protocol/messages.js'
 import { ProviderFailure } from '../shared/failure.js'
-import type { Reply } from '../shared/reply.js'
+import type { Block, Reply } from '../shared/reply.js'
 import { CallAssembler, type CallDelta } from './chat-calls.js'
 import { type Annotation, citeAll } from './fields.js'
 import { toUsage, type WireUsage } from './usage.js'
 
-/** Mistral sends content as a list, with its reasoning inside. */
-type Content = string | { text?: string; thinking?: Content }[]
+/** Mistral and Databricks send content as a list, with the reasoning inside. */
+type Content = string | { type?: string; text?: string; thinking?: Content; summary?: Content }[]
+
+/** Claude's thinking, as LiteLLM passes it on. */
+type ThinkingBlock = { type: string; thinking?: string; signature?: string }
 
 interface Delta {
   content?: Content | null
@@ -18,6 +21,7 @@ interface Delta {
   thinking?: string | null
   annotations?: Annotation[] | null
   reasoning_details?: JsonObject[] | null
+  thinking_blocks?: ThinkingBlock[] | null
   tool_calls?: CallDelta[] | null
   function_call?: CallDelta['function']
 }
@@ -64,23 +68,29 @@ export function chatParser(reply: Reply): (chunk: ChatChunk) => void {
   const details: JsonObject[] = []
   let text: TextPart | ReasoningPart | undefined
   let reasoning: TextPart | ReasoningPart | undefined
+  /** The text of the thinking block that is still open. */
+  let unsigned = ''
   let streamed = false
   /** Groq has refused to take back its own `reasoning` field. */
   let isGroq = false
   const cited = new Set<unknown>()
 
   /** Reasoning can go back only in the field that it came in. With no provider data, that is `reasoning_content`. */
-  function think(thought: string, field?: 'reasoning_content' | 'reasoning'): void {
+  function think(thought: string, field?: 'reasoning_content' | 'reasoning'): Block {
     reasoning ??= reply.open('reasoning')
     if (details.length > 0) reasoning.providerData = { chat: { details } }
     else if (field !== 'reasoning_content') reasoning.providerData ??= { chat: field ? { field } : {} }
     reply.write(reasoning, thought)
+    return reasoning
   }
 
   function say(content: Content | null | undefined, thinking = false): void {
     if (!content) return
     if (typeof content !== 'string')
-      for (const part of content) say(part.thinking ?? part.text, thinking || !!part.thinking)
+      for (const { type, text, ...part } of content) {
+        const inner = part.thinking ?? part.summary
+        say(inner ?? text, thinking || !!inner || type === 'thinking' || type === 'reasoning')
+      }
     else if (thinking) think(content)
     else {
       text ??= reply.open('text')
@@ -88,14 +98,31 @@ export function chatParser(reply: Reply): (chunk: ChatChunk) => void {
     }
   }
 
-  function read(delta: Delta): void {
-    if (delta.reasoning_details?.length) {
-      for (const detail of delta.reasoning_details) {
-        reply.count(String(detail.text || detail.summary || detail.data || detail.signature).length)
-        addDetail(details, detail)
-      }
-      think('')
+  /** Reads reasoning that comes in blocks. Most servers repeat their text in a plain field. */
+  function readBlocks(delta: Delta): void {
+    const isRepeated = delta.reasoning || delta.reasoning_content
+    for (const detail of delta.reasoning_details ?? []) {
+      const thought = detail.text || detail.summary
+      reply.count(String(thought || detail.data || detail.signature).length)
+      addDetail(details, detail)
+      think(!isRepeated && typeof thought === 'string' ? thought : '')
     }
+    for (const block of delta.thinking_blocks ?? []) {
+      reply.count(JSON.stringify(block).length)
+      // The last fragment has the signature, and may repeat all of the text.
+      const added = (block.signature && block.thinking === unsigned ? '' : block.thinking) ?? ''
+      const part = think(isRepeated ? '' : added, 'reasoning_content')
+      unsigned += added
+      if (block.type === 'thinking' && !block.signature) continue
+      part.providerData ??= { chat: { blocks: [] } }
+      const signed = part.providerData.chat?.blocks as ThinkingBlock[] | undefined
+      signed?.push(block.signature ? { ...block, thinking: unsigned } : block)
+      unsigned = ''
+    }
+  }
+
+  function read(delta: Delta): void {
+    if (delta.reasoning_details || delta.thinking_blocks) readBlocks(delta)
     const thought = delta.reasoning || delta.reasoning_text || delta.thinking
     if (delta.reasoning_content) think(delta.reasoning_content, 'reasoning_content')
     else if (thought && typeof thought === 'string')

@@ -29,24 +29,18 @@ export function toolsAndParams(
   return [tools, { ...rest, parallel_tool_calls, tool_choice }]
 }
 
-/** Whether a DeepSeek model thinks, in which case it refuses a forced choice. From V4 on, that is the default. */
-function deepSeekThinks({ modelId, reasoning, params }: Settings): boolean {
-  if (!modelId.includes('deepseek')) return false
-  if (params.thinking) return (params.thinking as { type?: string }).type !== 'disabled'
-  return reasoning ? reasoning !== 'none' : /deepseek-(v[4-9]|flash|pro)/.test(modelId)
-}
-
 /** The dialect settings that both of OpenAI's APIs share. They depend on the model's vendor. */
 export function sharedDialect(
   settings: Settings,
   accepts: MediaRules['accepts'],
 ): Pick<Dialect, 'modelId' | 'schemas' | 'media' | 'acceptsChoice' | 'bindsReasoning'> {
-  const { modelId } = settings
+  const { modelId, params } = settings
   return {
     modelId,
     schemas: schemaDialectFor(modelId),
     media: { ...mediaLimitsFor(modelId), accepts },
-    acceptsChoice: (choice) => choice === 'none' || (acceptsForcedChoice(modelId) && !deepSeekThinks(settings)),
+    acceptsChoice: (choice) =>
+      choice === 'none' || acceptsForcedChoice(settings, params.thinking as object | undefined),
     bindsReasoning: modelId.includes('claude') && bindsThinking(modelId),
   }
 }

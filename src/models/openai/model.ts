@@ -53,9 +53,16 @@ const NEEDS_RESPONSES = /(^|[/.])(gpt-(5\.[4-9]|[6-9]|5(\.\d)?-(pro|codex))|o\d-
 const isMissingRoute = (error: unknown): boolean =>
   error instanceof ModelError && [404, 405, 501].includes(error.status ?? 0)
 
-/** Whether the server lacks the Responses API, or says that this model needs it. */
+/** How OpenAI, Azure and gateways say that a model is not on an API. */
+const NOT_ON_API = {
+  chat: /v1\/responses|chatCompletion operation does not work|not accessible via the \/chat/i,
+  responses: /Responses API is enabled only|(not support|not supported (by|via|in)) (the )?Responses API/i,
+}
+
+/** Whether the server lacks the Responses API, or says that this model needs the other one. */
 const asksForOtherApi = (error: unknown, used: Api): boolean =>
-  used === 'responses' ? isMissingRoute(error) : error instanceof ModelError && error.message.includes('v1/responses')
+  error instanceof ModelError &&
+  (NOT_ON_API[used].test(error.message) || (used === 'responses' && isMissingRoute(error)))
 
 /** A model at OpenAI, at Azure, or on any server that speaks Chat Completions or the Responses API. */
 export class OpenAIModel extends ProviderModel {
@@ -83,9 +90,10 @@ export class OpenAIModel extends ProviderModel {
     } catch (error) {
       // An Azure deployment or a gateway's alias hides which model it is, so only the server can tell.
       if (this.#options.api || this.#connect().official || !asksForOtherApi(error, used)) throw error
-      this.#switchTo(used === 'chat' ? 'responses' : 'chat')
+      const other = used === 'chat' ? 'responses' : 'chat'
+      this.#switchTo(other)
       return super.generate(request, io).catch((second: unknown) => {
-        if (!isMissingRoute(second)) throw second
+        if (!isMissingRoute(second) && !asksForOtherApi(second, other)) throw second
         this.#switchTo(used)
         throw error
       })

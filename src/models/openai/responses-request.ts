@@ -1,4 +1,4 @@
-import type { AssistantMessage, AssistantPart, ContentPart, MediaPart } from '../../protocol/messages.js'
+import type { AssistantMessage, AssistantPart, ContentPart, MediaPart, Message } from '../../protocol/messages.js'
 import type { ModelRequest, ToolDefinition } from '../../protocol/model.js'
 import { memoize } from '../../support/memo.js'
 import { nativeSchema, outputLimit, type Settings, systemOf } from '../shared/base.js'
@@ -12,7 +12,7 @@ import {
   sendableContent,
   urlOf,
 } from '../shared/content.js'
-import type { Dialect, History } from '../shared/history.js'
+import type { Dialect, History, Piece } from '../shared/history.js'
 import { JsonBody, JsonItems, toJson } from '../shared/json.js'
 import { reasoningEffort, temperatureAt } from '../shared/reasoning.js'
 import { ENFORCES_SCHEMA, sharedDialect, toolsAndParams } from './fields.js'
@@ -49,16 +49,29 @@ function encodeReply({ content }: AssistantMessage, own: boolean): unknown[] {
   // Item ids link a reply's items to its reasoning, so either all of them are sent back or none.
   const linked = own && isWhole(parts)
   return parts.flatMap((part): unknown[] => {
-    const { id, item, phase, namespace } = (own && part.providerData?.responses) || {}
+    const { id, item, phase, namespace, caller } = (own && part.providerData?.responses) || {}
     if (part.type !== 'text' && part.type !== 'toolCall') return linked ? [item] : []
     if (part.type === 'toolCall') {
       const call = { call_id: legalId(part.id), name: legalName(part.name), arguments: toJson(objectInput(part)) }
-      return [{ type: 'function_call', id: linked ? id : undefined, ...call, namespace }]
+      return [
+        { type: 'function_call', id: linked ? id : undefined, ...call, namespace, caller: linked ? caller : undefined },
+      ]
     }
     if (!linked || !id) return [{ role: 'assistant', content: part.text, phase }]
     const text = { type: 'output_text', text: part.text, annotations: [] }
     return [{ type: 'message', id, role: 'assistant', status: 'completed', content: [text], phase }]
   })
+}
+
+/** For the result of a call that one of the provider's programs made, that caller as JSON. */
+function callerOf(message: Message, before: readonly Piece[]): string {
+  if (message.role !== 'tool') return ''
+  const items = before.findLast((piece) => piece.message.role === 'assistant')?.items as {
+    call_id?: string
+    caller?: object
+  }[]
+  const caller = items?.find((item) => item.caller && item.call_id === legalId(message.callId))?.caller
+  return caller ? JSON.stringify(caller) : ''
 }
 
 /** Builds the dialect for the Responses API. */
@@ -70,12 +83,14 @@ export function responsesDialect(settings: Settings): Dialect {
     ...sharedDialect(settings, accepts),
     order: 'any',
     mediaInResults: true,
-    encode(message, replay) {
+    variant: callerOf,
+    encode(message, replay, variant) {
       if (message.role === 'assistant') return encodeReply(message, replay)
       const parts = sendableContent(message, accepts)
       const content = plainText(parts) ?? parts.map(inputPart)
       if (message.role === 'user') return [{ role: 'user', content }]
-      return [{ type: 'function_call_output', call_id: legalId(message.callId), output: content }]
+      const caller: unknown = variant ? JSON.parse(variant) : undefined
+      return [{ type: 'function_call_output', call_id: legalId(message.callId), output: content, caller }]
     },
   }
 }

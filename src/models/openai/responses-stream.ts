@@ -14,6 +14,8 @@ interface Item {
   call_id?: string
   name?: string
   namespace?: string
+  /** The provider's program that made a call. */
+  caller?: { caller_id?: string } | null
   arguments?: string
   phase?: string
   content?: Texts | null
@@ -43,16 +45,17 @@ const join = (texts: Texts | null | undefined): string =>
   texts?.map((part) => part.text ?? part.refusal ?? '').join('') ?? ''
 
 /**
- * The data to send back in later requests. Unencrypted reasoning would need a server-side lookup, and nothing is stored
- * there.
+ * The data to send back in later requests. Reasoning must be in the item itself, encrypted or, from an open model, as
+ * text. A summary alone would need a server-side lookup, and nothing is stored there.
  */
 function replayData(item: Item): JsonObject {
-  const { type, id, phase, namespace, summary, encrypted_content } = item
-  const reasoning = encrypted_content ? { type, id, summary: summary ?? [], encrypted_content } : undefined
+  const { type, id, phase, namespace, summary, content, encrypted_content } = item
+  const body = encrypted_content ? { encrypted_content } : content?.length && { content }
+  const reasoning = body && { type, id, summary: summary ?? [], ...body }
   // A generated image would fill the context, so it stays out too.
   const whole =
     type === 'reasoning' ? reasoning : /^(message|(function|image_generation)_call)$/.test(type) ? undefined : item
-  const fields = Object.entries({ id, phase, namespace, item: whole })
+  const fields = Object.entries({ id, phase, namespace, caller: item.caller?.caller_id && item.caller, item: whole })
   return Object.fromEntries(fields.filter(([, value]) => value)) as JsonObject
 }
 

@@ -59,7 +59,7 @@ export class ProviderItems {
     } = given as ToolItem
     const item = given as ToolItem
     const key = call_id ?? type.replace(/_(call|output)$/, '')
-    if (type === 'mcp_approval_request') this.#open.set(id, item)
+    if (type.endsWith('_request')) this.#open.set(id, item)
     if (RESULT.test(type)) {
       const callId = this.#open.get(key)?.id
       this.#open.delete(key)

@@ -6,7 +6,7 @@ import type { Pricing } from '../../protocol/usage.js'
 import { memoize } from '../../support/memo.js'
 import { isRecord } from '../../support/objects.js'
 import { fingerprint } from '../../support/text.js'
-import { claudeWindow, type Listing, loadCatalog, lookUp, type Seller } from './catalog.js'
+import { familyWindow, type Listing, loadCatalog, lookUp, type Seller } from './catalog.js'
 import { type FailureContext, toModelError } from './classify.js'
 import { isBlank } from './content.js'
 import { opensThinkTag } from './families.js'
@@ -16,6 +16,7 @@ import { Reply } from './reply.js'
 import { strictSchema } from './schema.js'
 import { ThinkTemplate } from './think-tags.js'
 import { translateRequest, translateResponse } from './translate.js'
+import { Workarounds } from './workarounds.js'
 
 const REASONING_LEVELS = ['none', 'low', 'medium', 'high', 'max'] as const
 
@@ -117,6 +118,8 @@ export abstract class ProviderModel implements Model {
   readonly #repeatableHostedMcp?: boolean
   /** What the price data said at the time of the latest call. */
   #listing?: Listing
+  /** Absent until the server has refused something that can be worked around. */
+  #workarounds?: Workarounds
 
   protected constructor(owner: string, options: Partial<ModelOptions>, rules: Record<string, Rule>, id?: string) {
     checkOptions(owner, options, rules)
@@ -133,7 +136,7 @@ export abstract class ProviderModel implements Model {
 
   /** The context window in tokens, if it is known. */
   get contextWindow(): number | undefined {
-    return this.#given.contextWindow ?? (this.#listing ?? this.#lookUp())?.contextWindow ?? claudeWindow(this.id)
+    return this.#given.contextWindow ?? (this.#listing ?? this.#lookUp())?.contextWindow ?? familyWindow(this.id)
   }
 
   /** The output limit in tokens, if one is set. */
@@ -156,7 +159,12 @@ export abstract class ProviderModel implements Model {
   }
 
   /** Makes one attempt. It rejects with a `ModelError`, or with the signal's reason once that has aborted. */
-  async generate(request: ModelRequest, io: ModelIO): Promise<ModelResponse> {
+  generate(request: ModelRequest, io: ModelIO): Promise<ModelResponse> {
+    return this.#send(request, io)
+  }
+
+  async #send(given: ModelRequest, io: ModelIO): Promise<ModelResponse> {
+    const request = this.#workarounds?.apply(given) ?? given
     const reply = new Reply(this.id, io, this.#template, this.#repeatableHostedMcp)
     try {
       io.signal.throwIfAborted()
@@ -182,7 +190,13 @@ export abstract class ProviderModel implements Model {
         usage: reply.usage,
       })
       if (error.kind === 'auth' || error.code === 'no_region') this.disconnect()
-      throw error
+      const workarounds = this.#workarounds ?? new Workarounds()
+      if (!reply.isEmpty || !workarounds.learn(error, request)) throw error
+      this.#workarounds = workarounds
+      return await this.#send(given, io).catch((again: unknown) => {
+        workarounds.forgetChoice(request)
+        throw again
+      })
     } finally {
       // The price is not needed until now, so loading its data never delays the first request.
       await this.ready()

@@ -64,8 +64,9 @@ export function lookUp(modelId: string, seller: () => Seller, serviceTier?: unkn
   return recent(listings, key, () => findListing(prices, modelId, who, serviceTier))
 }
 
-/** Claude's window by its version, for models that are newer than the price data. */
-export function claudeWindow(modelId: string): number | undefined {
+/** The window of Claude or Gemini by its version. The price data lacks it for new models, and for Gemini Pro. */
+export function familyWindow(modelId: string): number | undefined {
+  if (/gemini-(2\.5|[3-9])/.test(modelId) && !/image|tts|live|audio|computer/.test(modelId)) return 1_048_576
   if (!modelId.includes('claude')) return undefined
   return claudeVersion(modelId) >= 4.6 ? 1_000_000 : 200_000
 }

@@ -37,10 +37,10 @@ const FIXES: Partial<Record<ModelErrorCode, string>> = {
 }
 
 const QUOTA_CODE =
-  /insufficient_(quota|balance)|credit_balance|(spend|usage)_limit_(exceeded|reached)|billing_(error|hard_limit|not_active)|exceeded_current_quota|ServiceQuotaExceeded|Arrearage/i
+  /insufficient_(quota|balance)|credit_balance|(spend|usage)_limit_(exceeded|reached)|billing_(error|hard_limit|not_active)|exceeded_current_quota|ServiceQuotaExceeded|Arrearage|PerDay/i
 // A request that is larger than a whole minute's allowance never fits.
 const QUOTA_TEXT =
-  /request too large.{0,300}\(TPM\)|credit balance is too low|reached your specified .{0,20}usage limits|insufficient (balance|credits)|too many tokens per day/is
+  /request too large.{0,300}\(TPM\)|credit balance is too low|reached your specified .{0,20}usage limits|insufficient (balance|credits)|too many tokens per day|models-per-day/is
 const THROTTLING_CODE = /throttl|rate_?limit|slow_down|TooManyRequests|RESOURCE_EXHAUSTED/i
 const THROTTLING_TEXT = /too many (tokens, please wait|requests)|rate limit (reached|exceeded)/i
 const NO_CREDENTIALS =
@@ -54,11 +54,15 @@ const OUTAGE_CODE = /server_error|api_error|overloaded|timeout_error|InternalSer
 const REQUEST_CODE = /invalid_|Validation|BadRequest|FAILED_PRECONDITION/i
 /** Error codes for which a retry would fail again, whatever the HTTP status. */
 const REFUSAL_CODE =
-  /policy|moderation|residency|content_filter|data_inspection|invalid_prompt|(^| |_)image_|_image( |$)|unsupported_/i
+  /policy|safety|moderation|residency|content_filter|data_inspection|invalid_prompt|(^| |_)image_|_image( |$)|unsupported_/i
+/** llama.cpp and Ollama answer with HTTP 500 when they were not set up for what a request holds. */
+const UNSUPPORTED_TEXT = /input is not supported|requires --jinja|missing data required for image/i
+/** The types of a client's error, which the AI SDK and some gateways pass on with HTTP 500. */
+const CLIENT_CODE = /(invalid_request|authentication|permission|not_found)_error/
 /** The model wrote a call or JSON that the server could not parse. Another sample may be fine. */
 const BAD_SAMPLE_CODE = /tool_use_failed|json_validate_failed|output_parse_failed|malformed_(function|tool)/i
 const BAD_SAMPLE_TEXT =
-  /^(400 )?(failed to call a function|tool call validation failed|failed to generate (json|tool))/i
+  /failed to (call a function|parse tool call|generate (json|tool))|tool call validation failed|invalid function calling output|model (generated a tool call|produced invalid)/i
 const CONNECTION_CODE = /\b(HPE_|EPROTO|ERR_(TLS|SSL|HTTP2)_|\w*CERT_|UNABLE_TO_|EADDRNOTAVAIL)/
 /** `fetch` failed because it was told to expect no redirect. The next attempt is not told so. */
 const REDIRECT_REFUSED = /unexpected ?redirect|redirect (mode|value)/i
@@ -66,14 +70,17 @@ const REDIRECT_REFUSED = /unexpected ?redirect|redirect (mode|value)/i
 const refusedRedirect = ({ reported, text }: Failure): boolean => !reported && REDIRECT_REFUSED.test(text)
 
 function codeOf(thrown: unknown, failure: Failure, context: FailureContext, overflowed: boolean): ModelErrorCode {
-  const { status = 0, codes, text, message } = failure
+  const { codes, text, message } = failure
+  const isMislabelled = failure.status === 500 && CLIENT_CODE.test(codes) && !OUTAGE_CODE.test(codes)
+  const status = isMislabelled ? 400 : (failure.status ?? 0)
   const says = (phrases: RegExp, words: string): boolean => phrases.test(withoutQuoted(words, phrases, context.request))
   if (status === 402 || QUOTA_CODE.test(codes) || says(QUOTA_TEXT, message)) return 'quota_exceeded'
   // Throttling errors often mention tokens too, so check for throttling before overflow.
   if (status === 429 || THROTTLING_CODE.test(codes) || says(THROTTLING_TEXT, message)) return 'throttled'
   if (overflowed) return 'context_overflow'
-  if (BAD_SAMPLE_CODE.test(codes) || BAD_SAMPLE_TEXT.test(message)) return 'broken_reply'
-  if (failure.reported && (!status || status >= 500) && REFUSAL_CODE.test(codes)) return 'bad_request'
+  if (BAD_SAMPLE_CODE.test(codes) || says(BAD_SAMPLE_TEXT, text)) return 'broken_reply'
+  if ((status ? status >= 500 : failure.reported) && REFUSAL_CODE.test(codes)) return 'bad_request'
+  if (status === 501 || says(UNSUPPORTED_TEXT, message)) return 'bad_request'
   if (failure.bodiless && (status === 400 || status === 413)) return 'context_overflow'
   if (status >= 500 || status === 408 || status === 409 || status === 424) return 'model_unavailable'
   if (status === 401 || says(BAD_CREDENTIALS, text)) return context.anonymous ? 'no_credentials' : 'bad_credentials'

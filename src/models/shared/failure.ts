@@ -77,7 +77,9 @@ export function readFailure(thrown: unknown): Failure {
   const messages = [messageOf(thrown), ...links.slice(1).map(messageOf)].map((text) =>
     textWithoutEcho(text).slice(0, MAX_TEXT),
   )
-  const named = [...body.slice(0, MAX_TEXT).matchAll(/"(?:(?:__)?type|code|error_code|status)": ?"?([\w.#-]+)/g)]
+  const named = [
+    ...body.slice(0, MAX_TEXT).matchAll(/"(?:(?:__)?type|code|error_code|status|quotaId)": ?"?([\w.#-]+)/g),
+  ]
   const codes = [...links.flatMap((link) => [link.name, link.type, link.code]), ...named.map((match) => match[1])]
     .filter((code) => typeof code === 'string' || typeof code === 'number')
     .map((code) => String(code).slice(0, MAX_CODE))

@@ -27,12 +27,22 @@ export function claudeVersion(modelId: string): number {
   return major ? Number(`${major}.${minor}`) : 0
 }
 
+const INTERLEAVES = /kimi|minimax|glm|deepseek|qwen-?[3-9]|mimo|nemotron|step-?\d|gemma-?[4-9]|seed|ernie/i
+
+/** Whether this is an open model that thinks between calls, and does worse or fails without its earlier reasoning. */
+export const interleaves = (modelId: string): boolean => INTERLEAVES.test(modelId)
+
+/** Whether a model thinks on its maker's API unless it is told not to. While it does, it refuses a forced choice. */
+export const thinksByDefault = (modelId: string): boolean =>
+  /deepseek-(v[4-9]|flash|pro)|kimi-k(2\.[5-9]|[3-9])/.test(modelId)
+
 /**
  * Whether a model's thinking is valid only after an unchanged prefix. Claude up to version 5 always needs it sent back.
+ * An unknown id, such as an ARN, may stand for a later Claude.
  */
 export function bindsThinking(modelId: string): boolean {
   const version = claudeVersion(modelId)
-  return version === 0 || version > 5
+  return version === 0 ? !interleaves(modelId) : version > 5
 }
 
 /** The tokens that a `thinking` setting reserves. */

@@ -15,6 +15,7 @@ import { type Usage, usageOf } from '../../protocol/usage.js'
 import { TextBuilder } from '../../support/text-builder.js'
 import { parseExactJson } from '../../tools/exact-json.js'
 import { isBlank, legalName } from './content.js'
+import { endingOf } from './endings.js'
 import { FirstText, type ThinkTemplate } from './think-tags.js'
 
 const SOURCE_URL = /^(https?|s3|gs):\/\//i
@@ -30,25 +31,6 @@ export const REPLY_LIMITS = {
   streamBytes: 1_000_000_000,
 } as const
 
-const ENDINGS: [ModelEnding | 'broken', RegExp][] = [
-  ['complete', /^(stop|end_turn|stop_sequence|tool[_-](calls?|use)|function_call|completed|eos(_token)?)$/i],
-  ['truncated', /^(length|max_(output_)?tokens|incomplete|server_timeout)$/i],
-  [
-    'refused',
-    /^(refusal|content[_-]filter(ed)?|guardrail_intervened|(image_)?(safety|recitation|prohibited_content)|sensitive|blocklist|spii)$/i,
-  ],
-  ['overflow', /^(model_context_window_exceeded|model_length)$/i],
-  ['continue', /^(pause_turn|compaction)$/i],
-  [
-    'broken',
-    /malformed|^(\w*error|\w*failed|abort(ed)?|cancell?ed|interrupted|unexpected_tool_call|insufficient_system_resource)$/i,
-  ],
-]
-
-/** Maps a provider's finish reason to a `ModelEnding`. */
-export const endingOf = (reason: string): ModelEnding | 'broken' =>
-  ENDINGS.find(([, pattern]) => pattern.test(reason))?.[0] ?? 'unknown'
-
 /** A tool call whose arguments are still arriving. */
 export interface OpenCall {
   type: 'call'
@@ -58,8 +40,6 @@ export interface OpenCall {
   providerData?: ProviderData
   /** The arguments if they turn out to have come whole in each delta. It is used only if `arguments` is not JSON. */
   snapshot?: string
-  /** The arguments must not be used, even if they are JSON. */
-  unusable?: boolean
 }
 
 /** A part of a reply that is still arriving. */
@@ -93,11 +73,8 @@ export function parseArguments(text: string): Pick<ToolCallPart, 'input' | 'unpa
   return { input: {}, unparsedInput: text }
 }
 
-function toPart(
-  { id, name, arguments: text, snapshot, unusable, providerData }: OpenCall,
-  whole: boolean,
-): ToolCallPart {
-  let parsed = unusable ? { input: {}, unparsedInput: text } : parseArguments(text)
+function toPart({ id, name, arguments: text, snapshot, providerData }: OpenCall, whole: boolean): ToolCallPart {
+  let parsed = parseArguments(text)
   if (whole && snapshot && parsed.unparsedInput !== undefined) parsed = parseArguments(snapshot)
   return { type: 'toolCall', id, name, ...parsed, ...(providerData && { providerData }) }
 }
@@ -142,6 +119,11 @@ export class Reply {
     const usage = usageOf(counts)
     for (const name of Object.keys(usage) as (keyof Usage)[]) if (!isCount(usage[name])) usage[name] = 0
     this.#usage = usageOf(usage)
+  }
+
+  /** Whether nothing of the reply has arrived. */
+  get isEmpty(): boolean {
+    return this.#blocks.length === 0 && !this.#usage
   }
 
   /** Notes that some bytes were read. If they added nothing to the reply, as with a ping, they only keep it alive. */

@@ -41,15 +41,29 @@ function anyItem({ prefixItems, items }: Node): Node {
   return distinct.length > 1 ? { anyOf: distinct } : (distinct[0] ?? {})
 }
 
-/** OpenAI also wants a schema in every list's `items`, and refuses patterns with Unicode properties. */
+/** OpenAI also wants a schema in every list's `items`, and refuses patterns with lookaround or Unicode properties. */
 function openAI(schema: JsonSchema): JsonSchema {
   return mapSchema(draft2020(schema), (node) => {
     if ([node.type].flat().includes('array') && !isRecord(node.items)) {
       if (node.items === false) node.maxItems ??= (node.prefixItems as unknown[] | undefined)?.length ?? 0
       node.items = anyItem(node)
     }
-    return describeKeywords(node, /\\[pP]\{/.test(String(node.pattern)) ? ['pattern'] : [])
+    return describeKeywords(node, /\\[pP]\{|\(\?<?[=!]/.test(String(node.pattern)) ? ['pattern'] : [])
   })
+}
+
+/** Moonshot follows only references into `$defs`. */
+function withDefs(schema: JsonSchema): JsonSchema {
+  const { definitions, $defs = {}, ...root } = schema as Record<string, Node>
+  if (!definitions || Object.keys(definitions).some((name) => Object.hasOwn($defs, name))) return schema
+  return mapSchema({ ...root, $defs: { ...$defs, ...definitions } }, (node) =>
+    typeof node.$ref === 'string' ? { ...node, $ref: node.$ref.replace(/^#\/definitions\//, '#/$defs/') } : node,
+  )
+}
+
+/** Nova 1 does not support these at the root. */
+function withBareRoot({ title, description, ...root }: JsonSchema): JsonSchema {
+  return { ...root, additionalProperties: root.additionalProperties || undefined }
 }
 
 /** Keywords that mean nothing to a model once references are written out. */
@@ -79,7 +93,7 @@ function openApi(root: JsonSchema, kept: RegExp): JsonSchema {
       else if (keyword !== 'items' && keyword !== 'additionalProperties') copy[keyword] = value
       else if (isRecord(value) && Object.keys(value).length > 0) copy[keyword] = inner(value)
     }
-    if (copy.type === 'array') copy.items = anyItem(copy)
+    if ([node.type].flat().includes('array')) copy.items = anyItem(copy)
     const isKept = (keyword: string): boolean => {
       if (keyword === 'enum') return [copy.enum].flat().every((value) => typeof value === 'string')
       return keyword === 'format' ? copy.format === 'date-time' : kept.test(keyword)
@@ -90,7 +104,14 @@ function openApi(root: JsonSchema, kept: RegExp): JsonSchema {
     )
     return ((allOf ?? []) as unknown[]).map(inner).reduce(intersect, described)
   }
-  return convert(root, [])
+  // Gemini refuses a required name that has no schema beside it.
+  return mapSchema(convert(root, []), (node) => {
+    const isDeclared = (name: string): boolean => Object.hasOwn(node.properties ?? {}, name)
+    return describeKeywords(
+      node,
+      (node.required as string[] | undefined)?.every(isDeclared) === false ? ['required'] : [],
+    )
+  })
 }
 
 function intersect(first: Node, second: Node): Node {
@@ -103,6 +124,7 @@ const GEMINI_KEYWORDS =
   /^(type|properties|items|anyOf|required|description|title|default|nullable|pattern|(min|max)(imum|Length|Items))$/
 /** What Google's provider for AI SDK 5 and 6 passes on. */
 const GOOGLE_PROVIDER_KEYWORDS = /^(type|properties|items|anyOf|required|description|title|minLength)$/
+const BEDROCK_NAME = /^[\w-]{1,64}$/
 const GEMINI_NAME = /^[A-Za-z_][\w.-]{0,63}$/
 
 /** The tool schema format that a provider accepts. */
@@ -115,8 +137,10 @@ export interface SchemaDialect {
 /** The dialects. The loop validates arguments against the original schema, whatever a dialect cannot express. */
 export const SCHEMA_DIALECTS = {
   openAI: { convert: openAI },
+  kimi: { convert: (schema) => withDefs(openAI(schema)) },
+  nova1: { convert: (schema) => withBareRoot(draft2020(schema)), legalName: BEDROCK_NAME },
   claude: { convert: draft2020, legalName: /^[\w.-]{1,64}$/ },
-  bedrock: { convert: draft2020, legalName: /^[\w-]{1,64}$/ },
+  bedrock: { convert: draft2020, legalName: BEDROCK_NAME },
   gemini: { convert: (schema) => openApi(draft2020(schema), GEMINI_KEYWORDS), legalName: GEMINI_NAME },
   geminiJsonSchema: { convert: draft2020, legalName: GEMINI_NAME },
   googleProvider: { convert: (schema) => openApi(draft2020(schema), GOOGLE_PROVIDER_KEYWORDS), legalName: GEMINI_NAME },
@@ -125,5 +149,10 @@ export const SCHEMA_DIALECTS = {
 /** The dialect of a model's maker, which gateways pass on. */
 export function schemaDialectFor(modelId: string): SchemaDialect {
   if (modelId.includes('claude')) return SCHEMA_DIALECTS.claude
+  if (/kimi/i.test(modelId)) return SCHEMA_DIALECTS.kimi
   return modelId.includes('gemini') ? SCHEMA_DIALECTS.gemini : SCHEMA_DIALECTS.openAI
 }
+
+/** The dialect of a model on Bedrock. */
+export const bedrockSchemasFor = (modelId: string): SchemaDialect =>
+  /nova-(micro|lite|pro|premier)/.test(modelId) ? SCHEMA_DIALECTS.nova1 : SCHEMA_DIALECTS.bedrock

@@ -10,6 +10,8 @@ const TAGS: readonly Tags[] = [
   ...['thinking', 'thought', 'seed:think', 'mm:think'].map(element),
   ['[THINK]', '[/THINK]'],
   ['◁think▷', '◁/think▷'],
+  ['<|channel>thought', '<channel|>'],
+  ['<|START_THINKING|>', '<|END_THINKING|>'],
 ]
 const GPT_OSS_TAGS = [...TAGS, element('reasoning')]
 const MAX_LEADING_CHARACTERS = 64
@@ -64,16 +66,16 @@ class ThinkTagReader {
   ) {}
 
   write(delta: string): void {
-    if (this.#state === 'text') {
-      this.sink('text', delta)
-      return
+    let text = delta
+    while (text && this.#state !== 'text') {
+      text = this.#held + text
+      this.#held = ''
+      if (this.#state === 'start') text = this.#readStart(text)
+      else if (this.#state === 'unopened') text = this.#readUnopened(text)
+      else if (this.#state === 'inside') text = this.#readInside(text)
+      else text = this.#readAfter(text.trimStart())
     }
-    const text = this.#held + delta
-    this.#held = ''
-    if (this.#state === 'start') this.#readStart(text)
-    else if (this.#state === 'unopened') this.#readUnopened(text)
-    else if (this.#state === 'inside') this.#readInside(text)
-    else if (text.trim()) this.#enter('text', text.trimStart())
+    if (text) this.sink('text', text)
   }
 
   /** Passes on what was held back. A reply that was `cutOff` before a closing tag was still reasoning. */
@@ -90,40 +92,55 @@ class ThinkTagReader {
     this.#state = 'inside'
   }
 
-  #readUnopened(text: string): void {
-    if (text.includes(CLOSE)) {
-      this.#beginUnopened()
-      this.#readInside(this.#undecided + text)
-      this.#undecided = ''
-      return
+  // Each of these reads what belongs to its state, and returns the rest.
+
+  #readUnopened(text: string): string {
+    if (!text.includes(CLOSE)) {
+      this.#undecided += text.slice(0, -CLOSE.length)
+      return this.#hold(text.slice(-CLOSE.length))
     }
-    this.#undecided += text.slice(0, -CLOSE.length)
-    this.#held = text.slice(-CLOSE.length)
+    const all = this.#undecided + text
+    this.#undecided = ''
+    this.#beginUnopened()
+    return all
   }
 
-  #enter(state: 'unopened' | 'inside' | 'after' | 'text', rest: string): void {
-    this.#state = state
-    if (rest) this.write(rest)
-  }
-
-  #readStart(text: string): void {
+  #readStart(text: string): string {
     const start = text.trimStart()
     this.tags = this.candidates.find(([open]) => start.startsWith(open))
+    if (this.tags) return this.#enter('inside', start.slice(this.tags[0].length))
     const undecided = text.length < MAX_LEADING_CHARACTERS && this.candidates.some(([open]) => open.startsWith(start))
-    if (this.tags) this.#enter('inside', start.slice(this.tags[0].length))
-    else if (undecided) this.#held = text
+    if (undecided) return this.#hold(text)
     // A server that enforces an output schema leaves no room for reasoning.
-    else this.#enter(this.mayBeOpen && !start.startsWith('{') ? 'unopened' : 'text', text)
+    return this.#enter(this.mayBeOpen && !start.startsWith('{') ? 'unopened' : 'text', text)
   }
 
-  #readInside(text: string): void {
+  #readInside(text: string): string {
     const [, close] = this.tags as Tags
     const found = text.indexOf(close)
+    if (found > 0) this.sink('reasoning', text.slice(0, found))
+    if (found >= 0) return this.#enter('after', text.slice(found + close.length))
     const last = text.lastIndexOf(close[0] as string)
-    const end = found >= 0 ? found : last >= 0 && close.startsWith(text.slice(last)) ? last : text.length
+    const end = last >= 0 && close.startsWith(text.slice(last)) ? last : text.length
     if (end > 0) this.sink('reasoning', text.slice(0, end))
-    if (found >= 0) this.#enter('after', text.slice(found + close.length))
-    else this.#held = text.slice(end)
+    return this.#hold(text.slice(end))
+  }
+
+  /** Some servers put each delta of the reasoning in tags of its own. */
+  #readAfter(text: string): string {
+    const [open] = this.tags as Tags
+    if (text.startsWith(open)) return this.#enter('inside', text.slice(open.length))
+    return open.startsWith(text) ? this.#hold(text) : this.#enter('text', text)
+  }
+
+  #enter(state: 'unopened' | 'inside' | 'after' | 'text', rest: string): string {
+    this.#state = state
+    return rest
+  }
+
+  #hold(text: string): string {
+    this.#held = text
+    return ''
   }
 }
 

@@ -1,12 +1,19 @@
 import type { UserMessage } from '../../protocol/messages.js'
 import type { ModelRequest, ToolChoice } from '../../protocol/model.js'
 import { textPart } from './content.js'
-import { claudeVersion } from './families.js'
+import { claudeVersion, thinksByDefault } from './families.js'
 
-/** Whether a model accepts a forced choice. `thinking` is Claude's setting for the request. */
-export function acceptsForcedChoice(modelId: string, thinking?: { type?: string }): boolean {
+/** Whether a model accepts a forced choice. `thinking` is the request's setting, in the form that Claude and DeepSeek share. */
+export function acceptsForcedChoice(
+  { modelId, reasoning }: { modelId: string; reasoning?: string },
+  thinking?: { type?: string },
+): boolean {
   const version = claudeVersion(modelId)
   if (thinking?.type === 'enabled' || /deepseek-(reasoner|r1)|kimi.{0,9}thinking/i.test(modelId)) return false
+  if (/deepseek|kimi/.test(modelId)) {
+    if (thinking) return thinking.type === 'disabled'
+    return reasoning ? reasoning === 'none' : !thinksByDefault(modelId)
+  }
   return /fable|mythos/.test(modelId) ? version === 5 : version < 5.5 || modelId.includes('haiku')
 }
 

@@ -78,6 +78,9 @@ function checkAssistant(message: Wire, model: string, inLiveTurn: boolean, ledge
   demand(calls || (message.content ?? null) !== null, 'An assistant message needs content or tool_calls')
   if (isMistral(model)) demand(calls || textOf(message.content), 'Assistant message must have content or tool_calls')
   if (isMistral(model)) onlyFields(message, 'role content tool_calls refusal name', 'assistant')
+  if (/^deepseek-(v4|flash)/.test(model) || (calls && model === 'deepseek-reasoner')) {
+    demand(typeof message.reasoning_content === 'string', 'The `reasoning_content` must be passed back')
+  }
   if (!calls) return
   demand(calls.length > 0, "Invalid 'tool_calls': empty array")
   demand(isUnique(calls.map((call: Wire) => call.id)), 'Duplicate tool call id')
@@ -90,9 +93,6 @@ function checkAssistant(message: Wire, model: string, inLiveTurn: boolean, ledge
     demand(call.type === 'function' && matches(NAME, call.function.name), "Invalid 'tool_calls[].function.name'")
     if (isMistral(model)) onlyFields(call, 'id type function', 'tool_calls[]')
     parseArguments(call.function.arguments)
-  }
-  if (/^deepseek-(reasoner|v4)/.test(model)) {
-    demand(typeof message.reasoning_content === 'string', 'The `reasoning_content` must be passed back')
   }
   if (isGemini3(model) && inLiveTurn) {
     const signature = calls[0].extra_content?.google?.thought_signature

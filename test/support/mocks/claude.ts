@@ -86,6 +86,7 @@ function checkThinking(body: Wire, betas: string, ledger: Ledger): void {
     !forced || (thinking?.type !== 'enabled' && !NO_FORCED_CHOICE.test(model)),
     'tool_choice may not force tool use',
   )
+  if (!model.includes('claude')) return
   const turns = turnsOf(body)
   const prefixes = prefixesOf(body)
   let previous: string | undefined

@@ -59,6 +59,7 @@ function checkOptions(body: Wire): void {
 
 function checkReasoning(item: Wire, next: Wire, body: Wire, ledger: Ledger): void {
   demand(Array.isArray(item.summary), "Missing required parameter: 'summary'")
+  if (!isOpenAIReasoner(body.model) && item.content) return
   const stored = body.store !== false && ledger.issued.get(item.id)?.stored
   demand(item.encrypted_content || stored, `Item with id '${item.id}' not found. Items are not persisted.`)
   const issued = ledger.issued.get(item.encrypted_content ?? item.id)
@@ -94,7 +95,7 @@ export const responses: Protocol = {
       if (item.type === 'reasoning') checkReasoning(item, items[index + 1], body, ledger)
       else if (item.type === 'item_reference') demand(issued?.stored, `Item with id '${item.id}' not found`)
       else if (item.type === 'function_call') {
-        onlyFields(item, 'type id call_id name arguments status namespace', 'function_call')
+        onlyFields(item, 'type id call_id name arguments status namespace caller', 'function_call')
         demand(item.id === undefined || matches(/^fc/, item.id), "Invalid 'id': expected an ID that begins with 'fc'")
         demand(matches(/^.{1,64}$/s, item.call_id), "Invalid 'call_id': expected a string with maximum length 64")
         demand(matches(NAME, item.name), "Invalid 'input[].name'")

@@ -1,0 +1,51 @@
+import type { ModelError } from '../../protocol/errors.js'
+import type { Message } from '../../protocol/messages.js'
+import type { ModelRequest, ToolChoice } from '../../protocol/model.js'
+import { withoutQuoted } from './echo.js'
+import { withLegalChoice } from './tool-choice.js'
+import { variantOf } from './variants.js'
+
+const REFUSED_CHOICE = /tool[_ ]?choice/i
+/** Reasoning is encrypted or signed for one account, so the same model may refuse it at another, as after a fallback. */
+const REFUSED_REASONING =
+  /encrypted.content|invalid .?signature.? in|(corrupted|invalid) thought.signature|bound to a different conversation|expected .?thinking|start with a thinking block/i
+
+const kindOf = (choice: ToolChoice = 'auto'): string => (typeof choice === 'object' ? 'named' : choice)
+
+/** Changes to requests that a model's name does not predict, and that only the server's refusals can show. */
+export class Workarounds {
+  /** The kinds of tool choice that become an instruction. */
+  readonly #choices = new Set<string>()
+  /** The replies that are sent as if another model had written them, without their reasoning. */
+  readonly #foreign = new WeakSet<Message>()
+
+  /** Whether an error names something in the request that can be left out. If so, `apply` leaves it out from now on. */
+  learn({ status = 0, retryable, message }: ModelError, request: ModelRequest): boolean {
+    if (status < 400 || retryable) return false
+    const says = (phrases: RegExp): boolean => phrases.test(withoutQuoted(message, phrases, request))
+    const choice = kindOf(request.toolChoice)
+    if (choice !== 'auto' && says(REFUSED_CHOICE)) {
+      this.#choices.add(choice)
+      return true
+    }
+    if (!says(REFUSED_REASONING)) return false
+    const replies = request.messages.filter((sent) => sent.role === 'assistant' && sent.model)
+    for (const reply of replies) this.#foreign.add(reply)
+    return replies.length > 0
+  }
+
+  /** Call this if the request failed anyway. Its error may only have quoted the choice, which other requests then keep. */
+  forgetChoice({ toolChoice }: ModelRequest): void {
+    this.#choices.delete(kindOf(toolChoice))
+  }
+
+  /** A request without what the server has refused. */
+  apply(request: ModelRequest): ModelRequest {
+    const messages = request.messages.map((message) =>
+      message.role === 'assistant' && this.#foreign.has(message)
+        ? variantOf(message, 'foreign', () => ({ model: undefined }))
+        : message,
+    )
+    return withLegalChoice({ ...request, messages }, (choice) => !this.#choices.has(kindOf(choice)))
+  }
+}

@@ -1,0 +1,76 @@
+// What a model's name does not predict, and only a server's refusal can show.
+import { Agent, FallbackModel } from 'loopwright'
+import { describe, expect, test } from 'vitest'
+import { failureOf, generate, lookups, PROTOCOLS, setup } from './setup.js'
+
+const refusal = (message, status = 400) => ({
+  error: {
+    status,
+    headers: { 'x-amzn-errortype': 'ValidationException' },
+    body: { message, error: { type: 'invalid_request_error', message } },
+  },
+})
+const isForced = ({ raw }) => /"tool_?choice":("required"|\{"(any|type":"any))/i.test(raw)
+
+describe('a refused tool choice', () => {
+  const models = { anthropic: { modelId: 'qwen3.5-plus' }, bedrock: { modelId: 'us.amazon.nova-pro-v1:0' } }
+
+  test.each([...PROTOCOLS, 'aiSdkOpenAI'])('becomes an instruction on %s, at once in later turns', async (name) => {
+    const { mock, agent, ran } = await setup(name, { model: models[name] })
+    mock.reply(refusal('The tool_choice parameter does not support being set to required in thinking mode'))
+    mock.reply(lookups('A1'), 'Shipped.', lookups('B2'), 'Shipped.')
+    await agent('Where is A1?', { toolChoice: 'required' })
+    await agent('And B2?', { toolChoice: 'required' })
+    expect(ran).toEqual(['A1', 'B2'])
+    expect(mock.requests.map(isForced)).toEqual([true, false, false, false, false])
+    expect(mock.requests.map(({ raw }) => raw.includes('Call one of'))).toEqual([false, true, false, true, false])
+  })
+
+  test('is sent again if the request also failed without it', async () => {
+    const { mock, model } = await setup('chat')
+    const quoting = refusal("Unknown field 'seed' in {'tool_choice': 'required', 'seed': 1}")
+    mock.reply(quoting, quoting)
+    const request = {
+      tools: [{ name: 'a', description: 'A.', inputSchema: { type: 'object' } }],
+      toolChoice: 'required',
+    }
+    expect((await failureOf(generate(model, request))).code).toBe('bad_request')
+    await generate(model, request)
+    expect(mock.requests.map(isForced)).toEqual([true, false, true])
+  })
+})
+
+test.each(['responses', 'anthropic', 'bedrock'])(
+  'on %s, reasoning that the same model at another account cannot read is left out',
+  async (name) => {
+    const [primary, backup] = [await setup(name), await setup(name)]
+    const agent = new Agent({ model: new FallbackModel([primary.model, backup.model]), tools: [primary.lookup] })
+    primary.mock.reply({ reasoning: 'First', ...lookups('A1') }, { error: 'outage' }, { error: 'outage' })
+    backup.mock.reply({ reasoning: 'Second', ...lookups('B2') }, 'Both shipped.')
+    expect([(await agent('Where are A1 and B2?')).text, primary.ran]).toEqual(['Both shipped.', ['A1', 'B2']])
+    // The backup is refused once, and later gets only its own reasoning.
+    expect(backup.mock.requests.map(({ raw }) => raw.match(/First|Second/g))).toEqual([['First'], null, ['Second']])
+    expect(backup.mock.refusals.splice(0)).toHaveLength(1)
+    expect(primary.mock.refusals.splice(0).length).toBeLessThanOrEqual(1)
+  },
+)
+
+test.each([
+  ['my-deployment', 'The chatCompletion operation does not work with the specified model, gpt-5-pro.', 'responses'],
+  ['gpt-5.6-sol', 'Azure OpenAI Responses API is enabled only for api-version 2025-03-01-preview and later', 'chat'],
+])('%s moves to the other API when told: %s', async (modelId, message, api) => {
+  const paths = []
+  const { mock, model } = await setup(api, {
+    model: {
+      modelId,
+      api: undefined,
+      async fetch(url, init) {
+        if (paths.push(url) > 1) return fetch(url, init)
+        return Response.json({ error: { message } }, { status: 400 })
+      },
+    },
+  })
+  mock.reply('Hello')
+  expect((await generate(model)).content).toMatchObject([{ text: 'Hello' }])
+  expect([model.api, paths.length]).toEqual([api, 2])
+})
