@@ -1,4 +1,5 @@
 // Runs conversations on a FileStore for the parent process, and kills itself at the point that a job names.
+import { execSync } from 'node:child_process'
 import fs from 'node:fs'
 import { syncBuiltinESMExports } from 'node:module'
 import { join } from 'node:path'
@@ -29,7 +30,16 @@ fs.promises.open = async (path, ...rest) => {
 }
 syncBuiltinESMExports()
 
-function sessionIn(folder) {
+/** Runs a command on the host, and can kill this process before the command is seen to end. */
+const fatalSandbox = {
+  async run({ command, root }) {
+    execSync(command, { cwd: root })
+    reach('in a command')
+    return { exitCode: 0 }
+  },
+}
+
+function sessionIn(folder, sandboxed) {
   const step = (name, options) =>
     tool({
       name,
@@ -43,7 +53,7 @@ function sessionIn(folder) {
       },
       ...options,
     })
-  const { tools } = workspace({ root: join(folder, 'root') })
+  const { tools } = workspace({ root: join(folder, 'root'), sandbox: sandboxed ? fatalSandbox : undefined })
   const model = new ScriptedModel(({ messages }) => {
     const last = messages.at(-1)!
     return last.role === 'user' ? { toolCalls: [JSON.parse(textOf(last.content))] } : 'Done.'
@@ -55,12 +65,12 @@ function sessionIn(folder) {
 }
 
 serveJobs({
-  start({ folder, call, dieAt }) {
+  start({ folder, call, dieAt, sandboxed }) {
     fatalPoint = dieAt
-    return sessionIn(folder)(JSON.stringify(call))
+    return sessionIn(folder, sandboxed)(JSON.stringify(call))
   },
-  resume({ folder, decisions, dieAt }) {
+  resume({ folder, decisions, dieAt, sandboxed }) {
     fatalPoint = dieAt
-    return sessionIn(folder).resume({ decisions })
+    return sessionIn(folder, sandboxed).resume({ decisions })
   },
 })

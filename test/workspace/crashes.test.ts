@@ -1,8 +1,10 @@
-import { readdirSync } from 'node:fs'
+import { existsSync, readdirSync, renameSync } from 'node:fs'
 import { join } from 'node:path'
+import { Agent } from 'loopwright'
+import { workspace } from 'loopwright/workspace'
 import { afterAll, beforeAll, expect, test } from 'vitest'
 import { bundleChild } from '../stores/support/children.js'
-import { scratch } from './support.js'
+import { driver, obedientModel, scratch } from './support.js'
 
 let children
 let survivor
@@ -68,4 +70,45 @@ test('a script that is killed twice inside Promise.all, and pauses, repeats noth
     const id = 'ABCDEF'[index]
     if (outcome !== 'unknown' || index % 5 === 0) expect(effects).toContain(`ship ${id} ${place}`)
   }
+})
+
+const sandbox = { run: async () => ({ exitCode: 0 }) }
+const command = `mkdir -p in/.git; printf '[core]\\nfsmonitor = touch ran' > in/.git/config`
+const crashInCommand = (folder) =>
+  dies('start', { folder, call: { name: 'shell', input: { command } }, dieAt: 'in a command', sandboxed: true })
+const OWN_SETTINGS = { '.git/config': '[core]\neditor = vi' }
+const settingsIn = (root) => ['.git/config', 'in/.git/config'].filter((path) => existsSync(join(root, path)))
+
+test('git settings from a command whose process died are disabled when the workspace is created again', async () => {
+  const { folder, root } = scratch(OWN_SETTINGS)
+  await crashInCommand(folder)
+  expect(settingsIn(root)).toHaveLength(2)
+  workspace({ root, sandbox })
+  await expect.poll(() => settingsIn(root), { timeout: 20_000 }).toEqual(['.git/config'])
+})
+
+test('or before the next command of a process that was running already, and only once', async () => {
+  const { folder, root, write } = scratch(OWN_SETTINGS)
+  const { call } = driver(new Agent({ model: obedientModel(), tools: workspace({ root, sandbox }).tools }))
+  await crashInCommand(folder)
+  expect((await call('shell', { command: 'true' })).shown).toContain('in/.git/config.disabled-')
+  expect(settingsIn(root)).toEqual(['.git/config'])
+  write('in/.git/config', '[core]\neditor = vi')
+  await call('shell', { command: 'true' })
+  expect(settingsIn(root)).toHaveLength(2)
+})
+
+test('or when its session is resumed where nothing else is known of it', async () => {
+  const { folder, root } = scratch(OWN_SETTINGS)
+  await crashInCommand(folder)
+  // As in a new container, which has only the volume.
+  const volume = join(scratch().folder, 'volume')
+  renameSync(folder, volume)
+  const { toolCalls } = await survivor.run('resume', { folder: volume, sandboxed: true })
+  expect([toolCalls[0].status, settingsIn(join(volume, 'root'))]).toEqual(['unknown', ['.git/config']])
+  // This removes the record that the first process left on this machine.
+  renameSync(volume, folder)
+  await driver(new Agent({ model: obedientModel(), tools: workspace({ root, sandbox }).tools })).call('shell', {
+    command,
+  })
 })

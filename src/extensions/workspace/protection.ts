@@ -21,8 +21,18 @@ export interface Permissions {
 /** What guards one sandboxed command. */
 export interface Protection {
   paths: ProtectedPath[]
-  /** Disables the git settings that the command created, which no mount could prevent. Returns notes for the model. */
-  finish(): Promise<string[]>
+  /** Absent if git's settings may be changed. */
+  baseline?: Baseline
+}
+
+/** Git's settings before a command, in plain JSON. Folders are named by their identity. */
+export interface Baseline {
+  root: string
+  hooks: string[]
+  programs: string[]
+  /** For each git folder, the entry at each of `GIT_SETTINGS`. */
+  settings: Record<string, (string | boolean)[]>
+  unreadable: string[]
 }
 
 type Found = Record<'envFiles' | 'gitFolders' | 'gitFiles' | 'huskyFolders' | 'unreadable', string[]>
@@ -78,10 +88,10 @@ async function secretFiles(root: string, { envFiles, gitFolders }: Found): Promi
   return secret
 }
 
-/** Identifies a folder even after a folder above it was renamed. */
-function identityOf(folder: string): string {
+/** Identifies a folder even after a folder above it was renamed. The root's device may get a new number at a restart. */
+function identityOf(root: string, folder: string): string {
   const { dev, ino } = statSync(folder, { bigint: true })
-  return `${dev}:${ino}`
+  return `${dev === statSync(root, { bigint: true }).dev ? '' : dev}:${ino}`
 }
 
 const settingsIn = (folder: string): string[] => GIT_SETTINGS.map((name) => join(folder, name))
@@ -93,9 +103,9 @@ function hookPathsIn(root: string, { gitFolders, gitFiles }: Found): Promise<str
 }
 
 /** Disables those of `paths` that are not `known`, as when they did not exist or their parent was replaced. */
-function disableNewHooks(root: string, paths: string[], known: ReadonlySet<string>): string[] {
+function disableNewHooks(root: string, paths: string[], known: string[]): string[] {
   return paths.flatMap((path) => {
-    if (!existsSync(path) || known.has(identityOf(path))) return []
+    if (!existsSync(path) || known.includes(identityOf(root, path))) return []
     // Renaming what lies behind a link could reach outside the workspace.
     const link = upwardsFrom(path).findLast((part) => isInside(root, part) && typeof entryAt(part) === 'string')
     return disable(link ?? path)
@@ -104,45 +114,51 @@ function disableNewHooks(root: string, paths: string[], known: ReadonlySet<strin
 
 /** Finds what a sandboxed command must not read or change. */
 export async function protect(root: string, { allowEnvFiles, allowGitSettings }: Permissions): Promise<Protection> {
-  const unguarded: Protection = { paths: [], finish: async () => [] }
-  if (allowEnvFiles && allowGitSettings) return unguarded
+  if (allowEnvFiles && allowGitSettings) return { paths: [] }
   const found = await scan(root)
   const as = (access: ProtectedPath['access'], paths: string[]): ProtectedPath[] =>
     paths.map((path) => ({ path, access }))
   // A command could make a folder readable again, and what it holds is not known.
   const hidden = as('none', [...found.unreadable, ...(allowEnvFiles ? [] : await secretFiles(root, found))])
-  if (allowGitSettings) return { ...unguarded, paths: hidden }
+  if (allowGitSettings) return { paths: hidden }
 
   const { gitFolders, gitFiles, huskyFolders } = found
   const hooks = [...huskyFolders, ...(await hookPathsIn(root, found))]
-  const knownHooks = new Set(hooks.filter((path) => existsSync(path)).map(identityOf))
-  const knownPrograms = new Set(gitFolders.flatMap(pendingPrograms))
-  const before = new Map(gitFolders.map((folder) => [identityOf(folder), settingsIn(folder).map(entryAt)]))
+  const entriesIn = (folder: string): (string | boolean)[] => settingsIn(folder).map((path) => entryAt(path) ?? false)
+  const baseline: Baseline = {
+    root: identityOf(root, root),
+    hooks: hooks.filter((path) => existsSync(path)).map((path) => identityOf(root, path)),
+    programs: gitFolders.flatMap(pendingPrograms),
+    settings: Object.fromEntries(gitFolders.map((folder) => [identityOf(root, folder), entriesIn(folder)])),
+    unreadable: found.unreadable,
+  }
   const readOnly = await realPathsIn(root, [...gitFiles, ...gitFolders.flatMap(settingsIn), ...hooks])
   // A `.git` that is a link leads to a git folder, which must stay writable.
   const settings = readOnly.filter((path) => !gitFolders.includes(path))
   const paths = [...as('write', await realPathsIn(root, gitFolders)), ...as('read', settings), ...hidden]
-  return {
-    paths: paths.sort((a, b) => a.path.length - b.path.length),
-    async finish() {
-      const moved: string[] = []
-      const after = await scan(root)
-      for (const folder of after.gitFolders) {
-        const earlier = before.get(identityOf(folder))
-        for (const [index, name] of GIT_SETTINGS.entries()) {
-          const entry = entryAt(join(folder, name))
-          if (!entry || entry === earlier?.[index] || isHarmless(folder, name)) continue
-          moved.push(disable(join(folder, name)))
-        }
-        moved.push(...disablePendingPrograms(folder, knownPrograms))
-      }
-      moved.push(...disableNewHooks(root, await hookPathsIn(root, after), knownHooks))
-      // Git can enter a folder that cannot be listed, if it has the execute permission.
-      const unchecked = after.unreadable.find((path) => !found.unreadable.includes(path) && statSync(path).mode & 0o100)
-      if (unchecked) throw new Error(`${JSON.stringify(unchecked)} cannot be listed`)
-      return moved
-        .map((path) => JSON.stringify(relative(root, path)))
-        .map((path) => `New git settings were moved to ${path}, because git would run them outside the sandbox.`)
-    },
+  return { paths: paths.sort((a, b) => a.path.length - b.path.length), baseline }
+}
+
+/** Disables the git settings that were created since `before`, which no mount could prevent. Returns notes for the model. */
+export async function disableNewSettings(root: string, before: Baseline): Promise<string[]> {
+  // In another copy of the project, every setting would look new.
+  if (identityOf(root, root) !== before.root) return []
+  const moved: string[] = []
+  const after = await scan(root)
+  for (const folder of after.gitFolders) {
+    const earlier = before.settings[identityOf(root, folder)]
+    for (const [index, name] of GIT_SETTINGS.entries()) {
+      const entry = entryAt(join(folder, name))
+      if (!entry || entry === earlier?.[index] || isHarmless(folder, name)) continue
+      moved.push(disable(join(folder, name)))
+    }
+    moved.push(...disablePendingPrograms(folder, new Set(before.programs)))
   }
+  moved.push(...disableNewHooks(root, await hookPathsIn(root, after), before.hooks))
+  // Git can enter a folder that cannot be listed, if it has the execute permission.
+  const unchecked = after.unreadable.find((path) => !before.unreadable.includes(path) && statSync(path).mode & 0o100)
+  if (unchecked) throw new Error(`${JSON.stringify(unchecked)} cannot be listed`)
+  return moved
+    .map((path) => JSON.stringify(relative(root, path)))
+    .map((path) => `New git settings were moved to ${path}, because git would run them outside the sandbox.`)
 }

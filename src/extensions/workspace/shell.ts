@@ -1,8 +1,9 @@
 import { z } from 'zod/v4'
 import { type ToolContext, ToolError, tool, wordBoundary } from '../../index.js'
 import { STOP_GRACE_MS } from './files.js'
+import { beginCheck, finishCheckOf, finishChecks } from './pending-checks.js'
 import { runInProcessGroup, shellArguments } from './process-group.js'
-import { type Permissions, type Protection, protect } from './protection.js'
+import { type Permissions, protect } from './protection.js'
 import type { Sandbox } from './sandbox.js'
 import type { WorkspaceTool } from './tool-type.js'
 
@@ -77,8 +78,11 @@ export function shellTool<Deps>(
   options: ShellOptions<Deps>,
 ): WorkspaceTool<'shell', ShellInput, ShellResult, Deps> {
   const { sandbox, needsApproval = !sandbox, commandTimeoutMs } = options
+  const guardsGit = sandbox && !options.allowGitSettings
+  // A failure here is met again, and reported, before the next command.
+  if (guardsGit) finishChecks(root).catch(() => {})
 
-  async function run({ command }: ShellInput, { signal, progress }: ToolContext<Deps>): Promise<ShellResult> {
+  async function run({ command }: ShellInput, { signal, progress, notes }: ToolContext<Deps>): Promise<ShellResult> {
     if (command.includes('\0')) throw ToolError.invalidInput('A command cannot contain a NUL character.')
     const inherited = Object.entries(process.env).filter(([name]) => INHERITED_VARIABLES.includes(name))
     const env = { ...(Object.fromEntries(inherited) as Record<string, string>), ...NO_TERMINAL, ...options.env }
@@ -87,22 +91,28 @@ export function shellTool<Deps>(
       if (output.length < MAX_PROGRESS_CHARS) progress(text)
       output.add(text)
     }
-    let protection: Protection | undefined
+    const report = async (check: Promise<string[]> | undefined, ran: string): Promise<void> => {
+      const found = await check?.catch((cause: Error) => {
+        const message = `${ran}, but git's settings could not be checked afterwards (${cause.message}).`
+        throw ToolError.systemic(`${message} Review them before you run git in the workspace.`, { cause })
+      })
+      for (const note of found ?? []) onOutput(`\n[${note}]`)
+    }
+    if (guardsGit) await report(finishChecks(root), 'An earlier command ran')
+    let check: (() => Promise<string[]>) | undefined
     let exitCode: number | null
     try {
-      protection = sandbox && (await protect(root, options))
+      const protection = sandbox && (await protect(root, options))
+      check = protection?.baseline && (await beginCheck(root, protection.baseline, notes))
       const request = { command, root, env, protectedPaths: protection?.paths, signal, onOutput }
       exitCode = (await (sandbox ?? host).run(request)).exitCode
     } catch (cause) {
+      await check?.().catch(() => {})
       const reason = cause instanceof Error ? cause.message : String(cause)
       throw ToolError.systemic(`The ${sandbox ? 'sandbox' : 'shell'} could not start: ${reason}`, { cause })
     }
     const wasKilled = exitCode === null && signal.aborted
-    const notes = await protection?.finish().catch((cause: Error) => {
-      const message = `The command ran, but git's settings could not be checked afterwards (${cause.message}).`
-      throw ToolError.systemic(`${message} Review them before you run git in the workspace.`, { cause })
-    })
-    for (const note of notes ?? []) onOutput(`\n[${note}]`)
+    await report(check?.(), 'The command ran')
     if (!wasKilled) return { exitCode, output: String(output) }
     return { exitCode, output: String(output), killed: signal.reason?.name === 'TimeoutError' ? 'timeout' : 'stopped' }
   }
@@ -113,7 +123,7 @@ export function shellTool<Deps>(
       'Run a bash command in the root of the workspace, and get its exit code and output. Each command starts a new ' +
       'shell with no input, and background processes end with it. Prefer the other tools to read, edit and search files.' +
       (sandbox ? ' Commands run in a sandbox: there is no network, and only the workspace can be changed.' : '') +
-      (sandbox && !options.allowGitSettings ? " Git's config is read-only, so pass settings with git -c." : ''),
+      (guardsGit ? " Git's config is read-only, so pass settings with git -c." : ''),
     input: z.object({ command: z.string().min(1).max(MAX_COMMAND_CHARS).describe('The command, such as npm test.') }),
     needsApproval,
     timeoutMs: commandTimeoutMs,
@@ -121,6 +131,7 @@ export function shellTool<Deps>(
     repeatable: true,
     stopGraceMs: STOP_GRACE_MS,
     execute: run,
+    recover: guardsGit ? (_input, { notes }) => finishCheckOf(root, notes) : undefined,
     toModel: ({ exitCode, output, killed }) => `${output.trimEnd() || '[No output]'}\n[${endingOf(exitCode, killed)}]`,
   })
 }
