@@ -1,10 +1,12 @@
 import pLimit from 'p-limit'
 import { plural, printable } from '../inspect/format.js'
 import type { Store } from '../protocol/store.js'
+import { backgroundPrefix } from '../runtime/reading.js'
 import { messageOf } from '../support/text.js'
 import { type Command, misuse } from './command.js'
 import { type CopyPlan, copySession } from './copy-session.js'
 import { storeAt } from './store-address.js'
+import { unlistedFiles } from './unlisted-files.js'
 
 /** Longer than a default lease, so that the leases of a copy that was killed have expired. */
 const DEFAULT_WAIT_SECONDS = 15
@@ -20,8 +22,12 @@ interface Totals {
   problems: { id: string; message: string }[]
 }
 
-/** Copying in this order keeps the order in which the sessions are listed. */
-async function oldestFirst(store: Store, prefix: string): Promise<string[]> {
+/** Whether a session is that of a background sub-agent, in a conversation whose id starts with `prefix`. */
+const isBackground = (id: string, prefix = ''): boolean =>
+  id.startsWith(backgroundPrefix(prefix).slice(0, -'":'.length))
+
+/** The ids with the prefix, and their background sub-agents. Copying in this order keeps the order of `sessions()`. */
+async function oldestFirst(store: Store, all: string[], prefix: string): Promise<string[]> {
   const ranks = new Map<string, number>()
   let cursor: string | undefined
   do {
@@ -29,21 +35,23 @@ async function oldestFirst(store: Store, prefix: string): Promise<string[]> {
     for (const { id } of page?.sessions ?? []) ranks.set(id, ranks.size + 1)
     cursor = page?.cursor
   } while (cursor)
-  const ids = (await store.list()).filter((id) => id.startsWith(prefix))
+  const ids = all.filter((id) => id.startsWith(prefix) || isBackground(id, prefix))
   return ids.sort((a, b) => (ranks.get(b) ?? 0) - (ranks.get(a) ?? 0))
 }
 
-async function copyAll(plan: CopyPlan, ids: string[]): Promise<Totals> {
+async function copyAll(options: Omit<CopyPlan, 'arrived'>, ids: string[]): Promise<Totals> {
+  const plan = { ...options, arrived: new Set<string>() }
   const totals: Totals = { copied: 0, replaced: 0, unchanged: 0, problems: [] }
   let failuresInARow = 0
   let previous: Promise<unknown> = Promise.resolve()
-  await pLimit(SESSIONS_AT_ONCE).map(ids, (id) => {
+  const copyOne = (id: string): Promise<void> | undefined => {
     if (failuresInARow >= MAX_FAILURES_IN_A_ROW) return undefined
     const copying = copySession(plan, id, previous).then(
       (outcome) => {
         failuresInARow = 0
-        if (outcome === 'conflict') totals.problems.push({ id, message: CONFLICT })
-        else totals[outcome]++
+        if (outcome === 'conflict') return void totals.problems.push({ id, message: CONFLICT })
+        totals[outcome]++
+        plan.arrived.add(id)
       },
       (error) => {
         if (error?.code === 'store_failed') failuresInARow++
@@ -52,7 +60,11 @@ async function copyAll(plan: CopyPlan, ids: string[]): Promise<Totals> {
     )
     previous = previous.then(() => copying)
     return copying
-  })
+  }
+  // Background sub-agents go first, since a conversation is copied only once they have arrived.
+  for (const group of [ids.filter((id) => isBackground(id)), ids.filter((id) => !isBackground(id))]) {
+    await pLimit(SESSIONS_AT_ONCE).map(group, copyOne)
+  }
   return totals
 }
 
@@ -77,19 +89,23 @@ export const copy: Command = {
       throw misuse(`Cannot use the ${role}. ${redact(messageOf(error))}`)
     }
 
-    const ids = await oldestFirst(source.store, prefix as string).catch(fail('source'))
-    if (ids.length === 0) throw misuse(`The source has no sessions${prefix ? ' with that prefix' : ''}.`)
+    const all = await source.store.list().catch(fail('source'))
+    const ids = await oldestFirst(source.store, all, prefix as string).catch(fail('source'))
+    const unlisted = await unlistedFiles(source.store, all).catch(fail('source'))
+    const count = ids.length + unlisted.length
+    if (count === 0) throw misuse(`The source has no sessions${prefix ? ' with that prefix' : ''}.`)
     await destination.store.read('loopwright connection check').catch(fail('destination'))
     const plan = { source: source.store, destination: destination.store, overwrite: overwrite === true, waitMs }
     const totals = await copyAll(plan, ids)
     destination.close?.()
 
     const { copied, replaced, unchanged, problems } = totals
+    problems.push(...unlisted)
     for (const problem of problems) problem.message = redact(problem.message)
-    const notCopied = ids.length - copied - replaced - unchanged
+    const notCopied = count - copied - replaced - unchanged
     const counts = `${copied} copied, ${replaced} replaced, ${unchanged} already there, ${notCopied} not copied`
     const lines = problems.map(({ id, message }) => `✗ ${JSON.stringify(id)}: ${message}`)
-    const text = printable([...lines, `${plural(ids.length, 'session')}: ${counts}.`].join('\n'))
+    const text = printable([...lines, `${plural(count, 'session')}: ${counts}.`].join('\n'))
     return { text, json: { ...totals, notCopied }, troubled: notCopied > 0 }
   },
 }

@@ -1,7 +1,9 @@
 import { isDeepStrictEqual } from 'node:util'
-import { summarizeLog } from '../log/summary.js'
+import { SessionLog } from '../log/session-log.js'
+import { summaryOf } from '../log/summary.js'
 import type { LogEntry } from '../protocol/entries.js'
 import type { InboxItem, Lease, SessionSummary, Store } from '../protocol/store.js'
+import { backgroundPrefix } from '../runtime/reading.js'
 
 /** What happened to one session. Only `copied` and `replaced` changed the destination's log. */
 export type CopyOutcome = 'copied' | 'replaced' | 'unchanged' | 'conflict'
@@ -14,6 +16,8 @@ export interface CopyPlan {
   overwrite: boolean
   /** How long to wait for a session's lease. */
   waitMs: number
+  /** The sessions that are known to be whole in the destination. */
+  arrived: ReadonlySet<string>
 }
 
 /** A session up to this size is copied in one write, so that it appears whole or not at all. */
@@ -46,6 +50,16 @@ async function appendAll(lease: Lease, entries: LogEntry[], summary: SessionSumm
   await lease.append(entries.slice(start), summary)
 }
 
+/** A conversation that arrived without the record of a background sub-agent would start it again, side effects and all. */
+async function checkBackground({ source, arrived }: CopyPlan, id: string, log: SessionLog): Promise<void> {
+  for (const task of log.background.keys()) {
+    const child = backgroundPrefix(id) + task
+    const hasRecord = async (): Promise<boolean> => (await source.read(child)).entries.length > 0
+    if (arrived.has(child) || !(await hasRecord().catch(() => true))) continue
+    throw new Error(`Its background sub-agent ${task} was not copied. Fix that session, then copy again.`)
+  }
+}
+
 /**
  * Copies one session while holding its lease in both stores. A destination that has the start of the log gets the
  * rest, so a copy that was killed can be run again. Writing waits for `turn`.
@@ -53,8 +67,10 @@ async function appendAll(lease: Lease, entries: LogEntry[], summary: SessionSumm
 export function copySession(plan: CopyPlan, id: string, turn: Promise<unknown>): Promise<CopyOutcome> {
   const { source, destination, overwrite, waitMs } = plan
   return holding(source, id, waitMs, async ({ entries, inbox }) => {
-    if (entries.length === 0) return 'unchanged'
-    const summary = summarizeLog(entries)
+    if (entries.length === 0) throw new Error('It is listed but has no entries: it was just deleted, or is damaged.')
+    const log = new SessionLog().load(entries)
+    await checkBackground(plan, id, log)
+    const summary = summaryOf(log)
     const messages: InboxItem[] = []
     inbox?.watch((item) => item.type === 'message' && messages.push(item))
     if (messages.length > 0 && !destination.send) {
@@ -74,7 +90,11 @@ export function copySession(plan: CopyPlan, id: string, turn: Promise<unknown>):
       for (const message of messages) await destination.send?.(id, message)
       return existing.length < entries.length ? 'copied' : 'unchanged'
     }
-    const outcome = await holding(destination, id, waitMs, write)
+    const outcome = await holding(destination, id, waitMs, write).catch(async (error) => {
+      if (error?.code !== 'store_corrupt' || !overwrite || !destination.delete) throw error
+      await destination.delete(id)
+      return 'conflict' as const
+    })
     if (outcome !== 'conflict' || !overwrite) return outcome
     await holding(destination, id, waitMs, write)
     return 'replaced'

@@ -1,9 +1,11 @@
 import { execFile } from 'node:child_process'
-import { appendFileSync, copyFileSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs'
-import { join, resolve } from 'node:path'
+import { appendFileSync, copyFileSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
+import { basename, join, resolve } from 'node:path'
 import { build } from 'esbuild'
+import { Agent } from 'loopwright'
 import { FileStore } from 'loopwright/file'
 import { SqliteStore } from 'loopwright/sqlite'
+import { ScriptedModel } from 'loopwright/testing'
 import { afterAll, beforeAll, expect, test } from 'vitest'
 import { scratchFolders } from '../stores/support/basics.js'
 import { approvalOf, journal, shopAgent } from '../stores/support/shop.js'
@@ -89,6 +91,64 @@ test('a different history, a session in use and a damaged one are reported, and 
 
   expect((await copy('file:files', 'sqlite:sessions.db', '--overwrite')).out).toContain('1 copied, 1 replaced')
   expect(await logOf(sqlite, 'different\x1b[2J')).toEqual(await logOf(files, 'different\x1b[2J'))
+})
+
+test('a conversation is copied with its background sub-agent or not at all, so that nothing runs twice', async () => {
+  const { dir, files, sqlite, copy } = setUp()
+  const calls = [{ name: 'shop', input: { input: 'refund_large A' } }]
+  const agentOn = (store) =>
+    new Agent({
+      store,
+      model: new ScriptedModel(({ messages }) => (messages.length === 1 ? { toolCalls: calls } : 'Done.')),
+      tools: [shopAgent({ dir }).asTool({ name: 'shop', description: 'Refunds.', background: true })],
+    })
+  for (const id of ['ann/"1"', 'bob/1']) {
+    await agentOn(files).session(id)('Refund it.')
+    await expect.poll(async () => (await files.status(id)).state, { timeout: 30_000 }).toBe('paused')
+  }
+  const [{ sessionId, pending }] = await agentOn(files).session('ann/"1"').background()
+  await (await files.open(sessionId)).release()
+  const whole = readFileSync(files.pathOf(sessionId))
+  for (const damaged of [`${whole}nonsense\n`, `nonsense${whole}`]) {
+    writeFileSync(files.pathOf(sessionId), damaged)
+    const { code, out } = await copy('file:files', 'sqlite:sessions.db', '--prefix', 'ann/')
+    expect([code, out, await sqlite.list()]).toEqual([1, expect.stringContaining('Its background sub-agent'), []])
+  }
+
+  writeFileSync(files.pathOf(sessionId), whole)
+  expect((await copy('file:files', 'sqlite:sessions.db', '--prefix', 'ann/"')).code).toBe(0)
+  expect((await sqlite.list()).sort()).toEqual(['ann/"1"', sessionId])
+  const session = agentOn(sqlite).session('ann/"1"')
+  await session.resume({ decisions: approvalOf({ pending }) })
+  await expect.poll(() => session.background(), { timeout: 30_000 }).toEqual([])
+  await (await sqlite.open(sessionId)).release()
+  expect(journal(dir, 'refunds').lines()).toEqual(['A'])
+})
+
+test('a file that list() leaves out is reported, and --overwrite replaces a damaged destination', async () => {
+  const { files, copy, old } = setUp()
+  const edits = {
+    header: (text) => `x${text}`,
+    newer: (text) => text.replace('"version":2', '"version":3'),
+    renamed: (text) => text.replace('"renamed"', '"other"'),
+    emptied: () => '',
+    fine: (text) => text,
+  }
+  for (const [id, edit] of Object.entries(edits)) {
+    await old.session(id)('thanks')
+    writeFileSync(files.pathOf(id), edit(readFileSync(files.pathOf(id), 'utf8')))
+  }
+  const { code, out } = await copy('file:files', 'file:new', '--json')
+  const { problems, ...totals } = JSON.parse(out)
+  expect([code, totals.copied, totals.notCopied]).toEqual([1, 1, 3])
+  expect(problems.map(({ id }) => id).sort()).toEqual(
+    ['header', 'newer', 'renamed'].map((id) => basename(files.pathOf(id))),
+  )
+
+  appendFileSync(files.pathOf('fine'), 'nonsense\n')
+  expect((await copy('file:new', 'file:files')).code).toBe(1)
+  expect((await copy('file:new', 'file:files', '--overwrite')).out).toContain('1 replaced')
+  expect(await old.session('fine').history()).toHaveLength(2)
 })
 
 test('a copy that is killed can be run again, and brings unread messages once', async () => {
