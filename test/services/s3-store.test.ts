@@ -140,6 +140,35 @@ test.each([
   expect(await keysUnder(store.prefix)).toEqual([])
 })
 
+test('objects that an editor saved read the same, and those that other tools add are ignored', async () => {
+  const store = create()
+  const log = pages(5)
+  for (const entry of log) await write(store, 's', entry)
+  await write(store, 'other', A)
+  for (const Key of (await keysUnder(store.prefix)).filter((key) => !key.includes('/by-'))) {
+    const text = await (await send(GetObjectCommand, { Key })).Body.transformToString()
+    await send(PutObjectCommand, { Key, Body: `\ufeff${text}\n`.replaceAll('\n', '\r\n') })
+  }
+  for (const folder of ['sessions/', 'by-id/', 'by-time/idle/']) {
+    for (const name of ['', '.DS_Store']) await send(PutObjectCommand, { Key: store.prefix + folder + name, Body: ' ' })
+  }
+  await write(store, 's', B)
+  expect([(await store.read('s')).entries, (await store.list()).sort()]).toEqual([
+    [...log, B],
+    ['other', 's'],
+  ])
+  const { sessions, cursor } = await store.sessions({ limit: 1 })
+  const rest = (await store.sessions({ limit: 1, cursor })).sessions
+  expect([...sessions, ...rest].map(({ id }) => id)).toEqual(['s', 'other'])
+})
+
+test('list() finds a session that is missing from the indexes, so that a copy brings it', async () => {
+  const store = create()
+  await write(store, 's', A)
+  for (const Key of await keysUnder(`${store.prefix}by-`)) await send(DeleteObjectCommand, { Key })
+  expect(await store.list()).toEqual(['s'])
+})
+
 test('bad options, a missing bucket and a server that ignores conditions are clear errors', async () => {
   expect(() => create({ client: {} })).toThrow(/npm install @aws-sdk\/client-s3/)
   expect(() => create({ bucket: 's3://sessions' })).toThrow(/"bucket" must be/)

@@ -7,7 +7,7 @@ import { type Change, RecordBackend, sessionOf, unlessDamaged, type Write } from
 import { pollUntilWon } from '../shared/leases.js'
 import type { Bucket } from './bucket.js'
 import { type Head, Heads } from './heads.js'
-import { parseListing, paths, rangeOfSegment } from './layout.js'
+import { HEAD_NAME, LISTING_NAME, linesOf, parseListing, paths, rangeOfSegment } from './layout.js'
 
 type Session = StoredSession & { inbox: InboxItem[]; head: Head }
 
@@ -95,7 +95,7 @@ export class S3Backend extends RecordBackend<Session> implements Backend<Session
       reached = range.to
     }
     const segments = await this.#heads.inBulk.map(needed, async ({ path, skip }) => {
-      return (await this.#bucket.get(path))?.text.split('\n').slice(skip) ?? []
+      return linesOf((await this.#bucket.get(path))?.text).slice(skip)
     })
     return { from, lines: [...segments, head.tail].flat() }
   }
@@ -114,23 +114,27 @@ export class S3Backend extends RecordBackend<Session> implements Backend<Session
   }
 
   async ids(): Promise<string[]> {
-    const rows = new Map((await this.withPrefix('', Infinity)).map((row) => [row.key, row]))
-    const ids = await this.#heads.inBulk.map(rows.values(), async ({ id, isIdTruncated, key }) => {
+    let index: Promise<Indexed[]> | undefined
+    const heads = await this.#bucket.list(paths.head(''), { only: HEAD_NAME })
+    const ids = await this.#heads.inBulk.map(heads, async (path) => {
+      const key = path.slice(paths.head('').length)
       const session = await unlessDamaged(async () => [await this.session(key)])
+      if (session) return session[0]?.entries ? [session[0].id] : []
       // A session whose head is damaged is still listed, so that it can be found and cleared.
-      if (!session) return isIdTruncated ? [] : [id]
-      return session[0]?.entries ? [session[0].id] : []
+      index ??= this.withPrefix('', Infinity)
+      const row = (await index).find((one) => one.key === key)
+      return row && !row.isIdTruncated ? [row.id] : []
     })
     return ids.flat()
   }
 
   async recent({ stage, after, limit }: RecentQuery): Promise<Indexed[]> {
-    const options = { after: after && paths.byTime(stage, after), limit }
+    const options = { after: after && paths.byTime(stage, after), limit, only: LISTING_NAME }
     return (await this.#bucket.list(paths.byTime(stage), options)).map(parseListing)
   }
 
   async withPrefix(prefix: string, limit: number): Promise<Indexed[]> {
-    return (await this.#bucket.list(paths.byId(prefix), { limit })).map(parseListing)
+    return (await this.#bucket.list(paths.byId(prefix), { limit, only: LISTING_NAME })).map(parseListing)
   }
 
   protected async update(

@@ -10,6 +10,14 @@ export interface StoredObject {
   etag: string
 }
 
+interface ListOptions {
+  /** Start after this path. */
+  after?: string
+  limit?: number
+  /** Leave out other names, such as the folder markers that consoles and sync tools add. */
+  only?: RegExp
+}
+
 /** By default the SDK waits forever for a server that is silent. */
 const TIMEOUT_MS = 30_000
 /** The most that S3 lists in one response. */
@@ -86,8 +94,8 @@ export class Bucket {
     return response !== undefined
   }
 
-  /** The paths that start with `start`, in ascending order: up to `limit` of those that sort after `after`. */
-  async list(start: string, { after, limit = Infinity }: { after?: string; limit?: number } = {}): Promise<string[]> {
+  /** The paths that start with `start`, in ascending order. */
+  async list(start: string, { after, limit = Infinity, only }: ListOptions = {}): Promise<string[]> {
     const paths: string[] = []
     let token: string | undefined
     do {
@@ -101,7 +109,9 @@ export class Bucket {
       const page = await this.#request(({ ListObjectsV2Command }, options) =>
         this.#client.send(new ListObjectsV2Command(query), options),
       )
-      for (const { Key = '' } of page.Contents ?? []) paths.push(Key.slice(this.#prefix.length))
+      for (const { Key = '' } of page.Contents ?? []) {
+        if (!only || only.test(Key)) paths.push(Key.slice(this.#prefix.length))
+      }
       token = page.NextContinuationToken
     } while (token && paths.length < limit)
     return paths

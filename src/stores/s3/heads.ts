@@ -10,7 +10,7 @@ import {
   stageOf,
 } from '../database/record-backend.js'
 import type { Bucket, StoredObject } from './bucket.js'
-import { type Listing, listingPaths, parseListing, paths } from './layout.js'
+import { type Listing, linesOf, listingPaths, parseListing, paths } from './layout.js'
 
 /** What a head's first line holds. */
 export interface HeadRecord extends SessionRecord {
@@ -55,7 +55,7 @@ export class Heads {
     const object = await this.#bucket.get(paths.head(key), known?.object)
     if (!object) return { record: blankRecord(id), tail: [] }
     if (object === known?.object) return known
-    const [first = '', ...tail] = object.text.split('\n')
+    const [first = '', ...tail] = linesOf(object.text)
     try {
       return { record: parseRecord(first, this.#bucket.urlOf(paths.head(key))), tail, object }
     } catch (error) {

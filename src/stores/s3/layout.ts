@@ -45,6 +45,13 @@ export const paths = {
   byTime: (stage: Stage, after?: ListingPlace): string => `by-time/${stage}/${after ? `${newestFirst(after)}~` : ''}`,
 }
 
+/** How the names of heads and of listings end. */
+export const HEAD_NAME = /\/[0-9a-f]{32}$/
+export const LISTING_NAME = /\.[0-9a-f]{32}\.[a-z]{1,10}\.\d{1,20}\.\d{1,20}\.[0-9a-f]{8}$/
+
+/** The lines of an object. It may have been repaired in an editor, which can add a byte order mark and line breaks. */
+export const linesOf = (text = ''): string[] => text.split('\n').flatMap((line) => line.trim() || [])
+
 export function rangeOfSegment(path: string): { from: number; to: number } {
   const [to, from] = path.slice(path.lastIndexOf('/') + 1).split('-')
   return { from: Number(from), to: Number(to) }
