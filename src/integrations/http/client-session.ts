@@ -136,7 +136,7 @@ export class ClientSession {
     await this.conversation.stop()
   }
 
-  /** Takes a run and all later ones out. It throws a 403 if a call in them waits for someone else. */
+  /** Removes a run and all later ones. It throws a 403 if a call in them waits for someone else. */
   async rewind(before: string): Promise<void> {
     await this.conversation.rewind({ before, mayCancel: this.#context.mayDecide }).catch((thrown) => {
       if (!(thrown instanceof AgentError) || thrown.code !== 'invalid_decision') throw thrown

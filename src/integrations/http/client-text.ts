@@ -8,8 +8,8 @@ import type { Servable } from './user-sessions.js'
 // Protocols carry text where a run takes values, and the other way round.
 
 /**
- * What a run starts with, for a client's text or parts. A workflow gets the text, parsed if it has an input schema and
- * the text is a JSON object or list.
+ * Converts a client's text or parts to the input of a run. A file's URL becomes text, so that no provider fetches it. A
+ * workflow gets the text, parsed if it has an input schema and the text is a JSON object or list.
  */
 export function inputFor(agent: Servable, input: unknown): unknown {
   const parts: ContentPart[] = Array.isArray(input) ? input.map(withoutLink) : []
