@@ -28,6 +28,7 @@ export default {
   requiredToBeDocumented: ['Class', 'Interface', 'TypeAlias', 'Variable', 'Function', 'Method', 'Accessor'],
   intentionallyNotDocumented: [
     // Methods of anonymous types, which the comment on their owner explains.
+    'loopwright.DepsOf.__type.execute',
     'loopwright.Stored.__type.toJSON',
     'loopwright/inspect.SessionSource.session.__type.runs',
     'loopwright/mcp.serveMcpStdio.__type.close',
@@ -36,7 +37,6 @@ export default {
     'loopwright/mcp.McpAuthProvider.__type.clientInformation',
     'loopwright/otel.OtelOptions.tracerProvider.__type.getTracer',
     'loopwright/otel.OtelOptions.meterProvider.__type.getMeter',
-    'loopwright/temporal.AgentActivitiesOptions.agent.__type.session',
     // These have a comment, which TypeDoc loses when a method passes through `Readonly`.
     'loopwright.Tool.toModel',
     'loopwright.NamedTool.toModel',

@@ -6,7 +6,8 @@ export type { SessionOptions } from './agent/owner.js'
 export { updateSharedState } from './agent/shared-state.js'
 export type { SubAgentOptions } from './agent/sub-agent.js'
 export type { PromptParts, SystemPrompt } from './agent/system-prompt.js'
-export type { DepsOf } from './agent/typing.js'
+// A project that emits declarations must be able to name each type that is inferred for its tools and agents.
+export type { AgentFacts, BuiltInCall, DepsOf, OtherCall, TaskInput } from './agent/typing.js'
 export { findIdentifiers } from './context/digest.js'
 export { type KeyFactsOptions, keyFacts } from './context/key-facts.js'
 export { type SlidingWindowOptions, slidingWindow } from './context/sliding-window.js'
@@ -28,7 +29,7 @@ export {
   ToolError,
   type ToolErrorKind,
 } from './protocol/errors.js'
-export type { AgentEvent, EventOf, EventType, RunStream, WarningCode } from './protocol/events.js'
+export type { AgentEvent, EventOf, EventOrigin, EventType, RunStream, WarningCode } from './protocol/events.js'
 export type * from './protocol/json.js'
 export type * from './protocol/limits.js'
 export {
@@ -74,6 +75,7 @@ export type * from './protocol/store.js'
 export type {
   AnyTool,
   CallNotes,
+  CallOf,
   ChildRunOptions,
   ChildTasks,
   ConversationState,

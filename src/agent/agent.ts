@@ -10,9 +10,9 @@ import { AgentProgram } from './program.js'
 import { type SubAgentOptions, subAgentTool } from './sub-agent.js'
 import type { SystemPrompt } from './system-prompt.js'
 import { renderPrompt } from './system-prompt.js'
-import type { AsTool, CallsOf, DepsOf, Known, NeedsDeps, ParentDeps, TaskInput, ToolLike } from './typing.js'
+import type { AgentFacts, AsTool, CallsOf, DepsOf, NeedsDeps, ParentDeps, TaskInput, ToolLike } from './typing.js'
 
-class AgentBase<Deps, Output, Facts extends Known> extends SessionOwner<Deps, Output, Input, Facts> {
+class AgentBase<Deps, Output, Facts extends AgentFacts> extends SessionOwner<Deps, Output, Input, Facts> {
   readonly model: Model
   /** The system prompt as the model reads it; `undefined` when it is a function of `deps`, or there is none. */
   readonly systemPrompt: string | undefined
@@ -61,7 +61,7 @@ class AgentBase<Deps, Output, Facts extends Known> extends SessionOwner<Deps, Ou
 }
 
 /** A model, its tools and its limits. An agent is itself one conversation, and creates others with `session()`. */
-export interface Agent<Deps = unknown, Output = unknown, Facts extends Known = Known>
+export interface Agent<Deps = unknown, Output = unknown, Facts extends AgentFacts = AgentFacts>
   extends AgentBase<Deps, Output, Facts> {}
 
 /** TypeScript infers either all type arguments or none, so this stands in for an output type that was left out. */
@@ -94,7 +94,7 @@ interface AgentConstructor {
   ): Agent<
     Deps & DepsOf<Tools[number] | AsTool<Handoffs>>,
     [Output, OutputTypeMissing] extends [OutputTypeMissing, Output] ? unknown : Output,
-    Known<
+    AgentFacts<
       CallsOf<
         Tools[number] | AsTool<Handoffs>,
         [Extract<Given, 'middleware' | 'handoffs'>] extends [never] ? false : true

@@ -37,7 +37,7 @@ import {
   statusWithBackground,
 } from './background-sessions.js'
 import { checkRunOptions, type ResumeOptions, type RunOptions } from './options.js'
-import type { Known, OptionsArgument, StoredOutput, WithDeps } from './typing.js'
+import type { AgentFacts, OptionsArgument, StoredOutput, WithDeps } from './typing.js'
 
 /** What `status()` returns. */
 export interface ConversationStatus<Call extends ToolCall = ToolCall> {
@@ -84,7 +84,7 @@ type TurnStream<Output, Call extends ToolCall> = RunStream<Output, Call, TurnRes
 type WithOutput<Options, Output> = Options & { output: StandardSchema<Output> | JsonSchema }
 
 /** The call signatures of a conversation. They are those of a method, so that a typed agent fits a plainer type. */
-type Invoke<Deps, Output, In, Facts extends Known> = {
+type Invoke<Deps, Output, In, Facts extends AgentFacts> = {
   /** Runs one turn, with a schema for its output. The same as `invoke`. */
   invoke<Typed>(
     input: In,
@@ -97,12 +97,17 @@ type Invoke<Deps, Output, In, Facts extends Known> = {
   ): Promise<TurnResult<Output, Facts['call']>>
 }['invoke']
 
-export interface Conversation<Deps = unknown, Output = unknown, In = Input, Facts extends Known = Known>
+export interface Conversation<Deps = unknown, Output = unknown, In = Input, Facts extends AgentFacts = AgentFacts>
   extends Invoke<Deps, Output, In, Facts> {}
 
 /** One conversation with an agent or a workflow. Call it like a function to run a turn. */
 // biome-ignore lint/suspicious/noUnsafeDeclarationMerging: `Callable` supplies the call signature
-export class Conversation<Deps = unknown, Output = unknown, In = Input, Facts extends Known = Known> extends Callable {
+export class Conversation<
+  Deps = unknown,
+  Output = unknown,
+  In = Input,
+  Facts extends AgentFacts = AgentFacts,
+> extends Callable {
   /** The session's id, or `undefined` for a conversation that is not stored. */
   readonly sessionId: string | undefined
   readonly #setup: OwnedSetup

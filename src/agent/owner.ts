@@ -14,7 +14,7 @@ import { MemoryStore } from '../stores/memory.js'
 import { Conversation, checkSessionId, type OwnedSetup } from './conversation.js'
 import { AGENT_RULES, type AgentOptions } from './options.js'
 import { toSeed } from './seed.js'
-import type { Known, ParentDeps } from './typing.js'
+import type { AgentFacts, ParentDeps } from './typing.js'
 
 /** Options of `session()`. */
 export interface SessionOptions {
@@ -43,7 +43,7 @@ export class SessionOwner<
   Deps = unknown,
   Output = unknown,
   In = Input,
-  Facts extends Known = Known,
+  Facts extends AgentFacts = AgentFacts,
 > extends Conversation<Deps, Output, In, Facts> {
   /** The `name` option, or `''`. */
   override readonly name: string

@@ -4,8 +4,8 @@ import type { NamedCall, ToolContext } from '../protocol/tool.js'
 
 // What the compiler works out from an agent's options. Nothing in this file exists at run time.
 
-/** What is known about an agent beyond its `deps` and output. This widest form fits every agent. */
-export interface Known<Call extends ToolCall = ToolCall, NeedsDeps extends boolean = boolean> {
+/** What the compiler knows about an agent beyond its `deps` and output. This widest form fits every agent. */
+export interface AgentFacts<Call extends ToolCall = ToolCall, NeedsDeps extends boolean = boolean> {
   /** The calls that it can make. */
   call: Call
   /** `true` if each call must pass `deps`, and `false` if the agent was given its own. */
@@ -13,12 +13,12 @@ export interface Known<Call extends ToolCall = ToolCall, NeedsDeps extends boole
 }
 
 /** The options of a call, which cannot be left out if they must bring `deps`. */
-export type OptionsArgument<Options, Deps, Facts extends Known> = Facts['needsDeps'] extends true
+export type OptionsArgument<Options, Deps, Facts extends AgentFacts> = Facts['needsDeps'] extends true
   ? [options: Options & { deps: Deps }]
   : [options?: Options]
 
 /** The same for options that are always passed. */
-export type WithDeps<Options, Deps, Facts extends Known> = Facts['needsDeps'] extends true
+export type WithDeps<Options, Deps, Facts extends AgentFacts> = Facts['needsDeps'] extends true
   ? Options & { deps: Deps }
   : Options
 
@@ -32,7 +32,7 @@ export type NeedsDeps<Deps, Given, All> = [All] extends [Given]
       : true
 
 /** The `deps` that a parent must have. An agent with its own also works under a parent that has none. */
-export type ParentDeps<Deps, Facts extends Known, None = undefined> = Facts['needsDeps'] extends false
+export type ParentDeps<Deps, Facts extends AgentFacts, None = undefined> = Facts['needsDeps'] extends false
   ? Deps | None
   : Deps
 
@@ -66,10 +66,10 @@ type DeclaredBy<Tool> = Tool extends { readonly name: infer Name extends string;
   : never
 
 /** A call of a tool whose name the compiler does not know. Its `never` keeps the other calls' inputs narrow. */
-type OtherCall = NamedCall<string, never, never>
+export type OtherCall = NamedCall<string, never, never>
 
 /** The tools that the library and providers add by themselves. */
-type BuiltInCall = NamedCall<
+export type BuiltInCall = NamedCall<
   'read_result' | 'withdraw_call' | 'web_search' | 'web_fetch' | 'file_search' | 'code_execution' | 'code_interpreter',
   JsonValue,
   JsonValue

@@ -4,6 +4,7 @@ import type { AgentError } from '../protocol/errors.js'
 import type { Middleware } from '../protocol/middleware.js'
 import { atLeast, checkOptions, is, type Rules, required, rule, withMethods } from '../protocol/options.js'
 import type { RunResult } from '../protocol/result.js'
+import type { Child } from '../protocol/tool.js'
 import { isRecord } from '../support/objects.js'
 import { Scope } from '../support/scope.js'
 import { messageOf } from '../support/text.js'
@@ -17,7 +18,7 @@ import type { EvalCase, EvalReport, Score, Scorer, ScorerInput, Trial } from './
 /** Options of `evaluate()`. */
 export interface EvaluateOptions<Output = unknown, Deps = unknown> {
   /** An agent or a workflow. Its store is not touched. */
-  agent: Testable & { readonly '~output'?: Output; readonly '~accepts'?: (input: never, deps: Deps) => void }
+  agent: Testable & Partial<Child<Output, never, Deps>>
   /** A string is an input, and the result of a run is a recording. */
   cases: readonly (EvalCase | RunResult | string)[]
   /** Scorers for every case, beside what each case expects. */

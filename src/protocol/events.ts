@@ -57,10 +57,7 @@ interface SubAgentEvent {
   event: AgentEvent
 }
 
-/**
- * The fields that every event has.
- * @inline
- */
+/** The fields that every event has. */
 export interface EventOrigin {
   /** Pass it to `attach({ after })` to continue reading from here, in any process. */
   id: string

@@ -1,7 +1,7 @@
 import { AGENT_RULES, DEFAULT_FALLBACK_REPLY, limitsOf } from '../agent/options.js'
 import { SessionOwner } from '../agent/owner.js'
 import { type SubAgentOptions, subAgentTool } from '../agent/sub-agent.js'
-import type { Known, NeedsDeps, ParentDeps, StoredOutput } from '../agent/typing.js'
+import type { AgentFacts, NeedsDeps, ParentDeps, StoredOutput } from '../agent/typing.js'
 import { AgentError } from '../protocol/errors.js'
 import { toContent } from '../protocol/input.js'
 import type { JsonSchema, JsonValue } from '../protocol/json.js'
@@ -188,7 +188,7 @@ export class Workflow<
   Input = unknown,
   Output = unknown,
   Deps = unknown,
-  Facts extends Known = Known,
+  Facts extends AgentFacts = AgentFacts,
 > extends SessionOwner<Deps, Output, Input, Facts> {
   /** The `input` option. */
   readonly input?: Schema
@@ -222,7 +222,7 @@ export function workflow<
   // With no schema to parse it, the output is returned as it was stored.
   'output' extends Given ? Output : StoredOutput<Output> | Extract<Output, undefined>,
   Deps,
-  Known<ToolCall, NeedsDeps<Deps, Given, keyof WorkflowOptions>>
+  AgentFacts<ToolCall, NeedsDeps<Deps, Given, keyof WorkflowOptions>>
 > {
   return new Workflow(options as WorkflowOptions)
 }

@@ -196,8 +196,8 @@ describe('types', () => {
   // These cannot be used without their peers, and are made of the peers' types.
   const standalone = entries.filter((entry) => !['loopwright/temporal-workflow', 'loopwright/s3'].includes(entry))
 
-  test('hold with no optional peer and no skipLibCheck', async () =>
-    compile(await bareApp(), standalone, { module: 'nodenext', lib: ['es2022'] }))
+  test('hold with no optional peer, no skipLibCheck, and declarations', async () =>
+    compile(await bareApp(), standalone, { module: 'nodenext', lib: ['es2022'], declaration: true }))
 
   test("hold for the core and OpenAI without Node's types", async () =>
     compile(await bareApp(), [], { module: 'preserve', types: [] }, ['ts']))

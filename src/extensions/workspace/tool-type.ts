@@ -1,6 +1,6 @@
 import type { NamedCall, NamedTool, Stored } from '../../index.js'
 
-/** A tool of the workspace. Its name narrows the input and the output of its calls. @inline */
+/** A tool of the workspace. Its name narrows the input and the output of its calls. */
 export type WorkspaceTool<Name extends string, Input, Output, Deps = unknown> = NamedTool<
   Input,
   Output,

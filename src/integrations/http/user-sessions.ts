@@ -1,5 +1,5 @@
 import type { Conversation } from '../../agent/conversation.js'
-import type { Known } from '../../agent/typing.js'
+import type { AgentFacts } from '../../agent/typing.js'
 import { AgentError } from '../../protocol/errors.js'
 import { checkOptions, describeValue, is } from '../../protocol/options.js'
 import type { ToolCall } from '../../protocol/result.js'
@@ -18,7 +18,7 @@ export interface Servable<Deps = unknown, NeedsDeps extends boolean = boolean> {
     description: string
   }): Pick<AnyTool, 'name' | 'description' | 'definition' | 'validate'>
   /** Returns the conversation with this id. */
-  session(id: string): Conversation<Deps, unknown, never, Known<ToolCall, NeedsDeps>>
+  session(id: string): Conversation<Deps, unknown, never, AgentFacts<ToolCall, NeedsDeps>>
   /** Returns one page of its sessions. */
   sessions(query?: SessionQuery): Promise<SessionPage>
 }
