@@ -63,6 +63,22 @@ test('finished, paused and crashed runs are listed and go on, and their rows sta
   expect(await entriesIn(pool)).toEqual(expect.arrayContaining(before))
 })
 
+test('a run that a 0.1.0 replica pauses after the upgrade is listed as paused', async () => {
+  const { pool } = await oldDatabase()
+  const { rows } = await pool.query(`
+    delete from loopwright_entries e using loopwright_sessions s
+    where session_id = 'paused' and e.log_id = s.log_id and seq = entries returning e.*`)
+  const [{ log_id, seq, entry }] = rows
+  const setEnd = 'update loopwright_sessions set entries = $2, running = $3 where log_id = $1'
+  await pool.query(setEnd, [log_id, seq - 1, true])
+  const store = new PostgresStore({ pool })
+  expect(await idsOf(store, 'paused')).toEqual([SAMPLE_ID])
+
+  await pool.query('insert into loopwright_entries values ($1, $2, $3)', [log_id, seq, entry])
+  await pool.query(setEnd, [log_id, seq, false])
+  expect(await idsOf(store, 'paused')).toEqual([SAMPLE_ID, 'paused'])
+})
+
 test('the views give the same rows for old entries after the upgrade', async () => {
   const { pool } = await oldDatabase()
   const views = () =>

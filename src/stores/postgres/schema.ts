@@ -55,10 +55,12 @@ alter table ${prefix}_sessions
   add draft text, -- JSON
   add scope text generated always as (substring(session_id from '${SCOPE_PATTERN}')) stored,
   add stage text generated always as (case
-    when entries = 0 then null when running then 'running' when has_message then 'mail' when paused then 'paused'
-    else 'idle' end) stored;
-update ${prefix}_sessions s set paused = true where not running and starts_with(
-  (select entry from ${prefix}_entries e where e.log_id = s.log_id and e.seq = s.entries), '{"type":"paused"');
+    when entries = 0 then null when running then 'running' when has_message then 'mail'
+    -- A 0.1.0 process has written since "paused" was set. A listing by any state visits this stage, and reads the log.
+    when log_version = 1 and summary_seq is distinct from entries then 'mail'
+    when paused then 'paused' else 'idle' end) stored;
+update ${prefix}_sessions s set summary_seq = entries, paused = not running and exists (
+  select from ${prefix}_entries e where e.log_id = s.log_id and e.seq = s.entries and starts_with(entry, '{"type":"paused"'));
 create index on ${prefix}_sessions (stage, updated_at, key);
 create index on ${prefix}_sessions (scope, stage, updated_at, key) where scope is not null;
 create index on ${prefix}_sessions ((left(session_id, ${INDEXED_ID_CHARS})) collate "C");
