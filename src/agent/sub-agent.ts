@@ -16,7 +16,10 @@ export interface SubAgentOptions<Source extends Schema = Schema, Name extends st
   description: string
   /** The tool's arguments, which an agent gets as JSON. Default: `{ input: string }`, which it gets as text. */
   input?: Source
-  /** The call returns immediately, and the result reaches the model later, as a message. Default: false. */
+  /**
+   * The call returns immediately, and the result reaches the model later as a message, even after the turn has ended.
+   * Default: false.
+   */
   background?: boolean
 }
 

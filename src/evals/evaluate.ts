@@ -44,6 +44,18 @@ export interface EvaluateOptions<Output = unknown, Deps = unknown> {
   signal?: AbortSignal
 }
 
+/** A misspelt name in `notCalled` would always pass, so literal names must be among those of the agent's calls. @inline */
+type WithKnownNames<Subject, Named extends string> = {
+  agent: Subject
+  cases: readonly (EvalCase<Named> | RunResult | string)[]
+} & NoInfer<
+  Subject extends { rewind(options: never): Promise<{ sideEffects: { name: infer Known extends string }[] }> }
+    ? string extends Named
+      ? unknown
+      : { cases: readonly (EvalCase<Known> | RunResult | string)[] }
+    : unknown
+>
+
 const count = rule('a whole number of at least 1', (value) => Number.isInteger(value) && (value as number) > 0)
 const isReport = (value: unknown): boolean =>
   isRecord(value) && Array.isArray(value.cases) && value.cases.every((one) => typeof one?.passRate === 'number')
@@ -124,7 +136,9 @@ async function runTrial(subject: EvalCase, options: EvaluateOptions, shared: Mid
  * Runs cases against an agent with its real model, and scores them. No tool with side effects runs unless `runTools` names
  * it. A case that fails is in the report; this rejects only for a mistake in the setup, such as a missing key.
  */
-export async function evaluate<Output, Deps>(options: EvaluateOptions<Output, Deps>): Promise<EvalReport>
+export async function evaluate<Output, Deps, Subject, Named extends string>(
+  options: EvaluateOptions<Output, Deps> & WithKnownNames<Subject, Named>,
+): Promise<EvalReport>
 export async function evaluate(options: EvaluateOptions): Promise<EvalReport> {
   checkOptions('evaluate()', options, RULES)
   const { repeat = 1, concurrency = 4, maxCostUsd = Infinity, maxTokens = Infinity, onProgress = progressBar } = options

@@ -11,7 +11,7 @@ export interface ExpectedCall {
 }
 
 /** What a run must be like. Each field is one check. */
-export interface Expectation {
+export interface Expectation<ToolName extends string = string> {
   /** Calls that it must make, at any depth. A string is a tool's name. */
   calls?: readonly (string | ExpectedCall)[]
   /** The `calls` must come in this order. Default: false. */
@@ -19,7 +19,7 @@ export interface Expectation {
   /** Which further calls it may make. Default: `any`. */
   otherCalls?: 'any' | 'readOnly' | 'none'
   /** Tools that it must not ask for. */
-  notCalled?: readonly string[]
+  notCalled?: readonly ToolName[]
   /** Default: `completed`. */
   stopReason?: StopReason
   /** The agent that must answer, after any handoffs. */
@@ -33,7 +33,7 @@ export interface Expectation {
 }
 
 /** One turn to try. */
-export interface EvalCase {
+export interface EvalCase<ToolName extends string = string> {
   /** It identifies the case in a baseline. Default: the start of the input. */
   name?: string
   /** The user's message, or a workflow's input. */
@@ -41,7 +41,7 @@ export interface EvalCase {
   /** The conversation before it. */
   messages?: readonly MessageInput[]
   deps?: unknown
-  expect?: Expectation
+  expect?: Expectation<ToolName>
   /** Scorers for this case alone. */
   scorers?: readonly Scorer[]
   /** What tools return instead of running, by name: a value, or a function of the arguments. */

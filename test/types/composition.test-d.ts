@@ -7,7 +7,7 @@ import { codeMode } from 'loopwright/code-mode'
 import { userSessions } from 'loopwright/http'
 import { mcpHandler, serveMcpStdio } from 'loopwright/mcp'
 import { agentActivities } from 'loopwright/temporal'
-import { evaluate } from 'loopwright/testing'
+import { type EvalCase, evaluate } from 'loopwright/testing'
 import { workspace } from 'loopwright/workspace'
 import { describe, expectTypeOf, test } from 'vitest'
 import { z } from 'zod'
@@ -155,4 +155,17 @@ test("an eval knows the agent's output and deps", () => {
   evaluate({ agent, cases: ['Hi'], scorers: [({ result }) => result.output?.total === 1] })
   // @ts-expect-error userId is missing
   evaluate({ agent: needy, cases: ['Hi'], deps: { db: 1 } })
+})
+
+test('an eval cannot forbid a tool that the agent does not have, since that check could never fail', () => {
+  evaluate({ agent: supplied, cases: ['Hi', { input: 'Hi', expect: { notCalled: ['refund'] } }] })
+  // @ts-expect-error misspelt
+  evaluate({ agent: supplied, cases: [{ input: 'Hi', expect: { notCalled: ['refnud'] } }] })
+
+  const lead = new Agent({ model, tools: [supplied.asTool({ name: 'ask', description: 'A.' })] })
+  evaluate({ agent: lead, cases: [{ input: 'Hi', expect: { notCalled: ['ask', 'refund'] } }] })
+  const open = new Agent({ model, tools: [refund], middleware: [audit], deps })
+  evaluate({ agent: open, cases: [{ input: 'Hi', expect: { notCalled: ['remember'] } }] })
+  const loaded: EvalCase[] = JSON.parse('[]')
+  evaluate({ agent: supplied, cases: [...loaded, { input: 'Hi', expect: { notCalled: ['refund'] } }] })
 })
