@@ -25,6 +25,20 @@ describe('conformance', () => {
   for (const { name, run } of storeConformance({ create: () => create({ leaseMs: 600_000 }), expire })) test(name, run)
 })
 
+test('a file whose keys a JSON tool has sorted has the same status', async () => {
+  const store = create()
+  const session = new Agent({ store, model: new ScriptedModel(() => 'ok') }).session('s')
+  await session('long '.repeat(10_000))
+  const sorted = (line) => {
+    const fields = Object.entries(JSON.parse(line)).map(([key, value]) => `"${key}": ${JSON.stringify(value)}`)
+    return line.startsWith('{"type"') ? `{${fields.sort().join(', ')}}` : line
+  }
+  fs.writeFileSync(store.pathOf('s'), fs.readFileSync(store.pathOf('s'), 'utf8').replace(/^.+$/gm, sorted))
+  expect((await session.status()).state).toBe('idle')
+  await write(store, 's', { type: 'stateSet', at: 1, key: 'k', value: { $store: 'running' } })
+  expect((await session.status()).state).toBe('idle')
+})
+
 test('a session is one private file inside the folder, beside the index', async () => {
   const dir = join(scratch(), 'deep', 'sessions')
   const store = new FileStore({ dir })

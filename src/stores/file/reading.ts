@@ -12,6 +12,7 @@ import { readValue } from './values.js'
 
 /** Small enough that each step of the search is a blocking read, with no trip through the thread pool. */
 const SEARCH_BYTES = 128 * 1024
+const NOTE_KEY = '"$store":'
 
 /** What was read from a session file. */
 export interface Scan extends Pick<Lines, 'position' | 'torn' | 'fenced'> {
@@ -123,19 +124,23 @@ export async function readSummary(fd: number, file: SessionFile): Promise<Sessio
 
 function lastSummaryIn(bytes: Buffer): SessionSummary | undefined {
   let state: SessionSummary['state'] | undefined
-  for (let at = bytes.lastIndexOf(NOTE_START); at > 0; at = bytes.lastIndexOf(NOTE_START, at - 1)) {
-    const note = parseNote(bytes.toString('utf8', at + NOTE_START.length, endOfLine(bytes, at)))
+  for (let at = bytes.lastIndexOf(NOTE_KEY); at > 0; at = bytes.lastIndexOf(NOTE_KEY, at - 1)) {
+    const end = endOfLine(bytes, at)
+    const isAsWritten = bytes.toString('latin1', at - 2, at + NOTE_KEY.length) === NOTE_START
+    // Otherwise this is the user's data, or a JSON tool has reformatted the line. Only the whole line tells which.
+    if (!isAsWritten) at = Math.max(1, bytes.lastIndexOf(NEWLINE, at))
+    const note = noteIn((isAsWritten ? '{' : '') + bytes.toString('utf8', at, end))
     if (typeof note === 'object') return { ...note.summary, state: state ?? note.summary.state }
     state ??= note
   }
   return undefined
 }
 
-/** Parses the rest of a line, which may be torn. */
-function parseNote(rest: string): Note | undefined {
+/** The text may be torn. */
+function noteIn(json: string): Note | undefined {
   try {
-    const { note } = JSON.parse(`{"note":${rest}`)
-    return isNote(note) ? note : undefined
+    const { $store } = JSON.parse(json)
+    return isNote($store) ? $store : undefined
   } catch {
     return undefined
   }
