@@ -1,10 +1,11 @@
 import type { JsonValue } from '../protocol/json.js'
 import type { PendingCall } from '../protocol/result.js'
-import type { SessionState, StoredStatus } from '../protocol/store.js'
+import type { SessionState, Store, StoredStatus } from '../protocol/store.js'
 import { bounded, type OpenSession } from '../runtime/open-session.js'
 import { backgroundPrefix } from '../runtime/reading.js'
 import { Session } from '../runtime/session.js'
 import type { ConversationSetup } from '../runtime/setup.js'
+import { MemoryStore } from '../stores/memory.js'
 import { memoize } from '../support/memo.js'
 import { clone } from '../support/objects.js'
 
@@ -24,22 +25,14 @@ export interface BackgroundTask {
   sessionId?: string
 }
 
-const unsavedChildren = memoize((_parent: Session) => new Map<string, Session>())
-const childSessions = new WeakSet<Session>()
+/** Where a conversation's background work is kept. One that is not stored has a store of its own for that. */
+export const storeOf: (parent: Session) => Store = memoize(
+  (parent: Session) => parent.store ?? new MemoryStore({ maxBytes: Infinity }),
+)
 
 /** The session of one of a conversation's background sub-agents. */
-export function sessionOf(parent: Session, id: string): Session {
-  const { store } = parent
-  const child = store
-    ? new Session(store, backgroundPrefix(parent.id as string) + id)
-    : (unsavedChildren(parent).get(id) ?? new Session())
-  if (!store) unsavedChildren(parent).set(id, child)
-  childSessions.add(child)
-  return child
-}
-
-/** Whether this is the session of a background sub-agent. */
-export const isBackground = (session: Session): boolean => childSessions.has(session)
+export const sessionOf = (parent: Session, id: string): Session =>
+  new Session(storeOf(parent), backgroundPrefix(parent.id) + id)
 
 /** The background sub-agents of a conversation that have not reported yet. */
 export async function listBackground(session: Session): Promise<BackgroundTask[]> {
@@ -48,13 +41,13 @@ export async function listBackground(session: Session): Promise<BackgroundTask[]
     entries.map(async ({ id, name, input }) => {
       const child = sessionOf(session, id)
       const { state, pending } = await child.status()
-      return { id, name, input: clone(input), state, pending: clone(pending), sessionId: child.id }
+      return { id, name, input: clone(input), state, pending: clone(pending), sessionId: session.store && child.id }
     }),
   )
 }
 
 /** The ids of the background sub-agents whose sessions the store lists as `interrupted`. */
-export async function interruptedTasks({ store, id: parentId = '' }: Session): Promise<string[]> {
+export async function interruptedTasks({ store, id: parentId }: Session): Promise<string[]> {
   if (!store?.sessions) return []
   const prefix = backgroundPrefix(parentId)
   const { sessions } = await bounded(store.sessions({ prefix, state: 'interrupted' }))
@@ -85,10 +78,9 @@ export async function adoptWaits(parent: Session, open: OpenSession, ids: string
 
 /** Stops and deletes the sessions of all background sub-agents that a conversation ever had. */
 export async function clearBackground({ session: parent }: ConversationSetup): Promise<void> {
-  const { store } = parent
-  const prefix = backgroundPrefix(parent.id ?? '')
+  const store = storeOf(parent)
+  const prefix = backgroundPrefix(parent.id)
   const remaining = async (): Promise<Session[]> => {
-    if (!store) return [...unsavedChildren(parent).values()]
     const ids = store.sessions
       ? (await store.sessions({ prefix, limit: 1_000 })).sessions.map(({ id }) => id)
       : await store.list()
@@ -96,6 +88,5 @@ export async function clearBackground({ session: parent }: ConversationSetup): P
   }
   for (let children = await remaining(); children.length; children = await remaining()) {
     for (const child of children) await child.signal('stop').then(() => child.clear())
-    unsavedChildren(parent).clear()
   }
 }

@@ -1,8 +1,10 @@
+import type { CallState } from '../log/tasks.js'
 import type { Background } from '../protocol/entries.js'
 import { ToolError } from '../protocol/errors.js'
 import type { JsonValue } from '../protocol/json.js'
 import { type AnyTool, PROGRAM, type Runnable, type ToolContext } from '../protocol/tool.js'
 import { spentBy } from '../runtime/limits.js'
+import { BACKGROUND_PREFIX } from '../runtime/reading.js'
 import { type Program, type Run, toStoredLimits } from '../runtime/run.js'
 import { taskOf } from '../runtime/tool-context.js'
 import { memoize } from '../support/memo.js'
@@ -10,7 +12,7 @@ import { excerpt, fingerprint } from '../support/text.js'
 import { ToolRegistry } from '../tools/registry.js'
 import { tool } from '../tools/tool.js'
 import { BackgroundRun, logFailure, stopTask } from './background.js'
-import { isBackground, listBackground } from './background-sessions.js'
+import { listBackground } from './background-sessions.js'
 import { SharedLimit } from './shared-limit.js'
 
 const MAX_OPEN = 16
@@ -24,7 +26,7 @@ const started = (id: string): string =>
   `Started in the background as ${id}. Its result will come as a message. Do not wait for it, and do not start it again.`
 
 /** Only the outermost agent has later turns in which to read a report. */
-const isOutermost = (run: Run): boolean => !run.parent && !isBackground(run.session)
+const isOutermost = (run: Run): boolean => !run.parent && !run.session.id?.startsWith(BACKGROUND_PREFIX)
 
 const conversationOf = ({ program, session, emitter, interceptors }: Run) => ({
   program,
@@ -48,7 +50,7 @@ export function inBackground(foreground: AnyTool, agent: Runnable, toTask: (inpu
     async execute(input, context) {
       const { run, call } = taskOf(context)
       if (!isOutermost(run) || !call.fromModel) return foreground.execute(input, context)
-      await shareLimits(run)?.update()
+      if (hasLimits(run)) await shareLimits(run).update()
       const { background, runs } = run.open.log
       const unattended = runs.length - 1 - runs.findLastIndex(({ root }) => !root.start.origin)
       if (background.size >= MAX_OPEN || unattended >= MAX_UNATTENDED_TURNS) {
@@ -62,7 +64,7 @@ export function inBackground(foreground: AnyTool, agent: Runnable, toTask: (inpu
         name: call.part.name,
         agent: call.agent,
         input: task,
-        shares: sharesOf(run),
+        shares: hasLimits(run) ? { runId: run.runId, limits: toStoredLimits(run.limits) ?? {} } : undefined,
         pending: [],
       }
       run.open.record({ ...entry, at: Date.now() })
@@ -79,24 +81,19 @@ export function inBackground(foreground: AnyTool, agent: Runnable, toTask: (inpu
   }
 }
 
-function sharesOf({ runId, limits: { maxTokens, maxCostUsd } }: Run): Background['shares'] {
-  if (maxTokens === Infinity && maxCostUsd === Infinity) return undefined
-  return { runId, limits: toStoredLimits({ maxTokens, maxCostUsd }) ?? {} }
-}
+const hasLimits = ({ limits }: Run): boolean => limits.maxTokens < Infinity || limits.maxCostUsd < Infinity
 
-/** Makes what a turn's background tasks use count towards its limits, if it has any. */
-const shareLimits = memoize((run: Run): SharedLimit | undefined => {
-  if (!sharesOf(run)) return undefined
-  const shared = new SharedLimit(run.session, run.runId, run.limits, spentBy(run))
+/** Makes what a turn's background tasks use count towards its limits. */
+const shareLimits = memoize((run: Run): SharedLimit => {
+  const shared = new SharedLimit(run.session, run, spentBy(run))
   run.addMeters({ meter: [shared] })
   return shared
 })
 
 /** The same for a turn that is resumed, if it has started such tasks. */
 export function shareLimitsAgain(run: Run): void {
-  const { program, state } = run
-  if (!isOutermost(run) || !sharesOf(run)) return
-  if ([...state.calls.values()].some((call) => program.toolFor?.(run, call)?.background)) shareLimits(run)
+  const startsTask = (call: CallState): unknown => run.program.toolFor?.(run, call)?.background
+  if (hasLimits(run) && isOutermost(run) && [...run.state.calls.values()].some(startsTask)) shareLimits(run)
 }
 
 const managementTools = (): AnyTool[] => [

@@ -1,4 +1,4 @@
-import { resultOf } from '../log/results.js'
+import { completeResult, resultOf } from '../log/results.js'
 import { pendingIn } from '../log/summary.js'
 import type { TaskTree } from '../log/task-tree.js'
 import type { Background } from '../protocol/entries.js'
@@ -40,7 +40,7 @@ export class BackgroundRun {
       )
     }
     const meter = [undefined, entry.agent].flatMap((agent) => parent.program.hooks(agent).meter)
-    if (entry.shares) meter.push(new SharedLimit(parent.session, entry.shares.runId, entry.shares.limits))
+    if (entry.shares) meter.push(new SharedLimit(parent.session, entry.shares))
     this.setup = {
       program,
       session: sessionOf(parent.session, entry.id),
@@ -50,8 +50,10 @@ export class BackgroundRun {
         meter,
       },
       interceptors: [...(parent.interceptors ?? []), ...(parent.program.hooks(entry.agent).forSubAgents ?? [])],
-      mayRun: (open) => this.#isWanted(open),
-      beforeRelease: (open) => this.#tellParent(open),
+      aroundRun: async (open, carryOut) => {
+        if (await this.#isWanted(open)) return carryOut().finally(() => this.#tellParent(open))
+        return completeResult({ runId: '', text: '', stopReason: 'aborted' })
+      },
     }
   }
 
@@ -84,7 +86,7 @@ export class BackgroundRun {
     const start = setup.program.readInput(entry.input)
     // While this is in the inbox, a crash leaves the session `interrupted`, also between its last entry and its report.
     await setup.session.sendMessage({ ...start, request: { id: entry.id, fingerprint: '' } })
-    const own: CallOptions = hasStarted ? { ...replies, onlyInterrupted: !replies } : {}
+    const own = hasStarted && { ...replies, onlyInterrupted: !replies }
     await new Promise<void>((resolve, reject) => {
       const options = { ...own, requestId: entry.id, deps, onAccepted: resolve }
       new Invocation(setup)

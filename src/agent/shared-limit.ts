@@ -1,11 +1,11 @@
-import type { StoredLimits } from '../protocol/entries.js'
+import type { Background } from '../protocol/entries.js'
 import type { Charge, Meter } from '../protocol/middleware.js'
 import type { Store } from '../protocol/store.js'
 import { backgroundPrefix, INTERNAL_PREFIX } from '../runtime/reading.js'
 import type { Session } from '../runtime/session.js'
-import { MemoryStore } from '../stores/memory.js'
 import { memoize } from '../support/memo.js'
 import { Scope } from '../support/scope.js'
+import { storeOf } from './background-sessions.js'
 import { updateSharedState } from './shared-state.js'
 
 /** What one instance has counted, and the most that one model call used. */
@@ -13,7 +13,6 @@ type Share = Record<'spent' | 'largest', Charge>
 
 const UNITS = ['tokens', 'costUsd'] as const
 
-const storeOf = memoize((session: Session): Store => session.store ?? new MemoryStore())
 /** The model calls that tasks have under way in this process. The key is a promise that resolves when the call ends. */
 const underWayIn = memoize((_store: Store) => new Map<Promise<void>, Charge & { total: string }>())
 
@@ -32,9 +31,9 @@ export class SharedLimit implements Meter {
   #shares: Share[]
 
   /** Only the turn passes what it has `spent` so far. */
-  constructor(parent: Session, runId: string, limits: StoredLimits, spent?: Charge) {
+  constructor(parent: Session, { runId, limits }: NonNullable<Background['shares']>, spent?: Charge) {
     this.#store = storeOf(parent)
-    this.#total = `${backgroundPrefix(parent.id ?? '')}total_${runId}`.slice(INTERNAL_PREFIX.length)
+    this.#total = `${backgroundPrefix(parent.id)}total_${runId}`.slice(INTERNAL_PREFIX.length)
     this.#limit = { tokens: limits.maxTokens ?? Infinity, costUsd: limits.maxCostUsd ?? Infinity }
     this.#id = spent ? 'turn' : crypto.randomUUID()
     this.#own = { spent: spent ?? { tokens: 0, costUsd: 0 }, largest: { tokens: 0, costUsd: 0 } }

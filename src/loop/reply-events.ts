@@ -5,6 +5,7 @@ import type { AssistantMessage, ProviderCallPart, ProviderResultPart } from '../
 import type { ToolCall } from '../protocol/result.js'
 import type { Draft } from '../runtime/events.js'
 import type { Run } from '../runtime/run.js'
+import { memoize } from '../support/memo.js'
 import { isRecord } from '../support/objects.js'
 import { TextBuilder } from '../support/text-builder.js'
 import { isWrapper, WRAPPER_KEY } from '../tools/object-root.js'
@@ -18,12 +19,11 @@ export function loadOutputParser(run: Run): Promise<typeof PartialOutput> | unde
   return import('./partial-output.js').then((module) => module.PartialOutput)
 }
 
-const reportedMedia = new WeakMap<Run, Set<string>>()
+const reportedMediaOf = memoize((_run: Run) => new Set<string>())
 
 /** Warns of the files that a model did not get. Later rounds leave out the same ones, so each is reported once a run. */
 export function warnOfOmittedMedia(run: Run, { model, response }: Answer): void {
-  const reported = reportedMedia.get(run) ?? new Set()
-  reportedMedia.set(run, reported)
+  const reported = reportedMediaOf(run)
   for (const file of response.omittedMedia ?? []) {
     const message = `${model.id} got a note in place of a file: ${file}.`
     if (!reported.has(message)) run.warn('media_omitted', message)

@@ -4,7 +4,7 @@ import { CallState, type RunState } from '../log/tasks.js'
 import type { TaskEntry } from '../protocol/entries.js'
 import type { AgentEvent, EventBody, EventType } from '../protocol/events.js'
 import type { Compaction } from '../protocol/result.js'
-import { clone, defined } from '../support/objects.js'
+import { clone } from '../support/objects.js'
 import type { TextBuilder } from '../support/text-builder.js'
 
 /** The part of a top-level run's reply that has streamed so far. */
@@ -56,17 +56,10 @@ export function eventsOf(
     case 'resumed': {
       const { input, request, origin } = run.start
       const start = { resumed: entry !== run.start, requestId: request?.id, origin }
-      return [wants('runStart') && defined<EventBody>({ type: 'runStart', input: clone(input), ...start })]
+      return [wants('runStart') && clone<EventBody>({ type: 'runStart', input, ...start })]
     }
     case 'steered':
-      return [
-        defined<EventBody>({
-          type: 'steered',
-          input: clone(entry.input),
-          typed: clone(entry.typed),
-          origin: entry.origin,
-        }),
-      ]
+      return [clone<EventBody>({ type: 'steered', input: entry.input, typed: entry.typed, origin: entry.origin })]
     case 'modelReplied':
       return [wants('modelEnd') && { type: 'modelEnd', round: run.rounds.length, ...roundOf(entry) }]
     case 'turnEnded':

@@ -109,7 +109,7 @@ export class Invocation {
   }
 
   async #openAndRun(whenBusy = this.#options.whenBusy): Promise<RunResult> {
-    const { session, mayRun, beforeRelease } = this.#setup
+    const { session, aroundRun } = this.#setup
     const requestId = this.#request?.id ?? this.#options.requestId
     const waitIds = Object.keys({ ...this.#options.decisions, ...this.#options.answers })
     const canGiveUp = whenBusy === 'reject' || (whenBusy === 'steer' && this.#start !== undefined)
@@ -118,17 +118,10 @@ export class Invocation {
       if (whenBusy === 'interrupt') session.signal('stop').catch((cause) => waiting.stop(cause))
       else if (canGiveUp) waiting.stop(whenBusy === 'steer' ? STEER : conversationBusy(session))
     }
-    const work = (open: OpenSession): Promise<RunResult> => {
-      const running = this.#carryOut(open)
-      return beforeRelease ? running.finally(() => beforeRelease(open)) : running
-    }
-    const workIfAllowed = async (open: OpenSession): Promise<RunResult> => {
-      if (await mayRun?.(open)) return work(open)
-      this.#scope.stop()
-      throw this.#scope.reason
-    }
+    const work = (open: OpenSession): Promise<RunResult> =>
+      aroundRun?.(open, () => this.#carryOut(open)) ?? this.#carryOut(open)
     try {
-      return await session.use(this.#scope, mayRun ? workIfAllowed : work, {
+      return await session.use(this.#scope, work, {
         waiting,
         onBusy,
         enough: (log) =>

@@ -1,5 +1,6 @@
 import type { Background } from '../protocol/entries.js'
 import type { Message } from '../protocol/messages.js'
+import type { RunResult } from '../protocol/result.js'
 import type { Hooks, Interception } from './hooks.js'
 import type { Listeners } from './listeners.js'
 import type { OpenSession } from './open-session.js'
@@ -17,10 +18,8 @@ export interface ConversationSetup {
   interceptors?: readonly Interception[]
   /** For a background sub-agent: its parent's `deps` and shared limits. */
   inherited?: Pick<Program, 'deps'> & Pick<Hooks, 'meter'>
-  /** Asked once the lease is held. If it says no, the call is aborted with nothing done. */
-  mayRun?(open: OpenSession): Promise<boolean>
-  /** Called after each run, while the lease is still held. */
-  beforeRelease?(open: OpenSession): Promise<void>
+  /** Wraps the work of each call, while the lease is held. */
+  aroundRun?(open: OpenSession, carryOut: () => Promise<RunResult>): Promise<RunResult>
   /**
    * Called after a call on a session that had background sub-agents, once the lease is released. It takes the setup
    * because V8 allocates a closure that is assigned to a field in old space, where it keeps the whole log in memory.
