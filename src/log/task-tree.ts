@@ -223,6 +223,7 @@ export class TaskTree {
 
   #applyToCall(call: CallState, entry: TaskEntry): void {
     if (entry.type === 'toolFinished') this.#finishCall(call, entry)
+    else if (entry.type === 'noted') call.notes = (call.notes ?? new Map()).set(entry.key, entry.value)
     else if (call.finished) throw new Error(`an entry refers to the tool call "${call.id}", which is not open`)
     else if (entry.type === 'toolStarted') this.#startCall(call, entry)
     else if (entry.type === 'waiting') {
@@ -233,8 +234,6 @@ export class TaskTree {
     } else if (entry.type === 'decided') {
       call.decision = entry
       if (entry.input !== undefined) call.input = entry.input
-    } else if (entry.type === 'noted') {
-      call.notes = (call.notes ?? new Map()).set(entry.key, entry.value)
     } else if (entry.type === 'deferred') {
       call.placeholder = entry.text
       call.run.answer(call)

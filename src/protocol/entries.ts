@@ -126,7 +126,7 @@ export interface ToolStarted {
   written?: string
 }
 
-/** A running tool stored a note, or with no `value` deleted it. */
+/** A note of a call was stored, or with no `value` deleted. */
 export interface Noted {
   type: 'noted'
   callId: string

@@ -9,14 +9,11 @@ import { messageOf } from '../support/text.js'
 import { toJson } from '../support/to-json.js'
 import { failure } from '../tools/failures.js'
 import { isSafe } from '../tools/tool.js'
-import { closeChildren, settleInterrupted } from './close.js'
+import { closeChildren, MAX_RESTARTS, settleInterrupted } from './close.js'
 import { finishCall } from './outcomes.js'
 import { findReplay, refuseRepeat, reportEffects } from './repeats.js'
 import type { Run } from './run.js'
 import { invokeTool, type Job, validate, validJob } from './tool-context.js'
-
-/** How often a safe call is started again after a crash. It may be the call itself that kills the process. */
-const MAX_RESTARTS = 3
 
 /**
  * Decides whether an open call runs now, and returns its job if so. Otherwise the call has its outcome, or waits.

@@ -7,6 +7,11 @@ import { reportEffects } from './repeats.js'
 import type { Ending, Run } from './run.js'
 import { type Job, validJob } from './tool-context.js'
 
+/** How often a safe call, or a `recover`, is started again after a crash. It may be what kills the process. */
+export const MAX_RESTARTS = 3
+/** The note that counts the calls of `recover` that have not returned. */
+const RECOVERING = 'loopwright:recovering'
+
 /** Why open calls are being closed. */
 export interface Closing {
   /** What the model is told of a call that has not run. */
@@ -85,8 +90,13 @@ async function lookUp(run: Run, call: CallState): Promise<{ job: Job; outcome: O
   const lacksDeps = root.deps === undefined && root.state.start.needs?.includes('deps')
   const located = lacksDeps || run.scope.stopped ? undefined : await locate(root, call)
   const job = located?.tool.recover ? await validJob(located) : undefined
-  const outcome = job && (await recover(job))
-  return job && outcome && { job, outcome }
+  const crashes = Number(call.notes?.get(RECOVERING) ?? 0)
+  if (!job || crashes > MAX_RESTARTS) return undefined
+  job.run.record({ type: 'noted', callId: call.id, key: RECOVERING, value: crashes + 1 }, call.owner.path)
+  await job.run.flush()
+  const outcome = await recover(job)
+  job.run.record({ type: 'noted', callId: call.id, key: RECOVERING }, call.owner.path)
+  return outcome && { job, outcome }
 }
 
 /** Records the outcome of a call with side effects that a crash interrupted. It is never run again. */
