@@ -1,4 +1,4 @@
-import { copyFileSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs'
+import { copyFileSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import Database from 'libsql'
@@ -58,6 +58,17 @@ test('after close(), the database file alone holds every entry', async () => {
   const copy = create(join(scratch(), 'copy.db'))
   copyFileSync(store.path, copy.path)
   expect((await copy.read('s')).entries).toEqual([A, B])
+})
+
+test('a write to a file that has been deleted fails, and works again after close()', async () => {
+  const store = create()
+  const lease = await store.open('s')
+  rmSync(dirname(store.path), { recursive: true })
+  await expect(lease.append([A])).rejects.toThrow(/deleted or replaced/)
+  await lease.release()
+  store.close()
+  await write(store, 's', B)
+  expect((await create(store.path).read('s')).entries).toEqual([B])
 })
 
 test("a write waits for another connection's transaction without blocking, and reads do not wait", async () => {

@@ -6,42 +6,7 @@ import { AgentError } from '../../protocol/errors.js'
 import { isRecord } from '../../support/objects.js'
 import { messageOf } from '../../support/text.js'
 import { pollUntilWon } from '../shared/leases.js'
-
-const SCHEMA_VERSION = 1
-
-const SCHEMA = `
-create table loopwright_schema (version integer primary key);
-insert into loopwright_schema values (${SCHEMA_VERSION});
-
-create table loopwright_sessions (
-  number integer primary key autoincrement, -- never reused, so it names one log
-  key text not null unique, -- a digest of the id
-  session_id text not null, -- escaped as inside a JSON string
-  scope text,
-  stage text,
-  updated_at integer not null, -- epoch microseconds
-  has_inbox integer not null,
-  record text not null -- JSON: the end of the log, the summary, the lease and the inbox
-);
-create index loopwright_by_time on loopwright_sessions (stage, updated_at, key);
-create index loopwright_by_scope on loopwright_sessions (scope, stage, updated_at, key) where scope is not null;
-create index loopwright_by_id on loopwright_sessions (session_id);
-
-create table loopwright_entries (
-  session integer not null references loopwright_sessions on delete cascade,
-  seq integer not null,
-  is_checkpoint integer not null,
-  entry text not null, -- JSON
-  primary key (session, seq)
-);
-create index loopwright_checkpoints on loopwright_entries (session, seq) where is_checkpoint;
-
-create table loopwright_values (
-  session integer not null references loopwright_sessions on delete cascade,
-  name text not null, -- the SHA-256 of the value
-  value text not null, -- a large string as JSON, stored once for each session
-  primary key (session, name)
-);`
+import { SCHEMA, SCHEMA_VERSION, versionOf } from './schema.js'
 
 /** Commits are synced to disk (`fullfsync` is for macOS), and deleted text is overwritten. */
 const SETTINGS = `
@@ -83,6 +48,8 @@ export class Connection {
   readonly #path: string
   readonly #statements = new Map<string, Libsql.Statement<unknown[]>>()
   #database: Libsql.Database | undefined
+  /** The inode of the open file. */
+  #inode: number | undefined
   #isSynced = true
   /** When the file was first and last found locked. Writes that queue behind each other share one wait. */
   #locked: { since: number; until: number } | undefined
@@ -128,6 +95,11 @@ export class Connection {
   transaction<Value>(work: () => Value, { synced }: { synced: boolean }): Promise<Value> {
     return this.use(() => {
       const database = this.#database as Libsql.Database
+      // SQLite would go on writing to the file that it has open, which nobody could open again.
+      if (this.#inodeAtPath() !== this.#inode) {
+        const fix = 'Restart the process, or call close(), to use the file that is there now.'
+        throw new AgentError('store_failed', `SqliteStore: ${this.#path} was deleted or replaced while in use. ${fix}`)
+      }
       if (synced !== this.#isSynced) database.exec(`pragma synchronous = ${synced ? 'full' : 'normal'}`)
       this.#isSynced = synced
       const value = inTransaction(database, work)
@@ -147,6 +119,7 @@ export class Connection {
     const database = this.#database
     if (!database) return
     try {
+      if (this.#inodeAtPath() !== this.#inode) return
       this.#checkpoint()
       // This drops the log's index, which would describe the old file if a backup were put in its place.
       database.exec('pragma journal_mode = delete; pragma journal_mode = wal')
@@ -162,6 +135,10 @@ export class Connection {
   /** Moves the write-ahead log into the file, and returns whether that emptied it. */
   #checkpoint(): boolean {
     return !this.all<{ busy: number }>('pragma wal_checkpoint(truncate)')[0]?.busy
+  }
+
+  #inodeAtPath(): number | undefined {
+    return statSync(this.#path, { throwIfNoEntry: false })?.ino
   }
 
   #lockedSince(): number {
@@ -185,7 +162,7 @@ export class Connection {
     mkdirSync(dirname(this.#path), { recursive: true, mode: 0o700 })
     // SQLite would make the file readable by everyone. An existing file is not opened here, because closing any
     // descriptor of it would drop the locks of this process's other connections.
-    if (!statSync(this.#path, { throwIfNoEntry: false })) closeSync(openSync(this.#path, 'a', 0o600))
+    if (this.#inodeAtPath() === undefined) closeSync(openSync(this.#path, 'a', 0o600))
     const database = new Driver(this.#path, { timeout: 0 })
     try {
       database.exec(SETTINGS)
@@ -201,6 +178,7 @@ export class Connection {
       throw error
     }
     this.#database = database
+    this.#inode = this.#inodeAtPath()
     this.#isSynced = true
   }
 
@@ -217,13 +195,6 @@ export class Connection {
     const message = `SqliteStore: cannot use ${this.#path} (${messageOf(error)}). ${fix}`
     return new AgentError('store_failed', message, { cause: error })
   }
-}
-
-/** 0 if the store's tables do not exist. The file may have other tables. */
-function versionOf(database: Libsql.Database): number {
-  if (database.prepare("select 1 from sqlite_schema where name = 'loopwright_schema'").all().length === 0) return 0
-  const [row] = database.prepare('select max(version) as version from loopwright_schema').all()
-  return (row as { version: number }).version
 }
 
 /** The driver's own `transaction` hides the error when SQLite has already rolled back, as it may on a full disk. */
