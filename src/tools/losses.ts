@@ -33,7 +33,7 @@ export function findLosses(input: unknown, output: unknown, shapes: Shape[], pat
   let renamed: JsonObject | undefined
   for (const [name, inner] of Object.entries(input)) {
     if (isRecord(input) && isRecord(output) && !(name in output)) {
-      renamed ??= repairNames(input as JsonObject, intended)
+      renamed ??= repairNames(input as JsonObject, intended, input.name)
       if (!Object.hasOwn(renamed, name)) problems.push({ path: [...path, name], message: 'there is no such field' })
     }
     const key = Array.isArray(input) ? Number(name) : name

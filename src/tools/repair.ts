@@ -10,13 +10,13 @@ const PYTHON_TOKEN = /'[^']*'|True|TRUE|False|FALSE|None/g
 const SINGLE_ITEM = /^[^\s,;|[\]{}"'，、；]+$/
 
 /** Fixes encoding mistakes that have exactly one interpretation, and leaves the rest. Validate the result again. */
-export function repair(given: JsonValue, shapes: Shape[]): JsonValue {
+export function repair(given: JsonValue, shapes: Shape[], toolName?: unknown): JsonValue {
   const readings = fits(shapes, given) ? [] : readingsOf(given, shapes).filter((reading) => fits(shapes, reading))
   const value = readings.length === 1 ? (readings[0] as JsonValue) : given
   if (typeof value !== 'object' || value === null) return value
   const intended = intendedShapes(shapes, value)
   if (intended.length === 0) return value
-  if (!Array.isArray(value)) return repairFields(value, intended)
+  if (!Array.isArray(value)) return repairFields(repairNames(value, intended, toolName), intended)
   // A schema for lists of lists would wrap a single value forever.
   if (value[0] === given && !fits(shapesAt(intended, 0), given)) return given
   return value.map((item, index) => repair(item, shapesAt(intended, index)))
@@ -61,7 +61,7 @@ export function usesDeclaredFields(value: object, shapes: Shape[]): boolean {
 }
 
 function repairFields(object: JsonObject, shapes: Shape[]): JsonValue {
-  const fields = Object.entries(repairNames(object, shapes)).flatMap(([name, field]) => {
+  const fields = Object.entries(object).flatMap(([name, field]) => {
     const inner = shapesAt(shapes, name)
     const repaired = repair(field, inner)
     const isOptional = shapes.every(({ required }) => !required.includes(name))
@@ -70,15 +70,14 @@ function repairFields(object: JsonObject, shapes: Shape[]): JsonValue {
   return Object.fromEntries(fields)
 }
 
-/** Removes a wrapper such as `arguments`, and renames fields to the schema's spelling. */
-export function repairNames(object: JsonObject, shapes: Shape[]): JsonObject {
+/** Removes a wrapper such as `arguments` and any `name: toolName` beside it, and corrects the spelling of fields. */
+export function repairNames(object: JsonObject, shapes: Shape[], toolName?: unknown): JsonObject {
   const declared = [...new Set(shapes.flatMap(({ fields }) => fields))]
   const keys = Object.keys(object)
-  const [first = '', ...others] = keys.filter((key) => key !== 'name' || declared.includes(key))
-  if (!others.length && ENVELOPES.includes(first) && !declared.includes(first)) {
-    const inner = decode(object[first] as JsonValue)
-    if (isRecord(inner) && usesDeclaredFields(inner, shapes)) return inner as JsonObject
-  }
+  const repeatsCall = object.name === toolName && !declared.includes('name')
+  const [first = '', ...rest] = keys.filter((key) => key !== 'name' || !repeatsCall)
+  const inner = !rest.length && ENVELOPES.includes(first) && !declared.includes(first) && decode(object[first] ?? null)
+  if (isRecord(inner) && usesDeclaredFields(inner, shapes)) return inner as JsonObject
   const alike = (key: string, names: string[]): string[] => names.filter((name) => spelling(name) === spelling(key))
   const nameOf = (key: string): string => {
     const [match = key, other] = alike(key, declared)

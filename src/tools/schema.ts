@@ -54,7 +54,7 @@ function deferred(ready: Promise<CompiledSchema>): CompiledSchema {
   void Promise.allSettled([jsonSchema, exactSchema])
   return {
     jsonSchema,
-    validate: async (input) => (await ready).validate(input),
+    validate: async (input, toolName) => (await ready).validate(input, toolName),
     exact: { jsonSchema: exactSchema, validate: async (input) => (await ready).exact.validate(input) },
   }
 }

@@ -106,7 +106,8 @@ export function tool(options: AnyOptions): AnyTool {
     const fix = 'Leave it out only for a tool with an "answer".'
     throw new AgentError('invalid_config', `${owner}: "execute" must be a function, but it is undefined. ${fix}`)
   }
-  const { jsonSchema, validate } = compileSchema(owner, options.input)
+  const { jsonSchema, validate: check } = compileSchema(owner, options.input)
+  const validate: AnyTool['validate'] = (input) => check(input, name)
   const define = (inputSchema: JsonSchema): ToolDefinition => ({ name, description, inputSchema })
   const definition = jsonSchema instanceof Promise ? jsonSchema.then(define) : define(jsonSchema)
   if (definition instanceof Promise) definition.catch(() => {})

@@ -8,7 +8,7 @@ import { decode, repair, usesDeclaredFields } from './repair.js'
 import { declares, fits, type Shape } from './shapes.js'
 
 /** Checks a value from the model. The value that it returns shares no object with its input. */
-export type Validator = (input: JsonValue) => Validation | Promise<Validation>
+export type Validator = (input: JsonValue, toolName?: string) => Validation | Promise<Validation>
 
 const MAX_PROBLEMS = 20
 
@@ -27,10 +27,10 @@ export function repairing(check: Check, shapes: Shape[]): Validator {
       const explained = new Set(losses.map(placeOf))
       return describe([...losses, ...problems.filter((problem) => !explained.has(placeOf(problem)))])
     })
-  return (input) =>
+  return (input, toolName) =>
     andThen(validate(input), (validation) => {
       if (!validation.problems) return validation
-      const repaired = repair(input, shapes)
+      const repaired = repair(input, shapes, toolName)
       return JSON.stringify(repaired) === JSON.stringify(input) ? validation : validate(repaired)
     })
 }

@@ -63,9 +63,15 @@ describe.each([
   })
 
   it('reads arguments that repeat the whole call, unless a field is called name', async () => {
-    const sent = { name: 'find', arguments: { id: 'A1' } }
+    const sent = { name: 't', arguments: { id: 'A1' } }
     expect(await received(convert(z.strictObject({ id: z.string().optional() })), sent)).toEqual({ id: 'A1' })
     expect(await received(convert(z.object({ id: z.string(), name: z.string() })), sent)).toBe(REFUSED)
+  })
+
+  it('does not run a tool with arguments that name another one', async () => {
+    const sent = { name: 'find', arguments: { id: 'A1' } }
+    expect(await received(convert(z.object({ id: z.string() })), sent)).toBe(REFUSED)
+    expect(await received(convert(z.strictObject({ id: z.string().optional() })), sent)).toBe(REFUSED)
   })
 
   it.each([
