@@ -15,22 +15,16 @@ export function answerText(rounds: readonly RoundState[]): string {
   return continuedText(rounds, rounds.length - 1) + answerOf(rounds.at(-1)?.reply.content ?? [])
 }
 
-/** How chat templates write a call. Each captures the tool's name. */
-const CALL_SYNTAX = [
-  /["'](?:name|tool|tool_name|function|action)["']\s{0,9}:\s{0,9}["']([\w.-]{1,80})["']\s{0,9},\s{0,40}["'](?:arg|param|input|action_input)/g,
-  /(?:<function=|<[\w:|｜]{0,20}invoke name="|<tool_call>|\[TOOL_CALLS\]|to=functions\.|tool▁sep｜>|<\|tool_call_begin\|>|<\|python_tag\|>|<\|?tool_call\|?>call:)\s{0,9}([\w.-]{1,80})/g,
-  /(?:<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<function_call>)[^<]{0,400}?"name"\s{0,9}:\s{0,9}"([\w.-]{1,80})"/g,
-  /(?:^\s{0,9}\[?|```tool_code\s{1,9}(?:print\()?)([\w.-]{1,80})\((?:\w{1,80}=|[{)])/g,
-]
+/** What chat templates put around a call: a tag, a keyword, a field for its arguments, or Python's parentheses. */
+const CALL_SYNTAX =
+  /(?<!`)(<[^\s<>]{0,20}(tool|function|invoke|python_tag)|\[TOOL_)|```tool_code|(^|\s)to=|(^|\n)Action:|["'](arg|param|input|action_input)\w{0,9}["'] ?:(?!\s{0,40}\{\s{0,40}"type": ?"object")|^\s{0,9}\[?[\w.-]{1,80}\((\w{1,80}=|[{)])/
+/** A name that directly follows a tag or a label, and that no sentence continues from. */
+const CALLED_NAME =
+  /(?:[>\]]|tool_code|(?:name|tool|function|action|\bto|call)["']? ?[:=]|^)(?=[\s"'[]{0,20}(?:print\()?(?:(?:functions|tools|default_api)\.)?([\w-]{1,80})(?![\w-]| (?!json)[a-z]))/gi
 
 /** The name of a tool that a reply tries to call in its text, which happens when a server does not parse calls. */
 export function toolCalledAsText(text: string, tools: readonly ToolDefinition[]): string | undefined {
-  if (!tools.length || !/[<{([]/.test(text)) return undefined
-  for (const syntax of CALL_SYNTAX) {
-    for (const [, written = ''] of text.matchAll(syntax)) {
-      const name = written.slice(written.lastIndexOf('.') + 1)
-      if (tools.some((tool) => tool.name === name)) return name
-    }
-  }
-  return undefined
+  if (!tools.length || !CALL_SYNTAX.test(text)) return undefined
+  const names = Array.from(text.matchAll(CALLED_NAME), ([, name]) => name)
+  return names.find((name) => tools.some((tool) => tool.name === name))
 }

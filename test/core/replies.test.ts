@@ -77,12 +77,40 @@ describe('the answer', () => {
     '[TOOL_CALLS]open{"n": 1}',
     '<|channel|>commentary to=functions.open <|message|>{}',
     '[open(n=1)]',
+    '{"arguments": {"n": 1}, "name": "open"}',
+    '<|tool_call_start|>[open(n=1)]<|tool_call_end|>',
+    '<tool_use>\n  <name>open</name>\n</tool_use>',
+    '<function name="open">{"n": 1}</function>',
+    'to=open json{"n": 1}',
+    'Thought: I should look.\nAction: open\nAction Input: {"n": 1}',
+    '{"action": "open", "action_input": "door"}',
+    '<function_calls><invoke name="open"></invoke></function_calls>',
+    '<｜tool▁call▁begin｜>function<｜tool▁sep｜>open\n```json\n{}',
+    '<|tool_call_begin|>functions.open:0<|tool_call_argument_begin|>{}',
+    '<|tool_call>call:open{n:1}<tool_call|>',
+    '<|python_tag|>open.call(n=1)',
+    '```tool_code\nprint(default_api.open(n=1))\n```',
   ])('warns about a call written as %j', async (written) => {
     const { agent } = setup([written, 'I can open things with {"name": "open"}.'], { tools: [counting('open')] })
     const warnings = listen(agent, 'warning')
     await agent('Open it')
     await agent('What can you do?')
     expect(warnings.map(({ code }) => code)).toEqual(['tool_call_as_text'])
+  })
+
+  it.each([
+    'I would call open(n=1), or `open()` for short.',
+    'Models write `<tool_call>` before the name, as in name: open.',
+    'Action: open the door yourself.',
+    'See https://shop.example/?to=open or [Tool docs](open).',
+    '{"name": "open", "description": "Opens.", "parameters": {"type": "object"}}',
+    '{"status": "open", "parameters": {"n": 1}}',
+    'The tool is used like this:\n```python\nopen(n=1)\n```',
+    '<tool_call>{"name": "opener", "arguments": {}}</tool_call>',
+  ])('does not take %j for a call', async (written) => {
+    const { agent } = setup([written], { tools: [counting('open')] })
+    const warnings = listen(agent, 'warning')
+    expect([(await agent('What can you do?')).text, warnings]).toEqual([written, []])
   })
 
   it('keeps text that was read before a stop, and a retry writes the reply again', async () => {
@@ -137,6 +165,11 @@ describe('outputDelta', () => {
     expect([...new Set(seen.map(({ title }) => title))]).toEqual([undefined, '', 'a', 'a😀', 'a😀b'])
     expect([...new Set(seen.map(({ rows }) => rows?.[0]?.n))]).toEqual([undefined, 120])
     expect(seen).toContainEqual({ title: 'a😀b', rows: [{ n: 120 }, {}] })
+  })
+
+  it('never shows a long id rounded', async () => {
+    const seen = await partials(z.object({ id: z.string() }), [text('{"id":7301122334455667789}')], 1)
+    expect([...new Set(seen.map(({ id }) => id))]).toEqual([undefined, '7301122334455667789'])
   })
 
   it('has the shape of the output when that is a list, and copies a linear amount', async () => {
