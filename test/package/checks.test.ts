@@ -1,5 +1,5 @@
 import { spawnSync } from 'node:child_process'
-import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
+import { mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { dirname, join, resolve } from 'node:path'
 import { describe, expect, onTestFinished, test } from 'vitest'
@@ -13,9 +13,16 @@ function check(script: string, files: Record<string, string>) {
     mkdirSync(dirname(join(folder, path)), { recursive: true })
     writeFileSync(join(folder, path), text)
   }
+  symlinkSync(resolve('node_modules'), join(folder, 'node_modules'))
   const args = [resolve('node_modules/tsx/dist/cli.mjs'), resolve(`scripts/${script}.ts`)]
   return spawnSync(process.execPath, args, { cwd: folder, encoding: 'utf8' })
 }
+
+test('the model id check knows which DeepSeek ids are served', () => {
+  const ids = "'deepseek-chat', 'deepseek-v9', 'deepseek-flash', 'deepseek-r1:8b'"
+  const { stderr } = check('check-model-ids', { 'docs/a.md': ids, 'examples/a.ts': '' })
+  expect(stderr.match(/deepseek-\S+ is \w+/g)).toEqual(['deepseek-chat is deprecated', 'deepseek-v9 is not'])
+})
 
 describe('the import check', () => {
   test('fails the process on an outward import', () => {
