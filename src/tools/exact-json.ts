@@ -16,10 +16,7 @@ export function isInexactNumber(text: string): boolean {
   if (digits.length > MAX_DIGITS) return true
   // An integer that is written in full may be an id, so it must be both stored and printed with the same digits.
   if (!/[.eE]/.test(text)) return String(Number(text)) !== text || BigInt(Number(text)) !== BigInt(text)
-  return (
-    digits !== significantDigits(number.toExponential(digits.length - 1)) &&
-    digits !== significantDigits(String(number))
-  )
+  return ![number.toExponential(digits.length - 1), String(number)].map(significantDigits).includes(digits)
 }
 
 function significantDigits(text: string): string {
@@ -27,15 +24,18 @@ function significantDigits(text: string): string {
   return /[1-9](?:\d*[1-9])?/.exec(mantissa.replace('.', ''))?.[0] ?? ''
 }
 
-/** Puts quotes around each number in JSON text that JavaScript cannot hold. */
-export function quoteInexactNumbers(json: string): string {
-  if (!MAY_BE_INEXACT.test(json)) return json
+/** Replaces each number in JSON text. */
+export function replaceNumbers(json: string, change: (text: string) => string): string {
   let inString = false
   return json.replace(TOKEN, (token) => {
     if (token === '"') inString = !inString
-    return !inString && isInexactNumber(token) ? `"${token}"` : token
+    return inString || token === '"' ? token : change(token)
   })
 }
+
+/** Puts quotes around each number in JSON text that JavaScript cannot hold. */
+export const quoteInexactNumbers = (json: string): string =>
+  MAY_BE_INEXACT.test(json) ? replaceNumbers(json, (text) => (isInexactNumber(text) ? `"${text}"` : text)) : json
 
 /** Like `JSON.parse`, but a number that JavaScript cannot hold becomes a string of its exact digits. */
 export function parseExactJson<Value = JsonValue>(text: string): Value {

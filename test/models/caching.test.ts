@@ -64,3 +64,15 @@ describe('cache points', () => {
     }
   })
 })
+
+test.each([
+  [['5m', '1h'], undefined],
+  [['5m'], '1h'],
+  [['1h', '1h', '1h', '1h'], '5m'],
+])("through the AI SDK, the caller's markers %j and %s are made valid", async (ttls, last) => {
+  const marked = (ttl) => ({ providerOptions: { anthropic: { cacheControl: ttl && { type: 'ephemeral', ttl } } } })
+  const inputSchema = { type: 'object' }
+  const tools = ttls.map((ttl, index) => ({ type: 'function', name: `t${index}`, inputSchema, ...marked(ttl) }))
+  const [{ body }] = await converse('aiSdkAnthropic', { params: { tools, ...marked(last) } })
+  expect(marksIn(body)).toBe(Math.min(4, ttls.length + Number(!!last)))
+})

@@ -17,6 +17,9 @@ function refusalOf({ contents, tools = [] }) {
       if (node.format && node.format !== 'date-time') return 'format: only date-time is supported'
     }
   }
+  const count = (content, kind) => content?.parts.filter((part) => part[kind]).length ?? 0
+  if (contents.some((content, at) => count(content, 'functionCall') !== count(contents[at + 1], 'functionResponse')))
+    return 'The number of function response parts must equal the number of function call parts'
   const firstCalls = contents.flatMap(({ parts }) => parts.find((part) => part.functionCall) ?? [])
   return firstCalls.every((part) => part.thoughtSignature) ? undefined : 'A function call has no thought_signature'
 }

@@ -3,7 +3,7 @@ import { promisify } from 'node:util'
 import { createAnthropic } from '@ai-sdk/anthropic'
 import { createOpenAI } from '@ai-sdk/openai'
 import { calcPrice } from '@pydantic/genai-prices'
-import { FallbackModel } from 'loopwright'
+import { Agent, FallbackModel } from 'loopwright'
 import { AiSdkModel } from 'loopwright/ai-sdk'
 import { AnthropicModel } from 'loopwright/anthropic'
 import { BedrockModel } from 'loopwright/bedrock'
@@ -53,6 +53,55 @@ test.each([
 ])('$id has no price at a server that does not list it', async (model, window) => {
   await model.ready()
   expect([model.pricing, model.contextWindow]).toEqual([undefined, window])
+})
+
+test('a tier is priced through the AI SDK too, and a dearer one that the data lacks has no price', async () => {
+  const params = { providerOptions: { openai: { serviceTier: 'priority' } } }
+  const priority = new AiSdkModel({ model: createOpenAI()('gpt-5.4'), params })
+  const fast = new AnthropicModel({
+    modelId: 'claude-opus-5-5',
+    baseURL: 'https://api.anthropic.com',
+    params: { speed: 'fast' },
+  })
+  const bedrock = new BedrockModel({
+    modelId: 'us.amazon.nova-pro-v1:0',
+    params: { serviceTier: { type: 'priority' } },
+  })
+  await priority.ready()
+  expect(priority.pricing.input).toBeGreaterThan(inputRate('gpt-5.4', 'openai'))
+  expect([fast.pricing, bedrock.pricing]).toEqual([undefined, undefined])
+})
+
+test.each(['models/gemini-2.5-flash', 'google/gemini-2.5-flash'])('Google prices %s as that model', async (modelId) => {
+  const model = openAI(modelId, 'https://generativelanguage.googleapis.com/v1beta/openai')
+  await model.ready()
+  expect(model.pricing.input).toBe(inputRate('gemini-2.5-flash', 'google'))
+})
+
+test.each([
+  [
+    'v2',
+    {
+      usage: { inputTokens: 9 },
+      providerMetadata: {
+        anthropic: { cacheCreationInputTokens: 50, usage: { cache_creation: { ephemeral_1h_input_tokens: 20 } } },
+      },
+    },
+  ],
+  [
+    'v3',
+    {
+      usage: {
+        inputTokens: { total: 59, cacheWrite: 50 },
+        outputTokens: {},
+        raw: { cacheDetails: [{ ttl: '1h', inputTokens: 20 }] },
+      },
+    },
+  ],
+])('one-hour cache writes are counted through an AI SDK provider of %s', async (specificationVersion, counts) => {
+  const doStream = async () => ({ stream: ReadableStream.from([{ type: 'finish', finishReason: 'stop', ...counts }]) })
+  const model = new AiSdkModel({ specificationVersion, provider: 'any', modelId: 'claude-opus-5-5', doStream })
+  expect((await new Agent({ model })('Hi')).usage).toMatchObject({ cacheWriteTokens: 50, cacheWrite1hTokens: 20 })
 })
 
 test('options win over the data, and a service tier has its own price', async () => {

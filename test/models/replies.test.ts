@@ -185,6 +185,25 @@ describe("Claude's own tools", () => {
     expect(mock.requests.at(-1).raw).not.toContain(search.id)
   })
 
+  test('leave out the searches of code that never finished', async () => {
+    const { mock, agent } = await open()
+    const code = { type: 'server_tool_use', id: 'srvtoolu_code', name: 'code_execution', input: { code: 'search()' } }
+    const caller = { type: 'code_execution_20260120', tool_id: code.id }
+    mock.reply(reply([code, { ...search, caller }, { ...found, caller }], 'max_tokens'))
+    await agent('When?')
+    await agent('Hello?')
+    expect(mock.requests[1].raw).not.toContain('srvtoolu')
+  })
+
+  test('cite no page whose search is not in the request', async () => {
+    const { mock, agent, model } = await open()
+    const other = { ...found, tool_use_id: 'srvtoolu_2', content: [{ ...page, url: 'https://other.example' }] }
+    mock.reply(reply([{ ...search, id: 'srvtoolu_2' }, other, answer], 'end_turn'))
+    await agent('When?')
+    await generate(model, { messages: [...(await agent.history()), user('Sure?')] })
+    expect(mock.requests[1].raw).not.toContain('encrypted_index')
+  })
+
   test('go on after a call of the agent, and another model sees only the text', async () => {
     const { mock, agent } = await open()
     mock.reply(reply([search, use], 'tool_use'), reply([found, answer], 'end_turn'))
@@ -435,4 +454,24 @@ test.each([
   const deltas = new Set()
   await failureOf(generate(model, {}, ({ type }) => deltas.add(type)))
   expect([...deltas]).toEqual(['keepAlive'])
+})
+
+describe('a reply that announces a call and has only text', () => {
+  test.each([
+    ['chat', 'tool_calls'],
+    ['chat', 'function_call'],
+    ['anthropic', 'tool_use'],
+    ['bedrock', 'tool_use'],
+    ['aiSdkOpenAI', 'tool_calls'],
+  ])('is retried on %s: %s', async (name, stop) => {
+    const { mock, agent, ran } = await setup(name)
+    mock.reply({ text: 'Let me look.', stop }, lookups('A1'), 'Shipped.')
+    expect([(await agent('Where is A1?')).text, ran]).toEqual(['Shipped.', ['A1']])
+  })
+
+  test('is the answer if no call was possible', async () => {
+    const { mock, agent } = await setup('chat')
+    mock.reply({ text: 'Shipped.', stop: 'tool_calls' })
+    expect((await agent('Where is A1?', { toolChoice: 'none' })).text).toBe('Shipped.')
+  })
 })

@@ -85,3 +85,37 @@ test('once the server has separated the reasoning, a truncated answer with none 
   await ask('-', { events: [chunk({ reasoning_content: 'Hm' }), chunk({ content: 'Yes' }, 'stop')] })
   expect(await ask('It goes on', { stop: 'length' })).toMatchObject({ text: 'It goes on', reasoning: '', pieces: 4 })
 })
+
+const ANALYSIS = '<|channel|>analysis<|message|>Is 1 < 2?<|end|><|start|>assistant'
+
+test.each([
+  ['gpt-oss-20b', `${ANALYSIS}<|channel|>final<|message|>Yes, as<|return|>`, 'Yes, as'],
+  ['my-alias', `<|start|>assistant${ANALYSIS}<|channel|>final <|constrain|>json<|message|>{"a": "<"}`, '{"a": "<"}'],
+  ['gpt-oss-20b', 'analysisIs 1 < 2?assistantfinalYes, as', 'Yes, as'],
+  ['gpt-oss-20b', '<|channel|>analysis<|message|>Is 1 < 2?<|end|>Yes.', 'Yes.'],
+  [
+    'gpt-oss-20b',
+    `${ANALYSIS} to=functions.lookup<|channel|>commentary json<|message|>{}<|call|>`,
+    'to=functions.lookup {}',
+  ],
+])('unparsed Harmony from %s is sorted by channel: %s', async (modelId, written, text) => {
+  const ask = await local(modelId)
+  for (const size of [1, 7, 999]) {
+    expect(await ask(written, { size })).toMatchObject({ reasoning: 'Is 1 < 2?', text, streamed: text })
+  }
+})
+
+test('Harmony that is cut off has no answer, and a plain answer of gpt-oss stays whole', async () => {
+  const ask = await local('gpt-oss-20b')
+  expect(await ask(`${ANALYSIS}<|channel|>fin`, { stop: 'length' })).toMatchObject({ text: '', streamed: '' })
+  for (const text of ['analysis of the logs', 'It writes <|channel|>final<|message|> first.']) {
+    expect(await ask(text)).toMatchObject({ text, streamed: text })
+  }
+})
+
+test('Harmony tokens are not sent back', async () => {
+  const { mock, agent } = await setup('chat', { model: { modelId: 'gpt-oss-20b' } })
+  mock.reply({ text: ANALYSIS.replace('<|start|>assistant', ''), toolCalls: [{ name: 'lookup' }] })
+  await agent('Go')
+  expect(mock.requests[1].raw).not.toContain('<|')
+})

@@ -1,7 +1,9 @@
 // What a model's name does not predict, and only a server's refusal can show.
+import { createOpenAI } from '@ai-sdk/openai'
 import { Agent, FallbackModel } from 'loopwright'
+import { AiSdkModel } from 'loopwright/ai-sdk'
 import { describe, expect, test } from 'vitest'
-import { failureOf, generate, lookups, PROTOCOLS, setup } from './setup.js'
+import { chunk, failureOf, generate, lookups, PROTOCOLS, setup } from './setup.js'
 
 const refusal = (message, status = 400) => ({
   error: {
@@ -24,6 +26,13 @@ describe('a refused tool choice', () => {
     expect(ran).toEqual(['A1', 'B2'])
     expect(mock.requests.map(isForced)).toEqual([true, false, false, false, false])
     expect(mock.requests.map(({ raw }) => raw.includes('Call one of'))).toEqual([false, true, false, true, false])
+  })
+
+  test('stays an instruction if the changed request is throttled', async () => {
+    const { mock, agent } = await setup('chat')
+    mock.reply(refusal('tool_choice is not supported'), { error: 'throttled' }, lookups('A1'))
+    await agent('Where is A1?', { toolChoice: 'required' })
+    expect(mock.requests.map(isForced)).toEqual([true, false, false, false])
   })
 
   test('is sent again if the request also failed without it', async () => {
@@ -73,4 +82,45 @@ test.each([
   mock.reply('Hello')
   expect((await generate(model)).content).toMatchObject([{ text: 'Hello' }])
   expect([model.api, paths.length]).toEqual([api, 2])
+})
+
+test('items that the AI SDK refers to, and that OpenAI no longer has, are left out', async () => {
+  const { mock } = await setup('responses')
+  const agent = new Agent({ model: new AiSdkModel(createOpenAI({ baseURL: mock.url }).responses('gpt-5')) })
+  mock.reply({ reasoning: 'Hm', text: 'One' }, refusal("Item with id 'rs_1' not found.", 404), 'Two')
+  await agent('Count')
+  expect((await agent('Go on')).text).toBe('Two')
+  expect(mock.requests.map(({ raw }) => raw.includes('item_reference'))).toEqual([false, true, false])
+})
+
+describe('a request that the server has begun to answer is not sent again by the model', () => {
+  const request = { tools: [{ name: 'a', description: 'A.', inputSchema: { type: 'object' } }], toolChoice: 'required' }
+  const failed = (error, output) => ({ type: 'response.failed', response: { status: 'failed', error, output } })
+  const partWay = 'The model does not support tool use in streaming mode'
+
+  test.each([
+    [
+      'on the other API',
+      'chat',
+      { api: undefined },
+      [chunk({ content: 'Hi' }), { error: { code: 400, message: 'POST /v1/responses failed' } }],
+    ],
+    [
+      'without its choice',
+      'responses',
+      {},
+      [failed({ code: 400, message: 'Bad tool_choice' }, [{ type: 'mcp_call', name: 'refund' }])],
+    ],
+    [
+      'without streaming',
+      'llama',
+      {},
+      [{ contentBlockDelta: { delta: { text: 'Hi' } } }, { validationException: { message: partWay } }],
+    ],
+  ])('%s', async (_, name, options, events) => {
+    const { mock, model } = await setup(name, { model: options })
+    mock.reply({ events })
+    await failureOf(generate(model, request))
+    expect(mock.requests).toHaveLength(1)
+  })
 })

@@ -18,6 +18,7 @@ import { claudeReasoning } from '../shared/reasoning.js'
 import type { Reply } from '../shared/reply.js'
 import { readReply } from '../shared/stream.js'
 import { spellChoice } from '../shared/tool-choice.js'
+import { withLegalMarks } from './cache.js'
 import { aiSdkChoice, reasoningOptions } from './options.js'
 import { aiSdkDialect, aiSdkPrompt, type SupportedUrls } from './prompt.js'
 import { aiSdkParser, type StreamPart } from './stream.js'
@@ -75,13 +76,15 @@ export class AiSdkModel extends ProviderModel {
     const options = (isRecord(given) && 'doStream' in given ? { model: given } : given) as AiSdkModelOptions
     super('AiSdkModel', options, RULES, options?.model?.modelId)
     this.#model = options.model
-    // If the caller set cache markers, the library adds none, so that their number and order stay valid.
-    const { tools, providerOptions } = this.settings.params
-    const marked = /"cache_?control"/i.test(JSON.stringify([tools, providerOptions]))
+    // If the caller set cache markers, the library adds none.
+    const marked = withLegalMarks(this.settings.params)
+    if (marked) this.settings.params = marked
     this.#cache = (options.cache ?? true) && options.model.provider.includes('anthropic') && !marked
-    // With no limit in the request, Bedrock stops Claude at 4,096 tokens. Its provider adds a thinking budget to the limit.
+    // With no limit in the request, Bedrock stops Claude at 4,096 tokens. The AI SDK adds the thinking budget to the
+    // limit that it is given, so the sum must fit.
     const longest = options.model.provider === 'amazon-bedrock' && claudeOutputLimit(this.id)
-    const own = (providerOptions as BedrockOptions | undefined)?.bedrock?.reasoningConfig?.budgetTokens
+    const own = (this.settings.params.providerOptions as BedrockOptions | undefined)?.bedrock?.reasoningConfig
+      ?.budgetTokens
     const budget = own ?? thinkingBudget(claudeReasoning(this.settings, undefined).thinking)
     if (longest && longest > budget)
       this.settings.maxOutputTokens ??= outputLimitWithin(longest - budget, this.contextWindow)

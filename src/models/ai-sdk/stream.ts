@@ -2,6 +2,7 @@ import type { JsonObject } from '../../protocol/json.js'
 import type { ProviderData } from '../../protocol/messages.js'
 import type { Usage } from '../../protocol/usage.js'
 import { httpStatusOf } from '../../support/failures.js'
+import { replaceNumbers } from '../../tools/exact-json.js'
 import { endingOf } from '../shared/endings.js'
 import { ProviderFailure } from '../shared/failure.js'
 import { readableOutput, waitsForClient } from '../shared/provider-tools.js'
@@ -17,9 +18,19 @@ interface SpecUsage {
   totalTokens?: number
   reasoningTokens?: number
   cachedInputTokens?: number
-  /** The provider's own counts. These are Anthropic's. */
-  raw?: { cache_creation?: { ephemeral_1h_input_tokens?: number }; server_tool_use?: { web_search_requests?: number } }
+  raw?: RawUsage
 }
+
+/** The counts of Anthropic and Bedrock that the specification has no field for. */
+interface RawUsage {
+  cache_creation?: { ephemeral_1h_input_tokens?: number }
+  cacheDetails?: { ttl?: string; inputTokens?: number }[]
+  server_tool_use?: { web_search_requests?: number }
+}
+
+/** Version 2 has these only in the metadata. */
+const rawUsageOf = ({ usage, providerMetadata }: StreamPart): RawUsage =>
+  usage?.raw ?? (providerMetadata?.anthropic?.usage as RawUsage | undefined) ?? {}
 
 /** A part of a language model's stream, in versions 2 to 4 of the specification. */
 export interface StreamPart {
@@ -48,12 +59,10 @@ const isMcpCall = ({ toolName, providerMetadata }: StreamPart): boolean =>
 
 /** Replaces each number that rounding could have produced with a note. The result is then not JSON, so the call cannot run. */
 function withoutRoundedNumbers(json: string): string {
-  let inString = false
-  return json.replace(/\\.|"|[\d.e+]{16,}/g, (token) => {
-    if (token === '"') inString = !inString
-    const isRounded = !inString && Number(token) > Number.MAX_SAFE_INTEGER
-    return isRounded ? '<a number with too many digits: send it as a string>' : token
-  })
+  const note = '<a number with too many digits: send it as a string>'
+  // A short number such as 6e23 is not one: rounding leaves 16 or 17 digits.
+  const isRounded = (text: string): boolean => text.length >= 16 && Math.abs(Number(text)) > Number.MAX_SAFE_INTEGER
+  return replaceNumbers(json, (text) => (isRounded(text) ? note : text))
 }
 
 function toUsage({ usage = {}, providerMetadata: metadata }: StreamPart, provider: string): Partial<Usage> {
@@ -70,7 +79,6 @@ function toUsage({ usage = {}, providerMetadata: metadata }: StreamPart, provide
       cacheReadTokens: input.cacheRead || 0,
       cacheWriteTokens: input.cacheWrite || 0,
       reasoningTokens: output.reasoning || 0,
-      cacheWrite1hTokens: usage.raw?.cache_creation?.ephemeral_1h_input_tokens,
     }
   }
   // In version 2, each provider counts tokens in its own way.
@@ -83,12 +91,12 @@ function toUsage({ usage = {}, providerMetadata: metadata }: StreamPart, provide
   return { inputTokens, outputTokens, cacheReadTokens, cacheWriteTokens, reasoningTokens: usage.reasoningTokens || 0 }
 }
 
-/** The searches that a provider reports in its last part. Gemini bills each query from version 3 on, and before that each request. */
-function reportedSearches({ usage, providerMetadata: metadata }: StreamPart, modelId: string): number | undefined {
+/** The searches that Gemini reports in its last part. It bills each query from version 3 on, and before that each request. */
+function groundingSearches({ providerMetadata: metadata }: StreamPart, modelId: string): number | undefined {
   const grounding = (metadata?.google ?? metadata?.vertex)?.groundingMetadata as { webSearchQueries?: string[] } | null
   const queries = grounding?.webSearchQueries?.length
-  if (queries) return /gemini-[12]/.test(modelId) ? 1 : queries
-  return usage?.raw?.server_tool_use?.web_search_requests
+  if (!queries) return undefined
+  return /gemini-[12]/.test(modelId) ? 1 : queries
 }
 
 /** Reads the stream of an AI SDK model into a reply. */
@@ -100,11 +108,14 @@ export function aiSdkParser(reply: Reply, provider: string): (part: StreamPart) 
   /** What the reply asks of the client. */
   let awaited: string | undefined
 
-  /** The part in the form that a prompt takes, as plain JSON. */
-  function replayable({ type, toolCallId, toolName, providerMetadata }: StreamPart, fields: object): ProviderData {
+  /** The part in the form that a prompt takes, as plain JSON, if it can be sent back. */
+  function replayable(part: StreamPart, fields: object): ProviderData | undefined {
+    const { type, toolCallId, toolName, providerMetadata } = part
     const json = JSON.stringify({ type, toolCallId, toolName, providerOptions: providerMetadata, ...fields })
     reply.count(json.length)
-    return { aiSdkPart: JSON.parse(json) }
+    // Google's provider would send code execution back as a function call with no response, which Gemini refuses.
+    const isServerCall = Object.values(providerMetadata ?? {}).some((own) => own?.serverToolCallId)
+    return isGoogle(provider) && !isServerCall ? undefined : { aiSdkPart: JSON.parse(json) }
   }
 
   function providerCall(part: StreamPart): void {
@@ -167,7 +178,13 @@ export function aiSdkParser(reply: Reply, provider: string): (part: StreamPart) 
     citeSources()
     const { finishReason: reason = '' } = part
     const { unified, raw } = typeof reason === 'string' ? { unified: reason, raw: undefined } : reason
-    reply.usage = { ...toUsage(part, provider), webSearches: reportedSearches(part, reply.modelId) ?? searches }
+    const { cache_creation, cacheDetails, server_tool_use } = rawUsageOf(part)
+    reply.usage = {
+      ...toUsage(part, provider),
+      cacheWrite1hTokens:
+        cache_creation?.ephemeral_1h_input_tokens ?? cacheDetails?.find(({ ttl }) => ttl === '1h')?.inputTokens,
+      webSearches: groundingSearches(part, reply.modelId) ?? server_tool_use?.web_search_requests ?? searches,
+    }
     if (awaited) throw waitsForClient(reply, awaited)
     // These two are what providers report for a stream that ended with no reason.
     const silent = typeof reason === 'string' ? unified === 'unknown' : unified === 'other' && !raw

@@ -22,13 +22,19 @@ function contentBlock(part: ContentPart): object {
   return { type: part.type, source, title: (part.type === 'document' && part.name) || undefined }
 }
 
+type Page = { url?: unknown }
+const urlsIn = (output: unknown): unknown[] => (Array.isArray(output) ? output.map((page?: Page) => page?.url) : [])
+
 function encodeReply(message: AssistantMessage, replay: boolean, own: boolean): unknown[] {
   const parts = replayedParts(message, replay, 'anthropic')
-  // A citation points into a search result, and is refused without it.
-  const hasResults = parts.some(({ type }) => type === 'providerResult')
+  const pages = new Set(parts.flatMap((part) => (part.type === 'providerResult' ? urlsIn(part.output) : [])))
   return parts.map((part: AssistantPart): unknown => {
     const { signature, redacted, block, citations, caller } = (own && part.providerData?.anthropic) || {}
-    if (part.type === 'text') return { type: 'text', text: part.text, citations: hasResults ? citations : undefined }
+    if (part.type === 'text') {
+      // A citation is refused without its search result, and one in an earlier reply may have been compacted away.
+      const valid = (citations as Page[] | undefined)?.filter(({ url }) => pages.has(url))
+      return { type: 'text', text: part.text, citations: valid?.length ? valid : undefined }
+    }
     if (part.type === 'toolCall')
       return { type: 'tool_use', id: legalId(part.id), name: legalName(part.name), input: objectInput(part), caller }
     if (block || part.type !== 'reasoning') return block

@@ -98,7 +98,7 @@ export class BedrockModel extends ProviderModel {
       try {
         return await readFrames(await send(true), reply, bedrockParser(reply))
       } catch (error) {
-        if (!TOOLS_DO_NOT_STREAM.test(messageOf(error))) throw error
+        if (!reply.isEmpty || !TOOLS_DO_NOT_STREAM.test(messageOf(error))) throw error
         this.#toolsNeedWholeReply = true
       }
     }

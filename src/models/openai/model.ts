@@ -1,5 +1,5 @@
 import { OpenAI } from 'openai'
-import { ModelError } from '../../protocol/errors.js'
+import type { ModelError } from '../../protocol/errors.js'
 import type { ModelIO, ModelRequest, ModelResponse } from '../../protocol/model.js'
 import { type Rules, rule } from '../../protocol/options.js'
 import { MODEL_RULES, type ModelOptions, ProviderModel } from '../shared/base.js'
@@ -50,8 +50,7 @@ type Api = NonNullable<OpenAIModelOptions['api']>
 /** From GPT-5.4 on, Chat Completions refuses tools together with reasoning. Pro and Codex models are not on it at all. */
 const NEEDS_RESPONSES = /(^|[/.])(gpt-(5\.[4-9]|[6-9]|5(\.\d)?-(pro|codex))|o\d-pro|codex-)/
 
-const isMissingRoute = (error: unknown): boolean =>
-  error instanceof ModelError && [404, 405, 501].includes(error.status ?? 0)
+const isMissingRoute = ({ status = 0 }: ModelError): boolean => [404, 405, 501].includes(status)
 
 /** How OpenAI, Azure and gateways say that a model is not on an API. */
 const NOT_ON_API = {
@@ -60,9 +59,8 @@ const NOT_ON_API = {
 }
 
 /** Whether the server lacks the Responses API, or says that this model needs the other one. */
-const asksForOtherApi = (error: unknown, used: Api): boolean =>
-  error instanceof ModelError &&
-  (NOT_ON_API[used].test(error.message) || (used === 'responses' && isMissingRoute(error)))
+const asksForOtherApi = (error: ModelError, used: Api): boolean =>
+  NOT_ON_API[used].test(error.message) || (used === 'responses' && isMissingRoute(error))
 
 /** A model at OpenAI, at Azure, or on any server that speaks Chat Completions or the Responses API. */
 export class OpenAIModel extends ProviderModel {
@@ -89,11 +87,12 @@ export class OpenAIModel extends ProviderModel {
       return await super.generate(request, io)
     } catch (error) {
       // An Azure deployment or a gateway's alias hides which model it is, so only the server can tell.
-      if (this.#options.api || this.#connect().official || !asksForOtherApi(error, used)) throw error
+      if (this.#options.api || !this.isRefusal(error)) throw error
+      if (this.#connect().official || !asksForOtherApi(error, used)) throw error
       const other = used === 'chat' ? 'responses' : 'chat'
       this.#switchTo(other)
       return super.generate(request, io).catch((second: unknown) => {
-        if (!isMissingRoute(second) && !asksForOtherApi(second, other)) throw second
+        if (!this.isRefusal(second) || !(isMissingRoute(second) || asksForOtherApi(second, other))) throw second
         this.#switchTo(used)
         throw error
       })

@@ -1,4 +1,4 @@
-import { AgentError } from '../../protocol/errors.js'
+import { AgentError, type ModelError } from '../../protocol/errors.js'
 import type { JsonSchema } from '../../protocol/json.js'
 import type { Model, ModelIO, ModelRequest, ModelResponse, ToolDefinition } from '../../protocol/model.js'
 import { atLeast, checkOptions, is, type Rule, type Rules, required, rule } from '../../protocol/options.js'
@@ -12,6 +12,7 @@ import { isBlank } from './content.js'
 import { opensThinkTag } from './families.js'
 import { type Dialect, History } from './history.js'
 import { refuseHostedMcp } from './provider-tools.js'
+import { serviceTierOf } from './rates.js'
 import { Reply } from './reply.js'
 import { strictSchema } from './schema.js'
 import { ThinkTemplate } from './think-tags.js'
@@ -116,10 +117,12 @@ export abstract class ProviderModel implements Model {
   readonly #given: Listing
   readonly #template: ThinkTemplate
   readonly #repeatableHostedMcp?: boolean
+  readonly #serviceTier?: string
   /** What the price data said at the time of the latest call. */
   #listing?: Listing
   /** Absent until the server has refused something that can be worked around. */
   #workarounds?: Workarounds
+  #refusals?: WeakSet<ModelError>
 
   protected constructor(owner: string, options: Partial<ModelOptions>, rules: Record<string, Rule>, id?: string) {
     checkOptions(owner, options, rules)
@@ -129,6 +132,7 @@ export abstract class ProviderModel implements Model {
     const media = options.media ?? !TEXT_ONLY.test(modelId)
     this.id = modelId
     this.#repeatableHostedMcp = options.repeatableHostedMcp
+    this.#serviceTier = serviceTierOf(params)
     this.#template = new ThinkTemplate(opensThinkTag(modelId, reasoning, params))
     this.#given = { contextWindow: options.contextWindow, pricing: options.pricing }
     this.settings = { modelId, maxOutputTokens, temperature, reasoning, params, media, nativeOutput, overflowPatterns }
@@ -155,10 +159,13 @@ export abstract class ProviderModel implements Model {
   }
 
   #lookUp(): Listing | undefined {
-    return lookUp(this.id, () => this.seller(), this.settings.params.service_tier)
+    return lookUp(this.id, () => this.seller(), this.#serviceTier)
   }
 
-  /** Makes one attempt. It rejects with a `ModelError`, or with the signal's reason once that has aborted. */
+  /**
+   * Makes one attempt. It rejects with a `ModelError`, or with the signal's reason once that has aborted. A request is
+   * sent again here only in a changed form, after the server has refused it. Retries belong to the loop.
+   */
   generate(request: ModelRequest, io: ModelIO): Promise<ModelResponse> {
     return this.#send(request, io)
   }
@@ -174,7 +181,7 @@ export abstract class ProviderModel implements Model {
       const sent = translateRequest(request, dialect)
       const history = new History(sent.messages, dialect, preamble)
       await this.stream(sent, history, reply)
-      const response = reply.finish()
+      const response = reply.finish(request)
       history.bind(response.content)
       translateResponse(response, request, dialect)
       if (history.omittedMedia.length) response.omittedMedia = history.omittedMedia
@@ -190,11 +197,13 @@ export abstract class ProviderModel implements Model {
         usage: reply.usage,
       })
       if (error.kind === 'auth' || error.code === 'no_region') this.disconnect()
+      if (!reply.isEmpty || !error.status || error.retryable) throw error
+      this.#refusals = (this.#refusals ?? new WeakSet()).add(error)
       const workarounds = this.#workarounds ?? new Workarounds()
-      if (!reply.isEmpty || !workarounds.learn(error, request)) throw error
+      if (!workarounds.learn(error, request)) throw error
       this.#workarounds = workarounds
       return await this.#send(given, io).catch((again: unknown) => {
-        workarounds.forgetChoice(request)
+        if (this.isRefusal(again)) workarounds.forgetChoice(request)
         throw again
       })
     } finally {
@@ -202,6 +211,11 @@ export abstract class ProviderModel implements Model {
       await this.ready()
       this.#listing = this.#lookUp()
     }
+  }
+
+  /** Whether an error says that the server turned a request down before working on it, so that nothing was run or billed. */
+  protected isRefusal(error: unknown): error is ModelError {
+    return this.#refusals?.has(error as ModelError) ?? false
   }
 
   /** Who bills for this model. */

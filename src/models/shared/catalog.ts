@@ -19,6 +19,7 @@ const PRICE_PERIOD_MS = 1_800_000
 /** Models whose weights are not published. Any server only relays them, so their window is the maker's. */
 const CLOSED_MODEL = /^(?:[\w-]+\/)?(claude-|gpt-(?:4[o.]|[5-9])|o[1-9]|gemini-|grok-)/
 const OPEN_WEIGHTS = /gpt-oss/
+const PREMIUM_TIER = /^(priority|fast)$/
 
 let data: PriceData | undefined
 let loading: Promise<void> | undefined
@@ -40,23 +41,30 @@ export function loadCatalog(): Promise<void> | undefined {
   return loading
 }
 
-function findListing(prices: PriceData, modelId: string, seller: Seller, serviceTier: unknown): Listing {
+function findListing(prices: PriceData, modelId: string, seller: Seller, serviceTier?: string): Listing {
   const provider = prices.findProvider(seller)
   // The data matches names loosely, so that a server called `openai-compatible` would be taken for OpenAI.
   const isSeller = provider && (!('providerId' in seller) || provider.id === seller.providerId)
   // OpenAI lists its open models, but serves none of them.
   const isServed = isSeller && !(provider.id === 'openai' && OPEN_WEIGHTS.test(modelId))
-  const priceContext = typeof serviceTier === 'string' ? { service_tier: serviceTier } : undefined
-  const sold = isServed ? prices.calcPrice({}, listedId(modelId), { provider, priceContext }) : null
+  const priceAt = (tier?: string): ReturnType<PriceData['calcPrice']> => {
+    const priceContext = tier ? { service_tier: tier } : undefined
+    return isServed ? prices.calcPrice({}, listedId(modelId, provider.id), { provider, priceContext }) : null
+  }
+  const sold = priceAt(serviceTier)
+  const pricing = sold ? toPricing(sold.model_price) : undefined
+  // For a tier that it does not list, the data returns the standard price, which would be too low for these.
+  const isUnlistedTier =
+    PREMIUM_TIER.test(serviceTier ?? '') && pricing?.input === toPricing(priceAt()?.model_price ?? {})?.input
   const made = CLOSED_MODEL.test(modelId) ? prices.calcPrice({}, modelId.slice(modelId.indexOf('/') + 1)) : null
   return {
     contextWindow: sold?.model.context_window ?? made?.model.context_window,
-    pricing: sold ? toPricing(sold.model_price) : undefined,
+    pricing: isUnlistedTier ? undefined : pricing,
   }
 }
 
 /** A model's window and current price, or `undefined` until the data is loaded. Only a listed seller has prices. */
-export function lookUp(modelId: string, seller: () => Seller, serviceTier?: unknown): Listing | undefined {
+export function lookUp(modelId: string, seller: () => Seller, serviceTier?: string): Listing | undefined {
   const prices = data
   if (!prices) return undefined
   const who = seller()

@@ -46,7 +46,7 @@ export function refuseHostedMcp(owner: string, { tools, mcp_servers, providerOpt
   )
 }
 
-type Block = { type?: string; id?: string; tool_use_id?: string }
+type Block = { type?: string; id?: string; tool_use_id?: string; caller?: { tool_id?: string } }
 
 /** The provider's call that a part makes or answers. Version 0.1.0 stored Claude's as reasoning. */
 function linkOf(part: AssistantPart): [role: 'call' | 'result', id: string] | undefined {
@@ -55,6 +55,12 @@ function linkOf(part: AssistantPart): [role: 'call' | 'result', id: string] | un
   const block = part.type === 'reasoning' ? (part.providerData?.anthropic?.block as Block | undefined) : undefined
   if (block?.tool_use_id) return ['result', block.tool_use_id]
   return block?.id && block.type?.endsWith('_tool_use') ? ['call', block.id] : undefined
+}
+
+/** The id of the provider's code execution that made a call. Claude refuses the call without that code. */
+function callerOf({ providerData }: AssistantPart): string | undefined {
+  const anthropic = providerData?.anthropic
+  return ((anthropic?.block ?? anthropic) as Block | undefined)?.caller?.tool_id
 }
 
 /** The ids of the provider tool calls that can be sent back: those answered within their turn, and those still open. */
@@ -80,10 +86,12 @@ function validCalls(messages: readonly Message[], modelId: string): Set<string> 
 function without(message: AssistantMessage, valid: Set<string>): AssistantMessage {
   const content = message.content.flatMap((part): AssistantPart[] => {
     const link = linkOf(part)
-    if (link) return valid.has(link[1]) ? [part] : []
-    // A call that the provider's code made names that code's own call.
-    const caller = part.type === 'toolCall' && (part.providerData?.anthropic?.caller as { tool_id?: string })?.tool_id
-    return [caller && !valid.has(caller) ? { ...part, providerData: undefined } : part]
+    const caller = callerOf(part)
+    const lostCaller = caller !== undefined && !valid.has(caller)
+    if (!link) return [lostCaller ? { ...part, providerData: undefined } : part]
+    // The call's result comes later, and is left out with it.
+    if (lostCaller) valid.delete(link[1])
+    return valid.has(link[1]) ? [part] : []
   })
   const changes = message.content.map((part) => Number(content.includes(part))).join('')
   return changes.includes('0') ? variantOf(message, `provider ${changes}`, () => ({ content })) : message
@@ -95,7 +103,7 @@ function without(message: AssistantMessage, valid: Set<string>): AssistantMessag
  */
 export function pairProviderCalls(messages: readonly Message[], modelId: string): readonly Message[] {
   const needsCheck = (part: AssistantPart): boolean =>
-    part.type === 'toolCall' ? !!part.providerData?.anthropic?.caller : part.type !== 'text' && !!linkOf(part)
+    part.type === 'toolCall' ? !!callerOf(part) : part.type !== 'text' && !!linkOf(part)
   const isAffected = (message: Message): message is AssistantMessage =>
     message.role === 'assistant' && message.content.some(needsCheck)
   if (!messages.some(isAffected)) return messages

@@ -1,6 +1,6 @@
 import type { ModelPrice } from '@pydantic/genai-prices'
 import type { Pricing } from '../../protocol/usage.js'
-import { defined } from '../../support/objects.js'
+import { defined, isRecord } from '../../support/objects.js'
 
 const RATE_NAMES = ['input', 'output', 'cache_read', 'cache_write', 'cache_write_1h']
 
@@ -31,6 +31,18 @@ export function toPricing(prices: ModelPrice): Pricing | undefined {
   }
 }
 
-/** The id under which a model is listed. The ARN of a Bedrock model or inference profile ends with it. */
-export const listedId = (modelId: string): string =>
-  modelId.replace(/^arn:aws[\w-]*:bedrock:[\w-]*:\d*:(foundation-model|inference-profile)\//, '')
+/** The id under which a model is listed. A Bedrock ARN ends with it, and so do Google's longer names for Gemini. */
+export const listedId = (modelId: string, providerId?: string): string =>
+  providerId === 'google'
+    ? modelId.replace(/^(models|google)\//, '')
+    : modelId.replace(/^arn:aws[\w-]*:bedrock:[\w-]*:\d*:(foundation-model|inference-profile)\//, '')
+
+/** The service tier that `params` asks for, in the form of OpenAI, Anthropic, Bedrock or an AI SDK provider. */
+export function serviceTierOf(params: Record<string, unknown>): string | undefined {
+  const byProvider = isRecord(params.providerOptions) ? Object.values(params.providerOptions).filter(isRecord) : []
+  for (const { speed, service_tier, serviceTier } of [params, ...byProvider]) {
+    const tier = speed === 'fast' ? speed : (service_tier ?? (isRecord(serviceTier) ? serviceTier.type : serviceTier))
+    if (typeof tier === 'string') return tier
+  }
+  return undefined
+}

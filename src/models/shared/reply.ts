@@ -10,7 +10,7 @@ import type {
   TextPart,
   ToolCallPart,
 } from '../../protocol/messages.js'
-import type { ModelDelta, ModelEnding, ModelIO, ModelResponse } from '../../protocol/model.js'
+import type { ModelDelta, ModelEnding, ModelIO, ModelRequest, ModelResponse } from '../../protocol/model.js'
 import { type Usage, usageOf } from '../../protocol/usage.js'
 import { TextBuilder } from '../../support/text-builder.js'
 import { parseExactJson } from '../../tools/exact-json.js'
@@ -49,6 +49,17 @@ const isNamedInText = (block: Block): boolean =>
   block.type !== 'call' || (typeof block.id === 'string' && typeof block.name === 'string')
 
 const isReasoning = ({ type }: { type: string }): boolean => type === 'reasoning'
+
+const ANNOUNCES_CALL = /^(tool|function)/i
+
+/**
+ * Whether a reply that announced a call is unusable. Some gateways announce one with every answer, so text counts as the
+ * answer if no call was possible, or if the loop will check it against an output schema.
+ */
+function lostItsCall(content: readonly AssistantPart[], { tools, toolChoice, outputSchema }: ModelRequest): boolean {
+  const textIsAnswer = tools.length === 0 || toolChoice === 'none' || !!outputSchema
+  return content.every(({ type }) => type === 'reasoning' || (type === 'text' && !textIsAnswer))
+}
 
 const NOT_TEXT = 'held something other than text where text belongs'
 /** The providers' own tools that only read, or that work in a sandbox. */
@@ -94,6 +105,7 @@ export class Reply {
   #characters = 0
   #calls = 0
   #bytes = 0
+  #ranTool = false
   /** The characters and blocks that had arrived when progress was last reported. */
   #reported = 0
   /** The first text block, which may begin with reasoning in tags. */
@@ -121,9 +133,9 @@ export class Reply {
     this.#usage = usageOf(usage)
   }
 
-  /** Whether nothing of the reply has arrived. */
+  /** Whether nothing shows that the provider has begun to work on the request. */
   get isEmpty(): boolean {
-    return this.#blocks.length === 0 && !this.#usage
+    return this.#blocks.length === 0 && !this.#usage && !this.#ranTool
   }
 
   /** Notes that some bytes were read. If they added nothing to the reply, as with a ping, they only keep it alive. */
@@ -182,6 +194,7 @@ export class Reply {
 
   /** Notes that the provider has begun to run a tool. Unless that is safe to run twice, the attempt is not retried. */
   beginProviderCall(name: unknown, isMcp: boolean): void {
+    this.#ranTool = true
     if (isMcp ? this.repeatableHostedMcp : HARMLESS_TOOL.test(String(name))) return
     this.io.emit({ type: 'activity', sideEffect: legalName(String(name)) })
   }
@@ -206,8 +219,8 @@ export class Reply {
     else this.#sources = list
   }
 
-  /** Returns the complete reply. Throws if the stream ended without a finish reason. */
-  finish(): ModelResponse {
+  /** Returns the complete reply to `request`. Throws if the stream ended without a finish reason. */
+  finish(request: ModelRequest): ModelResponse {
     const { finishReason, usage } = this
     if (!finishReason) throw this.broken('ended before it was complete')
     if (typeof finishReason !== 'string' || !this.#blocks.every(isNamedInText)) throw this.broken(NOT_TEXT)
@@ -219,8 +232,8 @@ export class Reply {
     this.#firstText?.reader.end(this.#isCutOff(this.#firstText.block, ending))
     const content: AssistantPart[] = []
     for (const block of this.#blocks) content.push(...this.#partsOf(block, ending))
-    if (/^tool/.test(finishReason) && content.every(isReasoning)) {
-      throw this.broken('announced a tool call, but held none')
+    if (ending === 'complete' && ANNOUNCES_CALL.test(finishReason) && lostItsCall(content, request)) {
+      throw this.broken("announced a tool call, but held none. Check that the server parses this model's tool calls")
     }
     const lastText = content.findLast((part) => part.type === 'text')
     if (this.#sources && lastText) lastText.sources = [...(lastText.sources ?? []), ...this.#sources]

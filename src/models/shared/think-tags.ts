@@ -1,8 +1,11 @@
 import type { ReasoningPart, TextPart } from '../../protocol/messages.js'
+import { BARE_HARMONY_STARTS, HARMONY_STARTS, HarmonyReader, withFirstHeader } from './harmony.js'
 
 type Tags = readonly [open: string, close: string]
 type Sink = (type: 'text' | 'reasoning', text: string) => void
 
+/** Harmony has no closing tag. `HarmonyReader` reads all of such a text. */
+const harmony = (start: string): Tags => [start, '']
 const element = (name: string): Tags => [`<${name}>`, `</${name}>`]
 const THINK = element('think')
 const TAGS: readonly Tags[] = [
@@ -12,8 +15,9 @@ const TAGS: readonly Tags[] = [
   ['◁think▷', '◁/think▷'],
   ['<|channel>thought', '<channel|>'],
   ['<|START_THINKING|>', '<|END_THINKING|>'],
+  ...HARMONY_STARTS.map(harmony),
 ]
-const GPT_OSS_TAGS = [...TAGS, element('reasoning')]
+const GPT_OSS_TAGS = [...TAGS, element('reasoning'), ...BARE_HARMONY_STARTS.map(harmony)]
 const MAX_LEADING_CHARACTERS = 64
 
 /** The tags in which a model may write reasoning. Claude and GPT write such tags only when a prompt asks for them. */
@@ -52,7 +56,7 @@ class ThinkTagReader {
   tags?: Tags
   /** Whether it began inside reasoning, with no opening tag. */
   unopened = false
-  #state: 'start' | 'unopened' | 'inside' | 'after' | 'text' = 'start'
+  #state: 'start' | 'unopened' | 'inside' | 'after' | 'text' | HarmonyReader = 'start'
   /** Text that may be the start of a tag. */
   #held = ''
   /** Text that is reasoning if a closing tag follows, and otherwise the answer. */
@@ -73,13 +77,16 @@ class ThinkTagReader {
       if (this.#state === 'start') text = this.#readStart(text)
       else if (this.#state === 'unopened') text = this.#readUnopened(text)
       else if (this.#state === 'inside') text = this.#readInside(text)
-      else text = this.#readAfter(text.trimStart())
+      else if (this.#state === 'after') text = this.#readAfter(text.trimStart())
+      else break
     }
-    if (text) this.sink('text', text)
+    if (typeof this.#state === 'object') this.#state.write(text)
+    else if (text) this.sink('text', text)
   }
 
   /** Passes on what was held back. A reply that was `cutOff` before a closing tag was still reasoning. */
   end(cutOff = false): void {
+    if (typeof this.#state === 'object') this.#state.end(cutOff)
     if (this.#state === 'unopened' && cutOff) this.#beginUnopened()
     const rest = this.#undecided + this.#held
     if (rest) this.sink(this.#state === 'inside' ? 'reasoning' : 'text', rest)
@@ -108,6 +115,10 @@ class ThinkTagReader {
   #readStart(text: string): string {
     const start = text.trimStart()
     this.tags = this.candidates.find(([open]) => start.startsWith(open))
+    if (this.tags?.[1] === '') {
+      this.#state = new HarmonyReader(this.sink)
+      return withFirstHeader(start)
+    }
     if (this.tags) return this.#enter('inside', start.slice(this.tags[0].length))
     const undecided = text.length < MAX_LEADING_CHARACTERS && this.candidates.some(([open]) => open.startsWith(start))
     if (undecided) return this.#hold(text)
@@ -187,7 +198,8 @@ export class FirstText {
     const reasoning: ReasoningPart = {
       type: 'reasoning',
       text: read.reasoning,
-      providerData: { tags: { open, close } },
+      // The chat template of gpt-oss refuses a history with Harmony tokens in it.
+      providerData: close ? { tags: { open, close } } : { harmony: {} },
     }
     return [reasoning, { ...block, text: read.text }].filter(({ text }) => text.trim())
   }

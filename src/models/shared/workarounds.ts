@@ -6,9 +6,12 @@ import { withLegalChoice } from './tool-choice.js'
 import { variantOf } from './variants.js'
 
 const REFUSED_CHOICE = /tool[_ ]?choice/i
-/** Reasoning is encrypted or signed for one account, so the same model may refuse it at another, as after a fallback. */
+/**
+ * Reasoning is encrypted, signed or stored for one account, so the same model may refuse it at another, as after a
+ * fallback. The AI SDK refers to what OpenAI has stored, which also expires.
+ */
 const REFUSED_REASONING =
-  /encrypted.content|invalid .?signature.? in|(corrupted|invalid) thought.signature|bound to a different conversation|expected .?thinking|start with a thinking block/i
+  /encrypted.content|invalid .?signature.? in|(corrupted|invalid) thought.signature|bound to a different conversation|expected .?thinking|start with a thinking block|item with id .{1,200} not found|provided without its required/i
 
 const kindOf = (choice: ToolChoice = 'auto'): string => (typeof choice === 'object' ? 'named' : choice)
 
@@ -19,9 +22,8 @@ export class Workarounds {
   /** The replies that are sent as if another model had written them, without their reasoning. */
   readonly #foreign = new WeakSet<Message>()
 
-  /** Whether an error names something in the request that can be left out. If so, `apply` leaves it out from now on. */
-  learn({ status = 0, retryable, message }: ModelError, request: ModelRequest): boolean {
-    if (status < 400 || retryable) return false
+  /** Whether a refusal names something in the request that can be left out. If so, `apply` leaves it out from now on. */
+  learn({ message }: ModelError, request: ModelRequest): boolean {
     const says = (phrases: RegExp): boolean => phrases.test(withoutQuoted(message, phrases, request))
     const choice = kindOf(request.toolChoice)
     if (choice !== 'auto' && says(REFUSED_CHOICE)) {
@@ -34,7 +36,7 @@ export class Workarounds {
     return replies.length > 0
   }
 
-  /** Call this if the request failed anyway. Its error may only have quoted the choice, which other requests then keep. */
+  /** Undoes `learn` for a request that was also refused without its choice. The first refusal had then only quoted it. */
   forgetChoice({ toolChoice }: ModelRequest): void {
     this.#choices.delete(kindOf(toolChoice))
   }
