@@ -34,11 +34,15 @@ async function callForStrategy(
 ): ReturnType<CallModel> {
   const { forStrategies: hooks } = agent.hooks
   if (!hooks.length) return generate(run, agent, model, request)
+  let hasActed = false
+  const onSideEffect = (): void => {
+    hasActed = true
+  }
   let generating: ReturnType<CallModel> | undefined
   const hooked = applyModelHooks(run, hooks, { ...request, model, round: 0, emit() {} }, async (chosen, changed) => {
-    // A hook may try again after a failure, but a reply is paid for only once.
-    const attempt = (): ReturnType<CallModel> => generate(run, agent, chosen, changed)
-    generating = generating?.catch(attempt) ?? attempt()
+    // A hook may try again after a failure, but neither a reply nor a provider's side effect is repeated.
+    const attempt = (): ReturnType<CallModel> => generate(run, agent, chosen, changed, onSideEffect)
+    generating = generating?.catch((thrown) => (hasActed ? Promise.reject(thrown) : attempt())) ?? attempt()
     return clone((await generating).response)
   })
   // A reply that was paid for must be counted, even if a hook then fails on it.
@@ -49,7 +53,13 @@ async function callForStrategy(
   throw new Error('A model middleware answered without calling next().')
 }
 
-async function generate(run: Run, agent: ActiveAgent, asked: Model, request: ModelRequest): ReturnType<CallModel> {
+async function generate(
+  run: Run,
+  agent: ActiveAgent,
+  asked: Model,
+  request: ModelRequest,
+  onSideEffect?: () => void,
+): ReturnType<CallModel> {
   const model = run.interceptors.findLast((one) => one.summaryModel)?.summaryModel ?? asked
   await checkPriced(model, run)
   if (exhaustedLimit(run)) throw new Error('The run has used up its tokens or its money.')
@@ -57,6 +67,7 @@ async function generate(run: Run, agent: ActiveAgent, asked: Model, request: Mod
     scope: run.scope,
     retry: agent.config.retry,
     idleMs: run.limits.modelIdleMs,
+    onSideEffect,
     onFailure(failure) {
       recordFailure(run, failure)
       return !exhaustedLimit(run)

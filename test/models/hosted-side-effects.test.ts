@@ -1,6 +1,6 @@
 // A server can run an MCP call that `params` does not allow, or that a prompt stored at the provider brings.
 import { createOpenAI } from '@ai-sdk/openai'
-import { Agent, FallbackModel } from 'loopwright'
+import { Agent, FallbackModel, summarize } from 'loopwright'
 import { AiSdkModel } from 'loopwright/ai-sdk'
 import { ScriptedModel } from 'loopwright/testing'
 import { expect, test } from 'vitest'
@@ -70,6 +70,16 @@ test('middleware that is refused another reply can still return the first', asyn
   const { mock, agent } = await setup('responses', { model: { params }, middleware })
   mock.reply({ events: wholeReply })
   expect(await agent('Refund me.')).toMatchObject({ text: 'Refunded.', usage: { inputTokens: 9 }, failedAttempts: [] })
+  expect(mock.requests).toHaveLength(1)
+})
+
+test("nor by middleware that calls next again for a summary's request", async () => {
+  const { mock, model } = await setup('responses', { model: { params } })
+  mock.reply({ events: eventsOf(refund), fault: 'cut' })
+  const middleware = [{ model: (_request, next) => next().catch(() => next()) }]
+  const messages = ['user', 'assistant'].map((role) => ({ role, content: 'We talked at length. '.repeat(500) }))
+  const context = summarize({ model, maxTokens: 2_000 })
+  await new Agent({ model: new ScriptedModel(['Hello.']), messages, context, middleware })('Hi')
   expect(mock.requests).toHaveLength(1)
 })
 
