@@ -1,7 +1,7 @@
 import { ToolError } from '../protocol/errors.js'
 import { atLeast, checkOptions, type Rules } from '../protocol/options.js'
 import type { AnyTool } from '../protocol/tool.js'
-import { sliceText } from '../support/text.js'
+import { wordBoundary } from '../support/text.js'
 import { tool } from './tool.js'
 
 /** Options of `readResultTool()`. */
@@ -14,7 +14,6 @@ const RULES: Rules<ReadResultOptions> = { pageChars: atLeast(100) }
 
 /** The number of characters shown on each side of a search match. */
 const AROUND_CHARS = 150
-const LONGEST_WORD = 30
 
 /**
  * Creates the `read_result` tool, which lets the model page through or search a result that was shortened. Agents get
@@ -44,8 +43,9 @@ export function readResultTool(options: ReadResultOptions = {}): AnyTool {
       if (offset > text.length) throw ToolError.invalidInput(`The result has only ${text.length} characters.`)
       if (search) return find(text, search, offset, pageChars)
       const end = Math.min(text.length, offset + pageChars)
+      const page = text.slice(wordBoundary(text, offset, -1), wordBoundary(text, end, -1))
       const next = end < text.length ? `go on with offset ${end}` : 'the end'
-      return `${sliceText(text, offset, end)}\n[characters ${offset} to ${end} of ${text.length}; ${next}]`
+      return `${page}\n[characters ${offset} to ${end} of ${text.length}; ${next}]`
     },
   })
 }
@@ -69,7 +69,7 @@ function find(text: string, search: string, offset: number, pageChars: number): 
     if (index + search.length <= shownTo) continue
     const [from, to] = around(text, index, index + search.length)
     shownTo = to
-    const match = `[at ${from}] ${sliceText(text, from, to)}\n`
+    const match = `[at ${from}] ${text.slice(from, to)}\n`
     if (page && page.length + match.length > pageChars) return `${page}[more matches; go on with offset ${index}]`
     page += match
   }
@@ -81,9 +81,8 @@ function find(text: string, search: string, offset: number, pageChars: number): 
 /** The part of a text to show around a match. It is whole lines where it can be: a small model quotes fragments. */
 function around(text: string, start: number, end: number): [from: number, to: number] {
   const earliest = Math.max(0, start - AROUND_CHARS)
-  const before = text.slice(earliest, start)
-  const firstBreak = before.includes('\n') ? before.indexOf('\n') : before.slice(0, LONGEST_WORD).search(/\s/)
-  const after = text.slice(end, end + AROUND_CHARS)
-  const lastBreak = end + AROUND_CHARS < text.length ? after.lastIndexOf('\n') : -1
-  return [earliest && earliest + firstBreak + 1, end + (lastBreak < 0 ? after.length : lastBreak)]
+  const firstBreak = text.slice(earliest, start).indexOf('\n')
+  const lastBreak = end + AROUND_CHARS < text.length ? text.slice(end, end + AROUND_CHARS).lastIndexOf('\n') : -1
+  const [from, to] = [earliest && earliest + firstBreak + 1, end + (lastBreak < 0 ? AROUND_CHARS : lastBreak)]
+  return [wordBoundary(text, from, -1), wordBoundary(text, Math.min(to, text.length), 1)]
 }

@@ -44,3 +44,19 @@ test.each([
     expect(sent.match(/.{0,20}(Zq7|zq7|\b424[2-5]\b).{0,20}/)?.[0]).toBeUndefined()
   }
 })
+
+test('no page or search match of read_result ends inside a key', async () => {
+  const read = counting('read', () => `${KEY} and `.repeat(400), { readOnly: true })
+  const inputs = [{}, { offset: 8_000 }, { offset: 50 }, { search: 'and' }]
+  const reread = ({ messages }) =>
+    calls(...inputs.map((input) => ['read_result', { callId: messages.at(-1).callId, ...input }]))
+  const replies = [() => calls('read'), reread, () => 'Done.']
+  const options = { tools: [read], middleware: [maskOf(KEY)], limits: { maxToolResultChars: 10_000 } }
+  const { agent, model } = setup((request) => replies.shift()(request), options)
+  await agent('Go on.')
+  const pages = model.requests
+    .at(-1)
+    .messages.slice(-4)
+    .map(({ content }) => textOf(content))
+  expect(pages.map((page) => [page.includes('[hidden]'), /Z|q7/.test(page)])).toEqual(Array(4).fill([true, false]))
+})
