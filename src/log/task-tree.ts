@@ -7,7 +7,7 @@ import type {
   ToolStarted,
   TurnStarted,
 } from '../protocol/entries.js'
-import { type ContentPart, toolCallsOf } from '../protocol/messages.js'
+import { type ContentPart, toolCallsOf, usedProviderTools } from '../protocol/messages.js'
 import { CallState, effectKey, RunState, splitPath } from './tasks.js'
 import { Transcript } from './transcript.js'
 
@@ -188,7 +188,7 @@ export class TaskTree {
     rounds.push({ reply, calls, unanswered: calls.length })
     run.fingerprints = reply.fingerprints ?? run.fingerprints
     run.add({ role: 'assistant', content: reply.content, model: reply.model })
-    if (reply.usage.inputTokens === 0) return
+    if (reply.usage.inputTokens === 0 || usedProviderTools(reply.content)) return
     transcript.measuredBefore = transcript.measured
     transcript.measured = reply
   }

@@ -1,7 +1,7 @@
 import type { ContextFitter } from '../context/fitter.js'
 import type { ModelReplied } from '../protocol/entries.js'
 import { AgentError, ModelError } from '../protocol/errors.js'
-import { answerOf, textOf, toolCallsOf } from '../protocol/messages.js'
+import { answerOf, textOf, toolCallsOf, usedProviderTools } from '../protocol/messages.js'
 import type { ModelCallResponse } from '../protocol/middleware.js'
 import type { Model, ModelDelta, ModelIO, ModelRequest } from '../protocol/model.js'
 import { endingOf, exhaustedLimit } from '../runtime/limits.js'
@@ -246,7 +246,7 @@ class ModelCall {
     const ending = response.ending === 'overflow' ? 'truncated' : (response.ending ?? 'complete')
     const { usage, costUsd } = spendOf(answer?.model ?? config.model, answer?.response.usage)
     const { budgetTokens, estimatedTokens } = this.#context.accept(
-      answer && { model: answer.model, inputTokens: answer.response.usage?.inputTokens },
+      answer && { model: answer.model, inputTokens: usedProviderTools(content) ? undefined : usage.inputTokens },
     )
     const { messageCount, context, rewrittenMessages } = run.state.transcript
     const at = Date.now()

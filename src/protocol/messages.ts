@@ -166,3 +166,7 @@ export function isMedia(part: ContentPart | AssistantPart): part is MediaPart {
 export function toolCallsOf(content: readonly AssistantPart[]): ToolCallPart[] {
   return content.filter((part) => part.type === 'toolCall')
 }
+
+/** Whether the provider ran tools for a reply. Its input tokens then add up several passes, and are not the prompt's size. */
+export const usedProviderTools = (content: readonly AssistantPart[]): boolean =>
+  content.some(({ type }) => type === 'providerCall' || type === 'providerResult')

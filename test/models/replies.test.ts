@@ -204,6 +204,14 @@ describe("Claude's own tools", () => {
     expect(mock.requests[1].raw).not.toContain('encrypted_index')
   })
 
+  test('do not make the history look larger than it is', async () => {
+    const { mock, agent } = await setup('anthropic', { model: { modelId: 'claude-sonnet-4-5' } })
+    for (let turn = 0; turn < 2; turn++) await agent('word '.repeat(30_000))
+    mock.reply(reply([search, found, answer], 'end_turn', { usage: { input_tokens: 240_000 } }))
+    await agent('When?')
+    expect((await agent('Sure?')).compactions).toEqual([])
+  })
+
   test('go on after a call of the agent, and another model sees only the text', async () => {
     const { mock, agent } = await open()
     mock.reply(reply([search, use], 'tool_use'), reply([found, answer], 'end_turn'))
