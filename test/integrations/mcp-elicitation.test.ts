@@ -82,6 +82,12 @@ describe.each([
     expect(server.booked).toEqual([{ train: 'IC1', seats: 2, window: true }])
   })
 
+  test('gets its arguments also if the model wraps them in the whole call', async () => {
+    const call = { name: 'book', arguments: { train: 'IC1' } }
+    const { result } = await callOnce((await connect(await start())).tools, 'book', call)
+    expect(result.pending).toMatchObject([{ input: formFor('IC1') }])
+  })
+
   test('hears that the user declined', async () => {
     const { result, agent } = await callOnce((await connect(await start())).tools, 'book', { train: 'IC1' })
     const { toolCalls } = await agent.resume({ decisions: { [result.pending[0].id]: { approved: false } } })

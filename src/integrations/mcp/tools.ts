@@ -124,7 +124,8 @@ function toTool(
     },
     toModel: showResult,
   })
-  return { ...made, validate: compileSchema(`Tool "${alias}"`, checkedSchema(input)).validate }
+  const { validate } = compileSchema(`Tool "${alias}"`, checkedSchema(input))
+  return { ...made, validate: (args) => validate(args, alias) }
 }
 
 /** Sends one request of a call. With elicitation, the result may be a question. */
