@@ -73,10 +73,10 @@ export class BackgroundRun {
     await stop(setup)
     await stop(setup, { cancelWaits: true })
     let hasStarted = false
-    // Another process may be about to start it. An entry in its log, with no run, keeps that from happening.
+    // Another process may be about to start it. A mark in its log keeps that from happening.
     await setup.session.amend((open) => {
       hasStarted = open.log.latest !== undefined
-      if (!open.log.position) open.record({ type: 'stateSet', at: Date.now(), key: 'stopped', value: true })
+      if (!hasStarted) open.record({ type: 'stateSet', at: Date.now(), key: 'stopped', value: true })
     })
     await (hasStarted ? this.#invoke(true) : report(parent, entry, deps, NEVER_BEGAN))
   }
@@ -102,7 +102,7 @@ export class BackgroundRun {
   /** Another process may have stopped it, or let it report, since this one read its entry. */
   async #isWanted({ log }: OpenSession): Promise<boolean> {
     const entry = (await this.parent.session.read()).log.background.get(this.entry.id)
-    if (!entry || log.latest || !log.position) return entry !== undefined
+    if (!entry || log.latest || !log.branch.values.stopped) return entry !== undefined
     // The process that stopped it may have died before it reported. The parent's turn may be waiting for this call.
     report(this.parent, entry, this.deps, NEVER_BEGAN).catch((cause) => logFailure(entry, cause))
     return false

@@ -78,6 +78,8 @@ export class SessionLog {
   firstByte = 0
   /** In a fork: the position at which its own entries begin. */
   forkEnd = 0
+  /** See `Crashed.count`. */
+  crashes = 0
   #runCount = 0
   #requestIndex: string[] = []
   /** The branch when the last run stopped. State that run middleware sets after that belongs to the next run. */
@@ -111,6 +113,7 @@ export class SessionLog {
     if (entry.type === 'checkpoint') this.#passCheckpoint(entry)
     else if (entry.type === 'rewound') this.#rewind(entry)
     else if (entry.type === 'forked') this.forkEnd = entry.entries + 1
+    else if (entry.type === 'crashed') this.crashes = entry.count
     else if (entry.type === 'seeded') this.transcript.seed(entry.messages)
     else if (entry.type === 'background') this.#followBackground(entry)
     else if (entry.type === 'stateSet') {
@@ -212,6 +215,7 @@ export class SessionLog {
     if (tree.entries[0] !== entry) tree.apply(entry)
     this.abandoned = afterEntry(this.abandoned, entry)
     if (entry.type === 'waiting') this.waited.set(entry.callId, tree.callOf(entry))
+    if (this.crashes && isProgress(entry, isRoot)) this.crashes = 0
     if (!isRoot) return
 
     if ('request' in entry && entry.request) {
@@ -288,6 +292,12 @@ export class SessionLog {
     }
     this.abandoned = afterLeaving(earlier ?? this.abandoned, effects)
   }
+}
+
+/** Whether an entry records work that the next process will not do again. */
+function isProgress(entry: TaskEntry, isRoot: boolean): boolean {
+  if (entry.type === 'toolFinished') return !entry.interrupted
+  return entry.type === 'modelReplied' || (isRoot && (entry.type === 'turnEnded' || entry.type === 'paused'))
 }
 
 function mayChange({ root, effects }: TaskTree): boolean {

@@ -276,6 +276,12 @@ export interface Forked {
   entries: number
 }
 
+/** A process is about to continue what a dead one left. `count` is the number of such attempts since the last progress. */
+export interface Crashed {
+  type: 'crashed'
+  count: number
+}
+
 /** A snapshot of the state at this point, so that a reader can skip the entries before it. */
 export interface Checkpoint {
   type: 'checkpoint'
@@ -311,7 +317,7 @@ export type TaskFact =
 export type TaskEntry = TaskFact & { at: number; task: string }
 
 /** An entry about the whole conversation. */
-export type SessionEntry = (Seeded | StateSet | Background | Rewound | Forked | Checkpoint) & { at: number }
+export type SessionEntry = (Seeded | StateSet | Background | Rewound | Forked | Crashed | Checkpoint) & { at: number }
 
 /** One entry of a session's log, in plain JSON. `at` is in epoch milliseconds. Version 1 entries have no `task`. */
 export type LogEntry = SessionEntry | ((TaskFact | Delegated) & { at: number; task?: string })

@@ -34,6 +34,7 @@ export type ErrorCode =
   | 'conversation_busy'
   | 'request_conflict'
   | 'cannot_resume'
+  | 'crash_loop'
   | 'middleware_failed'
   | 'step_failed'
   | 'step_unknown'

@@ -27,7 +27,7 @@ export interface RewindOptions {
 }
 
 /** A run that never starts, through which an operation on a conversation reaches the runs in it. */
-function contextOf({ program, session, listeners }: ConversationSetup, open: OpenSession): Run {
+export function contextOf({ program, session, listeners }: ConversationSetup, open: OpenSession): Run {
   const emitter = new Emitter(listeners)
   return new Run({
     session,

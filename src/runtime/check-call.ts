@@ -104,6 +104,7 @@ export function mismatchKind({ fromModel, round, run }: CallState): 'cancelled' 
 async function asksApproval(job: Job): Promise<boolean> {
   const { needsApproval } = job.tool
   if (typeof needsApproval !== 'function') return true
+  job.run.open.flushSoon()
   // A forgotten `return` or a misspelt field must not wave the call through.
   return Boolean((await invokeTool(job, (context) => needsApproval(job.input as never, context))) ?? true)
 }

@@ -9,7 +9,7 @@ import { type Job, validJob } from './tool-context.js'
 
 /** How often a safe call, or a `recover`, is started again after a crash. It may be what kills the process. */
 export const MAX_RESTARTS = 3
-/** The note that counts the calls of `recover` that have not returned. */
+/** The note that counts the look-ups of a call's outcome that have not returned. */
 const RECOVERING = 'loopwright:recovering'
 
 /** Why open calls are being closed. */
@@ -37,7 +37,7 @@ export async function endRun(run: Run, { culprit, thrown, text, ...ending }: End
 }
 
 /** Ends a run that no process is working on. */
-export async function closeRun(run: Run, closing: Closing): Promise<void> {
+export async function closeRun(run: Run, closing: Closing, ending?: Ending): Promise<void> {
   const { state } = run
   if (state.end) {
     for (const call of state.openCalls) await closeCall(run, call, closing)
@@ -45,7 +45,7 @@ export async function closeRun(run: Run, closing: Closing): Promise<void> {
   }
   // This keeps the time since its crash out of its duration. Nobody is told that it runs again.
   if (!run.parent && run.tree.active) run.open.record({ type: 'resumed', at: Date.now(), task: run.path })
-  await endRun(run, { stopReason: 'aborted', text: '' }, closing)
+  await endRun(run, ending ?? { stopReason: 'aborted', text: '' }, closing)
 }
 
 /** Closes the tasks inside a call. */
@@ -88,15 +88,16 @@ export async function closeCall(run: Run, call: CallState, closing: Closing): Pr
 async function lookUp(run: Run, call: CallState): Promise<{ job: Job; outcome: Outcome } | undefined> {
   const { root } = run
   const lacksDeps = root.deps === undefined && root.state.start.needs?.includes('deps')
-  const located = lacksDeps || run.scope.stopped ? undefined : await locate(root, call)
-  const job = located?.tool.recover ? await validJob(located) : undefined
   const crashes = Number(call.notes?.get(RECOVERING) ?? 0)
-  if (!job || crashes > MAX_RESTARTS) return undefined
-  job.run.record({ type: 'noted', callId: call.id, key: RECOVERING, value: crashes + 1 }, call.owner.path)
-  await job.run.flush()
-  const outcome = await recover(job)
-  job.run.record({ type: 'noted', callId: call.id, key: RECOVERING }, call.owner.path)
-  return outcome && { job, outcome }
+  if (lacksDeps || root.foreign || run.scope.stopped || crashes > MAX_RESTARTS) return undefined
+  // Finding the tool replays the code that asked for it, which can kill the process just as `recover` can.
+  run.record({ type: 'noted', callId: call.id, key: RECOVERING, value: crashes + 1 }, call.owner.path)
+  await run.flush()
+  const located = await locate(root, call)
+  const job = located?.tool.recover ? await validJob(located) : undefined
+  const outcome = job && (await recover(job))
+  run.record({ type: 'noted', callId: call.id, key: RECOVERING }, call.owner.path)
+  return job && outcome && { job, outcome }
 }
 
 /** Records the outcome of a call with side effects that a crash interrupted. It is never run again. */

@@ -9,6 +9,7 @@ import { Scope } from '../support/scope.js'
 import { messageOf } from '../support/text.js'
 import { compileSchema } from '../tools/schema.js'
 import { conversationStateOf } from './conversation-state.js'
+import { afterCrash } from './crash-loop.js'
 import { withAgentMiddleware } from './drive.js'
 import { END_OF_RUN, eventId } from './events.js'
 import { intercepted } from './hooks.js'
@@ -22,7 +23,7 @@ import { checkResumable, mayContinue, planResume, type Target } from './resume.j
 import { Run } from './run.js'
 import type { Session } from './session.js'
 import type { ConversationSetup } from './setup.js'
-import { type CallOptions, resumeTurn, startTurn } from './turn.js'
+import { activeAgentIn, type CallOptions, owns, resumeTurn, startTurn } from './turn.js'
 import { type RunInput, withInput } from './typed-input.js'
 
 /** The reason that ends the wait for a busy session, when the message is to join the running turn. */
@@ -119,7 +120,7 @@ export class Invocation {
       else if (canGiveUp) waiting.stop(whenBusy === 'steer' ? STEER : conversationBusy(session))
     }
     const work = (open: OpenSession): Promise<RunResult> =>
-      aroundRun?.(open, () => this.#carryOut(open)) ?? this.#carryOut(open)
+      aroundRun?.(open, () => this.#work(open)) ?? this.#work(open)
     try {
       return await session.use(this.#scope, work, {
         waiting,
@@ -154,7 +155,7 @@ export class Invocation {
       this.#options.onAccepted?.()
       return this.#openAndRun('queue')
     }
-    const agent = log.branch.handoff?.owner === program.name ? log.branch.handoff?.agent : undefined
+    const agent = activeAgentIn(log, program)
     const hooks = intercepted(program.hooks(agent), this.#setup.interceptors).run
     if (!hooks.length) return send(start)
     const state = conversationStateOf(log, (entry) => void session.amend((open) => open.record(entry)).catch(() => {}))
@@ -189,6 +190,21 @@ export class Invocation {
     })
     if (inherited) run.addMeters(inherited)
     return run
+  }
+
+  /** What the call does once it has the session. */
+  #work(open: OpenSession): Promise<RunResult> {
+    const { latest, requests } = open.log
+    const findsCrash = latest?.active
+      ? this.#options.takeOver || owns(this.#setup.program, latest.root)
+      : !this.#sent && open.messages.length > 0
+    if (!findsCrash) return this.#carryOut(open)
+    return afterCrash(this.#setup, open, (failed) => {
+      const isNewTurn = this.#start && !(this.#request && requests.has(this.#request.id))
+      if (!failed || isNewTurn) return this.#carryOut(open)
+      this.#runId = failed.runId
+      return repeatResult(failed)
+    })
   }
 
   async #carryOut(open: OpenSession): Promise<RunResult> {
@@ -241,8 +257,7 @@ export class Invocation {
 
   #startTurn(open: OpenSession, turn: Parameters<typeof startTurn>[2], passedMiddleware: boolean): Promise<RunResult> {
     const { program, session, seed } = this.#setup
-    const { handoff } = open.log.branch
-    const agent = handoff?.owner === program.name && !this.#options.takeOver ? handoff?.agent : undefined
+    const agent = this.#options.takeOver ? undefined : activeAgentIn(open.log, program)
     const run = this.#runOf(open)
     this.#run = run
     const carryOut = async (start: RunInput): Promise<RunResult> => {

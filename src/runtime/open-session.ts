@@ -13,6 +13,8 @@ export const STORE_TIMEOUT_MS = 60_000
 const STOPPED_TIMEOUT_MS = 1_000
 /** How long a stop waits for a turn that is about to start, so that its message is stored first. */
 const START_GRACE_MS = 200
+/** How long a reply that was paid for stays unwritten while user code decides on its calls. */
+const FLUSH_DELAY_MS = 100
 const PUBLISH_EVERY_MS = 50
 const LEAST_BYTES_BETWEEN_CHECKPOINTS = 512 * 1024
 
@@ -63,6 +65,7 @@ export class OpenSession {
   readonly #unwritten: LogEntry[]
   #written?: Promise<void>
   #writeScheduled = false
+  #flushTimer?: ReturnType<typeof setTimeout>
   #storedSummary = ''
   #publisher?: ReturnType<typeof setInterval>
 
@@ -104,12 +107,20 @@ export class OpenSession {
   flush(): Promise<void> | undefined {
     if (!this.#lease || this.#writeScheduled || !this.#unwritten.length) return this.#written
     this.#writeScheduled = true
+    clearTimeout(this.#flushTimer)
+    this.#flushTimer = undefined
     this.#written = (this.#written ?? Promise.resolve()).then(async () => {
       this.#writeScheduled = false
       const append = async () => (this.#lease as Lease).append(this.#unwritten.splice(0), this.#changedSummary())
       this.position = await bounded(append(), this.scope)
     })
     return this.#written
+  }
+
+  /** Writes what was recorded, unless another write comes soon. Call it before user code that may be slow. */
+  flushSoon(): void {
+    if (!this.#lease || this.#writeScheduled || !this.#unwritten.length) return
+    this.#flushTimer ??= setTimeout(() => this.flush()?.catch(() => {}), FLUSH_DELAY_MS)
   }
 
   #changedSummary(): SessionSummary | undefined {

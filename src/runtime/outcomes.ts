@@ -126,6 +126,7 @@ async function intercept(
   once = !isSafe(tool) || tool.resumable === true,
 ): Promise<Outcome> {
   const scope = new Scope(parent)
+  run.open.flushSoon()
   let latest: Promise<Outcome> | undefined
   // What a running tool returns in its grace period must still get through the middleware.
   const { stopGraceMs } = tool

@@ -1,4 +1,5 @@
 import { waitOf } from '../log/results.js'
+import type { SessionLog } from '../log/session-log.js'
 import type { TaskTree } from '../log/task-tree.js'
 import type { CallState, RunState } from '../log/tasks.js'
 import type { TurnStarted } from '../protocol/entries.js'
@@ -85,6 +86,10 @@ export function raisesLimit(run: Run, options: CallOptions): boolean {
   return name !== undefined && (options.limits?.[name] ?? 0) > limits[name]
 }
 
+/** The agent that an earlier handoff made active in place of this one, if any. */
+export const activeAgentIn = ({ branch: { handoff } }: SessionLog, { name }: Program): string | undefined =>
+  handoff?.owner === name ? handoff?.agent : undefined
+
 /** Runs a new turn. `agent` is the one that an earlier handoff made active. */
 export async function startTurn(
   run: Run,
@@ -146,7 +151,8 @@ async function acknowledge(run: Run, { onAccepted }: CallOptions): Promise<void>
   onAccepted?.()
 }
 
-function ownerOf({ program, session }: Run): Pick<TurnStarted, 'agent' | 'identity'> {
+/** Who a new run belongs to. */
+export function ownerOf({ program, session }: Run): Pick<TurnStarted, 'agent' | 'identity'> {
   return program.name === undefined && session.store ? { identity: program.identity } : { agent: program.name }
 }
 

@@ -10,7 +10,7 @@ const RAISED = {
   max_cost: { maxCostUsd: Infinity },
   max_duration: { maxDurationMs: Infinity },
 }
-const TIGHT = [{ maxTokens: 3_000 }, { maxCostUsd: 0.01 }, { maxDurationMs: 150 }, { maxRounds: 1 }]
+const TIGHT = [{ maxTokens: 3_000 }, { maxCostUsd: 0.01 }, { maxDurationMs: 80 }, { maxRounds: 1 }]
 
 /** What someone else does, through either process, while a call is under way. */
 const MEANWHILE = {

@@ -40,6 +40,7 @@ const FIELDS: Record<LogEntry['type'], Record<string, Test>> = {
   stateSet: { key: text },
   rewound: { effects: listOf((effect) => isRecord(effect) && text(effect.name) && isRecord(effect.outcome)) },
   forked: { entries: number },
+  crashed: { count: number },
   decided: { callId: text, approved: boolean },
   compacted: { view: listOf((item) => listOf(number)(item) || message(item)), ...spend },
   checkpoint: { position: number, snapshot: isRecord },
