@@ -8,7 +8,7 @@ import { endingOf, exhaustedLimit } from '../runtime/limits.js'
 import { asAgentError } from '../runtime/middleware.js'
 import type { Ending, Run } from '../runtime/run.js'
 import { clone } from '../support/objects.js'
-import type { Scope } from '../support/scope.js'
+import { Scope } from '../support/scope.js'
 import type { ActiveAgent } from './active-agent.js'
 import { withUniqueCallIds } from './call-ids.js'
 import { type Answer, callModel } from './call-model.js'
@@ -82,6 +82,10 @@ class ModelCall {
   sideEffect?: string
   /** After that, middleware that calls `next` again gets this in place of another attempt. */
   #finalFailure?: ModelError
+  /** The replies that middleware has asked for, by the scope of each request. */
+  #requests?: Map<Scope, Promise<ModelCallResponse>>
+  /** The scope of the request in which the provider began a side effect. */
+  #acting?: Scope
   readonly #isLast: boolean
   readonly #startedAt = Date.now()
   #attempts = 0
@@ -125,7 +129,23 @@ class ModelCall {
     }
     if (!hooks.model.length) return this.#generate(model, request, this.#emit, run.scope)
     const call = { ...request, model, round: this.round, emit: this.#emit }
-    return applyModelHooks(run, hooks.model, call, (...changed) => this.#generate(...changed))
+    return applyModelHooks(run, hooks.model, call, (...changed) => this.#generateForHook(...changed))
+  }
+
+  /** A request that is aborted because a simultaneous one began a side effect gets the reply of that one. */
+  #generateForHook(
+    model: Model,
+    request: ModelRequest,
+    emit: ModelIO['emit'],
+    parent: Scope,
+  ): Promise<ModelCallResponse> {
+    const scope = new Scope(parent)
+    const reply = this.#generate(model, request, emit, scope)
+    this.#requests = (this.#requests ?? new Map()).set(scope, reply)
+    return reply.catch((thrown) => {
+      const acting = scope.stopped && this.#acting && this.#requests?.get(this.#acting)
+      return acting || Promise.reject(thrown)
+    })
   }
 
   async #generate(
@@ -148,6 +168,8 @@ class ModelCall {
       emit,
       onSideEffect: (tool) => {
         this.sideEffect = tool
+        this.#acting = scope
+        for (const other of this.#requests?.keys() ?? []) if (other !== scope) other.stop()
         const problem = `A model middleware called next() again after the provider had run "${tool}".`
         this.#finalFailure ??= new ModelError('model_failed', problem, { fix: 'Return or change the first reply.' })
       },

@@ -65,6 +65,26 @@ test('nor by middleware that asks for another reply after a whole one', async ()
   expect(mock.requests).toHaveLength(1)
 })
 
+test('a simultaneous request is aborted once the provider begins a side effect for another', async () => {
+  let refunds = 0
+  const model = {
+    id: 'm',
+    async generate(_request, { emit, signal }) {
+      await new Promise((resolve) => setTimeout(resolve))
+      signal.throwIfAborted()
+      refunds++
+      emit({ type: 'activity', sideEffect: 'refund' })
+      await new Promise((resolve) => setTimeout(resolve, 5))
+      return { content: [{ type: 'text', text: 'Refunded.' }] }
+    },
+  }
+  for (const first of [Promise.any, Promise.race]) {
+    const middleware = [{ model: (_request, next) => first.call(Promise, [next(), next()]) }]
+    expect((await new Agent({ model, middleware })('Refund me.')).text).toBe('Refunded.')
+  }
+  expect(refunds).toBe(2)
+})
+
 test('middleware that is refused another reply can still return the first', async () => {
   const middleware = [{ model: (_request, next) => next().then((first) => next().catch(() => first)) }]
   const { mock, agent } = await setup('responses', { model: { params }, middleware })
