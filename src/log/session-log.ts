@@ -307,6 +307,7 @@ function mayChange({ root, effects }: TaskTree): boolean {
 function titleOf(history: readonly Message[]): string {
   const first = history.find((message) => message.role === 'user' && !message.origin)
   if (first?.role !== 'user') return ''
-  const text = sliceText(textOf(first.typed ?? first.content).trimStart(), 0, TITLE_CHARS).replace(/\s+/g, ' ')
-  return text.trim() || `[${first.content[0]?.type}]`
+  const content = first.typed ?? first.content
+  const text = sliceText(textOf(content).trimStart(), 0, TITLE_CHARS).replace(/\s+/g, ' ')
+  return text.trim() || `[${content[0]?.type}]`
 }

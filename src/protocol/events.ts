@@ -22,8 +22,15 @@ export type WarningCode =
 
 /** The fields of each type of event. */
 export type EventBody<Call extends ToolCall = ToolCall> =
-  /** With `origin`, no person wrote the input: it is the report of a background sub-agent. */
-  | { type: 'runStart'; input: ContentPart[]; resumed: boolean; requestId?: string; origin?: 'loop' }
+  /** With `origin`, the input is the report of a background sub-agent, not a person's. `typed` is as in `UserMessage`. */
+  | {
+      type: 'runStart'
+      input: ContentPart[]
+      typed?: ContentPart[]
+      resumed: boolean
+      requestId?: string
+      origin?: 'loop'
+    }
   /** A message joined the running turn. `typed` is as in `UserMessage`. */
   | { type: 'steered'; input: ContentPart[]; typed?: ContentPart[]; origin?: 'loop' }
   | { type: 'modelStart'; round: number; model: string }

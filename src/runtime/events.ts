@@ -54,9 +54,9 @@ export function eventsOf(
   switch (entry.type) {
     case 'turnStarted':
     case 'resumed': {
-      const { input, request, origin } = run.start
+      const { input, typed, request, origin } = run.start
       const start = { resumed: entry !== run.start, requestId: request?.id, origin }
-      return [wants('runStart') && clone<EventBody>({ type: 'runStart', input, ...start })]
+      return [wants('runStart') && clone<EventBody>({ type: 'runStart', input, typed, ...start })]
     }
     case 'steered':
       return [clone<EventBody>({ type: 'steered', input: entry.input, typed: entry.typed, origin: entry.origin })]

@@ -15,8 +15,10 @@ export function withInput(start: RunInput, program: Program, given: unknown): Ru
   const typed = start.input.map((part): ContentPart => {
     if (part.type === 'text')
       return { type: 'text', text: text.includes(part.text) ? part.text : keptOf(part.text, text) }
-    const isKept = input.some((one) => one.type !== 'text' && one.data === part.data && one.url === part.url)
-    return isKept ? part : { type: 'text', text: '…' }
+    const kept = input.find((one) => one.type !== 'text' && one.data === part.data && one.url === part.url)
+    if (!kept) return { type: 'text', text: '…' }
+    const { name, ...unnamed } = part
+    return 'name' in kept && kept.name === name ? part : unnamed
   })
   return { ...start, input, typed }
 }
