@@ -51,6 +51,9 @@ export const isSharedData = (id: string): boolean => id.startsWith(INTERNAL_PREF
 /** What the session ids of a conversation's background sub-agents start with. */
 export const backgroundPrefix = (parentId = ''): string => `${BACKGROUND_PREFIX}${JSON.stringify(parentId)}:`
 
+/** The conversation that a session of background work belongs to. */
+export const parentOf = (id: string): string => JSON.parse(id.slice(BACKGROUND_PREFIX.length, id.lastIndexOf(':')))
+
 async function select(
   session: Session,
   { last = Infinity, before }: Range,
@@ -180,7 +183,7 @@ async function parentsOfInterrupted(
   })
   const sessions: SessionPage['sessions'] = []
   for (const found of page.sessions) {
-    const id = JSON.parse(found.id.slice(BACKGROUND_PREFIX.length, found.id.lastIndexOf(':')))
+    const id = parentOf(found.id)
     const { state, title } = await new Session(store, id).status()
     if (state !== 'interrupted') sessions.push({ ...found, id, title })
   }

@@ -16,7 +16,7 @@ import type {
   Store,
   StoredStatus,
 } from '../protocol/store.js'
-import { isSharedData } from '../runtime/reading.js'
+import { BACKGROUND_PREFIX, isSharedData, parentOf } from '../runtime/reading.js'
 import { Mutexes } from '../support/mutex.js'
 import { clone } from '../support/objects.js'
 import { Scope } from '../support/scope.js'
@@ -48,6 +48,8 @@ interface Log extends Listable {
   updatedAt: number
   /** On the monotonic clock. */
   expiresAt: number
+  /** The session ids of its background sub-agents. They expire with it, since it would start a lost one again. */
+  children?: Set<string>
 }
 
 /** What exists only while a lease is held. */
@@ -216,11 +218,7 @@ export class MemoryStore implements Store {
     // It never decreases, so that a listing's times agree with its order.
     this.#updatedAt = Math.max(this.#updatedAt, Date.now())
     log.updatedAt = this.#updatedAt
-    if (this.#ttlMs < Infinity && !isSharedData(sessionId)) {
-      log.expiresAt = performance.now() + this.#ttlMs
-      this.#expiring.delete(log)
-      this.#expiring.add(log)
-    }
+    if (this.#ttlMs < Infinity && !isSharedData(sessionId)) this.#renew(log)
     this.#logs.set(sessionId, log)
     if (summary) log.summary = clone(summary)
     if (summary || log.rank === 0) this.#fileByState(log)
@@ -262,13 +260,24 @@ export class MemoryStore implements Store {
     this.#listing.remove(log)
   }
 
+  #renew(log: Log): void {
+    const parent = log.id.startsWith(BACKGROUND_PREFIX) && this.#logs.get(parentOf(log.id))
+    if (parent) parent.children = (parent.children ?? new Set()).add(log.id)
+    const owner = parent || log
+    owner.expiresAt = performance.now() + this.#ttlMs
+    this.#expiring.delete(log)
+    this.#expiring.delete(owner)
+    this.#expiring.add(owner)
+  }
+
   /** Runs on every use, so the store needs no timer. */
   #expire(): void {
     if (this.#ttlMs === Infinity) return
     const now = performance.now()
-    for (const { id, expiresAt } of this.#expiring) {
-      if (now < expiresAt) return
-      if (!this.#leases.isLocked(id)) this.#delete(id)
+    for (const log of this.#expiring) {
+      if (now < log.expiresAt) return
+      const ids = [log.id, ...(log.children ?? [])]
+      if (!ids.some((id) => this.#leases.isLocked(id))) for (const id of ids) this.#delete(id)
     }
   }
 }
