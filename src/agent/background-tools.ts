@@ -50,7 +50,7 @@ export function inBackground(foreground: AnyTool, agent: Runnable, toTask: (inpu
     async execute(input, context) {
       const { run, call } = taskOf(context)
       if (!isOutermost(run) || !call.fromModel) return foreground.execute(input, context)
-      if (hasLimits(run)) await shareLimits(run).update()
+      if (hasLimits(run)) await shareLimits(run).createTotal()
       const { background, runs } = run.open.log
       const unattended = runs.length - 1 - runs.findLastIndex(({ root }) => !root.start.origin)
       if (background.size >= MAX_OPEN || unattended >= MAX_UNATTENDED_TURNS) {

@@ -80,9 +80,8 @@ export class AgentProgram implements Program {
   /** The owner's middleware also guards the agents that it hands off to. */
   hooks(agent: string | undefined): Hooks {
     if (agent === undefined || agent === this.name) return this.config.hooks
-    this.#afterHandoff ??= memoize(({ hooks }: AgentConfig) =>
-      joinHooks([this.config.hooks.forHandoffs ?? hooks, hooks]),
-    )
+    const { forHandoffs } = this.config.hooks
+    this.#afterHandoff ??= memoize(({ hooks }: AgentConfig) => (forHandoffs ? joinHooks([forHandoffs, hooks]) : hooks))
     return this.#afterHandoff(agentNamed(this.config, agent))
   }
 

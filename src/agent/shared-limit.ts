@@ -66,13 +66,13 @@ export class SharedLimit implements Meter {
     }
     try {
       // Background work must not hold up the turn.
-      do await Scope.of(signal).race(this.update(this.#id === 'turn' ? undefined : admit).then(() => room))
+      do await Scope.of(signal).race(this.#update(this.#id === 'turn' ? undefined : admit).then(() => room))
       while (room)
     } catch (thrown) {
       end()
       throw thrown
     }
-    return () => this.update().finally(end)
+    return () => this.#update().finally(end)
   }
 
   charge(used: Charge): void {
@@ -83,12 +83,18 @@ export class SharedLimit implements Meter {
     }
   }
 
+  /** The turn calls this before it starts a task. Nothing else creates the total, so a late write cannot undo `clear()`. */
+  createTotal(): Promise<void> {
+    return this.#update(undefined, true)
+  }
+
   /** Stores this instance's share and reads the others. `then` is called before any of them can change. */
-  update(then?: () => void): Promise<void> {
+  #update(then?: () => void, mayCreate = false): Promise<void> {
     return updateSharedState(this.#store, this.#total, (state) => {
-      const shares = { ...state.get<Record<string, Share>>('shares'), [this.#id]: this.#own }
+      const stored = state.get<Record<string, Share>>('shares')
+      const shares = { ...stored, [this.#id]: this.#own }
       this.#shares = Object.values(shares)
-      state.set('shares', shares)
+      if (stored || mayCreate) state.set('shares', shares)
       then?.()
     })
   }

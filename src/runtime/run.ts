@@ -115,13 +115,12 @@ export class Run {
   deadline = Infinity
   /** What tools threw, for the records of this run. The fold outlives the run, so it must not hold them. */
   readonly thrown: Map<CallState, unknown>
-  /** The shared limits that its spend counts towards: its own and those of the runs above it. */
-  meters: readonly Meter[]
   readonly interceptors: readonly Interception[]
   /** What the program keeps between the steps of this run. */
   scratch?: unknown
   /** After a handoff: the `run` middleware that this run is inside of. */
   enteredHooks?: Set<unknown>
+  #meters: readonly Meter[] = []
   #otherEvents = 0
   #intercepted?: (own: Hooks) => Hooks
   #conversationState?: ConversationState
@@ -129,7 +128,6 @@ export class Run {
   constructor(setup: RunSetup) {
     Object.assign(this, setup)
     this.thrown = setup.parent?.thrown ?? new Map()
-    this.meters = setup.parent?.meters ?? []
     const { interceptors = [], program } = setup
     this.interceptors = program.interceptor ? [...new Set([...interceptors, program.interceptor])] : interceptors
     this.addMeters(this.hooksOf(undefined))
@@ -142,8 +140,14 @@ export class Run {
     this.state = this.tree?.task(this.path) as RunState
   }
 
+  /** The shared limits that its spend counts towards: its own and those of the runs above it, which can gain some. */
+  get meters(): readonly Meter[] {
+    const above = this.parent?.meters
+    return above?.length ? [...new Set([...above, ...this.#meters])] : this.#meters
+  }
+
   addMeters({ meter }: Pick<Hooks, 'meter'>): void {
-    if (meter.length) this.meters = [...new Set([...this.meters, ...meter])]
+    if (meter.length) this.#meters = [...new Set([...this.#meters, ...meter])]
   }
 
   /** The hooks for an agent of this run: its own and those that it inherits, between those of the interceptors. */

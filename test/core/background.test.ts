@@ -1,7 +1,7 @@
 import { Agent, budget, MemoryStore, ModelError, textOf, workflow } from 'loopwright'
 import { RunStats, timeline } from 'loopwright/inspect'
 import { ScriptedModel } from 'loopwright/testing'
-import { describe, expect, it, vi } from 'vitest'
+import { describe, expect, it, onTestFinished, vi } from 'vitest'
 import {
   approve,
   calls,
@@ -130,6 +130,29 @@ describe('a background sub-agent', () => {
     await settled(session)
     expect(await reportsIn(session)).toEqual([expect.stringContaining('aborted')])
     expect((await failure(session.stopBackground('nope'))).code).toBe('invalid_input')
+  })
+
+  it('expires with its conversation and not before, so it is never started again', async () => {
+    let now = performance.now()
+    const clock = vi.spyOn(performance, 'now').mockImplementation(() => now)
+    onTestFinished(() => clock.mockRestore())
+    const store = new MemoryStore({ ttlMs: 1_000 })
+    const [work, sign] = [counting('work'), counting('sign', undefined, { needsApproval: true })]
+    const child = setup(onRequest('work', 'sign'), { tools: [work, sign] }).agent
+    const tools = [child.asTool({ name: 'research', description: 'x', background: true })]
+    const script = ({ messages }) => (messages.length === 1 ? calls(['research', { input: 'Look.' }]) : 'Noted.')
+    const session = setup(script, { store, tools }).agent.session('s')
+    await session('Research.')
+    await vi.waitFor(async () => expect((await session.status()).pending).toHaveLength(1), 10_000)
+    for (const _ of [1, 2, 3]) {
+      now += 600
+      await session('Still here.')
+    }
+    await session.resume(approve(...(await session.status()).pending))
+    await settled(session)
+    expect([work.runs.length, sign.runs.length]).toEqual([1, 1])
+    now += 1_001
+    expect(await store.list()).toEqual([])
   })
 
   it('reports what it did before it failed', async () => {
@@ -360,6 +383,38 @@ describe('background work, seen from its conversation', () => {
     }
     await settled(session)
     expect(await costOf(session)).toBeCloseTo(1)
+  })
+
+  it('counts a foreground sub-agent that began before the first of them', async () => {
+    const spend = ({ messages }) =>
+      messages.length > 10 ? 'Done.' : { ...calls(['t', { n: messages.length }]), usage: { inputTokens: 10_000 } }
+    const paid = (script) => setup(script, { tools: [counting('t')] }, { pricing, maxOutputTokens: 10_000 }).agent
+    const turnEnded = gate()
+    const task = paid(async (request) => {
+      await turnEnded.opened
+      return { ...calls(['t', { n: request.messages.length }]), usage: { inputTokens: 10_000 } }
+    })
+    const helper = paid((request) => sleep(2).then(() => spend(request))).asTool({ name: 'helper', description: 'x' })
+    const script = ({ messages }) =>
+      messages.length === 1 ? calls(['helper', { input: 'x' }], research('a')) : 'Noted.'
+    const options = { tools: [helper, asTool(task)], limits: { maxCostUsd: 0.95 } }
+    const session = setup(script, options, { pricing: { input: 0, output: 0 } }).agent.session('s')
+    await session('Go.').then(turnEnded.open)
+    await settled(session)
+    expect(await costOf(session)).toBeLessThan(1.1)
+  })
+
+  it('leaves no total behind when the conversation is cleared during a model call', async () => {
+    const shared = new MemoryStore()
+    const open = (id, options) => sleep(id.includes('total') ? 30 : 0).then(() => shared.open(id, options))
+    const store = new Proxy(remote(shared), { get: (target, name) => (name === 'open' ? open : target[name]) })
+    let stuck = 0
+    const session = spenders(store, { answers: () => !++stuck })
+    await session('Go.')
+    await vi.waitFor(() => expect(stuck).toBe(3), 10_000)
+    await session.clear()
+    await sleep(150)
+    expect(await shared.list()).toEqual([])
   })
 
   it('counts what they used against the turn when that is resumed', async () => {
