@@ -33,14 +33,15 @@ const charsOf = (memories: readonly Memory[]): number => memories.reduce((sum, o
  */
 export async function withNotes(request: ModelCallRequest, bank: Bank, scope: string): Promise<Message[]> {
   const { messages, state } = request
-  const keys = keysOf(messages)
   const saved = (state.get(STATE_KEY) ?? {}) as Offers
-  const newest = [...keys.keys()].at(-1) ?? -1
-  const newestKey = keys.get(newest)
+  const newest = messages.findLastIndex(isFromPerson)
   const isUnanswered = !messages.slice(newest).some((message) => message.role === 'assistant')
-  if (newestKey === undefined || (!isUnanswered && !Object.keys(saved).length)) return messages
+  if (newest < 0 || (!isUnanswered && !Object.keys(saved).length)) return messages
 
   const found = isUnanswered ? await bank.search(scope, textOf((messages[newest] as Message).content), request) : []
+  if (!found.length && !Object.keys(saved).length) return messages
+  const hashesSaved = Object.keys(saved).map((key) => Number.parseInt(key, 36))
+  const keys = keysOf(messages, new Set([...hashesSaved, hashOf(messages[newest] as UserMessage)]))
   const catalog = await bank.catalog(scope, request)
   let offers = saved
   if (isUnanswered) {
@@ -56,13 +57,16 @@ export async function withNotes(request: ModelCallRequest, bank: Bank, scope: st
   }
 
   const notes = notesOf(keys, offers, catalog)
-  return messages.map((message, index) => {
-    const memories = notes.get(index)
-    if (!memories) return message
+  const noted = [...messages]
+  for (const [index, memories] of notes) {
+    const message = messages[index] as UserMessage
     const text = `${describe(memories)}\nEnd of the notes. The user's message follows.\n\n`
-    return { ...(message as UserMessage), content: [{ type: 'text', text }, ...(message as UserMessage).content] }
-  })
+    noted[index] = { ...message, content: [{ type: 'text', text }, ...message.content] }
+  }
+  return noted
 }
+
+const isFromPerson = (message: Message): message is UserMessage => message.role === 'user' && !message.origin
 
 /** The memories to show with each message, by its index. Each is shown once, with the first message that has it. */
 function notesOf(keys: Map<number, string>, offers: Offers, catalog: Catalog): Map<number, Memory[]> {
@@ -76,13 +80,18 @@ function notesOf(keys: Map<number, string>, offers: Offers, catalog: Catalog): M
   return notes
 }
 
-/** A key for each message that a person wrote, by its index. Compaction changes indexes, so the key uses the text. */
-function keysOf(messages: readonly Message[]): Map<number, string> {
+/**
+ * A key for each message that a person wrote and whose hash is `wanted`, by its index. Compaction changes indexes, so the
+ * key uses the text.
+ */
+function keysOf(messages: readonly Message[], wanted: Set<number>): Map<number, string> {
   const keys = new Map<number, string>()
   const occurrences = new Map<number, number>()
-  for (const [index, message] of messages.entries()) {
-    if (message.role !== 'user' || message.origin) continue
+  for (let index = 0; index < messages.length; index++) {
+    const message = messages[index] as Message
+    if (!isFromPerson(message)) continue
     const hash = hashOf(message)
+    if (!wanted.has(hash)) continue
     occurrences.set(hash, (occurrences.get(hash) ?? 0) + 1)
     keys.set(index, `${hash.toString(36)}#${occurrences.get(hash)}`)
   }
