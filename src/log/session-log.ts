@@ -14,7 +14,7 @@ const TITLE_CHARS = 80
 /** For this many turns an unknown outcome is still looked up, and a late result is still recorded. */
 const SETTLING_TURNS = 3
 
-/** The state that a rewind reverts, other than the messages. It is immutable. */
+/** The state that a rewind reverts, other than the messages. Its values are copied before a run first changes them. */
 interface Branch {
   values: Readonly<Record<string, JsonValue>>
   /** The agent that a handoff made active, and the owner that it answers for. */
@@ -116,13 +116,8 @@ export class SessionLog {
     else if (entry.type === 'crashed') this.crashes = entry.count
     else if (entry.type === 'seeded') this.transcript.seed(entry.messages)
     else if (entry.type === 'background') this.#followBackground(entry)
-    else if (entry.type === 'stateSet') {
-      const { [entry.key]: replaced, ...values } = this.branch.values
-      this.branch = {
-        ...this.branch,
-        values: entry.value === undefined ? values : { ...values, [entry.key]: entry.value },
-      }
-    } else if (entry.task !== undefined) this.#applyToTask(entry as TaskEntry)
+    else if (entry.type === 'stateSet') this.#setValue(entry.key, entry.value)
+    else if (entry.task !== undefined) this.#applyToTask(entry as TaskEntry)
     else this.#applyVersion1(entry)
     this.title ||= titleOf(this.transcript.history)
     this.position++
@@ -172,6 +167,15 @@ export class SessionLog {
     }
     this.#restore(snapshot)
     return { type: 'checkpoint', at: Date.now(), position: this.position, snapshot: snapshot as unknown as JsonObject }
+  }
+
+  #setValue(key: string, value: JsonValue | undefined): void {
+    if (this.branch.values === this.#branchAtRest.values)
+      this.branch = { ...this.branch, values: { ...this.branch.values } }
+    const { values } = this.branch
+    Reflect.deleteProperty(values, key)
+    // An assignment would treat the key `__proto__` as the prototype.
+    if (value !== undefined) Object.defineProperty(values, key, { value, enumerable: true, configurable: true })
   }
 
   #passCheckpoint({ position, snapshot }: Checkpoint): void {

@@ -23,6 +23,8 @@ export class TaskTree {
   readonly effectsByKey = new Map<string, CallState[]>()
   /** The open calls that wait, or that were approved and have not started. */
   readonly waits = new Set<CallState>()
+  /** The calls that wait or once did, by the fingerprint of each input that they have had. */
+  readonly waitsByKey = new Map<string, CallState[]>()
   /** The last call that started or was replayed, apart from those that only hold other tasks. */
   lastStarted?: CallState
   /** The calls that got a `firstStart` since the root was last resumed. */
@@ -211,9 +213,12 @@ export class TaskTree {
   #addEffect(call: CallState, effect: string, written = effect): void {
     call.effect = effect
     this.effects.push(call)
-    for (const key of written === effect ? [effect] : [effect, written]) {
-      if (!this.effectsByKey.get(key)?.push(call)) this.effectsByKey.set(key, [call])
-    }
+    addUnder(this.effectsByKey, effect, written, call)
+  }
+
+  #indexWait(call: CallState): void {
+    const { name, input } = call.part
+    addUnder(this.waitsByKey, effectKey(name, call.input), effectKey(name, input), call)
   }
 
   #forgetStarts(call: CallState): void {
@@ -231,9 +236,10 @@ export class TaskTree {
       // An approved call that was stopped between its durable start and its tool is as good as never started.
       if (entry.kind === 'approval') this.#forgetStarts(call)
       this.waits.add(call)
+      this.#indexWait(call)
     } else if (entry.type === 'decided') {
       call.decision = entry
-      if (entry.input !== undefined) call.input = entry.input
+      if (entry.input !== undefined) this.#indexWait(Object.assign(call, { input: entry.input }))
     } else if (entry.type === 'deferred') {
       call.placeholder = entry.text
       call.run.answer(call)
@@ -283,5 +289,11 @@ export class TaskTree {
     const late = { path, name: part.name, input: part.input, fromModel, acted, outcome: entry }
     if (fromModel && run !== this.root && !run.end) run.transcript.late.push(late)
     if (this.root.rounds.length) this.root.transcript.late.push(late)
+  }
+}
+
+function addUnder(index: Map<string, CallState[]>, parsed: string, written: string, call: CallState): void {
+  for (const key of written === parsed ? [parsed] : [parsed, written]) {
+    if (!index.get(key)?.push(call)) index.set(key, [call])
   }
 }

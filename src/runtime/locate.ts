@@ -36,19 +36,26 @@ export function childSetup(
   return { program, emitter: new Emitter(program.listeners), deps, output, parent, interceptors }
 }
 
+/** The open tasks that replays came to. Look-ups that share it replay the code once for all tasks that wait together. */
+export type Reached = Map<RunState | CallState | undefined, AnyTool | Run>
+
 /** Finds the tool behind a call in `root`'s tree, and the run that it belongs to; `undefined` if the code has changed. */
-export async function locate(root: Run, call: CallState): Promise<Omit<Job, 'input'> | undefined> {
+export async function locate(
+  root: Run,
+  call: CallState,
+  reached: Reached = new Map(),
+): Promise<Omit<Job, 'input'> | undefined> {
   const { owner } = call
-  const run = await locateRun(root, call.run)
+  const run = await locateRun(root, call.run, reached)
   if (!run || root.foreign) return undefined
-  const found = call.fromModel ? run.program.toolFor?.(run, call) : await replayUntil(root, run, owner, call)
+  const found = call.fromModel ? run.program.toolFor?.(run, call) : await replayUntil(root, run, owner, call, reached)
   return found && { run, call, tool: found as AnyTool }
 }
 
-async function locateRun(root: Run, state: RunState): Promise<Run | undefined> {
+async function locateRun(root: Run, state: RunState, reached: Reached): Promise<Run | undefined> {
   if (!state.parent) return root
-  const parent = await locateRun(root, state.parent.run)
-  return parent && ((await replayUntil(root, parent, state.parent, state)) as Run | undefined)
+  const parent = await locateRun(root, state.parent.run, reached)
+  return parent && ((await replayUntil(root, parent, state.parent, state, reached)) as Run | undefined)
 }
 
 async function replayUntil(
@@ -56,15 +63,14 @@ async function replayUntil(
   run: Run,
   owner: RunState | CallState,
   target: RunState | CallState,
+  reached: Reached,
 ): Promise<AnyTool | Run | undefined> {
+  if (reached.has(target)) return reached.get(target)
   const scope = new Scope(run.scope)
   scope.stopAfter(REPLAY_TIMEOUT_MS, () => new Error('The replay did not reach the task.'))
-  let found: AnyTool | Run | undefined
   const reach = (task: RunState | CallState | undefined, value: AnyTool | Run): Promise<never> => {
-    if (task === target) {
-      found = value
-      scope.stop()
-    }
+    reached.set(task, value)
+    if (task === target) scope.stop()
     return new Promise(() => {})
   }
   const children: ChildTasks & { close(): Promise<void> } = {
@@ -84,7 +90,7 @@ async function replayUntil(
   }
   try {
     if (owner instanceof CallState) {
-      const located = owner.resumable ? await locate(root, owner) : undefined
+      const located = owner.resumable ? await locate(root, owner, reached) : undefined
       const job = located?.tool.resumable ? await validJob(located) : undefined
       if (!job) return undefined
       await invokeTool(job, (context) => job.tool.execute(job.input as never, context), {
@@ -97,5 +103,5 @@ async function replayUntil(
   } finally {
     scope.end()
   }
-  return found
+  return reached.get(target)
 }

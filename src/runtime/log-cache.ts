@@ -12,10 +12,17 @@ export interface FoldedLog {
   position: LogPosition
 }
 
+/** `outdated` is set once the store is known to have more, which only the session's next writer folds in. */
+type Cached = FoldedLog & { bytes: number; outdated?: boolean }
+
 /** Caches the sessions that were used last, so that a turn reads only what is new. */
 export class LogCache {
-  readonly #sessions = new Map<string, FoldedLog & { bytes: number }>()
+  readonly #sessions = new Map<string, Cached>()
   #bytes = 0
+
+  peek(sessionId: string): Cached | undefined {
+    return this.#sessions.get(sessionId)
+  }
 
   take(sessionId: string): FoldedLog | undefined {
     const cached = this.#sessions.get(sessionId)

@@ -44,19 +44,22 @@ export function refuseRepeat(job: Job): ToolResponse | undefined {
   const { run, call, tool } = job
   if (tool.readOnly || tool.idempotent || tool.repeatable) return undefined
   const refusal = run.open.log.waited.size && !call.wait && refuseSecondWait(job)
-  if (refusal) return refusal
-  const { effectsByKey } = run.tree
+  return refusal || refuseAfter(job, callsUnder(run.tree.effectsByKey, job))
+}
+
+/** The calls that an index has under either of a job's keys. */
+function callsUnder(index: Map<string, CallState[]>, job: Job): Iterable<CallState> {
   const { effect, written } = keysOf(job)
-  const asParsed = effectsByKey.get(effect)
-  const asWritten = written === undefined ? undefined : effectsByKey.get(written)
-  return (asParsed || asWritten) && refuseAfter(job, new Set([...(asParsed ?? []), ...(asWritten ?? [])]))
+  const asParsed = index.get(effect)
+  const asWritten = written === undefined ? undefined : index.get(written)
+  return asParsed || asWritten ? new Set([...(asParsed ?? []), ...(asWritten ?? [])]) : []
 }
 
 function refuseSecondWait(job: Job): ToolResponse | undefined {
   const { run, call } = job
   for (const tree of run.open.log.unsettled) {
-    for (const other of tree.waits) {
-      if (tree === run.tree && leadOf(other) !== leadOf(call)) continue
+    for (const other of callsUnder(tree.waitsByKey, job)) {
+      if (!tree.waits.has(other) || (tree === run.tree && leadOf(other) !== leadOf(call))) continue
       const isSame =
         isIdentical(job, other.part.name, other.part.input) || isIdentical(job, other.part.name, other.input)
       if (isSame) return refuse('is already waiting. It will be carried out once.')

@@ -12,7 +12,7 @@ import { Scope } from '../support/scope.js'
 import { messageOf } from '../support/text.js'
 import { toJson } from '../support/to-json.js'
 import { failure } from '../tools/failures.js'
-import { locate } from './locate.js'
+import { locate, type Reached } from './locate.js'
 import { filterOutcome, finishCall } from './outcomes.js'
 import type { Run } from './run.js'
 import { invokeTool, validJob } from './tool-context.js'
@@ -70,6 +70,7 @@ export async function planResume(
     if (!targets.has(tree)) targets.set(tree, { run, goesOn: hasWork(run, options), records, settle })
     return targets.get(tree) as ReturnType<typeof targetOf>
   }
+  const reached: Reached = new Map()
   for (const id of ids) {
     const decision = Object.hasOwn(decisions, id) ? decisions[id] : undefined
     if (Object.hasOwn(decisions, id))
@@ -88,8 +89,8 @@ export async function planResume(
     target.goesOn = true
     if (!call.waiting || (decision?.approved && call.decision)) continue
     const record = await (decision
-      ? checkDecision(target.run, call, decision)
-      : checkAnswer(target.run, call, answers[id]))
+      ? checkDecision(target.run, call, decision, reached)
+      : checkAnswer(target.run, call, answers[id], reached))
     target.records.push(() => call.waiting && record())
   }
   if (named && !ids.size) targetOf(named)
@@ -144,6 +145,7 @@ async function checkDecision(
   run: Run,
   call: CallState,
   { approved, reason, input: edit }: Decision,
+  reached: Reached,
 ): Promise<() => unknown> {
   const { name } = call.part
   const runOf = (): Run => run.descendant(call.run)
@@ -152,16 +154,16 @@ async function checkDecision(
     return () => finishCall(runOf(), call, { response: failure('denied', reason || 'It was not answered.') })
   }
   const input = approved && edit !== undefined ? (toJson(edit) ?? null) : undefined
-  const located = input === undefined ? undefined : await locate(run, call)
+  const located = input === undefined ? undefined : await locate(run, call, reached)
   if (located) await checked(located, () => located.tool.validate(input as JsonValue), `The edited input for "${name}"`)
   const entry = { type: 'decided', callId: call.id, approved, reason: reason || undefined, input } as const
   return () => runOf().record({ ...entry }, call.owner.path)
 }
 
-async function checkAnswer(run: Run, call: CallState, answer: unknown): Promise<() => unknown> {
+async function checkAnswer(run: Run, call: CallState, answer: unknown, reached: Reached): Promise<() => unknown> {
   const { name } = call.part
   if (call.wait?.kind !== 'answer') throw refuse(`"${name}" waits for approval, not an answer. Pass it in decisions.`)
-  const located = await locate(run, call)
+  const located = await locate(run, call, reached)
   const validateAnswer = located?.tool.awaited?.validate
   if (!located || !validateAnswer) {
     throw refuse(`The tool "${name}" no longer takes an answer. Deny the call in decisions to go on without one.`)

@@ -17,6 +17,9 @@ const MAX_WAITING = 16
 /** Says whether a fold that began at a checkpoint holds all that its reader needs. */
 export type Enough = (log: SessionLog) => boolean
 
+// A crash can leave a checkpoint with no run after it.
+const holdsEnough = (log: SessionLog, enough: Enough): boolean => !log.partial || (!!log.latest && enough(log))
+
 /** How to open a session. */
 export interface UseOptions {
   enough?: Enough
@@ -161,8 +164,7 @@ export class Session {
     for (let slice = first, checkpoints = 2; ; checkpoints *= 2) {
       try {
         const log = (cached && slice.continues ? cached.log : new SessionLog()).load(slice.entries)
-        // A crash can leave a checkpoint with no run after it.
-        if (!log.partial || (log.latest && enough(log))) return { log, position: slice.position }
+        if (holdsEnough(log, enough)) return { log, position: slice.position }
       } catch (thrown) {
         if (!(thrown instanceof NeedsEarlierEntries)) throw thrown
       }
@@ -187,6 +189,15 @@ export class Session {
     const live = this.current?.log
     if (live && (!live.partial || enough(live))) return { log: live }
     const known = previous?.position && (previous as FoldedLog)
+    const { cache } = this.#shared
+    const cached = known ? undefined : cache.peek(this.#key)
+    if (cached && !cached.outdated && holdsEnough(cached.log, enough)) {
+      // Turns continue from this fold, so nothing that was read without the lease is added to it.
+      const slice = await bounded(store.read(this.#key, { after: cached.position, checkpoints: 1 }))
+      cached.outdated = !slice.continues || slice.entries.length > 0
+      if (!slice.continues) return this.#fold(slice, undefined, enough)
+      if (!cached.outdated && cache.peek(this.#key) === cached) return { log: cached.log }
+    }
     return this.#fold(await bounded(store.read(this.#key, { after: known?.position, checkpoints: 1 })), known, enough)
   }
 

@@ -58,12 +58,13 @@ const hasAll = (digests: string, wanted: string): boolean => wanted.split(' ').e
  * Whether a run belongs to this agent. A name decides that. An agent with no name must have every sentence of the prompt
  * and every tool that the run started with. If no call waits, it may instead have the same prompt and fewer tools.
  */
-export function owns({ name, identity }: Program, { owner, openCalls }: RunState): boolean {
+export function owns({ name, identity }: Program, state: RunState): boolean {
+  const { owner } = state
   if (owner.agent !== undefined) return owner.agent === name
   if (!owner.identity || !identity) return !owner.identity
   const [[prompt, tools], [oldPrompt, oldTools]] = [identity, owner.identity]
   if (hasAll(tools, oldTools)) return hasAll(prompt, oldPrompt)
-  const waits = openCalls.some((call) => call.withDescendants().some(({ wait }) => wait))
+  const waits = state.openCalls.some((call) => call.withDescendants().some(({ wait }) => wait))
   return !waits && prompt === oldPrompt && hasAll(oldTools, tools)
 }
 
