@@ -25,6 +25,9 @@ const STRATEGIES: Record<string, AgentOptions['context']> = {
   '`summarize`': summarize({ maxTokens }),
 }
 
+/** Enough turns to fill the default window several times, so that both sizes pay for compaction and checkpoints. */
+const LONG_SESSION = 800
+
 const tools = toolsFor({ ...USUAL, resultChars: 2000 })
 const newAgent = (options: Partial<AgentOptions>) => new Agent({ model: turnModel(), tools, ...options })
 
@@ -34,7 +37,7 @@ async function takeTurns(agent: Agent, turns: number): Promise<void> {
 
 const strategyCase = ([name, context]: [string, AgentOptions['context']]): Case => ({
   title: `Turns under ${name}`,
-  size: context ? 100 : 300,
+  size: context ? 100 : LONG_SESSION,
   prepare: async (turns) => async () => {
     const agent = newAgent({ context })
     let cuts = 0
@@ -47,7 +50,7 @@ const strategyCase = ([name, context]: [string, AgentOptions['context']]): Case 
 const storeCases = ([name, newStore]: [string, () => Store]): Case[] => [
   {
     title: `\`${name}\`: turns in one session`,
-    size: 50,
+    size: LONG_SESSION,
     prepare: async (turns) => () => takeTurns(newAgent({ store: newStore() }), turns),
   },
   {
@@ -60,7 +63,7 @@ const storeCases = ([name, newStore]: [string, () => Store]): Case[] => [
   },
   {
     title: `\`${name}\`: turns read back by \`history()\` and \`runs()\``,
-    size: 100,
+    size: LONG_SESSION,
     async prepare(turns) {
       const store = newStore()
       await takeTurns(newAgent({ store }), turns)
