@@ -54,6 +54,10 @@ const oneCoreChunk: Plugin = {
     const untouched = new Set(Object.keys(metafile.inputs).map((path) => resolve(path)))
     // The entries that `loopwright` re-exports would otherwise get chunks of their own.
     for (const entry of ['budget', 'summarize']) untouched.delete(resolve(`src/entries/${entry}.ts`))
+    // So would the files that the core shares with a part of it that loads on demand.
+    for (const { path, kind } of Object.values(metafile.inputs).flatMap(({ imports }) => imports)) {
+      if (kind === 'dynamic-import') untouched.delete(resolve(path))
+    }
     build.onLoad({ filter: /\.ts$/ }, ({ path }) => {
       if (untouched.has(path)) return undefined
       const core = JSON.stringify(resolve('src/index.ts'))
