@@ -5,7 +5,7 @@ import { isNote, newestRoundAt, sizeOf } from './messages.js'
 import { estimateMessage } from './tokens.js'
 
 /** Room for a marker and a few words. */
-export const LEAST_TOKENS = 40
+const LEAST_TOKENS = 40
 /** A smaller gain is not worth the loss. */
 const LEAST_GAIN_TOKENS = 10
 

@@ -15,7 +15,7 @@ const MAX_TEXT_CHARS = 50_000
 const KEY_ERRORS = ['no_credentials', 'bad_credentials', 'no_region']
 
 /** One thing that was said. `kind` is its class: `user`, `reply` or `aside`. */
-export const bubble = (kind: string, text: string): Markup | false =>
+const bubble = (kind: string, text: string): Markup | false =>
   !!text.trim() && html`<p class="bubble ${kind}" dir="auto">${excerpt(text.trim(), MAX_TEXT_CHARS)}</p>`
 
 const button = (action: string, label: string, title = ''): Markup =>

@@ -1,7 +1,7 @@
 import type { LogEntry } from '../../protocol/entries.js'
 
 /** A string of at least this many characters is stored apart from its entry. */
-export const LARGE_VALUE_CHARS = 32 * 1024
+const LARGE_VALUE_CHARS = 32 * 1024
 
 type Path = (string | number)[]
 type Container = Record<string | number, unknown>
