@@ -63,6 +63,7 @@ export function inBackground(foreground: AnyTool, agent: Runnable, toTask: (inpu
         id: taskIdOf(context),
         name: call.part.name,
         agent: call.agent,
+        owner: run.program.name,
         input: task,
         shares: hasLimits(run) ? { runId: run.runId, limits: toStoredLimits(run.limits) ?? {} } : undefined,
         pending: [],

@@ -241,6 +241,8 @@ export interface Background {
   /** The tool that started it, and the active agent at that time. */
   name: string
   agent?: string
+  /** The name of the agent that the conversation was with. */
+  owner?: string
   input: JsonValue
   /** The run that started it, if that has limits on tokens or money, which they share. */
   shares?: { runId: string; limits: StoredLimits }

@@ -84,27 +84,32 @@ export async function closeCall(run: Run, call: CallState, closing: Closing): Pr
   await finishCall(run, call, { response, interrupted: response.status !== 'denied' && call.safe && !closing.isFinal })
 }
 
-/** Tries to find the outcome of a call with side effects that started and never finished. */
-async function lookUp(run: Run, call: CallState): Promise<{ job: Job; outcome: Outcome } | undefined> {
+/** Tries to find the outcome of a call with side effects that started and never finished, and passes it to `settle`. */
+async function lookUp(run: Run, call: CallState, settle: (job: Job, outcome: Outcome) => unknown): Promise<void> {
   const { root } = run
   const lacksDeps = root.deps === undefined && root.state.start.needs?.includes('deps')
   const crashes = Number(call.notes?.get(RECOVERING) ?? 0)
-  if (lacksDeps || root.foreign || run.scope.stopped || crashes > MAX_RESTARTS) return undefined
-  // Finding the tool replays the code that asked for it, which can kill the process just as `recover` can.
+  if (lacksDeps || root.foreign || run.scope.stopped || crashes > MAX_RESTARTS) return
+  // The replay that finds the tool, and the hooks that get the outcome, can kill the process just as `recover` can.
   run.record({ type: 'noted', callId: call.id, key: RECOVERING, value: crashes + 1 }, call.owner.path)
   await run.flush()
   const located = await locate(root, call)
   const job = located?.tool.recover ? await validJob(located) : undefined
   const outcome = job && (await recover(job))
-  run.record({ type: 'noted', callId: call.id, key: RECOVERING }, call.owner.path)
-  return job && outcome && { job, outcome }
+  if (job && outcome) await settle(job, await filterOutcome(job, outcome))
+  forgetFatalLookUps(run, call)
+}
+
+/** Lets a call's outcome be looked up again, however often that has killed the process. */
+export function forgetFatalLookUps(run: Run, call: CallState): void {
+  if (call.notes?.get(RECOVERING)) run.record({ type: 'noted', callId: call.id, key: RECOVERING }, call.owner.path)
 }
 
 /** Records the outcome of a call with side effects that a crash interrupted. It is never run again. */
 export async function settleInterrupted(run: Run, call: CallState): Promise<void> {
   await closeChildren(run, call, { reason: 'The process stopped before the tool ran.' })
-  const found = await lookUp(run, call)
-  if (found) return finishOrAwait(found.job, await filterOutcome(found.job, found.outcome))
+  await lookUp(run, call, finishOrAwait)
+  if (!call.running) return
   await finishCall(run, call, { response: failure('unknown', 'The process stopped while the tool was running.') })
 }
 
@@ -112,10 +117,10 @@ export async function settleInterrupted(run: Run, call: CallState): Promise<void
 export async function settleUnknown(run: Run): Promise<void> {
   for (const call of run.tree.effects) {
     if (call.finished?.status !== 'unknown' || call.resumable || call.finished.replayOf) continue
-    const found = await lookUp(run, call)
-    const outcome = found && (await filterOutcome(found.job, found.outcome))
-    // Its late result may have come in meanwhile.
-    if (outcome && call.finished.status === 'unknown') await finishCall(found.job.run, call, outcome, found.job.tool)
+    await lookUp(run, call, (job, outcome) => {
+      // Its late result may have come in meanwhile.
+      return call.finished?.status === 'unknown' && finishCall(job.run, call, outcome, job.tool)
+    })
   }
 }
 

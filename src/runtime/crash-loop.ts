@@ -4,13 +4,16 @@ import { contextOf } from './branches.js'
 import { closeRun, MAX_RESTARTS } from './close.js'
 import { failedWith } from './drive.js'
 import { Listeners } from './listeners.js'
-import type { OpenSession } from './open-session.js'
+import type { InboxMessage, OpenSession } from './open-session.js'
 import type { Run } from './run.js'
 import type { ConversationSetup } from './setup.js'
 import { activeAgentIn, ownerOf, setOthersAside } from './turn.js'
 
 /** The crashes in a row after which a run fails. A call and then its `recover` reach their own limit first. */
 const MAX_CRASHES = MAX_RESTARTS + 3
+const PROBLEM =
+  "The process kept stopping in this run, with no progress. A hook, schema, listener or workflow's code may be " +
+  'killing it. Fix that, then call resume().'
 
 /**
  * Does a call's work on a session in which a dead process left a run or a message. Any user code may be what killed it, so
@@ -21,8 +24,16 @@ export async function afterCrash(
   open: OpenSession,
   work: (failed?: Run) => Promise<RunResult>,
 ): Promise<RunResult> {
+  if (!keepsCrashing(open)) return countAttempt(open, work)
+  return work(await failRun(setup, open, open.log.latest?.active ? undefined : open.messages[0]))
+}
+
+/** Whether the work that is open in this session has had all its attempts. */
+export const keepsCrashing = ({ log }: OpenSession): boolean => log.crashes + 1 >= MAX_CRASHES
+
+/** Does some work that counts as a crash unless it makes progress in this session, or its process outlives it. */
+export async function countAttempt<Value>(open: OpenSession, work: () => Promise<Value>): Promise<Value> {
   const { crashes } = open.log
-  if (crashes + 1 >= MAX_CRASHES) return work(await failRun(setup, open))
   open.record({ type: 'crashed', at: Date.now(), count: crashes + 1 })
   await open.flush()
   try {
@@ -33,21 +44,18 @@ export async function afterCrash(
   }
 }
 
-/** Fails the crashed run, or else a new one for the first message in the inbox, without its hooks, tools or listeners. */
-async function failRun(setup: ConversationSetup, open: OpenSession): Promise<Run> {
-  const { log, messages } = open
+/** Fails the crashed run, or a new one for `message`, without its hooks, tools or listeners. */
+export async function failRun(setup: ConversationSetup, open: OpenSession, message?: InboxMessage): Promise<Run> {
+  const { log } = open
   const context = contextOf({ ...setup, listeners: new Listeners() }, open)
-  if (messages[0] && !log.latest?.active) {
+  if (message) {
     await setOthersAside(context, {})
     const start = { runId: crypto.randomUUID(), activeAgent: activeAgentIn(log, setup.program), ...ownerOf(context) }
-    context.record({ type: 'turnStarted', ...start, ...messages[0] })
+    context.record({ type: 'turnStarted', ...start, ...message })
   }
   const run = context.relative(log.latest?.root ?? context.state, { foreign: true })
-  const message =
-    `The process stopped ${MAX_CRASHES} times in a row in this run, with no progress. A hook, schema, listener or ` +
-    "workflow's code may be killing it. Fix that, then call resume()."
   const closing = { reason: 'The run stopped (failed) before the tool ran.', keepWaits: true }
-  await closeRun(run, closing, failedWith(new AgentError('crash_loop', message)))
+  await closeRun(run, closing, failedWith(new AgentError('crash_loop', PROBLEM)))
   await open.flush()
   return run
 }

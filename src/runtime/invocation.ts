@@ -1,4 +1,5 @@
 import { completeResult, withResult } from '../log/results.js'
+import type { SessionLog } from '../log/session-log.js'
 import type { TaskTree } from '../log/task-tree.js'
 import type { Background, RequestKey } from '../protocol/entries.js'
 import { AgentError } from '../protocol/errors.js'
@@ -23,7 +24,7 @@ import { checkResumable, mayContinue, planResume, type Target } from './resume.j
 import { Run } from './run.js'
 import type { Session } from './session.js'
 import type { ConversationSetup } from './setup.js'
-import { activeAgentIn, type CallOptions, owns, resumeTurn, startTurn } from './turn.js'
+import { activeAgentIn, type CallOptions, notOwner, owns, resumeTurn, startTurn } from './turn.js'
 import { type RunInput, withInput } from './typed-input.js'
 
 /** The reason that ends the wait for a busy session, when the message is to join the running turn. */
@@ -112,7 +113,7 @@ export class Invocation {
   async #openAndRun(whenBusy = this.#options.whenBusy): Promise<RunResult> {
     const { session, aroundRun } = this.#setup
     const requestId = this.#request?.id ?? this.#options.requestId
-    const waitIds = Object.keys({ ...this.#options.decisions, ...this.#options.answers })
+    const waitIds = this.#waitIds
     const canGiveUp = whenBusy === 'reject' || (whenBusy === 'steer' && this.#start !== undefined)
     const waiting = canGiveUp ? new Scope(this.#scope) : this.#scope
     const onBusy = (): void => {
@@ -165,6 +166,11 @@ export class Invocation {
     return applyRunMiddleware(chain, turn, async (input) => send(withInput(start, program, input)))
   }
 
+  /** The calls that it brings a decision or an answer for. */
+  get #waitIds(): string[] {
+    return Object.keys({ ...this.#options.decisions, ...this.#options.answers })
+  }
+
   get #deps(): unknown {
     const { inherited, program } = this.#setup
     return [this.#options.deps, inherited?.deps, program.deps].find((deps) => deps !== undefined)
@@ -194,29 +200,37 @@ export class Invocation {
 
   /** What the call does once it has the session. */
   #work(open: OpenSession): Promise<RunResult> {
-    const { latest, requests } = open.log
-    const findsCrash = latest?.active
-      ? this.#options.takeOver || owns(this.#setup.program, latest.root)
-      : !this.#sent && open.messages.length > 0
-    if (!findsCrash) return this.#carryOut(open)
-    return afterCrash(this.#setup, open, (failed) => {
-      const isNewTurn = this.#start && !(this.#request && requests.has(this.#request.id))
-      if (!failed || isNewTurn) return this.#carryOut(open)
-      this.#runId = failed.runId
-      return repeatResult(failed)
-    })
+    const { latest } = open.log
+    const findsCrash = latest?.active || (!this.#sent && open.messages.length > 0)
+    if (!findsCrash || this.#isOthers(latest)) return this.#carryOut(open)
+    return afterCrash(this.#setup, open, (failed) => this.#carryOut(open, failed))
   }
 
-  async #carryOut(open: OpenSession): Promise<RunResult> {
+  #isOthers(tree: TaskTree | undefined): tree is TaskTree {
+    return tree !== undefined && !this.#options.takeOver && !owns(this.#setup.program, tree.root)
+  }
+
+  /** Whether this call would continue the latest run. */
+  #isAboutLatest({ latest, requests, waited }: SessionLog): boolean {
+    const waits = this.#waitIds.map((id) => waited.get(id))
+    if (waits.length) return waits.some((call) => typeof call === 'object' && latest?.task(call.path) === call)
+    const requestId = this.#request?.id ?? this.#options.requestId
+    return requestId ? requests.get(requestId)?.tree === latest : !this.#start
+  }
+
+  /** `failed` is the run that has just been ended for its crashes, which this call must not start again. */
+  async #carryOut(open: OpenSession, failed?: Run): Promise<RunResult> {
     const { log, repaired } = open
     if (log.background.size) {
-      const unknown = Object.keys({ ...this.#options.decisions, ...this.#options.answers }).filter(
-        (id) => !log.waited.has(id),
-      )
+      const unknown = this.#waitIds.filter((id) => !log.waited.has(id))
       if (unknown.length) await this.#setup.adoptWaits?.(this.#setup.session, open, unknown)
       this.#background = [...log.background.values()]
     }
     if (repaired) this.#emit(this.#emitter, { type: 'warning', code: 'log_repaired', message: repaired })
+    if (failed && this.#isAboutLatest(log)) {
+      this.#runId = failed.runId
+      return repeatResult(failed)
+    }
     const known = this.#request && log.requests.get(this.#request.id)
     if (known) {
       if (known.fingerprint !== this.#request?.fingerprint) throw requestConflict(this.#request?.id as string)
@@ -227,6 +241,7 @@ export class Invocation {
     // A message whose sender died before any run took it.
     const { decisions, answers, requestId } = this.#options
     const orphan = log.latest?.active || decisions || answers || requestId ? undefined : open.messages[0]
+    if (orphan && this.#isOthers(log.latest)) throw notOwner(log.latest.root)
     if (orphan) return this.#startTurn(open, orphan, true)
     const targets = await planResume(log, this.#options, (tree) => this.#runOf(open, tree))
     const last = targets.pop()

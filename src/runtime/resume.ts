@@ -12,6 +12,7 @@ import { Scope } from '../support/scope.js'
 import { messageOf } from '../support/text.js'
 import { toJson } from '../support/to-json.js'
 import { failure } from '../tools/failures.js'
+import { forgetFatalLookUps } from './close.js'
 import { locate, type Reached } from './locate.js'
 import { filterOutcome, finishCall } from './outcomes.js'
 import type { Run } from './run.js'
@@ -93,7 +94,12 @@ export async function planResume(
       : checkAnswer(target.run, call, answers[id], reached))
     target.records.push(() => call.waiting && record())
   }
-  if (named && !ids.size) targetOf(named)
+  if (named && !ids.size) {
+    const { run, records } = targetOf(named)
+    // Whoever resumes a failed run may have fixed its code.
+    if (named.root.end?.stopReason === 'failed')
+      for (const call of named.effects) records.push(() => forgetFatalLookUps(run, call))
+  }
 
   const working = [...targets.values()].filter(({ goesOn }) => goesOn)
   if (!working.length) return [...targets.values()].slice(-1)

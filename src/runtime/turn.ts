@@ -69,7 +69,7 @@ export function owns({ name, identity }: Program, state: RunState): boolean {
 }
 
 /** The error for an agent that tries to resume another agent's run. */
-export function notOwner({ owner }: RunState): AgentError {
+export function notOwner({ owner }: Pick<RunState, 'owner'>): AgentError {
   const who = owner.agent === undefined ? 'an agent with another prompt or other tools' : JSON.stringify(owner.agent)
   return new AgentError(
     'cannot_resume',

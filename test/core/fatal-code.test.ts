@@ -1,70 +1,11 @@
 // Whatever user code kills its process every time, a session must come out of it, with no side effect made twice.
-import { Agent, MemoryStore, ToolError, textOf, workflow } from 'loopwright'
-import { ScriptedModel } from 'loopwright/testing'
+import { Agent, ToolError, textOf, workflow } from 'loopwright'
 import { describe, expect, test } from 'vitest'
 import { z } from 'zod'
-import { calls, counting, failure, gate, never, remote, sleep } from './helpers.js'
+import { counting, failure, never, sleep } from './helpers.js'
+import { hello, listening, machine, modelFor, payer, sweep } from './machine.js'
 
-/** Each attempt runs in a new process, which `ownerIn` sets up. Once it has called `die`, nothing more reaches the store. */
-function machine(ownerIn) {
-  const shared = new MemoryStore()
-  const world = { payments: 0, crashes: 0, shared }
-  async function attempt(call) {
-    const died = gate()
-    const leases = []
-    let isDead = false
-    const ifAlive =
-      (operation) =>
-      async (...args) =>
-        isDead ? never() : operation(...args)
-    const own = {
-      send: ifAlive((id, item) => shared.send(id, item)),
-      open: ifAlive(async (id, options) => {
-        const lease = await shared.open(id, options)
-        leases.push(lease)
-        if (isDead) return lease.release().then(never)
-        const inbox = { ...lease.inbox, remove: ifAlive(lease.inbox.remove) }
-        return { ...lease, inbox, signal: undefined, append: ifAlive(lease.append) }
-      }),
-    }
-    const store = new Proxy(remote(shared), { get: (target, name) => own[name] ?? target[name] })
-    const die = () => {
-      if (!isDead) world.crashes++
-      isDead = true
-      Promise.all(leases.map((lease) => lease.release())).then(() => died.open())
-    }
-    const pay = () => void (isDead || world.payments++)
-    const session = ownerIn({ store, die, pay, world }).session('s')
-    const outcome = await Promise.race([died.opened, call(session).catch((error) => error)])
-    // Background work goes on after the call.
-    while (!isDead && (await shared.sessions({ state: 'running' })).sessions.length) await sleep(1)
-    await sleep(1)
-    return isDead ? died.opened : { outcome }
-  }
-  async function untilItLives(call) {
-    for (let tries = 0; tries < 15; tries++) {
-      const lived = await attempt(call)
-      if (lived) return lived.outcome
-    }
-    throw new Error('The process dies every time.')
-  }
-  return { world, attempt, untilItLives }
-}
-
-const isAsked = (messages) => textOf(messages.findLast(({ origin }) => !origin).content) === 'Pay'
-const modelFor = (...list) => new ScriptedModel(({ messages }) => (isAsked(messages) ? calls(...list) : 'Done.'))
 const fatalSchema = (die) => z.object({}).refine(() => die() ?? true)
-
-/** An agent that pays, and then calls `check`. */
-function payer({ store, pay }, checkOptions = {}, options = {}) {
-  const tools = [counting('pay', pay, { sequential: true }), counting('check', undefined, checkOptions)]
-  return new Agent({ name: 'payer', model: modelFor('pay', 'check'), store, tools, ...options })
-}
-
-function listening(agent, type, listener) {
-  agent.on(type, listener)
-  return agent
-}
 
 const KILLERS = {
   needsApproval: (host) => payer(host, { needsApproval: host.die }),
@@ -115,9 +56,6 @@ const KILLERS = {
       },
     }),
 }
-
-const sweep = (session) => session.resume({ onlyInterrupted: true })
-const hello = (session) => session('Hello')
 
 describe.each(Object.keys(KILLERS))('%s', (name) => {
   test.each([sweep, hello])('does not kill every process: %o', async (call) => {
