@@ -258,6 +258,10 @@ export class MemoryStore implements Store {
     this.#paused.delete(log)
     this.#active.delete(log)
     this.#listing.remove(log)
+    for (const id of log.children ?? []) {
+      const orphan = this.#logs.get(id)
+      if (orphan) this.#renew(orphan)
+    }
   }
 
   #renew(log: Log): void {
@@ -276,7 +280,7 @@ export class MemoryStore implements Store {
     const now = performance.now()
     for (const log of this.#expiring) {
       if (now < log.expiresAt) return
-      const ids = [log.id, ...(log.children ?? [])]
+      const ids = [...(log.children ?? []), log.id]
       if (!ids.some((id) => this.#leases.isLocked(id))) for (const id of ids) this.#delete(id)
     }
   }

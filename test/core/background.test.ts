@@ -155,6 +155,21 @@ describe('a background sub-agent', () => {
     expect(await store.list()).toEqual([])
   })
 
+  it('still expires if the store was told to delete only its conversation', async () => {
+    let now = performance.now()
+    const clock = vi.spyOn(performance, 'now').mockImplementation(() => now)
+    onTestFinished(() => clock.mockRestore())
+    const store = new MemoryStore({ ttlMs: 1_000 })
+    const tools = [setup(() => 'Found.').agent.asTool({ name: 'research', description: 'x', background: true })]
+    const script = ({ messages }) => (messages.length === 1 ? calls(['research', { input: 'Look.' }]) : 'Noted.')
+    const session = setup(script, { store, tools }).agent.session('s')
+    await session('Research.')
+    await settled(session)
+    await store.delete('s')
+    now += 1_001
+    await vi.waitFor(async () => expect(await store.list()).toEqual([]))
+  })
+
   it('reports what it did before it failed', async () => {
     const { session } = office(
       new MemoryStore(),
