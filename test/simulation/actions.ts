@@ -22,6 +22,13 @@ const MEANWHILE = {
   decide: (users: Users) => users.decide({ isAlone: false }),
   kill: (users: Users) => users.connect().process.kill(),
   attach: follow,
+  async cancel(users: Users) {
+    const turns = (await users.attempt((session) => session.turns({ last: 3 }))) ?? []
+    const requestId = turns.length && users.world.dice.pick(turns).result.requestId
+    users.world.denying++
+    if (requestId) await users.attempt((session) => session.stop({ requestId }))
+    users.world.denying--
+  },
   async stopBackground(users: Users) {
     const [task] = (await users.attempt((session) => session.background())) ?? []
     users.world.denying++
@@ -37,6 +44,7 @@ export async function takeStep(users: Users) {
   const stopReason = last?.result?.stopReason
   if (dice.chance(0.06)) return leaveBranch(users)
   if (dice.chance(0.03)) return regenerate(users)
+  if (dice.chance(0.03)) return keepCrashing(users)
   if (stopReason in RAISED && dice.chance(0.6)) return raiseLimit(users)
 
   const others = Array.from({ length: dice.pick([0, 0, 0, 1, 1, 2]) }, async () => {
@@ -60,6 +68,17 @@ async function mainCall(users: Users, wentWrong: boolean) {
   users.world.denying += Number(denyPending)
   await users.say(undefined, { limits, denyPending })
   users.world.denying -= Number(denyPending)
+}
+
+/** From some moment in a turn on, every model call kills its process, and so do those of the sweeps after it. */
+async function keepCrashing(users: Users) {
+  const { world } = users
+  const turn = users.say()
+  await world.delay(200)
+  world.fatal = true
+  await turn
+  for (let restarts = 0; restarts < 10; restarts++) await users.resume({ onlyInterrupted: true })
+  world.fatal = false
 }
 
 async function raiseLimit(users: Users) {

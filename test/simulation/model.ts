@@ -19,6 +19,7 @@ const callsIn = (messages) => messages.flatMap(({ content }) => content.filter((
 export function modelOf(world: World, process: Process, toolNames: string[], contextWindow?: number) {
   const { dice } = world
   const reply = async (request, { emit }) => {
+    if (world.fatal) process.kill()
     process.checkAlive()
     const { messages, tools } = request
     if (!tools.length) return world.strikes(0.1) ? new ModelError('bad_request', 'fault') : 'A summary.'

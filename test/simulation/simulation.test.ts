@@ -16,11 +16,11 @@ const MUST_HAPPEN = [
   ...each('call', 'ok error denied cancelled unknown'),
   ...each('entry', 'steered waiting decided deferred callOpened compacted stateSet background rewound checkpoint'),
   ...each('event', 'handoff modelRetry toolRetry subAgent alert'),
-  ...each('meanwhile', 'steer interrupt stop decide kill attach'),
+  ...each('meanwhile', 'steer interrupt stop cancel decide kill attach'),
   ...each('recover', 'finds cancels throws'),
   ...each('side effect at depth', '0 1 2'),
   ...['crash', 'torn batch', 'checkpoint compared', 'followed', 'fork', 'replayed', 'raised limit', 'withdrawn'],
-  ...['late result', 'recover cannot tell'],
+  ...['late result', 'recover cannot tell', 'crash loop'],
 ]
 
 afterEach(() => {

@@ -149,14 +149,15 @@ export function teamOf(world: World, process: Process) {
   const asTool = (agent, name: string, background = false) => agent.asTool({ name, description: name, background })
 
   const clerk = agentOf('clerk', [])
-  const manager = agentOf('manager', [asTool(clerk, 'clerk')])
+  const deputy = agentOf('deputy', [asTool(clerk, 'clerk')], { handoffs: () => [manager] })
+  const manager = agentOf('manager', [asTool(clerk, 'clerk')], { handoffs: [deputy] })
   const { store } = process
   const flowOf = (agent, options = {}) =>
     workflow({ name: 'flow', run: flowCode(world, services, tools, agent), limits, middleware, ...options })
-  if (setup.chance(0.2)) return flowOf(manager, { store })
+  if (setup.chance(0.2)) return flowOf(setup.chance(0.3) ? flowOf(clerk) : manager, { store })
 
   const delegates = [asTool(manager, 'manager'), asTool(flowOf(clerk), 'flow')]
-  if (setup.chance(0.5)) delegates.push(asTool(manager, 'later', true))
+  if (setup.chance(0.5)) delegates.push(asTool(setup.chance(0.3) ? flowOf(clerk) : manager, 'later', true))
   const context = setup.pick([undefined, slidingWindow({ maxTurns: 4 }), keyFacts(), summarize()])
   const contextWindow = setup.pick([8_000, 200_000])
   const peer = agentOf('peer', delegates, { context, handoffs: () => [lead] }, contextWindow)

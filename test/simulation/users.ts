@@ -8,7 +8,7 @@ import { teamOf } from './team.js'
 import type { World } from './world.js'
 
 /** The errors that the injected faults can rightly cause. */
-const EXPECTED = /^(store_failed|lease_lost|context_overflow|step_failed|step_unknown)$/
+const EXPECTED = /^(store_failed|lease_lost|context_overflow|step_failed|step_unknown|crash_loop)$/
 
 /** The people who use one conversation, through two processes that are restarted when they die. */
 export class Users {

@@ -14,6 +14,8 @@ export class World {
   calm = false
   /** The model starts no more work, so that the session can be brought to rest. */
   closing = false
+  /** Every model call kills its process. */
+  fatal = false
   /** When a process last died or failed to write. */
   lastLossAt = -Infinity
   /** The jobs that took effect, each with the call that did it. */
@@ -98,6 +100,7 @@ export class World {
     const mayBeDropped = this.denying > 0 || !this.announced.has(callId)
     this.require(!wasDropped || mayBeDropped, `the approval ${callId} was lost`)
     this.count(`entry ${type}`)
+    if (error?.code === 'crash_loop') this.count('crash loop')
     if (output === 'Withdrawn.') this.count('withdrawn')
     if (entry.reason === 'late_result') this.count('late result')
   }
