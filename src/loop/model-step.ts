@@ -78,6 +78,8 @@ class ModelCall {
   readonly #events: ReplyEvents
   /** The model whose failure ended the latest attempt. */
   failedModel?: Model
+  /** That failure, until listeners have been told to discard its deltas. */
+  #failure?: ModelError
   /** A tool with side effects that the provider began to run. */
   sideEffect?: string
   /** After that, middleware that calls `next` again gets this in place of another attempt. */
@@ -160,7 +162,8 @@ class ModelCall {
     const pricing = checkPriced(model, run)
     if (pricing) await scope.race(pricing)
     this.#context.check(model, request)
-    if (this.#answer) this.startOver(this.writeOffAnswer() as ModelError, model, 0)
+    const givenUp = this.writeOffAnswer() ?? this.#failure
+    if (givenUp) this.startOver(givenUp, model, 0)
     const answer = await callModel(model, request, {
       scope,
       retry: this.#agent.config.retry,
@@ -176,6 +179,7 @@ class ModelCall {
       onFailure: (failure) => {
         this.#attempts++
         this.failedModel = failure.model
+        this.#failure = failure.error
         if (this.sideEffect) this.#finalFailure = failure.error
         recordFailure(run, failure)
         return this.mayRepeat && !exhaustedLimit(run)
@@ -192,6 +196,7 @@ class ModelCall {
     if ((this.#context.wasTruncated(answer.model, usage?.inputTokens) || overflowed) && this.mayRepeat) {
       const error = new ModelError('context_overflow', `The context window of ${answer.model.id} filled up.`, { usage })
       this.failedModel = answer.model
+      this.#failure = error
       recordFailure(run, { ...answer, error })
       throw error
     }
@@ -217,6 +222,7 @@ class ModelCall {
 
   /** Tells listeners to discard the deltas of this round. */
   startOver({ code, message }: AgentError, model: Model, delayMs: number): void {
+    this.#failure = undefined
     this.#firstTokenMs = undefined
     this.#textEmitted = false
     this.#events.discard()

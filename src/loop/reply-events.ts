@@ -3,7 +3,7 @@ import type { ModelReplied } from '../protocol/entries.js'
 import type { JsonSchema } from '../protocol/json.js'
 import type { AssistantMessage, ProviderCallPart, ProviderResultPart } from '../protocol/messages.js'
 import type { ToolCall } from '../protocol/result.js'
-import type { Draft } from '../runtime/events.js'
+import { attemptKey, type Draft } from '../runtime/events.js'
 import type { Run } from '../runtime/run.js'
 import { memoize } from '../support/memo.js'
 import { isRecord } from '../support/objects.js'
@@ -64,7 +64,8 @@ export class ReplyEvents {
 
   /** Begins an attempt. Call it just before `modelStart` or `modelRetry` is emitted. */
   begin(round: number, model: string): void {
-    this.#draft = { round, model, text: new TextBuilder(), reasoning: new TextBuilder() }
+    const attempt = attemptKey(this.#run.state)
+    this.#draft = { attempt, round, model, text: new TextBuilder(), reasoning: new TextBuilder() }
     if (!this.#run.parent) this.#run.open.draft = this.#draft
   }
 

@@ -8,7 +8,7 @@ import type { TaskEntry } from '../protocol/entries.js'
 import { AgentError, type ErrorCode } from '../protocol/errors.js'
 import type { AgentEvent, EventBody, RunStream } from '../protocol/events.js'
 import { type AssistantPart, textOf } from '../protocol/messages.js'
-import type { RunResult } from '../protocol/result.js'
+import type { FailedAttempt, RunResult } from '../protocol/result.js'
 import { Scope } from '../support/scope.js'
 import { AFTER_ENTRY, attemptKey, type Draft, END_OF_RUN, eventsOf, liftEvent, snapshotOf } from './events.js'
 import type { EventSink } from './listeners.js'
@@ -21,6 +21,8 @@ const LOCAL_POLL_MS = 15
 const STORE_POLL_MS = 50
 const ASK_AGAIN_MS = 1_000
 const EVENT_ID = /^(\d{1,12})\.(\d{1,12})\.(\d{1,12})(?:\.(\d{1,12})\.(\d{1,12}))?$/
+const INTERRUPTED = { code: 'broken_reply', message: 'The run was interrupted.' } as const
+const REPLACED = { code: 'model_failed', message: 'A middleware replaced the reply.' } as const
 
 const invalidId = (): AgentError =>
   new AgentError(
@@ -77,9 +79,8 @@ async function follow(
         throw new AgentError('cannot_resume', 'This conversation has no run yet. Check the session id and the store.')
       replay.readEntries(tree)
       const local = session.current?.log === log ? session.current.draft : undefined
-      const remote = status?.draft?.attempt === attemptKey(tree.root) ? status.draft : undefined
-      const draft = local ? snapshotOf(local) : (remote as Draft<string> | undefined)
-      if (tree.active && draft) replay.readDraft(draft)
+      const draft = local ? snapshotOf(local) : (status?.draft as Draft<string> | undefined)
+      if (tree.active && draft?.attempt === attemptKey(tree.root)) replay.readDraft(draft)
 
       if (!tree.active || (status?.state === 'interrupted' && !session.busy)) {
         const result = Object.assign(resultOf(tree.root, session.id), { pending: pendingIn(log) })
@@ -109,7 +110,7 @@ class Replay {
   #source?: TaskTree
   #seen: { entries: number; index: number }
   /** How much the reader has of the reply in progress; `undefined` before its `modelStart`. */
-  #streamed?: { text: number; reasoning: number }
+  #streamed?: { text: number; reasoning: number; draft?: string }
 
   constructor(
     readonly sessionId: string | undefined,
@@ -154,6 +155,7 @@ class Replay {
       { type: 'reasoning', text: reasoning },
       { type: 'text', text },
     ])
+    if (this.#streamed) this.#streamed.draft = text
   }
 
   end(result: RunResult): void {
@@ -177,8 +179,9 @@ class Replay {
   #before(entry: TaskEntry, tree: TaskTree): void {
     const run = tree.task(entry.task)
     if (!run || run instanceof CallState) return
-    const round = run.rounds.length + 1
     if (entry.type === 'modelReplied') {
+      const isReplaced = !run.parent && !textOf(entry.content).startsWith(this.#streamed?.draft ?? '')
+      if (isReplaced) this.#startOver(run, entry.model, REPLACED)
       this.#stream(run, entry.model, entry.content)
       const earlier = run.rounds.map(({ reply }) => reply)
       const cites = entry.content.some((part) => part.type === 'text' && part.sources)
@@ -191,14 +194,17 @@ class Replay {
     }
     if (run.parent) return
     if (entry.type === 'turnEnded' && entry.interrupted) this.#stream(run, '', entry.interrupted.content)
-    const hasText = this.#streamed && this.#streamed.text + this.#streamed.reasoning > 0
-    if (hasText && (entry.type === 'modelFailed' || entry.type === 'resumed')) {
-      this.#streamed = { text: 0, reasoning: 0 }
-      const { model = '', error = { code: 'broken_reply', message: 'The run was interrupted.' } as const } =
-        entry.type === 'modelFailed' ? entry : {}
-      this.#emit(run, { type: 'modelRetry', round, model, attempt: 1, delayMs: 0, error }, AFTER_ENTRY + 1)
-    }
+    if (entry.type === 'modelFailed') this.#startOver(run, entry.model, entry.error)
+    if (entry.type === 'resumed') this.#startOver(run, '', INTERRUPTED)
     if (['modelReplied', 'resumed', 'turnEnded'].includes(entry.type)) this.#streamed = undefined
+  }
+
+  /** Tells the reader to discard what it has of the reply in progress, if anything. */
+  #startOver(run: RunState, model: string, error: FailedAttempt['error']): void {
+    if (!this.#streamed?.text && !this.#streamed?.reasoning) return
+    this.#streamed = { text: 0, reasoning: 0 }
+    const round = run.rounds.length + 1
+    this.#emit(run, { type: 'modelRetry', round, model, attempt: 1, delayMs: 0, error: { ...error } }, AFTER_ENTRY + 1)
   }
 
   #stream(run: RunState, model: string, content: readonly AssistantPart[]): void {

@@ -9,6 +9,8 @@ import type { TextBuilder } from '../support/text-builder.js'
 
 /** The part of a top-level run's reply that has streamed so far. */
 export interface Draft<Text = TextBuilder> {
+  /** See `attemptKey`. The draft of a failed attempt stays until the next one begins. */
+  attempt: string
   round: number
   model: string
   text: Text

@@ -5,7 +5,7 @@ import { AgentError } from '../protocol/errors.js'
 import type { InboxItem, Lease, LogPosition, SessionSummary } from '../protocol/store.js'
 import { Scope } from '../support/scope.js'
 import { messageOf } from '../support/text.js'
-import { attemptKey, type Draft, snapshotOf } from './events.js'
+import { type Draft, snapshotOf } from './events.js'
 
 /** The longest wait for one store operation. */
 export const STORE_TIMEOUT_MS = 60_000
@@ -168,13 +168,11 @@ export class OpenSession {
     let busy = false
     const publish = async (): Promise<void> => {
       const { draft } = this
-      const root = this.log?.latest?.root
-      const attempt = draft && root ? attemptKey(root) : ''
-      const version = `${attempt} ${draft?.text.length} ${draft?.reasoning.length}`
+      const version = `${draft?.attempt} ${draft?.text.length} ${draft?.reasoning.length}`
       if (busy || version === published) return
       busy = true
       try {
-        const snapshot = { ...(draft && snapshotOf(draft)), attempt }
+        const snapshot = draft ? { ...snapshotOf(draft) } : { attempt: '' }
         await this.flush()
         await this.#lease?.publish?.(snapshot)
         published = version
