@@ -37,7 +37,16 @@ import {
   statusWithBackground,
 } from './background-sessions.js'
 import { checkRunOptions, type ResumeOptions, type RunOptions } from './options.js'
-import type { AgentFacts, OptionsArgument, StoredOutput, WithDeps } from './typing.js'
+import type {
+  AgentFacts,
+  CallsWith,
+  KnownName,
+  OptionsArgument,
+  StoredOutput,
+  ToolLike,
+  WithDeps,
+  WithTools,
+} from './typing.js'
 
 /** What `status()` returns. */
 export interface ConversationStatus<Call extends ToolCall = ToolCall> {
@@ -81,20 +90,36 @@ function checkNotInternal(id: string | undefined): void {
 type TurnStream<Output, Call extends ToolCall> = RunStream<Output, Call, TurnResult<Output, Call>>
 
 /** Options that bring a schema for this run's output. */
-type WithOutput<Options, Output> = Options & { output: StandardSchema<Output> | JsonSchema }
+type WithOutput<Options, Output, Deps, Facts extends AgentFacts> = WithDeps<
+  Options & { output: StandardSchema<Output> | JsonSchema },
+  Deps,
+  Facts
+>
+
+/** The options of a call that brings these `Tools`, and whose `toolChoice` has this `Name`. */
+type CheckedRunOptions<
+  Deps,
+  Output,
+  Facts extends AgentFacts,
+  Tools extends ToolLike,
+  Name extends string,
+> = RunOptions<Deps, Output, KnownName<Name, NoInfer<Facts['call']['name'] | Tools['name']>>> & WithTools<Tools, Deps>
+
+/** The same for `resume`, which keeps the `toolChoice` of its turn. */
+type CheckedResumeOptions<Deps, Output, Tools> = ResumeOptions<Deps, Output> & WithTools<Tools, Deps>
 
 /** The call signatures of a conversation. They are those of a method, so that a typed agent fits a plainer type. */
 type Invoke<Deps, Output, In, Facts extends AgentFacts> = {
   /** Runs one turn, with a schema for its output. The same as `invoke`. */
-  invoke<Typed>(
+  invoke<Typed, Tools extends ToolLike = never, Name extends string = string>(
     input: In,
-    options: WithDeps<WithOutput<RunOptions<Deps, Typed>, Typed>, Deps, Facts>,
-  ): Promise<TurnResult<Typed, Facts['call']>>
+    options: WithOutput<CheckedRunOptions<Deps, Typed, Facts, Tools, Name>, Typed, Deps, Facts>,
+  ): Promise<TurnResult<Typed, CallsWith<Facts, Tools>>>
   /** Runs one turn. The same as `invoke`. */
-  invoke(
+  invoke<Tools extends ToolLike = never, Name extends string = string>(
     input: In,
-    ...options: OptionsArgument<RunOptions<Deps, Output>, Deps, Facts>
-  ): Promise<TurnResult<Output, Facts['call']>>
+    ...options: OptionsArgument<CheckedRunOptions<Deps, Output, Facts, Tools, Name>, Deps, Facts>
+  ): Promise<TurnResult<Output, CallsWith<Facts, Tools>>>
 }['invoke']
 
 export interface Conversation<Deps = unknown, Output = unknown, In = Input, Facts extends AgentFacts = AgentFacts>
@@ -122,54 +147,56 @@ export class Conversation<
   }
 
   /** `invoke`, with a schema for this run's output. */
-  invoke<Typed>(
+  invoke<Typed, Tools extends ToolLike = never, Name extends string = string>(
     input: In,
-    options: WithDeps<WithOutput<RunOptions<Deps, Typed>, Typed>, Deps, Facts>,
-  ): Promise<TurnResult<Typed, Facts['call']>>
+    options: WithOutput<CheckedRunOptions<Deps, Typed, Facts, Tools, Name>, Typed, Deps, Facts>,
+  ): Promise<TurnResult<Typed, CallsWith<Facts, Tools>>>
   /**
    * Runs one turn. Limits, pauses, aborts and systemic tool failures resolve, with a `stopReason`.
    * Bad configuration, and a model or store that stays down, reject with an `AgentError`.
    */
-  invoke(
+  invoke<Tools extends ToolLike = never, Name extends string = string>(
     input: In,
-    ...options: OptionsArgument<RunOptions<Deps, Output>, Deps, Facts>
-  ): Promise<TurnResult<Output, Facts['call']>>
+    ...options: OptionsArgument<CheckedRunOptions<Deps, Output, Facts, Tools, Name>, Deps, Facts>
+  ): Promise<TurnResult<Output, CallsWith<Facts, Tools>>>
   invoke(input: In, options?: CallOptions): unknown {
     return this.#call(input, options)
   }
 
   /** `stream`, with a schema for this run's output. */
-  stream<Typed>(
+  stream<Typed, Tools extends ToolLike = never, Name extends string = string>(
     input: In,
-    options: WithDeps<WithOutput<RunOptions<Deps, Typed>, Typed>, Deps, Facts>,
-  ): TurnStream<Typed, Facts['call']>
+    options: WithOutput<CheckedRunOptions<Deps, Typed, Facts, Tools, Name>, Typed, Deps, Facts>,
+  ): TurnStream<Typed, CallsWith<Facts, Tools>>
   /** Runs one turn and returns its events. The run starts immediately, and leaving the loop early aborts it. */
-  stream(
+  stream<Tools extends ToolLike = never, Name extends string = string>(
     input: In,
-    ...options: OptionsArgument<RunOptions<Deps, Output>, Deps, Facts>
-  ): TurnStream<Output, Facts['call']>
+    ...options: OptionsArgument<CheckedRunOptions<Deps, Output, Facts, Tools, Name>, Deps, Facts>
+  ): TurnStream<Output, CallsWith<Facts, Tools>>
   stream(input: In, options?: CallOptions): unknown {
     return streamOf((sink, scope) => this.#call(input, options, sink, scope))
   }
 
   /** `resume`, with a schema for this run's output. */
-  resume<Typed>(
-    options: WithDeps<WithOutput<ResumeOptions<Deps, Typed>, Typed>, Deps, Facts>,
-  ): Promise<TurnResult<Typed, Facts['call']>>
+  resume<Typed, Tools extends ToolLike = never>(
+    options: WithOutput<CheckedResumeOptions<Deps, Typed, Tools>, Typed, Deps, Facts>,
+  ): Promise<TurnResult<Typed, CallsWith<Facts, Tools>>>
   /** Continues a run that paused, crashed or failed. If no run is open, it returns the last result again. */
-  resume(
-    ...options: OptionsArgument<ResumeOptions<Deps, Output>, Deps, Facts>
-  ): Promise<TurnResult<Output, Facts['call']>>
+  resume<Tools extends ToolLike = never>(
+    ...options: OptionsArgument<CheckedResumeOptions<Deps, Output, Tools>, Deps, Facts>
+  ): Promise<TurnResult<Output, CallsWith<Facts, Tools>>>
   resume(options?: CallOptions): unknown {
     return this.#call(RESUME, options)
   }
 
   /** `resumeStream`, with a schema for this run's output. */
-  resumeStream<Typed>(
-    options: WithDeps<WithOutput<ResumeOptions<Deps, Typed>, Typed>, Deps, Facts>,
-  ): TurnStream<Typed, Facts['call']>
+  resumeStream<Typed, Tools extends ToolLike = never>(
+    options: WithOutput<CheckedResumeOptions<Deps, Typed, Tools>, Typed, Deps, Facts>,
+  ): TurnStream<Typed, CallsWith<Facts, Tools>>
   /** Like `resume`, but returns the run's events. */
-  resumeStream(...options: OptionsArgument<ResumeOptions<Deps, Output>, Deps, Facts>): TurnStream<Output, Facts['call']>
+  resumeStream<Tools extends ToolLike = never>(
+    ...options: OptionsArgument<CheckedResumeOptions<Deps, Output, Tools>, Deps, Facts>
+  ): TurnStream<Output, CallsWith<Facts, Tools>>
   resumeStream(options?: CallOptions): unknown {
     return streamOf((sink, scope) => this.#call(RESUME, options, sink, scope))
   }

@@ -61,7 +61,7 @@ export interface AgentOptions<Deps = unknown, Output = unknown> {
 }
 
 /** Options of one turn. */
-export interface RunOptions<Deps = unknown, Output = unknown> {
+export interface RunOptions<Deps = unknown, Output = unknown, ToolName extends string = string> {
   /** Stops the run, which then resolves as `aborted`. */
   signal?: AbortSignal | undefined
   /** Replaces the agent's `deps` for this run. Pass them to `resume` again. */
@@ -86,7 +86,7 @@ export interface RunOptions<Deps = unknown, Output = unknown> {
   /** Continues a conversation that another agent left open, as after a rename. Default: false. */
   takeOver?: boolean | undefined
   /** Forces a tool call in the turn's first round, or with `none` forbids calls in all. A resume keeps the turn's. Default: `auto`. */
-  toolChoice?: ToolChoice | undefined
+  toolChoice?: ToolChoice<ToolName> | undefined
   /** More tools for this run, such as a browser's. The agent's own tool wins over one of the same name. A resume must pass them again. */
   tools?: readonly AnyTool<never>[] | undefined
   /** Values to set in the conversation's state before the run starts or continues. */
@@ -255,5 +255,6 @@ export function configure(options: AgentOptions): AgentConfig {
     strategies: context ? [context].flat() : DEFAULT_STRATEGIES,
     systemPrompt: promptRenderer(promptOf(options)),
     handoffs: handoffs && handoffsOf(handoffs),
+    deferred: { tools: typeof tools === 'function', handoffs: typeof handoffs === 'function' },
   }
 }

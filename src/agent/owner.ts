@@ -53,6 +53,8 @@ export class SessionOwner<
   declare readonly '~output'?: Output
   /** The same for the input and the `deps`. */
   declare readonly '~accepts'?: (input: In, deps: ParentDeps<Deps, Facts, unknown>) => void
+  /** The same for the names of the tools that it can call. */
+  declare readonly '~toolName'?: Facts['call']['name']
   readonly #setup: OwnedSetup
 
   /** @internal */

@@ -69,7 +69,7 @@ export function subAgentTool(
       }
     },
   })
-  return background ? inBackground(foreground, agent, toTask) : foreground
+  return { ...(background ? inBackground(foreground, agent, toTask) : foreground), subAgent: agent }
 }
 
 const allCalls = (calls: readonly ToolCall[] = []): ToolCall[] =>

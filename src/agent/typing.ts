@@ -22,6 +22,29 @@ export type WithDeps<Options, Deps, Facts extends AgentFacts> = Facts['needsDeps
   ? Options & { deps: Deps }
   : Options
 
+/** The `tools` of one call. The call must pass whatever `deps` they need beyond the agent's. */
+export type WithTools<Tools, Deps> = { tools?: readonly (Tools | ToolLike)[] | undefined } & NoInfer<
+  MoreDeps<DepsOf<Tools>, Deps>
+>
+
+/** `Needed` is `never` for tools of the plain type that `RunOptions` declares, about which nothing is known. */
+type MoreDeps<Needed, Deps> = [Needed] extends [never]
+  ? unknown
+  : undefined extends Needed
+    ? unknown extends Needed
+      ? unknown
+      : { deps?: Needed | undefined }
+    : [Deps] extends [Needed]
+      ? unknown
+      : { deps: Needed }
+
+/** A tool name that was written as `Name`. A literal must be one of `Known`, and a `string` is checked at run time. */
+export type KnownName<Name extends string, Known extends string> = string extends Name
+  ? string
+  : Name extends Known
+    ? Name
+    : Known
+
 /** The `needsDeps` of an agent or a workflow that was created with the options named in `Given`, out of `All`. */
 export type NeedsDeps<Deps, Given, All> = [All] extends [Given]
   ? boolean
@@ -70,7 +93,15 @@ export type OtherCall = NamedCall<string, never, never>
 
 /** The tools that the library and providers add by themselves. */
 export type BuiltInCall = NamedCall<
-  'read_result' | 'withdraw_call' | 'web_search' | 'web_fetch' | 'file_search' | 'code_execution' | 'code_interpreter',
+  | 'read_result'
+  | 'withdraw_call'
+  | 'list_background_tasks'
+  | 'stop_background_task'
+  | 'web_search'
+  | 'web_fetch'
+  | 'file_search'
+  | 'code_execution'
+  | 'code_interpreter',
   JsonValue,
   JsonValue
 >
@@ -79,6 +110,10 @@ export type BuiltInCall = NamedCall<
 export type CallsOf<Tool, Open extends boolean> = [Exclude<DeclaredBy<Tool>, { input: never }>] extends [never]
   ? ToolCall
   : Extract<DeclaredBy<Tool> | BuiltInCall | (Open extends true ? OtherCall : never), ToolCall>
+
+/** The calls of a run that was given these tools besides the agent's. */
+export type CallsWith<Facts extends AgentFacts, Tool> =
+  Facts['call'] | Extract<Exclude<DeclaredBy<Tool>, { input: never }>, ToolCall>
 
 /** The arguments of a sub-agent's tool that has no schema of its own. */
 export interface TaskInput {

@@ -1,10 +1,13 @@
 import pLimit from 'p-limit'
+import type { KnownName } from '../agent/typing.js'
 import { budget } from '../entries/budget.js'
+import { checkToolNames } from '../inspect/tool-names.js'
+import type { Servable } from '../integrations/http/user-sessions.js'
 import type { AgentError } from '../protocol/errors.js'
 import type { Middleware } from '../protocol/middleware.js'
 import { atLeast, checkOptions, is, type Rules, required, rule, withMethods } from '../protocol/options.js'
 import type { RunResult } from '../protocol/result.js'
-import type { Child } from '../protocol/tool.js'
+import type { Runnable } from '../protocol/tool.js'
 import { isRecord } from '../support/objects.js'
 import { Scope } from '../support/scope.js'
 import { messageOf } from '../support/text.js'
@@ -18,7 +21,7 @@ import type { EvalCase, EvalReport, Score, Scorer, ScorerInput, Trial } from './
 /** Options of `evaluate()`. */
 export interface EvaluateOptions<Output = unknown, Deps = unknown> {
   /** An agent or a workflow. Its store is not touched. */
-  agent: Testable & Partial<Child<Output, never, Deps>>
+  agent: Testable & Partial<Runnable<Output>>
   /** A string is an input, and the result of a run is a recording. */
   cases: readonly (EvalCase | RunResult | string)[]
   /** Scorers for every case, beside what each case expects. */
@@ -26,7 +29,7 @@ export interface EvaluateOptions<Output = unknown, Deps = unknown> {
   /** Tools that really run, even if they have side effects or a recorded result. Default: none. */
   runTools?: readonly string[]
   /** The `deps` of cases that have none. Default: the agent's. */
-  deps?: NoInfer<Deps>
+  deps?: Deps
   /** Runs of each case. Default: 1. */
   repeat?: number
   /** The share of a case's runs that must pass. Default: 1. */
@@ -44,17 +47,32 @@ export interface EvaluateOptions<Output = unknown, Deps = unknown> {
   signal?: AbortSignal
 }
 
-/** A misspelt name in `notCalled` would always pass, so literal names must be among those of the agent's calls. @inline */
-type WithKnownNames<Subject, Named extends string> = {
-  agent: Subject
-  cases: readonly (EvalCase<Named> | RunResult | string)[]
-} & NoInfer<
-  Subject extends { rewind(options: never): Promise<{ sideEffects: { name: infer Known extends string }[] }> }
-    ? string extends Named
-      ? unknown
-      : { cases: readonly (EvalCase<Known> | RunResult | string)[] }
-    : unknown
->
+/** What the compiler knows about the agent under test. @inline */
+type FactsOf<Subject> = Subject extends Pick<Servable<infer Deps, infer NeedsDeps>, 'session'> & {
+  readonly '~toolName'?: infer Name extends string
+}
+  ? { deps: Deps; needsDeps: NeedsDeps; toolName: Name }
+  : { deps: unknown; needsDeps: boolean; toolName: string }
+
+/**
+ * `EvaluateOptions`, in the form that checks the `deps` and the names in `notCalled` of cases that are written in code.
+ * Cases of the plain type `EvalCase`, such as those from a file, make `Named` a `string`, and are checked when they run.
+ * @inline
+ */
+type CheckedOptions<Output, Facts extends FactsOf<unknown>, Named extends string> = Omit<
+  EvaluateOptions<Output, Facts['deps']>,
+  'cases'
+> & {
+  cases: readonly (
+    | EvalCase<KnownName<Named, Facts['toolName']>, string extends Named ? unknown : Facts['deps']>
+    | RunResult
+    | string
+  )[]
+} & (string extends Named
+    ? unknown
+    : Facts['needsDeps'] extends true
+      ? { cases: readonly (EvalCase & { deps: Facts['deps'] })[] } | { deps: Facts['deps'] }
+      : unknown)
 
 const count = rule('a whole number of at least 1', (value) => Number.isInteger(value) && (value as number) > 0)
 const isReport = (value: unknown): boolean =>
@@ -117,6 +135,11 @@ async function runTrial(subject: EvalCase, options: EvaluateOptions, shared: Mid
     messages: subject.messages,
     interceptor,
   })
+  // The model sees only that a tool failed, so its answer may still meet the case's expectations.
+  let missingDeps: string | undefined
+  session.on('warning', ({ code, message }) => {
+    if (code === 'missing_deps') missingDeps ??= message
+  })
   const call = { deps: subject.deps ?? options.deps, signal }
   const result = await runThroughApprovals(session, subject.input, call, standIns.decide).catch((error: AgentError) => {
     if (SETUP_ERRORS.includes(error.code) || !error.result) throw error
@@ -126,6 +149,7 @@ async function runTrial(subject: EvalCase, options: EvaluateOptions, shared: Mid
 
   const calls = scoredCalls(result)
   const scores = checkExpectation(subject.expect ?? {}, result, calls, standIns.isReadOnly)
+  if (missingDeps) scores.unshift(scoreOf('deps', missingDeps))
   for (const scorer of [...(options.scorers ?? []), ...(subject.scorers ?? [])]) {
     scores.push(await applyScorer(scorer, { case: subject, result, calls, budget: shared, signal }, scope))
   }
@@ -136,13 +160,15 @@ async function runTrial(subject: EvalCase, options: EvaluateOptions, shared: Mid
  * Runs cases against an agent with its real model, and scores them. No tool with side effects runs unless `runTools` names
  * it. A case that fails is in the report; this rejects only for a mistake in the setup, such as a missing key.
  */
-export async function evaluate<Output, Deps, Subject, Named extends string>(
-  options: EvaluateOptions<Output, Deps> & WithKnownNames<Subject, Named>,
+export async function evaluate<Output, Subject, Named extends string = never>(
+  options: { agent: Subject } & CheckedOptions<Output, NoInfer<FactsOf<Subject>>, Named>,
 ): Promise<EvalReport>
 export async function evaluate(options: EvaluateOptions): Promise<EvalReport> {
   checkOptions('evaluate()', options, RULES)
   const { repeat = 1, concurrency = 4, maxCostUsd = Infinity, maxTokens = Infinity, onProgress = progressBar } = options
   const cases = checkCases(options.cases)
+  const names = cases.flatMap(({ expect }) => expect?.notCalled ?? [])
+  checkToolNames(options.agent, { option: 'evaluate(): notCalled', names, otherwise: 'write a scorer' })
   const startedAt = performance.now()
   const shared = budget({ maxCostUsd, maxTokens })
   const scope = new Scope(options.signal && Scope.of(options.signal))

@@ -33,14 +33,15 @@ export interface Expectation<ToolName extends string = string> {
 }
 
 /** One turn to try. */
-export interface EvalCase<ToolName extends string = string> {
+export interface EvalCase<ToolName extends string = string, Deps = unknown> {
   /** It identifies the case in a baseline. Default: the start of the input. */
   name?: string
   /** The user's message, or a workflow's input. */
   input: unknown
   /** The conversation before it. */
   messages?: readonly MessageInput[]
-  deps?: unknown
+  /** The `deps` of its runs. Default: those passed to `evaluate()`, or else the agent's. */
+  deps?: Deps
   expect?: Expectation<ToolName>
   /** Scorers for this case alone. */
   scorers?: readonly Scorer[]

@@ -29,6 +29,8 @@ export interface AgentConfig {
   readonly deps?: unknown
   /** The agents that this one can hand the conversation to. It is first called when a run starts, to allow cycles. */
   readonly handoffs?: () => readonly AgentConfig[]
+  /** Which of these options were passed as functions. */
+  readonly deferred: { tools: boolean; handoffs: boolean }
   systemPrompt(deps: unknown): string | undefined | Promise<string | undefined>
 }
 
@@ -70,7 +72,8 @@ const withTransfersOf = memoize((config: AgentConfig): ((tools: ToolRegistry) =>
   return memoize((tools: ToolRegistry) => ToolRegistry.of([...tools.all, ...transfers]))
 })
 
-function registryOf(config: AgentConfig): ToolRegistry {
+/** An agent's current tools, with one for each of its handoffs. */
+export function registryOf(config: AgentConfig): ToolRegistry {
   return config.handoffs ? withTransfersOf(config)(config.tools()) : config.tools()
 }
 

@@ -14,7 +14,10 @@ export const TOOL_CHOICE_RULE: Rule = rule(
 export function checkToolChoice(choice: ToolChoice | undefined, tools: readonly ToolDefinition[]): void {
   if (typeof choice !== 'object' || tools.some(({ name }) => name === choice.name)) return
   const names = tools.map(({ name }) => name).join(', ') || 'none'
-  throw new AgentError('invalid_config', `toolChoice names "${choice.name}", but the agent's tools are: ${names}.`)
+  throw new AgentError(
+    'invalid_config',
+    `toolChoice names "${choice.name}", which is no tool of the active agent. Use one of its tools: ${names}.`,
+  )
 }
 
 /** The choice for a round, counted from 1. A forced choice lasts one round, or the model could never answer. */

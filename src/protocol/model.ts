@@ -11,7 +11,7 @@ export interface ToolDefinition {
 }
 
 /** Whether the model may call tools (`auto`), must call one (`required`), must call a named one, or must not (`none`). */
-export type ToolChoice = 'auto' | 'required' | 'none' | { name: string }
+export type ToolChoice<Name extends string = string> = 'auto' | 'required' | 'none' | { name: Name }
 
 /** The request for one model call. An adapter must not modify it, and sends a copy that is valid for its provider. */
 export interface ModelRequest {

@@ -192,6 +192,8 @@ export interface Tool<Input = never, Output = unknown, Deps = unknown>
     readonly runsFirst: boolean
     validate(answer: JsonValue): Validation | Promise<Validation>
   }
+  /** @internal For a sub-agent: that agent or workflow. */
+  readonly subAgent?: Runnable
   /** @internal For a background sub-agent: that agent. */
   readonly background?: Runnable
   /** @internal For a step whose input is not declared: what else must be the same for a new branch to repeat it. */

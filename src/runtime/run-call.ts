@@ -158,12 +158,14 @@ class Attempts {
       const response = failure(safe ? 'cancelled' : 'unknown', 'It was stopped while the tool was running.')
       return { response, interrupted: safe }
     }
-    if (thrown instanceof TypeError && run.deps === undefined && /undefined/.test(thrown.message)) {
-      const message = `${JSON.stringify(tool.name)} threw a TypeError, and this run has no deps. If the tool reads them, pass deps to the agent or the call.`
+    const response = classifyThrow(thrown, safe)
+    const mayLackDeps = thrown instanceof TypeError && /undefined/.test(thrown.message)
+    if (mayLackDeps && response.error && run.depsOf(job.call.agent) === undefined) {
+      response.error.message += '. This run has no deps. If the tool reads them, pass deps to the agent or the call.'
+      const message = `${JSON.stringify(tool.name)} threw a TypeError: ${response.error.message}`
       run.warn('missing_deps', message, thrown)
       if (!run.root.emitter.listeners?.wants('warning')) console.error(`loopwright: ${message}`)
     }
-    const response = classifyThrow(thrown, safe)
     const found = response.status === 'unknown' && (await recover(job))
     // Code that asked for the call gets this outcome now, so a replay must not run the call again.
     return found

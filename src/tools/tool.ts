@@ -2,6 +2,7 @@ import { AgentError } from '../protocol/errors.js'
 import type { JsonSchema } from '../protocol/json.js'
 import type { ToolDefinition } from '../protocol/model.js'
 import { atLeast, checkOptions, is, type Rules, required, rule } from '../protocol/options.js'
+import type { ToolCall } from '../protocol/result.js'
 import type { AnyTool, CallOf, Infer, NamedTool, Schema, ToolBehavior } from '../protocol/tool.js'
 import { isRecord } from '../support/objects.js'
 import { compileSchema } from './schema.js'
@@ -89,14 +90,20 @@ export function tool<
   Name extends string = string,
   Answer extends Schema = never,
   ApprovalDeps = Deps,
+  Resumable extends boolean = boolean,
 >(
-  options: InferredOptions<Source, Output, Deps, Name, Answer, ApprovalDeps> &
-    ([Answer] extends [never] ? { execute: unknown } : unknown),
+  options: InferredOptions<Source, Output, Deps, Name, Answer, ApprovalDeps> & { resumable?: Resumable } & ([
+      Answer,
+    ] extends [never]
+      ? { execute: unknown }
+      : unknown),
 ): NamedTool<
   Infer<Source>,
   OutputOf<Output, Answer>,
   Deps & ApprovalDeps,
-  CallOf<NoInfer<Name>, Source, OutputOf<Output, Answer>>
+  CallOf<NoInfer<Name>, Source, OutputOf<Output, Answer>>,
+  // Its child tasks can wait for approval, under names that the compiler does not know.
+  [Resumable] extends [true] ? ToolCall : never
 >
 export function tool(options: AnyOptions): AnyTool {
   const owner = typeof options?.name === 'string' ? `Tool ${JSON.stringify(options.name)}` : 'tool()'

@@ -42,7 +42,7 @@ test('missing deps are reported on the console if nobody listens for warnings', 
   const logged = vi.spyOn(console, 'error').mockImplementation(() => {})
   onTestFinished(() => logged.mockRestore())
   await setup(onRequest('t'), { tools: [counting('t', (_input, { deps }) => deps.userId)] }).agent('Go.')
-  expect(logged.mock.calls).toEqual([[expect.stringContaining('this run has no deps')]])
+  expect(logged.mock.calls).toEqual([[expect.stringContaining('This run has no deps')]])
 })
 
 test('a tool that reads deps in a run with none raises a warning', async () => {

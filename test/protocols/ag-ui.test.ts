@@ -118,7 +118,10 @@ test('text of an attempt that failed is taken back, and reasoning is sent on req
     throw new ModelError('broken_reply', 'Cut.')
   })
   const agent = new Agent({ model, retry: { baseDelayMs: 1, afterText: true } })
-  const client = agUiClient(await start(agUiHandler({ agent, ...served, reasoning: true })), 'Hi')
+  const client = agUiClient(
+    await start(agUiHandler({ agent, authenticate: served.authenticate, onError() {}, reasoning: true })),
+    'Hi',
+  )
   await run(client)
   expect(shown(client)).toEqual(['Hi', 'Hm.', 'Whole.'])
 })

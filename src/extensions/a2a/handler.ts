@@ -21,8 +21,12 @@ import { type CardOptions, cardOf, cardResponse } from './card.js'
 import { TaskServer } from './task-server.js'
 
 /** Options of `a2aHandler()`. */
-export interface A2aHandlerOptions<Deps = unknown, NeedsDeps extends boolean = boolean>
-  extends HandlerOptions<Deps, NeedsDeps>,
+export interface A2aHandlerOptions<
+  Deps = unknown,
+  NeedsDeps extends boolean = boolean,
+  Known extends string = string,
+  Named extends string = string,
+> extends HandlerOptions<Deps, NeedsDeps, Known, Named>,
     CardOptions {}
 
 const RULES = {
@@ -34,9 +38,12 @@ const RULES = {
  * Serves an agent or a workflow over A2A 1.0, with JSON-RPC and HTTP+JSON. Route every method of its path, and of the
  * paths below, to it. The agent card needs no sign-in.
  */
-export function a2aHandler<Deps = unknown, NeedsDeps extends boolean = boolean>(
-  options: A2aHandlerOptions<Deps, NeedsDeps>,
-): (request: Request) => Promise<Response> {
+export function a2aHandler<
+  Deps = unknown,
+  NeedsDeps extends boolean = boolean,
+  Known extends string = string,
+  Named extends string = string,
+>(options: A2aHandlerOptions<Deps, NeedsDeps, Known, Named>): (request: Request) => Promise<Response> {
   const handle = createHandler(options, {
     name: 'a2aHandler',
     rules: RULES,

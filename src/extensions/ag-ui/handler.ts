@@ -14,8 +14,12 @@ import { contentOf, decisionsIn, frontEndTools, parseInput } from './run-input.j
 import { Translator } from './translator.js'
 
 /** Options of `agUiHandler()`. */
-export interface AgUiHandlerOptions<Deps = unknown, NeedsDeps extends boolean = boolean>
-  extends HandlerOptions<Deps, NeedsDeps> {
+export interface AgUiHandlerOptions<
+  Deps = unknown,
+  NeedsDeps extends boolean = boolean,
+  Known extends string = string,
+  Named extends string = string,
+> extends HandlerOptions<Deps, NeedsDeps, Known, Named> {
   /** The keys of the conversation's state that the client sees: those it may only `read`, and those it may also `write`. Default: none. */
   state?: { read?: readonly string[]; write?: readonly string[] } | undefined
   /** What becomes of the run when the client goes away, which is also what its stop button does. Default: `continue`. */
@@ -43,9 +47,12 @@ interface Work {
 }
 
 /** Serves an agent or a workflow over AG-UI 1.0. A thread is a session, and only what is new in a request is used. */
-export function agUiHandler<Deps = unknown, NeedsDeps extends boolean = boolean>(
-  options: AgUiHandlerOptions<Deps, NeedsDeps>,
-): (request: Request) => Promise<Response> {
+export function agUiHandler<
+  Deps = unknown,
+  NeedsDeps extends boolean = boolean,
+  Known extends string = string,
+  Named extends string = string,
+>(options: AgUiHandlerOptions<Deps, NeedsDeps, Known, Named>): (request: Request) => Promise<Response> {
   return createHandler(options, {
     name: 'agUiHandler',
     rules: RULES,

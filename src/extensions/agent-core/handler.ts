@@ -28,9 +28,12 @@ const frame = (data: object, event = ''): string => `${event && `event: ${event}
  * Serves an agent or a workflow on Amazon Bedrock AgentCore Runtime: `POST /invocations`, and `GET /ping`, which needs no
  * sign-in. The runtime expects it on port 8080.
  */
-export function agentCoreHandler<Deps = unknown, NeedsDeps extends boolean = boolean>(
-  options: HandlerOptions<Deps, NeedsDeps>,
-): (request: Request) => Promise<Response> {
+export function agentCoreHandler<
+  Deps = unknown,
+  NeedsDeps extends boolean = boolean,
+  Known extends string = string,
+  Named extends string = string,
+>(options: HandlerOptions<Deps, NeedsDeps, Known, Named>): (request: Request) => Promise<Response> {
   let running = 0
   let changedAt = Date.now()
   const count = (change: 1 | -1): void => {

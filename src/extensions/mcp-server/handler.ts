@@ -22,9 +22,12 @@ const INVALID_REQUEST = -32600
  * Serves an agent or a workflow as the one tool of an MCP server, over Streamable HTTP, to clients of the 2025 and 2026
  * protocols. It needs `@modelcontextprotocol/server`.
  */
-export function mcpHandler<Deps = unknown, NeedsDeps extends boolean = boolean>(
-  options: McpHandlerOptions<Deps, NeedsDeps>,
-): (request: Request) => Promise<Response> {
+export function mcpHandler<
+  Deps = unknown,
+  NeedsDeps extends boolean = boolean,
+  Known extends string = string,
+  Named extends string = string,
+>(options: McpHandlerOptions<Deps, NeedsDeps, Known, Named>): (request: Request) => Promise<Response> {
   const legacy = new LegacySessions()
   let transport: McpHttpHandler | undefined
 
@@ -82,8 +85,14 @@ function checkOrigin(sdk: Sdk, { headers }: Request, allowed: readonly string[] 
  * Serves an agent or a workflow as the one tool of an MCP server on this process's stdin and stdout, so log to stderr.
  * It needs `@modelcontextprotocol/server`.
  */
-export async function serveMcpStdio<Deps = unknown, NeedsDeps extends boolean = boolean>(
-  options: McpStdioOptions<Deps, NeedsDeps> & ([NeedsDeps] extends [true] ? { user: { deps: unknown } } : unknown),
+export async function serveMcpStdio<
+  Deps = unknown,
+  NeedsDeps extends boolean = boolean,
+  Known extends string = string,
+  Named extends string = string,
+>(
+  options: McpStdioOptions<Deps, NeedsDeps, Known, Named> &
+    ([NeedsDeps] extends [true] ? { user: { deps: unknown } } : unknown),
 ): Promise<{ close(): Promise<void> }> {
   const rules = { ...TOOL_RULES, user: is.object }
   const caller = callerOf(options, options?.user ?? { userId: 'local' }, { name: 'serveMcpStdio', rules })

@@ -12,8 +12,12 @@ export interface McpToolOptions {
 }
 
 /** Options of `mcpHandler()`. */
-export interface McpHandlerOptions<Deps = unknown, NeedsDeps extends boolean = boolean>
-  extends HandlerOptions<Deps, NeedsDeps>,
+export interface McpHandlerOptions<
+  Deps = unknown,
+  NeedsDeps extends boolean = boolean,
+  Known extends string = string,
+  Named extends string = string,
+> extends HandlerOptions<Deps, NeedsDeps, Known, Named>,
     McpToolOptions {
   /** The origins of web pages that may call the server, beside those on localhost. Default: none. */
   allowedOrigins?: readonly string[] | undefined
@@ -22,8 +26,12 @@ export interface McpHandlerOptions<Deps = unknown, NeedsDeps extends boolean = b
 }
 
 /** Options of `serveMcpStdio()`. */
-export interface McpStdioOptions<Deps = unknown, NeedsDeps extends boolean = boolean>
-  extends Omit<HandlerOptions<Deps, NeedsDeps>, 'authenticate' | 'maxBodyBytes' | 'waitUntil'>,
+export interface McpStdioOptions<
+  Deps = unknown,
+  NeedsDeps extends boolean = boolean,
+  Known extends string = string,
+  Named extends string = string,
+> extends Omit<HandlerOptions<Deps, NeedsDeps, Known, Named>, 'authenticate' | 'maxBodyBytes' | 'waitUntil'>,
     McpToolOptions {
   /** Who the calls are made for. Default: `{ userId: 'local' }`. */
   user?: User<NoInfer<Deps>> | undefined

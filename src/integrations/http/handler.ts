@@ -1,4 +1,6 @@
 import type { Conversation } from '../../agent/conversation.js'
+import type { KnownName } from '../../agent/typing.js'
+import { checkToolNames } from '../../inspect/tool-names.js'
 import type { AgentEvent } from '../../protocol/events.js'
 import { atLeast, checkOptions, is, type Rule, type Rules, required, rule } from '../../protocol/options.js'
 import type { PendingCall, RunResult, ToolCall } from '../../protocol/result.js'
@@ -26,10 +28,15 @@ export interface User<Deps = unknown> {
   deps?: Deps
 }
 
-/** Options that every handler accepts. */
-export interface HandlerOptions<Deps = unknown, NeedsDeps extends boolean = boolean> extends Disclosure {
+/** Options that every handler accepts. `Known` are the names of the agent's tools, and `Named` those in `userApproves`. */
+export interface HandlerOptions<
+  Deps = unknown,
+  NeedsDeps extends boolean = boolean,
+  Known extends string = string,
+  Named extends string = string,
+> extends Disclosure {
   /** An agent or a workflow. */
-  agent: Servable<Deps, NeedsDeps>
+  agent: Servable<Deps, NeedsDeps> & { readonly '~toolName'?: Known }
   /** Returns the signed-in user, or nothing for a 401. Every session that the request touches belongs to that user. */
   authenticate(
     request: Request,
@@ -39,7 +46,10 @@ export interface HandlerOptions<Deps = unknown, NeedsDeps extends boolean = bool
    * waits, or `true` for all. A function is asked about every waiting call, and returns `undefined` for the default.
    * Default: none, so approvals, webhooks and a workflow's waits are left to your own code.
    */
-  userApproves?: boolean | readonly string[] | ((call: PendingCall, user: User<NoInfer<Deps>>) => boolean | undefined)
+  userApproves?:
+    | boolean
+    | readonly KnownName<Named, NoInfer<Known>>[]
+    | ((call: PendingCall, user: User<NoInfer<Deps>>) => boolean | undefined)
   /** A larger body gets a 413. Default: 20,000,000. */
   maxBodyBytes?: number
   /** Called with each failure that the client is not told about. Default: `console.error` of the message. */
@@ -100,18 +110,42 @@ const RULES: Rules<HandlerOptions> = {
   authenticate: required(rule('a function that returns { userId } for a request', is.function.test)),
 }
 
+/** A misspelt name would leave the call to staff, and the user with no way to approve it. */
+function checkUserApproves(
+  owner: string,
+  { agent, userApproves }: { agent: unknown; userApproves?: unknown },
+  atStartup = false,
+): void {
+  const names = Array.isArray(userApproves) ? userApproves : []
+  checkToolNames(agent, {
+    option: `${owner}: userApproves`,
+    names,
+    otherwise: 'pass a function of the call',
+    atStartup,
+  })
+}
+
 const jsonError = ({ status, code, message }: HttpError): Response =>
   Response.json({ error: { code, message } }, { status })
 
 /** Makes a handler that authenticates each request, keeps it to its user's sessions, and never rejects. */
-export function createHandler<Deps, NeedsDeps extends boolean = boolean>(
-  options: HandlerOptions<Deps, NeedsDeps>,
+export function createHandler<
+  Deps,
+  NeedsDeps extends boolean = boolean,
+  Known extends string = string,
+  Named extends string = string,
+>(
+  options: HandlerOptions<Deps, NeedsDeps, Known, Named>,
   { name, rules, serve, errorResponse = jsonError }: Protocol<Deps>,
 ): (request: Request) => Promise<Response> {
   checkOptions(name, options, { ...RULES, ...rules })
+  checkUserApproves(name, options, true)
   const disclose = errorFilter(options)
+  let isChecked = false
   return async (request) => {
     try {
+      if (!isChecked) checkUserApproves(name, options)
+      isChecked = true
       const user = await options.authenticate(request)
       if (!user) throw new HttpError(401, 'unauthorized', 'Sign in first.')
       refuseCrossSiteForm(request)
@@ -145,6 +179,7 @@ export function callerOf<Deps>(
   { name, rules }: Pick<Protocol, 'name' | 'rules'> = { name: 'callerOf' },
 ): Caller<Deps> {
   checkOptions(name, options, { ...CALLER_RULES, ...rules })
+  checkUserApproves(name, options)
   return createCaller(options, user)
 }
 

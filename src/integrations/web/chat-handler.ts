@@ -28,9 +28,12 @@ const noSuchChat = (): HttpError => new HttpError(404, 'not_found', 'There is no
  * | `GET /` | Lists the user's chats |
  * | `DELETE /:id` | Deletes a chat |
  */
-export function chatHandler<Deps, NeedsDeps extends boolean = boolean>(
-  options: HandlerOptions<Deps, NeedsDeps>,
-): (request: Request) => Promise<Response> {
+export function chatHandler<
+  Deps,
+  NeedsDeps extends boolean = boolean,
+  Known extends string = string,
+  Named extends string = string,
+>(options: HandlerOptions<Deps, NeedsDeps, Known, Named>): (request: Request) => Promise<Response> {
   return createHandler(options, {
     name: 'chatHandler',
     serve(request, caller) {
