@@ -30,7 +30,6 @@ export default {
     // Methods of anonymous types, which the comment on their owner explains.
     'loopwright.DepsOf.__type.execute',
     'loopwright.Stored.__type.toJSON',
-    'loopwright/inspect.SessionSource.session.__type.runs',
     'loopwright/mcp.serveMcpStdio.__type.close',
     'loopwright/mcp.McpAuthProvider.__type.token',
     'loopwright/mcp.McpAuthProvider.__type.tokens',

@@ -77,7 +77,6 @@ export type {
   CallNotes,
   CallOf,
   ChildRunOptions,
-  ChildTasks,
   ConversationState,
   Decision,
   NamedCall,

@@ -3,5 +3,4 @@ export { type ChatMessage, toUIMessages } from '../integrations/web/ui-history.j
 export { toUIMessageResponse } from '../integrations/web/ui-messages.js'
 export { fromUIRequest, type UIRequest } from '../integrations/web/ui-request.js'
 export type { ChatMetadata } from '../integrations/web/ui-writer.js'
-export type { ApprovalOptions } from '../integrations/web/user-approves.js'
 export { type AiSdkLanguageModel, AiSdkModel, type AiSdkModelOptions } from '../models/ai-sdk/model.js'

@@ -2,7 +2,7 @@ export type { ClientDecisions, ClientSession } from '../integrations/http/client
 export { answerFromText, inputFor, questionOf } from '../integrations/http/client-text.js'
 export { digestOf } from '../integrations/http/digest.js'
 export { HttpError } from '../integrations/http/errors.js'
-export { eventsOf, type FrameFormat, framesResponse } from '../integrations/http/frames.js'
+export { eventsOf, framesResponse } from '../integrations/http/frames.js'
 export {
   type Caller,
   callerOf,
@@ -12,4 +12,4 @@ export {
   type User,
 } from '../integrations/http/handler.js'
 export { parseSessionId, type Servable, type UserSessions, userSessions } from '../integrations/http/user-sessions.js'
-export { type EventFormat, streamResponse } from '../integrations/web/event-stream.js'
+export { streamResponse } from '../integrations/web/event-stream.js'

@@ -1,4 +1,4 @@
-export { type SessionSource, withBackgroundRuns } from '../inspect/background.js'
+export { withBackgroundRuns } from '../inspect/background.js'
 export { type Change, compareRuns, type RunComparison } from '../inspect/compare.js'
 export { type DiagnosisCode, diagnose } from '../inspect/diagnose.js'
 export type { Finding } from '../inspect/finding.js'

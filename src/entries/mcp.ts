@@ -1,5 +1,5 @@
 export { mcpHandler, serveMcpStdio } from '../extensions/mcp-server/handler.js'
-export type { McpHandlerOptions, McpStdioOptions, McpToolOptions } from '../extensions/mcp-server/options.js'
+export type { McpHandlerOptions, McpStdioOptions } from '../extensions/mcp-server/options.js'
 export { connectMcp, type McpConnection } from '../integrations/mcp/connect.js'
 export type { McpResult } from '../integrations/mcp/content.js'
 export type { McpAuthProvider, McpClient, McpOptions, McpToolInfo } from '../integrations/mcp/options.js'

@@ -2,7 +2,18 @@ export { casesFrom } from '../evals/cases.js'
 export { type EvaluateOptions, evaluate } from '../evals/evaluate.js'
 export { type JudgeOptions, judge } from '../evals/judge.js'
 export { evalHtml } from '../evals/report.js'
-export type * from '../evals/types.js'
+export type {
+  CaseReport,
+  EvalCase,
+  EvalReport,
+  Expectation,
+  ExpectedCall,
+  Score,
+  Scorer,
+  ScorerInput,
+  Trial,
+  Verdict,
+} from '../evals/types.js'
 export { type CallToolOptions, callTool, type ToolTestResult } from '../testing/call-tool.js'
 export {
   type ModelContractCheck,
@@ -11,7 +22,7 @@ export {
   modelConformance,
   type ProviderReply,
 } from '../testing/model-conformance.js'
-export { replay, type Testable } from '../testing/replay.js'
+export { replay } from '../testing/replay.js'
 export { ReplayModel, type ReplayOptions } from '../testing/replay-model.js'
 export {
   type Script,

@@ -70,7 +70,7 @@ export type Verdict = boolean | number | { passed: boolean; score?: number; reas
 /** Judges one run. A plain function is reported under its own name. One that throws fails the run. */
 export type Scorer<Output = unknown> = ScoreFunction<Output> | { name: string; score: ScoreFunction<Output> }
 
-/** The work of a scorer. */
+/** The work of a scorer. @inline */
 export type ScoreFunction<Output = unknown> = (input: ScorerInput<Output>) => Verdict | Promise<Verdict>
 
 /** The outcome of one check or scorer. */

@@ -4,7 +4,7 @@ import { backgroundPrefix } from '../runtime/reading.js'
 import { clone } from '../support/objects.js'
 import { checkResults } from './results.js'
 
-/** An agent, as far as `withBackgroundRuns` needs one. */
+/** An agent, as far as `withBackgroundRuns` needs one. @inline */
 export interface SessionSource {
   /** Returns the conversation with this id. */
   session(id: string): { runs(): Promise<RunResult[]> }

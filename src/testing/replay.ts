@@ -9,7 +9,7 @@ import { MemoryStore } from '../stores/memory.js'
 import { REPLAY_RULES, ReplayModel, type ReplayOptions } from './replay-model.js'
 import { neededApproval } from './replay-track.js'
 
-/** An agent or a workflow, whatever its types. */
+/** An agent or a workflow, whatever its types. @inline */
 export interface Testable {
   /** Returns the conversation with this id. */
   session(id: string, options?: SessionOptions): unknown

@@ -1,7 +1,7 @@
 import type { AgentEvent, RunStream } from '../../protocol/events.js'
 import { streamResponse } from '../web/event-stream.js'
 
-/** How to write a protocol's own events as server-sent events. */
+/** How to write a protocol's own events as server-sent events. @inline */
 export interface FrameFormat<Frame> {
   /** Converts an event to the protocol's messages. */
   encode(frame: Frame): string

@@ -15,7 +15,7 @@ export interface WebResponseOptions extends Disclosure, ApprovalOptions {
   onError?: (error: AgentError) => void
 }
 
-/** One way to write a run as server-sent events. Each method returns the text to send, or `''` for none. */
+/** One way to write a run as server-sent events. Each method returns the text to send, or `''` for none. @inline */
 export interface EventFormat<Event = AgentEvent> {
   headers?: ConstructorParameters<typeof Headers>[0]
   /** Sent before the first event. */

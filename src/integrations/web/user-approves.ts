@@ -1,7 +1,7 @@
 import { is, type Rule, rule } from '../../protocol/options.js'
 import type { PendingCall } from '../../protocol/result.js'
 
-/** The option that says what the user of a page decides, for a route of your own. */
+/** The option that says what the user of a page decides, for a route of your own. @inline */
 export interface ApprovalOptions {
   /**
    * The pending calls that the user may decide, in addition to questions: a list of tool and workflow wait names, `true`
