@@ -85,7 +85,10 @@ export async function planResume(
     if (waited === 'background') continue
     const call = findWait(log, id)
     const target = targetOf(log.treeOf(call.path) as TaskTree)
-    if (call.finished) continue
+    if (call.finished) {
+      target.goesOn &&= !wasCancelled(target.run.tree)
+      continue
+    }
     checkResumable(target.run, options)
     target.goesOn = true
     if (!call.waiting || (decision?.approved && call.decision)) continue
@@ -134,6 +137,15 @@ function hasWork(run: Run, options: CallOptions): boolean {
   const { stopReason } = state.end
   return (
     stopReason === 'failed' || (stopReason === 'aborted' && program.code !== undefined) || raisesLimit(run, options)
+  )
+}
+
+/** Whether a run was ended on purpose. A mere abort leaves open the calls that someone was asked about. */
+function wasCancelled({ root, waitsByKey }: TaskTree): boolean {
+  const wasDropped = ({ finished, isWaitPublic, wait, attempts }: CallState): boolean =>
+    isWaitPublic && finished?.status === 'cancelled' && (wait?.kind === 'answer' || !attempts)
+  return (
+    root.end?.stopReason === 'aborted' && !root.openCalls.length && [...waitsByKey.values()].flat().some(wasDropped)
   )
 }
 

@@ -24,7 +24,10 @@ async function live(users: Users) {
   // A workflow's plan may take one of its agents past `maxRounds`.
   assert.match(last.error?.message ?? last.stopReason, /completed|paused|max_rounds/, 'the next turn does not work')
   users.connect(0).process.kill()
-  await checkRecord(users, users.connect(0).session)
+  // One process reads through what it has cached, and the other has just started.
+  const [fresh, cached] = [0, 1].map((index) => users.connect(index).session)
+  assert.deepEqual(await cached.runs({ last: 2 }), await fresh.runs({ last: 2 }))
+  await checkRecord(users, fresh)
   for (const id of await users.store.list()) checkCheckpoints(world, (await users.store.read(id)).entries)
 }
 
