@@ -94,18 +94,20 @@ function toMedia(type: MediaPart['type'], part: Record<string, unknown>, index: 
   const header = dataUrlHeader(source)
   if (part.data === undefined && typeof source === 'string' && !header) return { ...media, url: toUrl(source, index) }
 
-  if (isBytes(source)) media.data = toBase64(source)
-  else if (typeof source === 'string') media.data = source.slice(header.length).replace(/[\r\n]/g, '')
+  let data = ''
+  if (isBytes(source)) data = toBase64(source)
+  else if (typeof source === 'string') data = source.slice(header.length).replace(/[\r\n]/g, '')
   // The library decodes a text file itself, so no provider would refuse its padding.
-  const isValid = (data: string): boolean => (type === 'document' ? isBase64(data) : !NOT_BASE64.test(data))
-  if (!media.data || (typeof source === 'string' && !isValid(media.data))) {
+  const isValid = (): boolean => (type === 'document' ? isBase64(data) : !NOT_BASE64.test(data))
+  if (!data || (typeof source === 'string' && !isValid())) {
     throw refuse(`The ${type} in part ${index} needs data (bytes, base64 or a data: URL, and not empty) or a url.`)
   }
-  media.mediaType ||= mediaTypeOf({ mediaType: header.slice('data:'.length), data: media.data })
+  media.mediaType ||= mediaTypeOf({ mediaType: header.slice('data:'.length), data })
   if (!media.mediaType) {
     throw refuse(`The ${type} in part ${index} needs a mediaType, such as image/png or application/pdf.`)
   }
-  return media
+  // The stored fingerprint of a request depends on the order of these fields.
+  return { ...media, data }
 }
 
 function toUrl(url: string, index: number): string {

@@ -1,4 +1,4 @@
-import { copyFileSync } from 'node:fs'
+import { copyFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { FileStore, readSessionFile } from 'loopwright/file'
 import { describe, expect, test } from 'vitest'
@@ -60,4 +60,30 @@ describe.each([
       toolCalls: [{ status: 'ok', output: { amount: 10 } }, { status: 'cancelled' }],
     })
   })
+})
+
+test('a request that version 1 stored with data: URLs can be repeated', async () => {
+  const store = new FileStore({ dir: scratch() })
+  const [image, table] = [
+    { type: 'image', mediaType: 'image/png', data: 'YWJj' },
+    { type: 'document', mediaType: 'text/csv', data: 'YWJj' },
+  ] as const
+  const text = { type: 'text', text: 'q' } as const
+  const request = { id: 'r', fingerprint: '0oe0cmd14r7z8k' }
+  const lines = [
+    { format: 'loopwright', version: 1, logId: 'b9127ed5-8ad8-42bb-a1a8-501eba41784f', sessionId: 's' },
+    { type: 'turnStarted', at: 1, runId: 'first', input: [text, image, table, image], request },
+    { type: 'turnEnded', at: 2, stopReason: 'completed', text: 'a' },
+  ]
+  writeFileSync(store.pathOf('s'), lines.map((line) => `${JSON.stringify(line)}\n`).join(''))
+  const again = await sampleAgent(store, []).session('s')(
+    [
+      text,
+      image,
+      { type: 'document', data: 'data:text/csv;base64,YWJj' },
+      { type: 'image', url: 'data:image/png;base64,YWJj' },
+    ],
+    { requestId: 'r' },
+  )
+  expect(again.runId).toBe('first')
 })
