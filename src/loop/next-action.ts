@@ -81,8 +81,9 @@ function toolFailure(rounds: readonly RoundState[]): Ending | undefined {
   return undefined
 }
 
-/** An error with a `code` is the caller's mistake, such as a missing file. */
+/** A `code` shows a server error on an `unknown` call, and otherwise the caller's mistake, such as a missing file. */
 function isOutage({ finished }: CallState): boolean {
   const error = finished?.error
+  if (error?.kind === 'unknown') return error.code !== undefined
   return error?.kind === 'transient' || (error?.kind === 'unexpected' && error.code === undefined)
 }

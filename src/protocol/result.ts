@@ -91,7 +91,10 @@ export type ToolCallStatus = 'ok' | 'error' | 'denied' | 'cancelled' | 'unknown'
 export interface ToolCallError {
   kind: 'transient' | 'invalid_input' | 'systemic' | 'unexpected' | 'unknown' | 'denied' | 'cancelled'
   message: string
-  /** Set when what was thrown shows a mistake of the caller, such as `ENOENT` or `HTTP 404`. The model is told it. */
+  /**
+   * Set when what was thrown shows a mistake of the caller, such as `ENOENT` or `HTTP 404`, which the model is told. On an
+   * `unknown` call it is the server's error, such as `HTTP 503`.
+   */
   code?: string
   /** The value that was thrown. It is not enumerable and is not stored. */
   cause?: unknown

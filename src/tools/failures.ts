@@ -30,8 +30,10 @@ export function classifyThrow(thrown: unknown, safe: boolean): ToolResponse {
     return thrown.kind === 'business' ? { status: 'ok', output: message } : failure(thrown.kind, message, thrown)
   }
   const status = httpStatusOf(thrown) ?? 0
-  const cutOff = status === 408 || status >= 500 || isNetworkFailure(thrown)
-  if (cutOff || (safe && status === 429)) return failure(safe ? 'transient' : 'unknown', message, thrown)
+  const isServerError = status === 408 || status >= 500
+  const cutOff = isServerError || isNetworkFailure(thrown)
+  if (cutOff && !safe) return failure('unknown', message, thrown, isServerError ? `HTTP ${status}` : undefined)
+  if (cutOff || (safe && status === 429)) return failure('transient', message, thrown)
   const systemCode = causeChain(thrown).find(({ code }) => typeof code === 'string' && MISTAKE_CODE.test(code))?.code
   return failure(
     'unexpected',

@@ -88,6 +88,16 @@ describe('failure classes', () => {
     expect([result.stopReason, result.rounds.length]).toEqual(['tool_failure', 6])
   })
 
+  it('systemic: a server error in 3 rounds running, also when each outcome is unknown', async () => {
+    const t = counting('t', throwing(Object.assign(new Error('down'), { status: 503 })))
+    let n = 0
+    const { agent } = setup(() => calls(['t', { n: ++n }]), { tools: [t] })
+    const events = record(agent)
+    const { stopReason, toolCalls } = await agent('q')
+    expect([stopReason, toolCalls.map(({ status }) => status)]).toEqual(['tool_failure', Array(3).fill('unknown')])
+    expect(events.filter(({ type }) => type === 'alert')).toHaveLength(1)
+  })
+
   it.each([new Error('password hunter2'), 'password hunter2', { password: 'hunter2' }])(
     'unexpected: the record has %j and the model does not',
     async (thrown) => {
