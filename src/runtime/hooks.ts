@@ -54,8 +54,9 @@ export function hooksOf(middleware: readonly Middleware[] = [], isWorkflow = fal
   for (const [index, one] of middleware.entries()) {
     // An instance of a class may keep state in fields of its own.
     const isInstance = is.object.test(one) && one.constructor?.name !== 'Object'
-    if (isInstance && (one.run || one.model || one.tool || one.tools || one.meter)) continue
-    checkOptions(`middleware[${index}]`, one, MIDDLEWARE_RULES)
+    const mayHaveState = isInstance && (one.run || one.model || one.tool || one.tools || one.meter)
+    const known = () => Object.keys(MIDDLEWARE_RULES).map((name) => [name, one[name as keyof Middleware]])
+    checkOptions(`middleware[${index}]`, mayHaveState ? Object.fromEntries(known()) : one, MIDDLEWARE_RULES)
   }
   const bound = middleware.map(boundHooksOf)
   const inherited = (modelByDefault: boolean): Hooks =>

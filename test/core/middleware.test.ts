@@ -6,6 +6,21 @@ import { calls, counting, failure, never, record, resultsSeen, setup, sleep } fr
 const reply = (text) => ({ content: [{ type: 'text', text }] })
 
 describe('middleware', () => {
+  it('may be a class with fields of its own, but not under the name of an option', async () => {
+    class Counter {
+      runs = 0
+      run(request, next) {
+        this.runs++
+        return next(request)
+      }
+    }
+    const counter = new Counter()
+    await setup(['a'], { middleware: [counter] }).agent('q')
+    expect(counter.runs).toBe(1)
+    const middleware = [Object.assign(new Counter(), { meter: { createCounter() {} } })]
+    expect(() => setup(['a'], { middleware })).toThrow(/middleware\[0\]: "meter" must be/)
+  })
+
   it('that forgets to return next() fails its run, and leaves no unhandled rejection', async () => {
     const unhandled = []
     const note = (reason) => unhandled.push(reason)
