@@ -212,7 +212,7 @@ class ModelCall {
     if (delta.type === 'activity' || delta.type === 'keepAlive') return
     this.#firstTokenMs ??= Date.now() - this.#startedAt
     if (delta.type === 'providerTool') this.#events.providerTool(delta.part, this.round)
-    else if (delta.type === 'toolCall' || !delta.text) return
+    else if (!delta.text) return
     else if (delta.type === 'reasoning') this.#events.reasoning(delta.text)
     else {
       this.#textEmitted = true

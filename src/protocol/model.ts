@@ -1,5 +1,5 @@
 import type { JsonSchema } from './json.js'
-import type { AssistantPart, Message, ProviderCallPart, ProviderResultPart, ToolCallPart } from './messages.js'
+import type { AssistantPart, Message, ProviderCallPart, ProviderResultPart } from './messages.js'
 import type { Pricing, Usage } from './usage.js'
 
 /** A tool as the model sees it. The same object is passed each round, so its bytes can be cached by identity. */
@@ -33,8 +33,6 @@ export interface ModelRequest {
 export type ModelDelta =
   | { type: 'text'; text: string; commentary?: true }
   | { type: 'reasoning'; text: string }
-  /** A call's arguments are complete. Optional: like `activity`, it shows that the model is not idle. */
-  | { type: 'toolCall'; call: ToolCallPart }
   /** The provider started one of its own tools, or has its result. Optional; the reply holds the same part. */
   | { type: 'providerTool'; part: ProviderCallPart | ProviderResultPart }
   /**
