@@ -142,6 +142,19 @@ describe('names and rules', () => {
     },
   )
 
+  test.each([
+    [undefined, 1],
+    [['read'], 1],
+    [['write'], 2],
+    [true, 2],
+    [(one) => one.name === 'write', 2],
+  ])('repeatable rule %# decides whether identical calls reach the server', async (repeatable, count) => {
+    const { server, tools: made } = await setUp({ tools }, { repeatable, prefix: 'fs' })
+    const model = new ScriptedModel([{ toolCalls: [{ name: 'fs_write' }, { name: 'fs_write' }] }, 'Done.'])
+    await new Agent({ model, tools: made })('Go.')
+    expect(server.calls).toHaveLength(count)
+  })
+
   test('a misspelt name is refused, and the session is ended', async () => {
     const server = await startMcp({ tools })
     await expect(connectMcp({ url: server.url, needsApproval: ['wrte'] })).rejects.toThrow(/"wrte".*read, write/)

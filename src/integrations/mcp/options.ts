@@ -8,7 +8,7 @@ export interface McpClient {
   request(request: never, resultSchema: never, options?: never): Promise<unknown>
 }
 
-/** A server's tool, as `filter` and `needsApproval` see it. */
+/** A server's tool, as `filter`, `needsApproval` and `repeatable` see it. */
 export interface McpToolInfo {
   /** The server's own name for it, with no prefix. */
   name: string
@@ -70,6 +70,11 @@ export interface ToolRules {
     | boolean
     | readonly string[]
     | ((tool: McpToolInfo, input: Record<string, unknown>) => boolean | PromiseLike<boolean>)
+  /**
+   * The tools that may be called again and again with the same arguments, as for polling or pressing a key: `true` for all,
+   * a list of the server's names, or a predicate. Default: none.
+   */
+  repeatable?: boolean | readonly string[] | ((tool: McpToolInfo) => boolean)
   /** Trusts the server's read-only and idempotent hints, which lets those tools be retried. Default: false. */
   trustHints?: boolean
   /** Adds the tools `list_resources` and `read_resource`, if the server has resources. Default: false. */
@@ -122,14 +127,17 @@ const SERVER_RULES: { command: Rules<StdioServer>; url: Rules<HttpServer>; clien
   client: { client: withMethods('a connected Client of the MCP SDK', 'request') },
 }
 
+const SOME_TOOLS = rule(
+  'true, false, a list of names or a function',
+  (value) => is.booleanOrFunction.test(value) || isNames(value),
+)
+
 /** The rules for the options that every kind of server takes. */
 export const TOOL_RULES: Rules<ToolRules> = {
   prefix: rule('1 to 32 letters, digits, _ or -', (value) => typeof value === 'string' && /^[\w-]{1,32}$/.test(value)),
   filter: rule('a list of names or a function', (value) => isNames(value) || is.function.test(value)),
-  needsApproval: rule(
-    'true, false, a list of names or a function',
-    (value) => is.boolean.test(value) || isNames(value) || is.function.test(value),
-  ),
+  needsApproval: SOME_TOOLS,
+  repeatable: SOME_TOOLS,
   trustHints: is.boolean,
   resources: is.boolean,
   elicitation: is.boolean,

@@ -13,6 +13,8 @@ type SharedRules = Pick<ToolRules, 'trustHints' | 'resources' | 'elicitation' | 
 export interface McpServersOptions extends SharedRules {
   /** The calls that pause for approval: all, or by a rule. Name single tools in `servers`. Default: none. */
   needsApproval?: Exclude<ToolRules['needsApproval'], readonly string[]>
+  /** The tools that allow identical calls: all, or by a rule. Name single tools in `servers`. Default: none. */
+  repeatable?: Exclude<ToolRules['repeatable'], readonly string[]>
   /** Options of `connectMcp` for single servers, by their names in the config. They override the rest. */
   servers?: Record<string, ToolRules & Partial<StdioServer & HttpServer>>
   /** Values for `${NAME}` and `${input:NAME}`. Default: the environment's. */
@@ -38,6 +40,7 @@ const RULES: Rules<McpServersOptions> = {
   timeoutMs,
   connectTimeoutMs,
   needsApproval: is.booleanOrFunction,
+  repeatable: is.booleanOrFunction,
   servers: is.object,
   variables: is.object,
   onError: is.function,

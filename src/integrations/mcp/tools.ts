@@ -52,7 +52,7 @@ export async function listTools(session: Session): Promise<Listing[]> {
  */
 export function checkNames(listings: Listing[], rules: ToolRules): void {
   const names = listings.map(({ name }) => name)
-  for (const option of ['filter', 'needsApproval'] as const) {
+  for (const option of ['filter', 'needsApproval', 'repeatable'] as const) {
     const named = rules[option]
     const missing = typeof named === 'object' ? named.find((name) => !names.includes(name)) : undefined
     if (missing === undefined) continue
@@ -61,9 +61,13 @@ export function checkNames(listings: Listing[], rules: ToolRules): void {
   }
 }
 
+function selects(rule: ToolRules['repeatable'] = false, info: McpToolInfo): boolean {
+  return typeof rule === 'object' ? rule.includes(info.name) : Boolean(typeof rule === 'function' ? rule(info) : rule)
+}
+
 /** The tools that the rules select from a server's list. */
 export function chooseTools(session: Session, listings: Listing[], rules: ToolRules): ToolSet {
-  const { filter = () => true, trustHints = false } = rules
+  const { filter = true, trustHints = false } = rules
   const tools = new Map<string, McpTool>()
   const skipped: ToolSet['skipped'] = []
   for (const listing of listings) {
@@ -74,7 +78,7 @@ export function chooseTools(session: Session, listings: Listing[], rules: ToolRu
       readOnly: trustHints && annotations.readOnlyHint === true,
       idempotent: trustHints && annotations.idempotentHint === true,
     }
-    if (!(typeof filter === 'function' ? filter(info) : filter.includes(name))) continue
+    if (!selects(filter, info)) continue
     const alias = aliasOf(name, rules.prefix)
     if (!name) skipped.push({ name, reason: 'It has no name.' })
     else if (execution.taskSupport === 'required') skipped.push({ name, reason: 'It runs only as an MCP task.' })
@@ -94,7 +98,7 @@ export function aliasOf(name: string, prefix = ''): string {
 function toTool(
   session: Session,
   { alias, inputSchema, ...info }: McpToolInfo & { alias: string; inputSchema: unknown },
-  { needsApproval: asks, timeoutMs }: ToolRules,
+  { needsApproval: asks, repeatable, timeoutMs }: ToolRules,
 ): McpTool {
   const { name, description, readOnly, idempotent } = info
   const { input, note } = usableSchema(inputSchema)
@@ -111,8 +115,8 @@ function toTool(
     readOnly,
     idempotent,
     timeoutMs,
-    needsApproval:
-      typeof asks === 'function' ? (args) => asks(info, args) : typeof asks === 'object' ? asks.includes(name) : asks,
+    needsApproval: typeof asks === 'function' ? (args) => asks(info, args) : selects(asks, info),
+    repeatable: selects(repeatable, info),
     // Its requests are retried one by one.
     ...(mayAsk && { resumable: true, retries: 0 }),
     async execute(args, context) {
