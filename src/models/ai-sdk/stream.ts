@@ -1,5 +1,5 @@
 import type { JsonObject } from '../../protocol/json.js'
-import type { ProviderData } from '../../protocol/messages.js'
+import type { ProviderData, Source } from '../../protocol/messages.js'
 import type { Usage } from '../../protocol/usage.js'
 import { httpStatusOf } from '../../support/failures.js'
 import { replaceNumbers } from '../../tools/exact-json.js'
@@ -53,6 +53,16 @@ export interface StreamPart {
   error?: unknown
 }
 
+type ReportedSource = { [Field in keyof Source]: unknown }
+
+/** Newer versions of Anthropic's provider put the quotation from a web page only in the metadata of the text. */
+function sourcesIn({ type, url, title, providerMetadata }: StreamPart): ReportedSource[] {
+  const { citedText, citations } = providerMetadata?.anthropic ?? {}
+  if (type === 'source') return [{ url, title, citedText }]
+  const ofPages = Array.isArray(citations) ? (citations as JsonObject[]).filter(({ url }) => url) : []
+  return ofPages.map(({ url, title, cited_text }) => ({ url, title, citedText: cited_text }))
+}
+
 /** OpenAI's provider names such a call `mcp.NAME`, and Anthropic's marks it in its metadata. */
 const isMcpCall = ({ toolName, providerMetadata }: StreamPart): boolean =>
   /^mcp\b/.test(toolName ?? '') || providerMetadata?.anthropic?.type === 'mcp-tool-use'
@@ -103,7 +113,7 @@ function groundingSearches({ providerMetadata: metadata }: StreamPart, modelId: 
 export function aiSdkParser(reply: Reply, provider: string): (part: StreamPart) => void {
   const blocks = new Map<string, Block>()
 
-  const sources: StreamPart[] = []
+  const sources = new Map<string, ReportedSource>()
   let searches = 0
   /** What the reply asks of the client. */
   let awaited: string | undefined
@@ -164,14 +174,19 @@ export function aiSdkParser(reply: Reply, provider: string): (part: StreamPart) 
     keep(block, part.providerMetadata)
   }
 
+  function noteSources(part: StreamPart): void {
+    for (const source of sourcesIn(part)) {
+      const json = JSON.stringify(source)
+      reply.count(json.length)
+      sources.set(json, source)
+    }
+  }
+
   /** Anthropic's provider reports a page when it is found, and again with the quotation when it is cited. */
   function citeSources(): void {
-    const quotationOf = (source: StreamPart): unknown => source.providerMetadata?.anthropic?.citedText
-    const quoted = new Set(sources.filter(quotationOf).map(({ url }) => url))
-    for (const source of sources) {
-      const citedText = quotationOf(source)
-      if (citedText || !quoted.has(source.url)) reply.cite({ url: source.url, title: source.title, citedText })
-    }
+    const all = [...sources.values()]
+    const quoted = new Set(all.filter(({ citedText }) => citedText).map(({ url }) => url))
+    for (const source of all) if (source.citedText || !quoted.has(source.url)) reply.cite(source)
   }
 
   function finish(part: StreamPart): void {
@@ -197,15 +212,13 @@ export function aiSdkParser(reply: Reply, provider: string): (part: StreamPart) 
 
   return (part) => {
     if (part.providerExecuted && part.toolName) reply.beginProviderCall(part.toolName, isMcpCall(part))
+    if (part.type === 'source' || part.type === 'text-end') noteSources(part)
     if (part.type.startsWith('text-')) extend('text', part)
     else if (/^reasoning-(start|delta|end)$/.test(part.type)) extend('reasoning', part)
     else if (part.type === 'tool-input-delta') reply.count(part.delta?.length ?? 0)
     else if (part.type === 'tool-call') (part.providerExecuted ? providerCall : call)(part)
     else if (part.type === 'tool-result' && !part.preliminary) providerResult(part)
-    else if (part.type === 'source') {
-      reply.count(JSON.stringify(part).length)
-      sources.push(part)
-    } else if (part.type === 'tool-approval-request') awaited = 'approval request'
+    else if (part.type === 'tool-approval-request') awaited = 'approval request'
     else if (part.type === 'finish') finish(part)
     else if (part.type === 'error') {
       const { error } = part
