@@ -7,7 +7,7 @@ export { updateSharedState } from './agent/shared-state.js'
 export type { SubAgentOptions } from './agent/sub-agent.js'
 export type { PromptParts, SystemPrompt } from './agent/system-prompt.js'
 // A project that emits declarations must be able to name each type that is inferred for its tools and agents.
-export type { AgentFacts, BuiltInCall, DepsOf, OtherCall, TaskInput } from './agent/typing.js'
+export type { AgentFacts, BuiltInCall, DepsOf, KnownName, OtherCall, TaskInput } from './agent/typing.js'
 export { findIdentifiers } from './context/digest.js'
 export { type KeyFactsOptions, keyFacts } from './context/key-facts.js'
 export { type SlidingWindowOptions, slidingWindow } from './context/sliding-window.js'

@@ -1,12 +1,11 @@
 import { AgentError } from '../protocol/errors.js'
 import type { EventOf, EventType, RunStream } from '../protocol/events.js'
 import { USER_DECIDES } from '../protocol/input.js'
-import type { JsonObject, JsonSchema } from '../protocol/json.js'
+import type { JsonObject } from '../protocol/json.js'
 import type { Input, Message } from '../protocol/messages.js'
 import { atLeast, checkOptions, describeValue, is, type Rules, required } from '../protocol/options.js'
 import type { PendingOf, RunResult, ToolCall, TurnResult } from '../protocol/result.js'
 import type { SessionState, Store } from '../protocol/store.js'
-import type { StandardSchema } from '../protocol/tool.js'
 import { type AttachOptions, attach } from '../runtime/attach.js'
 import { cancel, fork, type RewindOptions, rewind, stop } from '../runtime/branches.js'
 import { Invocation } from '../runtime/invocation.js'
@@ -36,17 +35,9 @@ import {
   listBackground,
   statusWithBackground,
 } from './background-sessions.js'
-import { checkRunOptions, type ResumeOptions, type RunOptions } from './options.js'
-import type {
-  AgentFacts,
-  CallsWith,
-  KnownName,
-  OptionsArgument,
-  StoredOutput,
-  ToolLike,
-  WithDeps,
-  WithTools,
-} from './typing.js'
+import type { CallsWith, CheckedResumeOptions, CheckedRunOptions, Named, WithOutput } from './call-typing.js'
+import { checkRunOptions } from './options.js'
+import type { AgentFacts, OptionsArgument, StoredOutput } from './typing.js'
 
 /** What `status()` returns. */
 export interface ConversationStatus<Call extends ToolCall = ToolCall> {
@@ -89,34 +80,15 @@ function checkNotInternal(id: string | undefined): void {
 
 type TurnStream<Output, Call extends ToolCall> = RunStream<Output, Call, TurnResult<Output, Call>>
 
-/** Options that bring a schema for this run's output. */
-type WithOutput<Options, Output, Deps, Facts extends AgentFacts> = WithDeps<
-  Options & { output: StandardSchema<Output> | JsonSchema },
-  Deps,
-  Facts
->
-
-/** The options of a call that brings these `Tools`, and whose `toolChoice` has this `Name`. */
-type CheckedRunOptions<
-  Deps,
-  Output,
-  Facts extends AgentFacts,
-  Tools extends ToolLike,
-  Name extends string,
-> = RunOptions<Deps, Output, KnownName<Name, NoInfer<Facts['call']['name'] | Tools['name']>>> & WithTools<Tools, Deps>
-
-/** The same for `resume`, which keeps the `toolChoice` of its turn. */
-type CheckedResumeOptions<Deps, Output, Tools> = ResumeOptions<Deps, Output> & WithTools<Tools, Deps>
-
 /** The call signatures of a conversation. They are those of a method, so that a typed agent fits a plainer type. */
 type Invoke<Deps, Output, In, Facts extends AgentFacts> = {
   /** Runs one turn, with a schema for its output. The same as `invoke`. */
-  invoke<Typed, Tools extends ToolLike = never, Name extends string = string>(
+  invoke<Typed, Tools extends Named = never, Name extends string = string>(
     input: In,
     options: WithOutput<CheckedRunOptions<Deps, Typed, Facts, Tools, Name>, Typed, Deps, Facts>,
   ): Promise<TurnResult<Typed, CallsWith<Facts, Tools>>>
   /** Runs one turn. The same as `invoke`. */
-  invoke<Tools extends ToolLike = never, Name extends string = string>(
+  invoke<Tools extends Named = never, Name extends string = string>(
     input: In,
     ...options: OptionsArgument<CheckedRunOptions<Deps, Output, Facts, Tools, Name>, Deps, Facts>
   ): Promise<TurnResult<Output, CallsWith<Facts, Tools>>>
@@ -147,7 +119,7 @@ export class Conversation<
   }
 
   /** `invoke`, with a schema for this run's output. */
-  invoke<Typed, Tools extends ToolLike = never, Name extends string = string>(
+  invoke<Typed, Tools extends Named = never, Name extends string = string>(
     input: In,
     options: WithOutput<CheckedRunOptions<Deps, Typed, Facts, Tools, Name>, Typed, Deps, Facts>,
   ): Promise<TurnResult<Typed, CallsWith<Facts, Tools>>>
@@ -155,7 +127,7 @@ export class Conversation<
    * Runs one turn. Limits, pauses, aborts and systemic tool failures resolve, with a `stopReason`.
    * Bad configuration, and a model or store that stays down, reject with an `AgentError`.
    */
-  invoke<Tools extends ToolLike = never, Name extends string = string>(
+  invoke<Tools extends Named = never, Name extends string = string>(
     input: In,
     ...options: OptionsArgument<CheckedRunOptions<Deps, Output, Facts, Tools, Name>, Deps, Facts>
   ): Promise<TurnResult<Output, CallsWith<Facts, Tools>>>
@@ -164,12 +136,12 @@ export class Conversation<
   }
 
   /** `stream`, with a schema for this run's output. */
-  stream<Typed, Tools extends ToolLike = never, Name extends string = string>(
+  stream<Typed, Tools extends Named = never, Name extends string = string>(
     input: In,
     options: WithOutput<CheckedRunOptions<Deps, Typed, Facts, Tools, Name>, Typed, Deps, Facts>,
   ): TurnStream<Typed, CallsWith<Facts, Tools>>
   /** Runs one turn and returns its events. The run starts immediately, and leaving the loop early aborts it. */
-  stream<Tools extends ToolLike = never, Name extends string = string>(
+  stream<Tools extends Named = never, Name extends string = string>(
     input: In,
     ...options: OptionsArgument<CheckedRunOptions<Deps, Output, Facts, Tools, Name>, Deps, Facts>
   ): TurnStream<Output, CallsWith<Facts, Tools>>
@@ -178,11 +150,11 @@ export class Conversation<
   }
 
   /** `resume`, with a schema for this run's output. */
-  resume<Typed, Tools extends ToolLike = never>(
+  resume<Typed, Tools extends Named = never>(
     options: WithOutput<CheckedResumeOptions<Deps, Typed, Tools>, Typed, Deps, Facts>,
   ): Promise<TurnResult<Typed, CallsWith<Facts, Tools>>>
   /** Continues a run that paused, crashed or failed. If no run is open, it returns the last result again. */
-  resume<Tools extends ToolLike = never>(
+  resume<Tools extends Named = never>(
     ...options: OptionsArgument<CheckedResumeOptions<Deps, Output, Tools>, Deps, Facts>
   ): Promise<TurnResult<Output, CallsWith<Facts, Tools>>>
   resume(options?: CallOptions): unknown {
@@ -190,11 +162,11 @@ export class Conversation<
   }
 
   /** `resumeStream`, with a schema for this run's output. */
-  resumeStream<Typed, Tools extends ToolLike = never>(
+  resumeStream<Typed, Tools extends Named = never>(
     options: WithOutput<CheckedResumeOptions<Deps, Typed, Tools>, Typed, Deps, Facts>,
   ): TurnStream<Typed, CallsWith<Facts, Tools>>
   /** Like `resume`, but returns the run's events. */
-  resumeStream<Tools extends ToolLike = never>(
+  resumeStream<Tools extends Named = never>(
     ...options: OptionsArgument<CheckedResumeOptions<Deps, Output, Tools>, Deps, Facts>
   ): TurnStream<Output, CallsWith<Facts, Tools>>
   resumeStream(options?: CallOptions): unknown {

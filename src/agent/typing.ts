@@ -22,22 +22,6 @@ export type WithDeps<Options, Deps, Facts extends AgentFacts> = Facts['needsDeps
   ? Options & { deps: Deps }
   : Options
 
-/** The `tools` of one call. The call must pass whatever `deps` they need beyond the agent's. */
-export type WithTools<Tools, Deps> = { tools?: readonly (Tools | ToolLike)[] | undefined } & NoInfer<
-  MoreDeps<DepsOf<Tools>, Deps>
->
-
-/** `Needed` is `never` for tools of the plain type that `RunOptions` declares, about which nothing is known. */
-type MoreDeps<Needed, Deps> = [Needed] extends [never]
-  ? unknown
-  : undefined extends Needed
-    ? unknown extends Needed
-      ? unknown
-      : { deps?: Needed | undefined }
-    : [Deps] extends [Needed]
-      ? unknown
-      : { deps: Needed }
-
 /** A tool name that was written as `Name`. A literal must be one of `Known`, and a `string` is checked at run time. */
 export type KnownName<Name extends string, Known extends string> = string extends Name
   ? string
@@ -110,10 +94,6 @@ export type BuiltInCall = NamedCall<
 export type CallsOf<Tool, Open extends boolean> = [Exclude<DeclaredBy<Tool>, { input: never }>] extends [never]
   ? ToolCall
   : Extract<DeclaredBy<Tool> | BuiltInCall | (Open extends true ? OtherCall : never), ToolCall>
-
-/** The calls of a run that was given these tools besides the agent's. */
-export type CallsWith<Facts extends AgentFacts, Tool> =
-  Facts['call'] | Extract<Exclude<DeclaredBy<Tool>, { input: never }>, ToolCall>
 
 /** The arguments of a sub-agent's tool that has no schema of its own. */
 export interface TaskInput {

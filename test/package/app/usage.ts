@@ -31,6 +31,10 @@ export const lead = new Agent({
   handoffs: [agent],
 })
 export const report = workflow({ name: 'report', run: (flow, topic) => flow.agent('ask', agent, topic) })
+export const direct = () => agent('Hi', { toolChoice: { name: 'query_order' } })
+export const streamed = () => agent.stream('Hi', { tools: [queryOrder] })
+export const invoke = agent.invoke.bind(agent)
+export const resume = agent.resume.bind(agent)
 export const turn = () => lead.session('user')('Hi')
 
 export async function ask(): Promise<RunResult> {
