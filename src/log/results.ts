@@ -55,7 +55,7 @@ export function toolCallOf(call: CallState, thrown?: ThrownValues, atStart = fal
   if (finished && call.acted) record.sideEffect = true
   if (finished?.replayOf !== undefined) record.replayed = true
   if (call.wait) record.waitedFor = isOutOfBand(call) ? 'outOfBand' : call.wait.kind
-  const agent = call.wait && (call.agent ?? call.run.owner.agent)
+  const agent = (call.wait || finished?.handoff !== undefined) && (call.agent ?? call.run.owner.agent)
   if (agent) record.agent = agent
   if (call.decision) record.approved = call.decision.approved
   if (finished?.handoff !== undefined) record.handoff = finished.handoff

@@ -119,7 +119,7 @@ export interface ToolCall extends Timing {
   byProvider?: true
   /** It waits, or once waited, for this. `outOfBand` is an answer of the kind that `PendingCall` describes. */
   waitedFor?: 'approval' | 'answer' | 'outOfBand'
-  /** With `waitedFor`: the name of the agent or workflow that made the call. */
+  /** With `waitedFor` or `handoff`: the name of the agent or workflow that made the call. */
   agent?: string
   /** The runs of the sub-agent behind this call. */
   subRuns?: RunResult[]

@@ -462,3 +462,17 @@ test('nor does a message that joins a turn show what a run hook added', async ()
     expect(shown).not.toContain(SECRET)
   }
 })
+
+test('a reloaded chat shows the handoffs that the live one did', async () => {
+  const billing = shop([calls('transfer_to_triage')], { name: 'billing', handoffs: () => [triage] }).agent
+  const triage = shop([calls('transfer_to_billing'), 'Hello.'], { name: 'triage', handoffs: [billing] }).agent
+  const { page, reload } = await site(triage)
+  const chat = page()
+  await chat.sendMessage({ text: 'Hi' })
+  const loaded = await reload()
+  expect(loaded.lastMessage.parts.filter(({ type }) => type === 'data-handoff').map(({ data }) => data)).toEqual([
+    { from: 'triage', to: 'billing' },
+    { from: 'billing', to: 'triage' },
+  ])
+  expect(rendered(loaded)).toEqual(rendered(chat))
+})

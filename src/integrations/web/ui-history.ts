@@ -107,6 +107,7 @@ function* eventsOfCall(outer: ToolCall | undefined): Generator<Body> {
     const parentCallId = call === outer ? undefined : outer?.id
     if (call.status !== 'pending') yield { type: 'toolEnd', call, parentCallId }
     else if (call.attempts && !call.waitedFor) yield { type: 'toolStart', call, parentCallId }
+    if (call === outer && call.handoff !== undefined) yield { type: 'handoff', from: call.agent, to: call.handoff }
   }
 }
 
