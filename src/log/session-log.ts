@@ -13,6 +13,7 @@ import { upgradeEntry } from './upgrade.js'
 const TITLE_CHARS = 80
 /** For this many turns an unknown outcome is still looked up, and a late result is still recorded. */
 const SETTLING_TURNS = 3
+const LEAST_BYTES_BETWEEN_CHECKPOINTS = 512 * 1024
 
 /** The state that a rewind reverts, other than the messages. Its values are copied before a run first changes them. */
 interface Branch {
@@ -80,6 +81,8 @@ export class SessionLog {
   forkEnd = 0
   /** See `Crashed.count`. */
   crashes = 0
+  /** The size of the last checkpoint that was too large to be worth writing. */
+  #skippedBytes = 0
   #runCount = 0
   #requestIndex: string[] = []
   /** The branch when the last run stopped. State that run middleware sets after that belongs to the next run. */
@@ -150,8 +153,14 @@ export class SessionLog {
     return this.waited.has(id) || !mayHold(this.#requestIndex, id)
   }
 
-  /** Makes a checkpoint to append, and drops from memory what the checkpoint leaves out. */
-  checkpoint(bytes: number): SessionEntry {
+  /**
+   * Makes a checkpoint to append to a log of `bytes`, and drops from memory what the checkpoint leaves out. There is none
+   * until the entries since the last one take several times as long to read as it would.
+   */
+  checkpointIfDue(bytes: number): SessionEntry | undefined {
+    const since = Math.abs(bytes - this.checkpointBytes)
+    const dueAt = Math.max(LEAST_BYTES_BETWEEN_CHECKPOINTS, 3 * this.transcript.contextChars, 3 * this.#skippedBytes)
+    if (since < dueAt) return undefined
     const kept = new Set([...this.unsettled].filter(mayChange))
     const snapshot: Snapshot = {
       transcript: this.transcript.snapshot(),
@@ -165,6 +174,10 @@ export class SessionLog {
       requests: [...this.requests].flatMap(([id, { tree }]) => (kept.has(tree) ? id : [])),
       bytes,
     }
+    // The context's text may be a small part of it, beside tool arguments, state and runs that still wait.
+    const size = new TextEncoder().encode(JSON.stringify(snapshot)).length
+    this.#skippedBytes = since < 2 * size ? size : 0
+    if (this.#skippedBytes) return undefined
     this.#restore(snapshot)
     return { type: 'checkpoint', at: Date.now(), position: this.position, snapshot: snapshot as unknown as JsonObject }
   }

@@ -16,7 +16,6 @@ const START_GRACE_MS = 200
 /** How long a reply that was paid for stays unwritten while user code decides on its calls. */
 const FLUSH_DELAY_MS = 100
 const PUBLISH_EVERY_MS = 50
-const LEAST_BYTES_BETWEEN_CHECKPOINTS = 512 * 1024
 
 /** What a `message` in the inbox holds. */
 export type InboxMessage = Omit<Steered, 'type'>
@@ -131,12 +130,9 @@ export class OpenSession {
     return summary
   }
 
-  /** Adds a checkpoint once the entries since the last one take several times as long to read as it would. */
   checkpointIfDue(): void {
-    const bytes = this.position?.bytes ?? 0
-    const since = Math.abs(bytes - this.log.checkpointBytes)
-    if (since < LEAST_BYTES_BETWEEN_CHECKPOINTS || since < 3 * this.log.transcript.contextChars) return
-    this.record(this.log.checkpoint(bytes))
+    const checkpoint = this.log.checkpointIfDue(this.position?.bytes ?? 0)
+    if (checkpoint) this.record(checkpoint)
   }
 
   /** The messages that no run has taken yet, oldest first. */

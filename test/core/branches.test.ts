@@ -243,6 +243,29 @@ describe('a long session', () => {
     return { open, results, pending, refund, read, total: entries.length }
   }
 
+  it.each([
+    ['state', { state: { rows: Array.from({ length: 20_000 }, (_, n) => `Row number ${n} of the table`) } }, 'Done.'],
+    [
+      'tool arguments',
+      {},
+      calls(...Array.from({ length: 30 }, (_, n) => ['save', { n, text: 'word '.repeat(4_000) }])),
+    ],
+  ])('does not store large %s again with each turn', async (_what, options, firstReply) => {
+    const store = new MemoryStore()
+    const script = ({ messages }) => (messages.length === 1 ? firstReply : 'Done.')
+    const open = () =>
+      setup(script, { store: remote(store), tools: [counting('save')] }, { contextWindow: 1e6 }).agent.session('s')
+    const stored = async () => (await store.read('s')).position.bytes
+    const session = open()
+    await session('First', options)
+    const first = await stored()
+    for (let turn = 0; turn < 10; turn++) await (turn < 5 ? session : open())('Next')
+    expect(await stored()).toBeLessThan(2.1 * first)
+
+    for (let turn = 0; turn < 5; turn++) await session('Next', { state: { note: `${turn} `.repeat(first / 4) } })
+    expect((await store.read('s')).entries.some(({ type }) => type === 'checkpoint')).toBe(true)
+  })
+
   it('reads only its end for a turn and for a range', async () => {
     const { open, results, read, total } = await aged()
     expect((await open().runs({ last: 2 })).map(({ runId }) => runId)).toEqual(

@@ -29,8 +29,8 @@ const sessionOf = (script, options) => setup(script, options).agent.session('s')
 const tornAfter = async (store, type: string) =>
   crashedCopy(store, 's', (await entriesOf(store)).findLastIndex((entry) => entry.type === type) + 1)
 
-/** Sets so much state that the next turn begins with a checkpoint. */
-const bulky = () => ({ state: { filler: 'x'.repeat(600_000) } })
+/** Writes so much that is not kept, by deleting a long key, that the next turn begins with a checkpoint. */
+const bulky = () => ({ state: { ['x'.repeat(600_000)]: undefined } })
 
 describe('runs that wait beside a later one', () => {
   it('stays running, and resumable, after its model withdraws a call of an earlier turn', async () => {
@@ -113,7 +113,7 @@ describe('a steering message', () => {
     const session = sessionOf([calls('refund'), ...Array(4).fill('Fine.')], { tools: [refund] })
     const { pending } = await session('Refund.', bulky())
     const { runId: before } = await session('Hello.')
-    const resuming = session.resume({ ...approve(...pending), state: { filler: 'y'.repeat(600_000) } })
+    const resuming = session.resume({ ...approve(...pending), ...bulky() })
     await working.opened
     await Promise.all([resuming, session('Hurry.', { whenBusy: 'steer', requestId: 'r', onAccepted: sent.open })])
     await session.rewind({ before })
