@@ -1,4 +1,4 @@
-import type { Validator as JsonSchemaValidator } from '@cfworker/json-schema'
+import type { ValidationResult } from '@cfworker/json-schema'
 import type { JsonSchema, JsonValue } from '../protocol/json.js'
 import type { SchemaIssue, StandardSchema } from '../protocol/tool.js'
 import { clone, isRecord } from '../support/objects.js'
@@ -6,6 +6,7 @@ import { isThenable } from '../support/scope.js'
 import { withDefaults } from './defaults.js'
 import type { Problem } from './losses.js'
 import { type Shape, stepsOf } from './shapes.js'
+import { checkTagsFirst } from './tagged-unions.js'
 
 /** The parsed value, or the validation problems. */
 export interface CheckResult {
@@ -81,31 +82,28 @@ function reviveDate(holder: object, path: PropertyKey[]): boolean {
 }
 
 /** Keywords whose errors only say that something inside them failed. */
-const CONTAINERS = new Set(['properties', 'items', 'prefixItems', '$ref', 'allOf', 'false'])
+const CONTAINERS = new Set(['properties', 'items', 'prefixItems', '$ref', 'allOf', 'if', 'false'])
 
 /** How the validator writes half of a surrogate pair in a path, which `decodeURIComponent` refuses. */
 const LONE_SURROGATE = /%ED%[AB].%../gi
 
-let PlainValidator: typeof JsonSchemaValidator | undefined
+let library: typeof import('@cfworker/json-schema') | undefined
 
 /** Loads the JSON Schema validator. A run calls it first, so that no tool's timeout includes the loading. */
 export async function loadPlainValidator(): Promise<void> {
-  PlainValidator ??= (await import('@cfworker/json-schema')).Validator
+  library ??= await import('@cfworker/json-schema')
 }
 
 /** Validates with plain JSON Schema, after applying its defaults. It generates no code. */
 export function plainCheck(schema: JsonSchema, shapes: Shape[]): Check {
-  const { $schema, ...own }: JsonSchema = JSON.parse(JSON.stringify(schema, forValidator))
-  // With no draft named, the keywords of all later drafts are enforced: schemas often mix them.
-  const isDynamic = JSON.stringify(own).includes('"$dynamicRef"')
-  const draft = String($schema).includes('draft-04') ? '4' : isDynamic ? '2020-12' : undefined
-  let loaded: JsonSchemaValidator | undefined
+  const copy: JsonSchema = JSON.parse(JSON.stringify(schema, forValidator))
+  let loaded: ((value: JsonValue) => ValidationResult) | undefined
   return function check(input): CheckResult | Promise<CheckResult> {
-    if (!PlainValidator) return loadPlainValidator().then(() => check(input))
-    loaded ??= new PlainValidator(own, draft, false)
-    const validator = loaded
-    const value = withDefaults(input, shapes, (candidate) => validator.validate(candidate).valid)
-    const { valid, errors } = validator.validate(value)
+    if (!library) return loadPlainValidator().then(() => check(input))
+    loaded ??= validatorOf(copy, library)
+    const validate = loaded
+    const value = withDefaults(input, shapes, (candidate) => validate(candidate).valid)
+    const { valid, errors } = validate(value)
     if (valid) return { value, problems: [] }
     const specific = errors.filter((error) => !CONTAINERS.has(error.keyword))
     const problems = (specific.length ? specific : errors).map(({ instanceLocation, error }) => ({
@@ -114,6 +112,19 @@ export function plainCheck(schema: JsonSchema, shapes: Shape[]): Check {
     }))
     return { problems }
   }
+}
+
+function validatorOf(
+  { $schema, ...own }: JsonSchema,
+  { dereference, validate }: NonNullable<typeof library>,
+): (value: JsonValue) => ValidationResult {
+  const text = JSON.stringify(own)
+  // With no draft named, the keywords of all later drafts are enforced: schemas often mix them.
+  const draft = String($schema).includes('draft-04') ? '4' : text.includes('"$dynamicRef"') ? '2020-12' : undefined
+  const subschemas = dereference(own)
+  // Draft 4 has no `if`, and a part that names its own dialect may be of that draft.
+  if (draft !== '4' && !text.includes('"$schema"')) checkTagsFirst(subschemas)
+  return (value) => validate(value, own, draft, subschemas, false)
 }
 
 /** Reads OpenAPI's `nullable`, and replaces the `url` format, whose check in the validator takes exponential time. */

@@ -341,3 +341,47 @@ describe('numbers in JSON text', () => {
     expect(parseExactJson('[0.10000000000000001, 1.50000000000000000000, 0e999]')).toEqual([0.1, 1.5, 0])
   })
 })
+
+describe.each(['anyOf', 'oneOf'])('a recursive %s with tags', (keyword) => {
+  const operator = (tag) =>
+    object({ args: { type: 'array', items: { $ref: '#/$defs/filter' } }, op: tag }, { required: ['op'] })
+  const filter = {
+    [keyword]: [
+      operator({ const: 'and' }),
+      operator({ enum: ['or', 'xor'] }),
+      { $ref: '#/$defs/not' },
+      { type: 'number' },
+    ],
+  }
+  const schema = object(
+    { filter: { $ref: '#/$defs/filter' }, both: { $ref: `#/$defs/filter/${keyword}/0/properties/args` } },
+    { $defs: { filter, not: operator({ const: 'not' }) } },
+  )
+  const nested = (depth, leaf) => (depth ? { op: depth % 2 ? 'not' : 'or', args: [nested(depth - 1, leaf)] } : leaf)
+
+  it('takes a deep value, and follows a reference into an alternative', async () => {
+    const input = { filter: nested(10, 1), both: [1, nested(1, 2)] }
+    expect(await received(schema, input)).toEqual(input)
+  })
+
+  it.each([
+    ['a wrong type', { op: 'and', args: true }],
+    ['an unknown tag', { op: 'nand' }],
+    ['no tag', {}],
+  ])('refuses %s deep inside a value', async (_what, leaf) => {
+    expect((await define(schema).validate({ filter: nested(10, leaf) })).problems).not.toHaveLength(0)
+  })
+
+  it('reports the fields of only the alternative that the tag names', async () => {
+    const variant = (kind, field) => object({ kind: { const: kind } }, { required: [field] })
+    const shape = object({ shape: { [keyword]: [variant('circle', 'radius'), variant('square', 'side')] } })
+    const problems = String((await define(shape).validate({ shape: { kind: 'square' } })).problems)
+    expect(problems).toContain('"side"')
+    expect(problems).not.toMatch(/radius|then|else/)
+  })
+
+  it('still checks the alternatives in draft 4, which has no "if"', async () => {
+    const old = { ...schema, $schema: 'http://json-schema.org/draft-04/schema#' }
+    expect(await received(old, { filter: { op: 'and', args: true } })).toBe(REFUSED)
+  })
+})
