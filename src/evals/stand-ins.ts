@@ -18,6 +18,14 @@ const actsOnNothing = (tool: ToolRequest['tool']): boolean =>
 
 const keyOf = ({ runId, callId }: ToolRequest): string => `${runId} ${callId}`
 
+type CallIndex = Map<string, ToolCall[]>
+
+/** What arguments are matched by: all of them, and all but their free text. */
+function keysOf(input: unknown): [exact: string, loose: string] {
+  const json = toJson(input) ?? null
+  return [`exact ${canonicalJson(json)}`, `loose ${canonicalJson(withoutProse(json))}`]
+}
+
 /** Answers the tool calls and approvals of one trial, in every agent and workflow that it involves. */
 export class StandIns {
   /** The tools with side effects for which there was no result. */
@@ -28,6 +36,7 @@ export class StandIns {
   readonly #used = new Set<ToolCall>()
   readonly #decided = new Set<ToolCall>()
   readonly #given = new Map<string, ToolCall>()
+  readonly #indexes = new WeakMap<ToolRequest['tool'], Promise<CallIndex>>()
 
   constructor(
     readonly subject: EvalCase,
@@ -73,21 +82,29 @@ export class StandIns {
 
   /** The recorded call with the same arguments. Those of a side effect or a question may differ in their free text. */
   async #find({ name, tool, input }: ToolRequest): Promise<ToolCall | undefined> {
-    const answered = this.#recorded.filter(
-      (call) => call.name === name && (call.attempts || call.status === 'ok') && call.status !== 'pending',
-    )
-    const parsed = await Promise.all(
-      answered.map(async (call) => (await tool.validate(call.input)) as { value?: unknown }),
-    )
-    const matching = (reduce: (value: JsonValue) => JsonValue): ToolCall[] => {
-      const key = (value: unknown): string => canonicalJson(reduce(toJson(value) ?? null))
-      return answered.filter((_call, index) => key(parsed[index]?.value) === key(input))
-    }
-    const exact = matching((value) => value)
-    const found = exact.length || tool.readOnly ? exact : matching(withoutProse)
+    const index = await this.#indexFor(tool, name)
+    const [exact, loose] = keysOf(input)
+    const found = index.get(exact) ?? (tool.readOnly ? undefined : index.get(loose)) ?? []
     const call = found.find((one) => !this.#used.has(one)) ?? found.at(-1)
     if (call) this.#used.add(call)
     return call
+  }
+
+  /** The recorded calls of a tool, by the keys of their arguments as that tool parses them. */
+  #indexFor(tool: ToolRequest['tool'], name: string): Promise<CallIndex> {
+    const answered = (call: ToolCall): unknown =>
+      call.name === name && (call.attempts || call.status === 'ok') && call.status !== 'pending'
+    const build = async (): Promise<CallIndex> => {
+      const index: CallIndex = new Map()
+      for (const call of this.#recorded.filter(answered)) {
+        const { value } = (await tool.validate(call.input)) as { value?: unknown }
+        for (const key of keysOf(value)) if (!index.get(key)?.push(call)) index.set(key, [call])
+      }
+      return index
+    }
+    const index = this.#indexes.get(tool) ?? build()
+    this.#indexes.set(tool, index)
+    return index
   }
 
   /** A recorded approval holds only for a call with the same arguments, apart from free text. */

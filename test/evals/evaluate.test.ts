@@ -94,6 +94,23 @@ test('cases from a session use its history, results and decisions, and notice ot
   }
 })
 
+test('a recording answers repeated calls in order, and its arguments are parsed once', async () => {
+  let [parsed, count] = [0, 0]
+  const input = z.object({ id: z.string().refine(() => ++parsed) })
+  const tools = [tool({ name: 'find', description: 'Finds.', input, execute: ({ id }) => `${id} ${++count}` })]
+  const finding = (ids) =>
+    shop(
+      [...ids].map((id) => ['find', { id }]),
+      { tools },
+    )
+  const recording = await finding('abacdefg').session('s')('Go')
+  parsed = 0
+  const report = await evaluate({ agent: finding('gabacdef'), cases: [recording] })
+  const outputs = report.cases[0].trials[0].result.toolCalls.map(({ output }) => output)
+  expect(outputs).toEqual(['g 8', 'a 1', 'b 2', 'a 3', 'c 4', 'd 5', 'e 6', 'f 7'])
+  expect(parsed).toBe(16)
+})
+
 test.each([
   [{ calls: ['find', { name: 'find', input: { id: 'A1' } }], text: /B2/, maxCostUsd: 1, maxRounds: 4 }, undefined],
   [{ calls: ['find', 'find', 'find'] }, /calls: expected find/],
