@@ -3,6 +3,7 @@ import { median } from '../harness/figures.ts'
 import { cpuMsOf, job, report } from '../harness/worker.ts'
 import { CORE_CASES } from './core.ts'
 import { INSPECTION_CASES } from './inspection.ts'
+import { ODD_INPUT_CASES } from './odd-inputs.ts'
 import { PROVIDER_CASES } from './providers.ts'
 import { SESSION_CASES } from './sessions.ts'
 
@@ -17,7 +18,7 @@ export interface Growth {
 /** A sample lasts at least this long, so that it holds its share of garbage collection. */
 const SAMPLE_MS = 60
 
-const cases = [...PROVIDER_CASES, ...CORE_CASES, ...SESSION_CASES, ...INSPECTION_CASES]
+const cases = [...PROVIDER_CASES, ...CORE_CASES, ...SESSION_CASES, ...INSPECTION_CASES, ...ODD_INPUT_CASES]
 const { title, passes } = job<{ title?: string; passes: number }>()
 const {
   size,

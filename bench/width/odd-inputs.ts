@@ -1,0 +1,60 @@
+import { equal } from 'node:assert/strict'
+import { Agent, type JsonValue, MemoryStore, type Model, tool } from 'loopwright'
+import { evaluate } from 'loopwright/testing'
+import { toolsFor } from '../contenders/loopwright.ts'
+import { prose, USUAL } from '../script.ts'
+import { type Case, takeTurn, turnModel } from './case.ts'
+
+const object = (properties: object) => ({ type: 'object', properties })
+const FILTER = { $ref: '#/$defs/filter' }
+const operators = ['and', 'or', 'not'].map((op) =>
+  object({ op: { const: op }, args: { type: 'array', items: FILTER } }),
+)
+const FILTER_INPUT = { ...object({ filter: FILTER }), $defs: { filter: { anyOf: [...operators, { type: 'number' }] } } }
+
+const nested = (depth: number): JsonValue => (depth ? { op: 'not', args: [nested(depth - 1)] } : 1)
+
+/** Shapes of input that the usual script does not have. */
+export const ODD_INPUT_CASES: Case[] = [
+  {
+    title: 'Characters of state, over 200 turns',
+    size: 70_000,
+    workGrowth: 1,
+    prepare: async (chars) => async () => {
+      const session = new Agent({ model: turnModel(), tools: toolsFor(USUAL), store: new MemoryStore() }).session('s')
+      await takeTurn((input) => session(input, { state: { notes: prose(chars) } }))
+      for (let turn = 1; turn < 200; turn++) await takeTurn(session)
+    },
+  },
+  {
+    title: 'Levels of arguments for a recursive JSON Schema',
+    size: 2,
+    async prepare(depth) {
+      const { validate } = tool({ name: 'find', description: 'Finds.', input: FILTER_INPUT, execute() {} })
+      return async () => equal((await validate({ filter: nested(depth) })).problems, undefined)
+    },
+  },
+  {
+    title: 'Recorded calls in `evaluate()`',
+    size: 100,
+    async prepare(length) {
+      const calls = Array.from(
+        { length },
+        (_, n) => ({ type: 'toolCall', id: `c${n}`, name: 'save', input: { n } }) as const,
+      )
+      const model: Model = {
+        id: 'instant',
+        generate: async ({ messages }) => ({
+          content: messages.length > 1 ? [{ type: 'text', text: 'Done.' }] : calls,
+        }),
+      }
+      const input = object({ n: { type: 'number' } })
+      const agent = new Agent({
+        model,
+        tools: [tool({ name: 'save', description: 'Saves.', input, execute: () => 'Saved.' })],
+      })
+      const cases = [await agent('Save them.')]
+      return async () => equal((await evaluate({ agent, cases })).failures.length, 0)
+    },
+  },
+]
