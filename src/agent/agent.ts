@@ -64,9 +64,6 @@ class AgentBase<Deps, Output, Facts extends AgentFacts> extends SessionOwner<Dep
 export interface Agent<Deps = unknown, Output = unknown, Facts extends AgentFacts = AgentFacts>
   extends AgentBase<Deps, Output, Facts> {}
 
-/** TypeScript infers either all type arguments or none, so this stands in for an output type that was left out. */
-type OutputTypeMissing = 'Leave out the type arguments of new Agent, or pass the output type as the second one'
-
 /** `AgentOptions`, in the form from which the compiler learns the most. `Given` are the names of the options that were passed. */
 type InferredOptions<Deps, Output, Tools, Handoffs, Given extends keyof AgentOptions, Needed> = Omit<
   AgentOptions,
@@ -85,7 +82,7 @@ interface AgentConstructor {
   /** Creates an agent. Its `deps`, output and tool calls are inferred from the options, so it needs no type arguments. */
   new <
     Deps = unknown,
-    Output = OutputTypeMissing,
+    Output = unknown,
     const Tools extends readonly ToolLike[] = readonly AnyTool<Deps>[],
     Given extends keyof AgentOptions = keyof AgentOptions,
     Handoffs extends Runnable = Runnable,
@@ -93,7 +90,7 @@ interface AgentConstructor {
     options: InferredOptions<Deps, Output, Tools, Handoffs, Given, DepsOf<Tools[number] | AsTool<Handoffs>>>,
   ): Agent<
     Deps & DepsOf<Tools[number] | AsTool<Handoffs>>,
-    [Output, OutputTypeMissing] extends [OutputTypeMissing, Output] ? unknown : Output,
+    Output,
     AgentFacts<
       CallsOf<
         Tools[number] | AsTool<Handoffs>,

@@ -32,10 +32,10 @@ export type KnownName<Name extends string, Known extends string> = string extend
 /** The `needsDeps` of an agent or a workflow that was created with the options named in `Given`, out of `All`. */
 export type NeedsDeps<Deps, Given, All> = [All] extends [Given]
   ? boolean
-  : undefined extends Deps
-    ? boolean
-    : 'deps' extends Given
-      ? false
+  : 'deps' extends Given
+    ? false
+    : undefined extends Deps
+      ? boolean
       : true
 
 /** The `deps` that a parent must have. An agent with its own also works under a parent that has none. */

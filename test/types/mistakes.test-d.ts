@@ -162,11 +162,9 @@ describe('output', () => {
     }
   })
 
-  test('is never claimed without a schema, or lost to a type argument', async () => {
+  test('is never claimed without a schema', async () => {
     // @ts-expect-error nothing would check it
     new Agent({ model })<{ total: number }>('Hi')
-    // @ts-expect-error the output's type would be lost
-    new Agent<User>({ model, output })
     const both = new Agent<User, z.infer<typeof output>>({ model, output })
     expectTypeOf((await both('Hi')).output).toEqualTypeOf<{ due: Date } | undefined>()
     expectTypeOf((await agent<number[]>('Hi', { output: { type: 'array' } })).output).toEqualTypeOf<
