@@ -2,7 +2,7 @@ import type { JsonSchema } from '../protocol/json.js'
 import type { ToolCall } from '../protocol/result.js'
 import type { StandardSchema } from '../protocol/tool.js'
 import type { ResumeOptions, RunOptions } from './options.js'
-import type { AgentFacts, DepsOf, KnownName, WithDeps } from './typing.js'
+import type { AgentFacts, DepsOf, KnownName, OptionsArgument, WithDeps } from './typing.js'
 
 // What the compiler works out from the options of one call. Only conversation.ts may import this file: its types then
 // stay private to one file of the built declarations, so that a project that emits its own can inline them.
@@ -53,3 +53,13 @@ export type CheckedRunOptions<
 
 /** The same for `resume`, which keeps the `toolChoice` of its turn. */
 export type CheckedResumeOptions<Deps, Output, Tools> = ResumeOptions<Deps, Output> & WithTools<Tools, Deps>
+
+/**
+ * The options from which the compiler learns nothing. TypeScript can call a union of agents, as in `teams[name](input)`,
+ * only through a signature that is not generic and takes the same options in each of them.
+ */
+export type PlainOptions<Options, Deps, Facts extends AgentFacts> = OptionsArgument<
+  Options & { output?: undefined; tools?: undefined; toolChoice?: 'auto' | 'required' | 'none' | undefined },
+  Deps,
+  Facts
+>

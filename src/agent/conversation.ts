@@ -35,8 +35,15 @@ import {
   listBackground,
   statusWithBackground,
 } from './background-sessions.js'
-import type { CallsWith, CheckedResumeOptions, CheckedRunOptions, Named, WithOutput } from './call-typing.js'
-import { checkRunOptions } from './options.js'
+import type {
+  CallsWith,
+  CheckedResumeOptions,
+  CheckedRunOptions,
+  Named,
+  PlainOptions,
+  WithOutput,
+} from './call-typing.js'
+import { checkRunOptions, type ResumeOptions, type RunOptions } from './options.js'
 import type { AgentFacts, OptionsArgument, StoredOutput } from './typing.js'
 
 /** What `status()` returns. */
@@ -88,6 +95,8 @@ type Invoke<Deps, Output, In, Facts extends AgentFacts> = {
     options: WithOutput<CheckedRunOptions<Deps, Typed, Facts, Tools, Name>, Typed, Deps, Facts>,
   ): Promise<TurnResult<Typed, CallsWith<Facts, Tools>>>
   /** Runs one turn. The same as `invoke`. */
+  invoke(input: In, ...options: PlainOptions<RunOptions<Deps>, Deps, Facts>): Promise<TurnResult<Output, Facts['call']>>
+  /** `invoke`, with tools or a named `toolChoice` for this run. */
   invoke<Tools extends Named = never, Name extends string = string>(
     input: In,
     ...options: OptionsArgument<CheckedRunOptions<Deps, Output, Facts, Tools, Name>, Deps, Facts>
@@ -127,6 +136,8 @@ export class Conversation<
    * Runs one turn. Limits, pauses, aborts and systemic tool failures resolve, with a `stopReason`.
    * Bad configuration, and a model or store that stays down, reject with an `AgentError`.
    */
+  invoke(input: In, ...options: PlainOptions<RunOptions<Deps>, Deps, Facts>): Promise<TurnResult<Output, Facts['call']>>
+  /** `invoke`, with tools or a named `toolChoice` for this run. */
   invoke<Tools extends Named = never, Name extends string = string>(
     input: In,
     ...options: OptionsArgument<CheckedRunOptions<Deps, Output, Facts, Tools, Name>, Deps, Facts>
@@ -141,6 +152,8 @@ export class Conversation<
     options: WithOutput<CheckedRunOptions<Deps, Typed, Facts, Tools, Name>, Typed, Deps, Facts>,
   ): TurnStream<Typed, CallsWith<Facts, Tools>>
   /** Runs one turn and returns its events. The run starts immediately, and leaving the loop early aborts it. */
+  stream(input: In, ...options: PlainOptions<RunOptions<Deps>, Deps, Facts>): TurnStream<Output, Facts['call']>
+  /** `stream`, with tools or a named `toolChoice` for this run. */
   stream<Tools extends Named = never, Name extends string = string>(
     input: In,
     ...options: OptionsArgument<CheckedRunOptions<Deps, Output, Facts, Tools, Name>, Deps, Facts>
@@ -154,6 +167,8 @@ export class Conversation<
     options: WithOutput<CheckedResumeOptions<Deps, Typed, Tools>, Typed, Deps, Facts>,
   ): Promise<TurnResult<Typed, CallsWith<Facts, Tools>>>
   /** Continues a run that paused, crashed or failed. If no run is open, it returns the last result again. */
+  resume(...options: PlainOptions<ResumeOptions<Deps>, Deps, Facts>): Promise<TurnResult<Output, Facts['call']>>
+  /** `resume`, with tools for this run. */
   resume<Tools extends Named = never>(
     ...options: OptionsArgument<CheckedResumeOptions<Deps, Output, Tools>, Deps, Facts>
   ): Promise<TurnResult<Output, CallsWith<Facts, Tools>>>
@@ -166,6 +181,8 @@ export class Conversation<
     options: WithOutput<CheckedResumeOptions<Deps, Typed, Tools>, Typed, Deps, Facts>,
   ): TurnStream<Typed, CallsWith<Facts, Tools>>
   /** Like `resume`, but returns the run's events. */
+  resumeStream(...options: PlainOptions<ResumeOptions<Deps>, Deps, Facts>): TurnStream<Output, Facts['call']>
+  /** `resumeStream`, with tools for this run. */
   resumeStream<Tools extends Named = never>(
     ...options: OptionsArgument<CheckedResumeOptions<Deps, Output, Tools>, Deps, Facts>
   ): TurnStream<Output, CallsWith<Facts, Tools>>
