@@ -154,3 +154,19 @@ test.each([[true], [['refund']], [(call, user) => (call.name === 'refund' ? user
     }
   },
 )
+
+const posted = (body = HELLO, headers = {}) => new Request('http://localhost/', { method: 'POST', body, headers })
+
+test.each([
+  ["a framework's own request", () => ({ method: 'POST', headers: {} }), () => ({ userId: 'a' }), 'getRequestListener'],
+  ['a body that a parser took', () => posted('', { 'content-length': '9' }), () => ({ userId: 'a' }), 'express.json()'],
+  ['a body that authenticate read', posted, async (one) => ({ userId: (await one.json()).id }), 'request.clone()'],
+  ['a bare user id', posted, () => 'ann', 'authenticate must return { userId }'],
+  ['a numeric user id', posted, () => ({ userId: 7 }), 'its userId is 7'],
+])('names the fix for %s', async (_name, request, authenticate, fix) => {
+  const onError = vi.fn()
+  const serve = async (one, caller) => Response.json(await caller.json(one))
+  const handler = createHandler({ agent: shop([]).agent, authenticate, onError }, { name: 'myHandler', serve })
+  expect((await handler(request())).status).toBe(500)
+  expect(onError.mock.calls[0][0].message).toContain(fix)
+})

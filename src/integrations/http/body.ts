@@ -1,14 +1,24 @@
+import { AgentError } from '../../protocol/errors.js'
 import { Scope } from '../../support/scope.js'
 import { HttpError } from './errors.js'
 
 /** The longest silence within a body. */
 const BODY_IDLE_MS = 60_000
 
+const alreadyRead = (): AgentError =>
+  new AgentError(
+    'invalid_config',
+    "The request's body was already read. Mount the handler before a body parser such as express.json(), and in your own " +
+      'code read request.clone().',
+  )
+
 /** Parses a JSON body, and stops reading as soon as it is past the limit. */
 export async function readJson(request: Request, maxBytes: number): Promise<unknown> {
   const tooLarge = (): HttpError =>
     new HttpError(413, 'body_too_large', `The body is larger than ${maxBytes} bytes. Send less in one request.`)
-  if (Number(request.headers.get('content-length')) > maxBytes) throw tooLarge()
+  const declared = Number(request.headers.get('content-length'))
+  if (declared > maxBytes) throw tooLarge()
+  if (request.bodyUsed) throw alreadyRead()
 
   const chunks: Uint8Array<ArrayBuffer>[] = []
   const reader = request.body?.getReader()
@@ -21,6 +31,8 @@ export async function readJson(request: Request, maxBytes: number): Promise<unkn
     if (size > maxBytes) throw tooLarge()
     chunks.push(value)
   }
+  // A body that a client broke off rejects above, so this one went to the server's own parser.
+  if (size === 0 && declared > 0) throw alreadyRead()
   try {
     return JSON.parse(await new Blob(chunks).text())
   } catch (cause) {

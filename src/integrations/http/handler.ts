@@ -1,10 +1,21 @@
 import type { Conversation } from '../../agent/conversation.js'
 import type { KnownName } from '../../agent/typing.js'
 import { checkToolNames } from '../../inspect/tool-names.js'
+import { AgentError } from '../../protocol/errors.js'
 import type { AgentEvent } from '../../protocol/events.js'
-import { atLeast, checkOptions, is, type Rule, type Rules, required, rule } from '../../protocol/options.js'
+import {
+  atLeast,
+  checkOptions,
+  describeValue,
+  is,
+  type Rule,
+  type Rules,
+  required,
+  rule,
+} from '../../protocol/options.js'
 import type { PendingCall, RunResult, ToolCall } from '../../protocol/result.js'
 import type { SessionPage, SessionQuery } from '../../protocol/store.js'
+import { isRecord } from '../../support/objects.js'
 import {
   type BrowserEvent,
   type BrowserResult,
@@ -125,6 +136,15 @@ function checkUserApproves(
   })
 }
 
+function checkRequest(owner: string, request: Request): void {
+  if (is.function.test(request?.headers?.get)) return
+  throw new AgentError(
+    'invalid_config',
+    `${owner}: the handler takes a standard Request. In Hono, pass c.req.raw. In Express or node:http, wrap the handler ` +
+      "in getRequestListener from '@hono/node-server'.",
+  )
+}
+
 const jsonError = ({ status, code, message }: HttpError): Response =>
   Response.json({ error: { code, message } }, { status })
 
@@ -144,10 +164,20 @@ export function createHandler<
   let isChecked = false
   return async (request) => {
     try {
+      checkRequest(name, request)
       if (!isChecked) checkUserApproves(name, options)
       isChecked = true
       const user = await options.authenticate(request)
       if (!user) throw new HttpError(401, 'unauthorized', 'Sign in first.')
+      if (!is.text.test(user.userId)) {
+        const got = isRecord(user)
+          ? `its userId is ${describeValue(user.userId)}`
+          : `it returned ${describeValue(user)}`
+        throw new AgentError(
+          'invalid_config',
+          `${name}: authenticate must return { userId } with a string that is not blank, but ${got}.`,
+        )
+      }
       refuseCrossSiteForm(request)
       return await serve(request, createCaller(options as HandlerOptions<Deps>, user))
     } catch (thrown) {
