@@ -38,7 +38,8 @@ export const is = {
   string: rule('a string', (value) => typeof value === 'string'),
   text: rule('a string that is not blank', (value) => typeof value === 'string' && value.trim() !== ''),
   function: rule('a function', (value) => typeof value === 'function'),
-  object: rule('an object', isRecord),
+  // The entries of a Map, or what a promise holds, would be ignored without a word.
+  object: rule('an object', (value) => isRecord(value) && !(value instanceof Map || value instanceof Promise)),
   list: rule('a list', Array.isArray),
   positive: rule('a number above 0', (value) => typeof value === 'number' && value > 0),
   nonNegative: rule('a number of at least 0', (value) => typeof value === 'number' && value >= 0),
@@ -54,6 +55,7 @@ export function describeValue(value: unknown): string {
   if (typeof value === 'function') return 'a function'
   if (Array.isArray(value)) return 'a list'
   if (value instanceof Promise) return 'a promise (is an await missing?)'
+  if (value instanceof Map) return 'a Map (convert it with Object.fromEntries)'
   return isRecord(value) ? 'an object' : String(value)
 }
 

@@ -22,6 +22,7 @@ import { canonicalJson, clone } from '../support/objects.js'
 import { isThenable } from '../support/scope.js'
 import { fingerprint } from '../support/text.js'
 import { answerFields, schemaRule, TOOL_RULES } from '../tools/tool.js'
+import type { UnawaitedSteps } from './unawaited.js'
 
 /** Options of a step. They have the same meaning as for a tool. */
 export interface StepOptions<Output, Deps>
@@ -138,17 +139,10 @@ function rethrow(thrown: unknown): never {
 }
 
 /** The `Flow` of one execution of a workflow's code. */
-export function flowOf(run: Run, children: ChildTasks, signal: () => AbortSignal): Flow {
+export function flowOf(run: Run, children: ChildTasks, signal: () => AbortSignal, unawaited: UnawaitedSteps): Flow {
   // A function reads what it likes from its closure, so only the workflow's input shows that it is the same side effect.
   const inputDigest = fingerprint(canonicalJson(run.state.start.value))
-  return {
-    deps: run.deps,
-    runId: run.runId,
-    sessionId: run.session.id,
-    get signal() {
-      return signal()
-    },
-
+  const steps: Pick<Flow, 'step' | 'tool' | 'wait' | 'agent'> = {
     async step(name, work, options = NO_OPTIONS) {
       if (options !== NO_OPTIONS) checkOptions(`The step ${JSON.stringify(name)}`, options, STEP_RULES)
       if (!is.function.test(work))
@@ -202,5 +196,17 @@ export function flowOf(run: Run, children: ChildTasks, signal: () => AbortSignal
       if (schema && result.output !== undefined) result.output = await program.readOutput(schema, result)
       return result as never
     },
+  }
+  return {
+    deps: run.deps,
+    runId: run.runId,
+    sessionId: run.session.id,
+    get signal() {
+      return signal()
+    },
+    step: (...args) => unawaited.watch(steps.step(...args)),
+    tool: (...args) => unawaited.watch(steps.tool(...args)),
+    wait: (...args) => unawaited.watch(steps.wait(...args)),
+    agent: (...args) => unawaited.watch(steps.agent(...args)),
   }
 }

@@ -27,6 +27,7 @@ import { toJson } from '../support/to-json.js'
 import { type CompiledSchema, compileSchema } from '../tools/schema.js'
 import { schemaRule } from '../tools/tool.js'
 import { type Flow, failedStepOf, flowOf } from './flow.js'
+import { UnawaitedSteps } from './unawaited.js'
 
 /** Options of `workflow()`. */
 export interface WorkflowOptions<Input = unknown, Output = unknown, Deps = unknown> {
@@ -113,10 +114,10 @@ class WorkflowProgram implements Program {
     if (start) await this.#parse(this.#input, start.value, 'input')
   }
 
-  async code(run: Run, children: ChildTasks, scope: Scope): Promise<unknown> {
+  async code(run: Run, children: ChildTasks, scope: Scope, unawaited = new UnawaitedSteps()): Promise<unknown> {
     const input = await this.#parse(this.#input, run.state.start.value, 'input')
     return this.#run(
-      flowOf(run, children, () => scope.signal),
+      flowOf(run, children, () => scope.signal, unawaited),
       input,
     )
   }
@@ -127,14 +128,16 @@ class WorkflowProgram implements Program {
     const idle = `The workflow "${this.name}" neither started a step nor returned for ${toolTimeoutMs} ms (limits.toolTimeoutMs). Put slow work in a step.`
     const countdown = new Countdown(scope, toolTimeoutMs, () => new AgentError('workflow_failed', idle))
     const children = new Children(run, run.state, scope, run.heldBy, countdown)
+    const unawaited = new UnawaitedSteps()
     let unfinished: string[] = []
     try {
       countdown.start()
-      const returned = await Promise.resolve(scope.race(this.code(run, children, scope))).finally(() => {
+      const returned = await Promise.resolve(scope.race(this.code(run, children, scope, unawaited))).finally(() => {
         unfinished = run.state.openCalls.map(({ id }) => id)
         countdown.cancel()
         return children.close()
       })
+      await unawaited.check()
       const output = toJson(returned)
       await this.#parse(run.output, output, 'output')
       return { stopReason: 'completed', output, text: asText(output) }

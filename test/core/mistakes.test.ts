@@ -1,8 +1,8 @@
-import { readResultTool, tool } from 'loopwright'
+import { readResultTool, tool, workflow } from 'loopwright'
 import { consoleLogger } from 'loopwright/inspect'
 import { expect, it, vi } from 'vitest'
 import { z } from 'zod'
-import { counting, setup } from './helpers.js'
+import { calls, counting, setup, sleep } from './helpers.js'
 
 it.each([
   ['an agent', setup([]).agent, 'asTool('],
@@ -35,4 +35,39 @@ it.each([
   const lines = [...printed.mock.calls]
   printed.mockRestore()
   expect(lines).toEqual([[expect.stringContaining('consoleLogger()')]])
+})
+
+it.each([
+  ['a Map', (decisions) => new Map(Object.entries(decisions)), 'Object.fromEntries'],
+  ['a promise', async (decisions) => decisions, 'await'],
+])('refuses decisions in %s', async (_name, wrap, fix) => {
+  const { agent } = setup([calls('t')], { tools: [counting('t', undefined, { needsApproval: true })] })
+  const [{ id }] = (await agent('q')).pending
+  await expect(agent.resume({ decisions: wrap({ [id]: { approved: true } }) })).rejects.toThrow(fix)
+})
+
+// vitest fails the file on an unhandled rejection, which would end an application's process.
+it('fails a workflow for a step that it never awaited, and retries that step on resume', async () => {
+  const notify = vi.fn().mockRejectedValueOnce(new Error('Mail is down.')).mockResolvedValue('sent')
+  const run = async (flow) => {
+    flow.step('notify', notify, { idempotent: true })
+    return flow.step('save', () => 'saved')
+  }
+  const session = workflow({ name: 'job', run }).session('a')
+  await expect(session('q')).rejects.toMatchObject({ code: 'step_failed', message: expect.stringContaining('Mail') })
+  expect((await session.resume()).output).toBe('saved')
+  expect(notify).toHaveBeenCalledTimes(2)
+})
+
+it("keeps a step's failure until the workflow awaits it", async () => {
+  const run = async (flow) => {
+    const failing = flow.step('fail', () => Promise.reject(new Error('No.')))
+    await flow.step('slow', () => sleep(20))
+    try {
+      return await failing
+    } catch (error) {
+      return error.code
+    }
+  }
+  expect((await workflow({ name: 'job', run })('q')).output).toBe('step_failed')
 })
