@@ -78,12 +78,16 @@ export function repairNames(object: JsonObject, shapes: Shape[], toolName?: unkn
   const [first = '', ...rest] = keys.filter((key) => key !== 'name' || !repeatsCall)
   const inner = !rest.length && ENVELOPES.includes(first) && !declared.includes(first) && decode(object[first] ?? null)
   if (isRecord(inner) && usesDeclaredFields(inner, shapes)) return inner as JsonObject
-  const alike = (key: string, names: string[]): string[] => names.filter((name) => spelling(name) === spelling(key))
-  const nameOf = (key: string): string => {
-    const [match = key, other] = alike(key, declared)
-    return other || alike(key, keys).length > 1 ? key : match
-  }
+  const [meant, written] = [bySpelling(declared), bySpelling(keys)]
+  const nameOf = (key: string): string => (written.get(spelling(key)) && meant.get(spelling(key))) || key
   return Object.fromEntries(Object.entries(object).map(([key, field]) => [nameOf(key), field]))
+}
+
+/** Each name by its spelling. Names that share a spelling are ambiguous, and map to `undefined`. */
+function bySpelling(names: string[]): Map<string, string | undefined> {
+  const index = new Map<string, string | undefined>()
+  for (const name of names) index.set(spelling(name), index.has(spelling(name)) ? undefined : name)
+  return index
 }
 
 /** Normalizes a name, so that `order_id`, `orderId` and `Order-ID` compare equal. */

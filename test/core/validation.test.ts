@@ -102,6 +102,11 @@ describe.each([
     expect((await define(convert(z.object({ orderId: z.string() }))).validate(sent)).value).toEqual(expected)
   })
 
+  it('corrects no name that three fields are spelt like', async () => {
+    const schema = z.object({ aB: z.number().optional(), a_b: z.number().optional(), ab: z.number() })
+    expect(await received(convert(schema), { AB: 1 })).toBe(REFUSED)
+  })
+
   it('follows the tag of a union', async () => {
     const schema = z.discriminatedUnion('kind', [
       z.object({ kind: z.literal('name'), key: z.string() }),
