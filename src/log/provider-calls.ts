@@ -38,17 +38,14 @@ export function providerCallsOf(replies: readonly ModelReplied[], runEnded: bool
   return runEnded ? calls.map((call) => (call.status === 'pending' ? endedByProvider(call) : call)) : calls
 }
 
-/** What a run's replies cite, in order and without repeats. */
-export function sourcesOf(replies: readonly ModelReplied[]): Source[] {
-  let sources: Map<string, Source> | undefined
-  for (const { content } of replies) {
-    for (const part of content) {
-      if (part.type !== 'text' || !part.sources) continue
-      sources ??= new Map()
-      for (const source of part.sources) {
-        sources.set(JSON.stringify([source.url, source.title, source.citedText]), { ...source })
-      }
+/** Copies of what a reply cites and its run has not `cited` before, in order, each under the key that tells repeats. */
+export function newSourcesOf({ content }: ModelReplied, cited?: ReadonlyMap<string, Source>): Map<string, Source> {
+  const sources = new Map<string, Source>()
+  for (const part of content) {
+    for (const source of (part.type === 'text' && part.sources) || []) {
+      const key = JSON.stringify([source.url, source.title, source.citedText])
+      if (!cited?.has(key)) sources.set(key, { ...source })
     }
   }
-  return sources ? [...sources.values()] : []
+  return sources
 }

@@ -6,7 +6,7 @@ import type { PendingCall, Round, RunResult, ToolCall } from '../protocol/result
 import { addUsage, usageOf } from '../protocol/usage.js'
 import { clone, defined } from '../support/objects.js'
 import { callError } from '../tools/failures.js'
-import { providerCallsOf, sourcesOf } from './provider-calls.js'
+import { providerCallsOf } from './provider-calls.js'
 import type { TaskTree } from './task-tree.js'
 import type { CallState, RunState } from './tasks.js'
 
@@ -130,7 +130,7 @@ export function resultOf(run: RunState, sessionId?: string, thrown?: ThrownValue
     toolCalls: providerCalls.length
       ? [...providerCalls, ...ownCalls].sort((one, other) => one.round - other.round)
       : ownCalls,
-    sources: sourcesOf(replies),
+    sources: Array.from(run.cited?.values() ?? [], clone),
     failedAttempts: clone(run.failedAttempts),
     compactions: clone(run.compactions),
     pauses: clone(run.pauses),

@@ -8,6 +8,7 @@ import type {
   TurnStarted,
 } from '../protocol/entries.js'
 import { type ContentPart, toolCallsOf, usedProviderTools } from '../protocol/messages.js'
+import { newSourcesOf } from './provider-calls.js'
 import { CallState, effectKey, RunState, splitPath } from './tasks.js'
 import { Transcript } from './transcript.js'
 
@@ -188,6 +189,7 @@ export class TaskTree {
       transcript.calls.set(call.id, call)
     }
     rounds.push({ reply, calls, unanswered: calls.length })
+    for (const [key, source] of newSourcesOf(reply, run.cited)) run.cited = (run.cited ?? new Map()).set(key, source)
     run.fingerprints = reply.fingerprints ?? run.fingerprints
     run.add({ role: 'assistant', content: reply.content, model: reply.model })
     if (reply.usage.inputTokens === 0 || usedProviderTools(reply.content)) return

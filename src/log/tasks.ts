@@ -11,7 +11,7 @@ import type {
   Waiting,
 } from '../protocol/entries.js'
 import type { JsonValue } from '../protocol/json.js'
-import type { Message, ToolCallPart, ToolMessage } from '../protocol/messages.js'
+import type { Message, Source, ToolCallPart, ToolMessage } from '../protocol/messages.js'
 import type { Compaction, FailedAttempt, Fingerprints, Pause, RunResult } from '../protocol/result.js'
 import { addUsage, type Usage, usageOf } from '../protocol/usage.js'
 import { canonicalJson } from '../support/objects.js'
@@ -187,6 +187,8 @@ export class RunState {
   activeAgent: string | undefined
   /** Those of its latest request. */
   fingerprints?: Fingerprints
+  /** What its replies cite, in order and without repeats. */
+  cited?: Map<string, Source>
   /** The records of the background sub-agents that reported to it. */
   backgroundRuns?: RunResult[]
   paused = false

@@ -1,4 +1,4 @@
-import { endedByProvider, providerCallsOf, sourcesOf, startedByProvider } from '../log/provider-calls.js'
+import { endedByProvider, newSourcesOf, providerCallsOf, startedByProvider } from '../log/provider-calls.js'
 import type { ModelReplied } from '../protocol/entries.js'
 import type { JsonSchema } from '../protocol/json.js'
 import type { AssistantMessage, ProviderCallPart, ProviderResultPart } from '../protocol/messages.js'
@@ -111,10 +111,8 @@ export class ReplyEvents {
     for (const part of reply.content) {
       if (part.type === 'providerCall' || part.type === 'providerResult') this.providerTool(part, round)
     }
-    if (run.wants('source') && reply.content.some((part) => part.type === 'text' && part.sources)) {
-      const earlier = repliesOf(run)
-      const fresh = sourcesOf([...earlier, reply]).slice(sourcesOf(earlier).length)
-      for (const source of fresh) run.emit({ type: 'source', ...source })
+    if (run.wants('source')) {
+      for (const source of newSourcesOf(reply, run.state.cited).values()) run.emit({ type: 'source', ...source })
     }
     this.#draft = this.#calls = undefined
   }

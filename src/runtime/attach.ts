@@ -1,4 +1,4 @@
-import { sourcesOf } from '../log/provider-calls.js'
+import { newSourcesOf } from '../log/provider-calls.js'
 import { resultOf, withResult } from '../log/results.js'
 import { pendingIn } from '../log/summary.js'
 import { TaskTree } from '../log/task-tree.js'
@@ -183,10 +183,7 @@ class Replay {
       const isReplaced = !run.parent && !textOf(entry.content).startsWith(this.#streamed?.draft ?? '')
       if (isReplaced) this.#startOver(run, entry.model, REPLACED)
       this.#stream(run, entry.model, entry.content)
-      const earlier = run.rounds.map(({ reply }) => reply)
-      const cites = entry.content.some((part) => part.type === 'text' && part.sources)
-      const sources = cites ? sourcesOf([...earlier, entry]).slice(sourcesOf(earlier).length) : []
-      for (const [offset, source] of sources.entries()) {
+      for (const [offset, source] of [...newSourcesOf(entry, run.cited).values()].entries()) {
         const index = AFTER_ENTRY + offset + 1
         if (tree.entries.length > this.#seen.entries || index > this.#seen.index)
           this.#emit(run, { type: 'source', ...source }, index)

@@ -147,6 +147,28 @@ describe("the provider's own tools", () => {
       'toolStart a,toolEnd a,toolStart b,source https://a.example,toolEnd b,toolStart c',
     )
   })
+
+  it('give each source once a run, as a copy: live, to attach() and in the result', async () => {
+    const [a, b, c] = ['a', 'b', 'c'].map((name) => ({ url: `https://${name}.example` }))
+    const model = replying([
+      { content: [text('One', { sources: [a, b, a] })], ending: 'continue' },
+      { content: [text(' two.', { sources: [b, c] })] },
+      { content: [text('Again.', { sources: [a] })] },
+    ])
+    const session = new Agent({ model }).session('s')
+    const urlsIn = async (stream) => {
+      const urls = []
+      for await (const event of stream) if (event.type === 'source') urls.push(event.url)
+      return urls
+    }
+    const stream = session.stream('Search')
+    expect(await urlsIn(stream)).toEqual([a.url, b.url, c.url])
+    expect(await urlsIn(session.attach())).toEqual([a.url, b.url, c.url])
+    const { sources } = await stream.result
+    sources[0].url = 'changed'
+    expect((await session.runs({ last: 1 }))[0].sources).toEqual([a, b, c])
+    expect(await urlsIn(session.stream('More'))).toEqual([a.url])
+  })
 })
 
 describe('outputDelta', () => {
