@@ -35,6 +35,35 @@ export const ODD_INPUT_CASES: Case[] = [
     },
   },
   {
+    title: 'Keys in arguments that need repair',
+    size: 200,
+    async prepare(length) {
+      const input = { type: 'object', additionalProperties: { type: 'number' } }
+      const { validate } = tool({ name: 'count', description: 'Counts.', input, execute() {} })
+      const counts = Object.fromEntries(Array.from({ length }, (_, n) => [`item_${n}`, `${n}`]))
+      return async () => equal((await validate(counts)).problems, undefined)
+    },
+  },
+  {
+    title: 'Rounds that cite sources',
+    size: 20,
+    prepare: async (rounds) => async () => {
+      let round = 0
+      const model: Model = {
+        id: 'instant',
+        async generate() {
+          const sources = Array.from({ length: 20 }, (_, n) => ({ url: `https://example.com/${round}/${n}` }))
+          return {
+            content: [{ type: 'text', text: `Part ${round}.`, sources }],
+            ending: ++round < rounds ? 'continue' : 'complete',
+          }
+        },
+      }
+      const { sources } = await new Agent({ model, limits: { maxRounds: rounds } }).stream('Research it.').result
+      equal(sources.length, 20 * rounds)
+    },
+  },
+  {
     title: 'Recorded calls in `evaluate()`',
     size: 100,
     async prepare(length) {
