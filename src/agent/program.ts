@@ -1,4 +1,6 @@
 import { checkInputFits } from '../context/fitter.js'
+import { estimateText } from '../context/tokens.js'
+import { windowOf } from '../context/window.js'
 import type { CallState } from '../log/tasks.js'
 import { type AgentConfig, activate, agentNamed, teamOf, toolFor, toolOf } from '../loop/active-agent.js'
 import { parseOutput } from '../loop/answer.js'
@@ -17,7 +19,7 @@ import { Listeners } from '../runtime/listeners.js'
 import type { Program, Run } from '../runtime/run.js'
 import { memoize } from '../support/memo.js'
 import { isRecord } from '../support/objects.js'
-import { fingerprint } from '../support/text.js'
+import { excerpt, fingerprint } from '../support/text.js'
 import { type CompiledSchema, compileSchema } from '../tools/schema.js'
 import { shareLimitsAgain } from './background-tools.js'
 import { type AgentOptions, configure, DEFAULT_FALLBACK_REPLY, limitsOf, promptOf } from './options.js'
@@ -106,6 +108,13 @@ export class AgentProgram implements Program {
 
   startsBackground(): boolean {
     return [...teamOf(this.config).values()].some(({ tools }) => tools().all.some(({ background }) => background))
+  }
+
+  /** Compaction does not shorten the message that a turn begins with, and any agent of the team may get this one. */
+  fitAnswer(text: string): string {
+    const budget = Math.min(...[...teamOf(this.config).values()].map(({ model }) => windowOf(model).budget))
+    const fitting = Math.floor((text.length * budget) / 2 / (estimateText(text) || 1))
+    return excerpt(text, Math.min(fitting, this.limits.maxToolResultChars))
   }
 
   backgroundProgram({ agent, name }: Background): Program | undefined {

@@ -68,6 +68,8 @@ export interface Program {
   toolFor?(run: Run, call: CallState): AnyTool | undefined
   /** Whether it has a tool that works in the background. */
   startsBackground?(): boolean
+  /** Shortens a background task's answer to what its report may hold. */
+  fitAnswer?(text: string): string
   /** What a background task runs; `undefined` if its tool is gone. */
   backgroundProgram?(task: Background): Program | undefined
   /** A workflow's code. */
@@ -193,11 +195,12 @@ export class Run {
   }
 
   get conversationState(): ConversationState {
-    const { open, session, path, runId } = this
+    const { open, session, runId } = this
     this.#conversationState ??= conversationStateOf(open.log, (entry) => {
       if (!open.closed) return open.record(entry)
-      // A tool that outlives its run may still set state, unless the conversation was deleted meanwhile.
-      const stillExists = ({ log }: OpenSession): boolean => log.treeOf(path)?.task(path) !== undefined
+      // A tool that outlives its run may still set state, unless that run was rewound or deleted meanwhile.
+      const isOwn = ({ root }: TaskTree): boolean => root.start.runId === this.tree?.root.start.runId
+      const stillExists = ({ log }: OpenSession): boolean => [...log.unsettled].some(isOwn) || log.runs.some(isOwn)
       session
         .amend((later) => void (stillExists(later) && later.record(entry)))
         .catch((cause) => {

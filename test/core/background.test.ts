@@ -170,6 +170,17 @@ describe('a background sub-agent', () => {
     await vi.waitFor(async () => expect(await store.list()).toEqual([]))
   })
 
+  it.each(['word12 ', '订单'])("reports a result that is larger than its parent's window: %s", async (word) => {
+    const child = setup(() => sleep(20).then(() => word.repeat(9_000))).agent
+    const tools = [child.asTool({ name: 'research', description: 'x', background: true })]
+    const script = ({ messages }) => (messages.length === 1 ? calls(['research', { input: 'Look.' }]) : 'Noted.')
+    const { agent, model } = setup(script, { tools }, { contextWindow: 4_000 })
+    const session = agent.session('s')
+    await session('Research.')
+    await vi.waitFor(async () => expect(await session.runs()).toMatchObject([{}, { stopReason: 'completed' }]), 3_000)
+    expect(textOf(model.requests.at(-1).messages.at(-1).content)).toContain(word.repeat(100))
+  })
+
   it('reports what it did before it failed', async () => {
     const { session } = office(
       new MemoryStore(),
