@@ -1,13 +1,12 @@
 import { existsSync } from 'node:fs'
 import type { Subject } from '../console/workbench.js'
 import { type Command, complain, misuse } from './command.js'
-import { agentsIn, loadDotEnv, loadModule } from './modules.js'
+import { agentsIn, loadModule } from './modules.js'
 
 /** Set for the child process that holds the module, which is this same command. */
 const WORKER_VARIABLE = 'LOOPWRIGHT_CONSOLE_WORKER'
 
 async function load(path: string): Promise<Subject> {
-  loadDotEnv()
   const module = await loadModule(path)
   const starters = Array.isArray(module.starters) ? module.starters.map(String) : []
   return { path, agents: agentsIn(path, module), deps: module.deps, starters }

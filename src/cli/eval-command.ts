@@ -10,7 +10,7 @@ import type { RunResult } from '../protocol/result.js'
 import { defined, isRecord } from '../support/objects.js'
 import { type Command, type Flags, misuse } from './command.js'
 import { filesIn, runsIn, valuesIn } from './files.js'
-import { agentsIn, loadDotEnv, loadModule } from './modules.js'
+import { agentsIn, loadModule } from './modules.js'
 
 /** The cases in a file that holds cases, saved results, or a session. */
 async function casesInFile(path: string): Promise<(EvalCase | string)[]> {
@@ -61,7 +61,6 @@ export const evalCommand: Command = {
     html: ['Write the report as a page', 'file'],
   },
   async run([path = '', ...sources], flags) {
-    loadDotEnv()
     const module = await loadModule(path)
     const agent = chooseAgent(agentsIn(path, module), flags.agent)
     const sessions = numberOf(flags, 'sessions')

@@ -1,4 +1,4 @@
-import { existsSync, readFileSync } from 'node:fs'
+import { existsSync, readFileSync, statSync } from 'node:fs'
 import { resolve } from 'node:path'
 import { pathToFileURL } from 'node:url'
 import { parseEnv } from 'node:util'
@@ -28,18 +28,28 @@ async function importFile(file: string): Promise<Exports> {
   }
 }
 
+/** Whether the working directory has a `.env` file. A folder of that name is a Python environment. */
+export const hasDotEnv = (): boolean => statSync('.env', { throwIfNoEntry: false })?.isDirectory() === false
+
 /** Sets the variables of any `.env` file in the working directory, except those that are set already. */
-export function loadDotEnv(): void {
-  if (!existsSync('.env')) return
+function loadDotEnv(): void {
+  if (!hasDotEnv()) return
+  const bytes = readFileSync('.env')
+  // Windows PowerShell writes UTF-16.
+  const encoding = bytes[0] === 0xff && bytes[1] === 0xfe ? 'utf-16le' : 'utf-8'
   // Node's own loadEnvFile would take a byte order mark for part of the first name.
-  for (const [name, value] of Object.entries(parseEnv(new TextDecoder().decode(readFileSync('.env')))))
+  for (const [name, value] of Object.entries(parseEnv(new TextDecoder(encoding).decode(bytes))))
     process.env[name] ??= value
 }
 
-/** Runs a module of JavaScript or TypeScript. What the default export holds, as with CommonJS, counts as exported too. */
+/**
+ * Runs a module of JavaScript or TypeScript, with the variables of `.env`. What the default export holds, as with CommonJS,
+ * counts as exported too.
+ */
 export async function loadModule(path: string): Promise<Exports> {
   if (!existsSync(path))
     throw misuse(`Cannot load ${path}: there is no such file. Pass the module that exports your agent.`)
+  loadDotEnv()
   try {
     const module = await importFile(resolve(path))
     return { ...(isRecord(module.default) && module.default), ...module }

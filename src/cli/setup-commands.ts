@@ -8,7 +8,7 @@ import { is } from '../protocol/options.js'
 import type { AnyTool } from '../protocol/tool.js'
 import { defined, isRecord } from '../support/objects.js'
 import { type Command, type Flags, findingsText, misuse } from './command.js'
-import { loadModule } from './modules.js'
+import { hasDotEnv, loadModule } from './modules.js'
 
 type Exported = Partial<Toolset & AnyTool & { model: Model }>
 
@@ -52,7 +52,11 @@ export const doctor: Command = {
     const lines = checks.map(({ model, ok, cause, message, fix, durationMs }) =>
       ok ? `✓ ${model} answered in ${duration(durationMs)}` : `✗ ${model}: ${cause}\n  ${message}\n  Fix: ${fix}`,
     )
-    return { text: printable(lines.join('\n')), json: checks, troubled: checks.some((check) => !check.ok) }
+    const troubled = checks.some((check) => !check.ok)
+    // With --provider nothing of the project is trusted: its .env could send the shell's key to another server.
+    if (troubled && !path && hasDotEnv())
+      lines.push('  .env was not read. Export its variables, or pass the module of your agent.')
+    return { text: printable(lines.join('\n')), json: checks, troubled }
   },
 }
 

@@ -5,7 +5,7 @@ import { build } from 'esbuild'
 import { Agent, tool } from 'loopwright'
 import { FileStore } from 'loopwright/file'
 import { ScriptedModel } from 'loopwright/testing'
-import { afterAll, beforeAll, describe, expect, test } from 'vitest'
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
 import { calling, runWith, simple, viaJson } from '../inspect/runs.js'
 import { startMock } from '../support/mocks/index.js'
 
@@ -175,4 +175,34 @@ test('doctor tells a working endpoint from a refused key', async () => {
   } finally {
     await mock.close()
   }
+})
+
+describe('.env', () => {
+  const text = '\ufeffSHOP_MODEL=from-file\r\n'
+  const module = `export const model = {
+    id: process.env.SHOP_MODEL ?? 'unset',
+    generate: async () => ({ content: [{ type: 'text', text: 'OK' }], ending: 'complete' }),
+  }`
+  const dotEnv = (path, content) => {
+    onTestFinished(() => rm(join(dir, '.env'), { recursive: true }))
+    return file(path, content)
+  }
+
+  test.each([
+    ['UTF-8 with a byte order mark', '.env', text, 'from-file'],
+    ['UTF-16', '.env', Buffer.from(text, 'utf16le'), 'from-file'],
+    ['a folder', '.env/pyvenv.cfg', '', 'unset'],
+  ])('can be %s', async (_name, path, content, id) => {
+    await dotEnv(path, content)
+    expect((await cli('doctor', await file('env.mjs', module))).out).toContain(`✓ ${id}`)
+  })
+
+  test('is not read by doctor --provider, which says so when it fails', async () => {
+    const mock = await startMock('chat')
+    onTestFinished(() => mock.close())
+    mock.reply({ error: 'auth' })
+    await dotEnv('.env', text)
+    const { out } = await cli('doctor', '--provider', 'openai', '--model', 'gpt-test', '--base-url', mock.url)
+    expect(out).toContain('.env was not read')
+  })
 })
