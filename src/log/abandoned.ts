@@ -1,4 +1,6 @@
-import type { PastEffect, TaskEntry } from '../protocol/entries.js'
+import type { PastEffect, Rewound, TaskEntry } from '../protocol/entries.js'
+import type { TaskTree } from './task-tree.js'
+import { type CallState, callsAbove, effectKey } from './tasks.js'
 
 const MAX_STANDING_EFFECTS = 50
 
@@ -10,22 +12,50 @@ export interface Abandoned {
   told: boolean
   /** Those whose outcome a repeat still gets without running, in order. */
   replayable: PastEffect[]
+  /** See `Rewound.failed`. */
+  failed?: string[]
+  /** One of those calls has run since, so the replay ends with this turn. */
+  retried?: boolean
 }
+
+const keyOf = ({ part }: CallState): string => effectKey(part.name, part.input)
+
+/** The value of `Rewound.failed` for these runs. */
+export function failedIn(runs: readonly TaskTree[]): string[] {
+  const calls = runs.flatMap(({ root }) => [...root.calls.values()].flatMap((call) => call.withDescendants()))
+  return [...new Set(calls.filter(({ acted, finished }) => !acted && finished?.status !== 'ok').map(keyOf))]
+}
+
+/** Whether this call, or one that it is inside of, had failed on a branch that was left. */
+export const hadFailed = ({ failed }: Abandoned, call: CallState): boolean =>
+  !!failed?.length && [call, ...callsAbove(call)].some((one) => failed.includes(keyOf(one)))
 
 export const NOTHING_ABANDONED: Abandoned = { standing: [], told: true, replayable: [] }
 
 /** Adds the side effects of a branch that has just been left. */
-export function afterLeaving({ standing, replayable }: Omit<Abandoned, 'told'>, effects: PastEffect[]): Abandoned {
+export function afterLeaving(abandoned: Abandoned, { effects, failed = [], earlier }: Rewound): Abandoned {
+  const { standing, replayable, failed: failedEarlier = [] } = earlier ?? abandoned
   const all = [...standing, ...effects.filter(({ outcome }) => outcome.replayOf === undefined)]
-  return { standing: all.slice(-MAX_STANDING_EFFECTS), told: all.length === 0, replayable: [...effects, ...replayable] }
+  return {
+    standing: all.slice(-MAX_STANDING_EFFECTS),
+    told: all.length === 0,
+    replayable: [...effects, ...replayable],
+    failed: [...new Set([...failed, ...(replayable.length ? failedEarlier : [])])],
+  }
 }
 
-/** Follows an entry of the new branch. A repeated side effect is used up, and the first different one ends the replay. */
-export function afterEntry(abandoned: Abandoned, entry: TaskEntry): Abandoned {
+/**
+ * Follows an entry of the new branch. A repeated side effect is used up, and the first different one ends the replay.
+ * A call that the old branch had tried too is not a different one.
+ */
+export function afterEntry(abandoned: Abandoned, entry: TaskEntry, tree: TaskTree): Abandoned {
   const { replayable } = abandoned
   if (entry.type === 'noticed' && entry.reason === 'side_effects') return { ...abandoned, told: true }
   if (!replayable.length) return abandoned
-  if (entry.type === 'toolStarted' && entry.effect && !entry.resumable) return { ...abandoned, replayable: [] }
+  if (entry.type === 'toolStarted' && entry.effect && !entry.resumable)
+    return hadFailed(abandoned, tree.callOf(entry)) ? { ...abandoned, retried: true } : { ...abandoned, replayable: [] }
+  if (abandoned.retried && tree.root.end === entry && entry.stopReason === 'completed')
+    return { ...abandoned, replayable: [] }
   if (entry.type !== 'toolFinished' || entry.replayOf === undefined) return abandoned
   const used = replayable.findIndex(({ effect }) => effect === entry.replayOf)
   return { ...abandoned, replayable: replayable.filter((_, index) => index !== used) }

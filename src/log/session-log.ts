@@ -230,7 +230,7 @@ export class SessionLog {
     const tree = entry.type === 'turnStarted' && isRoot ? this.#startTree(entry) : this.treeOf(entry.task)
     if (!tree) throw this.partial ? new NeedsEarlierEntries() : new Error(`a ${entry.type} entry belongs to no turn`)
     if (tree.entries[0] !== entry) tree.apply(entry)
-    this.abandoned = afterEntry(this.abandoned, entry)
+    this.abandoned = afterEntry(this.abandoned, entry, tree)
     if (entry.type === 'waiting') this.waited.set(entry.callId, tree.callOf(entry))
     if (this.crashes && isProgress(entry, isRoot)) this.crashes = 0
     if (!isRoot) return
@@ -280,7 +280,8 @@ export class SessionLog {
     delete this.requests.get(entry.id)?.reports
   }
 
-  #rewind({ before, effects, earlier }: Rewound): void {
+  #rewind(entry: Rewound): void {
+    const { before } = entry
     if (before !== undefined) {
       const first = this.#trees.get(before)
       const start = first && this.#starts.get(first)
@@ -307,7 +308,7 @@ export class SessionLog {
       if (this.latest) this.unsettled.add(this.latest)
       else if (this.partial) throw new NeedsEarlierEntries()
     }
-    this.abandoned = afterLeaving(earlier ?? this.abandoned, effects)
+    this.abandoned = afterLeaving(this.abandoned, entry)
   }
 }
 

@@ -155,6 +155,12 @@ export class CallState {
   }
 }
 
+/** The calls that a call is inside of, the innermost first. */
+export function callsAbove(call: CallState): CallState[] {
+  const above = call.owner instanceof CallState ? call.owner : call.owner.parent
+  return above ? [above, ...callsAbove(above)] : []
+}
+
 /** One reply, and the calls in it. */
 export interface RoundState {
   readonly reply: ModelReplied

@@ -268,8 +268,10 @@ export interface Rewound {
   /** The task of the first run that was taken out. A fork has none, since it never copied those runs. */
   before?: string
   effects: PastEffect[]
+  /** The fingerprints of the calls in those runs that failed, were denied or never ran. */
+  failed?: string[]
   /** For a fork: what earlier rewinds had left in the original, also those that came after the copied part. */
-  earlier?: { standing: PastEffect[]; replayable: PastEffect[] }
+  earlier?: { standing: PastEffect[]; replayable: PastEffect[]; failed?: string[] }
 }
 
 /** This log began as a copy of another. It is whole only if this many more entries follow. */

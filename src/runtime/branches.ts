@@ -1,3 +1,4 @@
+import { failedIn } from '../log/abandoned.js'
 import { toolCallOf, waitOf } from '../log/results.js'
 import type { SessionLog } from '../log/session-log.js'
 import type { TaskTree } from '../log/task-tree.js'
@@ -129,7 +130,13 @@ export function rewind(setup: ConversationSetup, { before: runId, mayCancel }: R
       await closeRun(siblingOf(context, tree), { reason: 'The conversation was rewound.' })
     }
     const effects = effectsIn(open.log, removed)
-    open.record({ type: 'rewound', at: Date.now(), before: removed[0]?.root.path, effects: toPast(effects) })
+    open.record({
+      type: 'rewound',
+      at: Date.now(),
+      before: removed[0]?.root.path,
+      effects: toPast(effects),
+      failed: failedIn(removed),
+    })
     await open.flush()
     return effects.flatMap(([, calls]) => calls.map((call) => toolCallOf(call)))
   }
@@ -145,7 +152,7 @@ export async function fork(setup: ConversationSetup, target: Session, before: st
   // Checkpoints name positions, which the copy does not keep.
   const copied = entries.slice(0, end).filter(({ type }) => type !== 'checkpoint' && type !== 'forked')
   const effects = toPast(effectsIn(source, left))
-  const { standing, replayable } = source.abandoned
+  const { standing, replayable, failed } = source.abandoned
   const leavesEffects = effects.length > 0 || (left.length > 0 && standing.length > 0)
 
   await target.use(new Scope(), async (open) => {
@@ -168,7 +175,14 @@ export async function fork(setup: ConversationSetup, target: Session, before: st
     const reported = [...open.log.requests.values()].flatMap(({ reports }) => reports ?? [])
     for (const task of [...open.log.background.values(), ...reported])
       open.record({ ...task, at: Date.now(), ended: true })
-    if (leavesEffects) open.record({ type: 'rewound', at: Date.now(), effects, earlier: { standing, replayable } })
+    if (leavesEffects)
+      open.record({
+        type: 'rewound',
+        at: Date.now(),
+        effects,
+        failed: failedIn(left),
+        earlier: { standing, replayable, failed },
+      })
     marker.entries = open.log.position - 1
     open.log.forkEnd = open.log.position
     await open.flush()

@@ -1,5 +1,6 @@
+import { hadFailed } from '../log/abandoned.js'
 import type { TaskTree } from '../log/task-tree.js'
-import { CallState, effectKey, type RunState } from '../log/tasks.js'
+import { CallState, callsAbove, effectKey, type RunState } from '../log/tasks.js'
 import type { PastEffect } from '../protocol/entries.js'
 import { textOf } from '../protocol/messages.js'
 import type { ToolResponse } from '../protocol/middleware.js'
@@ -26,11 +27,6 @@ export function keysOf(job: Job): NonNullable<Job['keys']> {
 function isIdentical(job: Job, name: string, input: unknown): boolean {
   const { effect, written } = keysOf(job)
   return [effect, written].includes(effectKey(name, input))
-}
-
-function callsAbove(call: CallState): CallState[] {
-  const above = call.owner instanceof CallState ? call.owner : call.owner.parent
-  return above ? [above, ...callsAbove(above)] : []
 }
 
 /** The outermost agent above a call. What a workflow has several agents do is its author's decision. */
@@ -100,11 +96,14 @@ function refuseAfter({ run, call }: Job, identical: Iterable<CallState>): ToolRe
 
 /** The side effect of a branch that was left, if this call repeats the next one of them. */
 export function findReplay(job: Job): PastEffect | undefined {
-  const { replayable } = job.run.open.log.abandoned
+  const { abandoned } = job.run.open.log
+  const { replayable } = abandoned
   if (!replayable.length || job.tool.readOnly || job.tool.resumable) return undefined
+  // A call that failed at this point may have succeeded at a later one.
+  const mayComeEarly = hadFailed(abandoned, job.call)
   return replayable.find(
     ({ group, effect, name, input }) =>
-      group === replayable[0]?.group &&
+      (mayComeEarly || group === replayable[0]?.group) &&
       (effect === keysOf(job).effect || (!job.tool.effectScope && isIdentical(job, name, input))),
   )
 }

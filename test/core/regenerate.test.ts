@@ -1,0 +1,61 @@
+// People regenerate an answer because something in it failed. What did take effect must not be done again for that.
+import { ModelError, ToolError, textOf } from 'loopwright'
+import { describe, expect, test } from 'vitest'
+import { approve, calls, counting, onRequest, setup } from './helpers.js'
+
+/** A model that makes the calls that the user lists, one in each round. */
+function obedient({ messages }) {
+  const start = messages.findLastIndex(({ role, origin }) => role === 'user' && !origin)
+  const round = messages.slice(start).filter(({ role }) => role === 'assistant').length
+  const name = textOf(messages[start].content).split(' ')[round]
+  return name ? calls([name, name === 'helper' ? { input: 'Notify.' } : {}]) : 'Done.'
+}
+
+function shop() {
+  const done = []
+  let hasFailed = false
+  const failsNow = () => {
+    const isFirst = !hasFailed
+    hasFailed = true
+    return isFirst
+  }
+  const act = (name, options = {}) => counting(name, () => done.push(name), options)
+  const flaky = counting('flaky', () => (failsNow() ? ToolError.cancelled('Not now.') : done.push('flaky')))
+  const script = (request) => (failsNow() ? new ModelError('bad_request', 'No.') : onRequest('notify')(request))
+  const helper = setup(script, { tools: [act('notify')] }).agent.asTool({ name: 'helper', description: 'x' })
+  const tools = [flaky, helper, act('refund'), act('guarded', { needsApproval: true })]
+  return { done, session: setup(obedient, { tools }).agent.session('s') }
+}
+
+describe.each([
+  ['a rewind', (session, before) => session.rewind({ before }).then(() => session)],
+  ['a fork', (session, before) => session.fork('copy', { before })],
+])('after %s', (_, leave) => {
+  test.each([
+    ['flaky refund', ['refund', 'flaky']],
+    ['helper refund', ['refund', 'notify']],
+    ['flaky refund flaky', ['refund', 'flaky']],
+  ])('a call that had failed does not make the others run again: %s', async (request, expected) => {
+    const { done, session } = shop()
+    const branch = await leave(session, (await session(request)).runId)
+    await branch(request.replace(/ flaky$/, ''))
+    expect(done).toEqual(expected)
+  })
+
+  test('nor does one that had been denied', async () => {
+    const { done, session } = shop()
+    const { runId, pending } = await session('guarded refund')
+    await session.resume({ decisions: { [pending[0].id]: { approved: false } } })
+    const branch = await leave(session, runId)
+    await branch.resume(approve(...(await branch('guarded refund')).pending))
+    expect(done).toEqual(['refund', 'guarded'])
+  })
+
+  test('a later turn is no repeat once that call has run', async () => {
+    const { done, session } = shop()
+    const branch = await leave(session, (await session('flaky refund')).runId)
+    await branch('flaky')
+    await branch('refund')
+    expect(done).toEqual(['refund', 'flaky', 'refund'])
+  })
+})
