@@ -32,7 +32,12 @@ function assign(expected: ExpectedCall[], calls: ToolCall[]): Map<ToolCall, Expe
       tried.add(call)
       return (!owner || place(owner, tried)) && owners.set(call, one)
     })
-  for (const one of expected) place(one, new Set())
+  for (const one of expected) {
+    // Moving others first would take cubic time for many expectations that are alike.
+    const free = calls.find((call) => !owners.has(call) && fits(call, one))
+    if (free) owners.set(free, one)
+    else place(one, new Set())
+  }
   return owners
 }
 
