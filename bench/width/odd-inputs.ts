@@ -17,12 +17,13 @@ const nested = (depth: number): JsonValue => (depth ? { op: 'not', args: [nested
 /** Shapes of input that the usual script does not have. */
 export const ODD_INPUT_CASES: Case[] = [
   {
-    title: 'Characters of state, over 200 turns',
-    size: 70_000,
+    title: 'Notes in the state, over 200 turns',
+    size: 700,
     workGrowth: 1,
-    prepare: async (chars) => async () => {
+    prepare: async (length) => async () => {
+      const notes = Array.from({ length }, () => prose(100))
       const session = new Agent({ model: turnModel(), tools: toolsFor(USUAL), store: new MemoryStore() }).session('s')
-      await takeTurn((input) => session(input, { state: { notes: prose(chars) } }))
+      await takeTurn((input) => session(input, { state: { notes } }))
       for (let turn = 1; turn < 200; turn++) await takeTurn(session)
     },
   },
@@ -69,7 +70,13 @@ export const ODD_INPUT_CASES: Case[] = [
     async prepare(length) {
       const calls = Array.from(
         { length },
-        (_, n) => ({ type: 'toolCall', id: `c${n}`, name: 'save', input: { n } }) as const,
+        (_, n) =>
+          ({
+            type: 'toolCall',
+            id: `c${n}`,
+            name: 'save',
+            input: { note: `This is the note with the number ${n}.` },
+          }) as const,
       )
       const model: Model = {
         id: 'instant',
@@ -77,7 +84,7 @@ export const ODD_INPUT_CASES: Case[] = [
           content: messages.length > 1 ? [{ type: 'text', text: 'Done.' }] : calls,
         }),
       }
-      const input = object({ n: { type: 'number' } })
+      const input = object({ note: { type: 'string' } })
       const agent = new Agent({
         model,
         tools: [tool({ name: 'save', description: 'Saves.', input, execute: () => 'Saved.' })],
