@@ -127,14 +127,16 @@ async function leaveBranch(users: Users, before?: string, forks = users.world.di
     })
 }
 
-/** With no fault, a turn is taken to its end, and regenerated. The model makes the same calls, and none may run again. */
+/** With no fault but refused payments, a turn is taken to its end, and regenerated. The model makes the same calls, and none may run again. */
 async function regenerate(users: Users) {
   const { world } = users
   world.calm = true
   await comeToRest(users)
   const text = users.newText()
+  world.refusing = world.dice.chance(0.5)
   const { runId } = await users.say(text)
   await comeToRest(users)
+  world.refusing = false
   for (let times = world.dice.pick([1, 2]), before = runId; times > 0; times--) {
     world.regenerated.add(text)
     world.asked(`${text}.`)

@@ -34,6 +34,7 @@ function servicesOf(world: World, process: Process) {
       if (world.strikes(0.01)) process.kill()
       await travel()
       if (world.strikes(0.08)) throw dice.pick(FAULTS_BEFORE_ACTING)()
+      if (world.refusing && dice.chance(0.3)) throw ToolError.invalidInput('odd')
       if (!world.act(job, context)) throw ToolError.cancelled('The key is void.')
       await (world.strikes(0.02) ? never() : travel())
       if (world.strikes(0.06)) throw dice.pick(FAULTS_AFTER_ACTING)()

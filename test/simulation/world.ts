@@ -16,6 +16,8 @@ export class World {
   closing = false
   /** Every model call kills its process. */
   fatal = false
+  /** Some payments are refused, even while it is calm. */
+  refusing = false
   /** When a process last died or failed to write. */
   lastLossAt = -Infinity
   /** The jobs that took effect, each with the call that did it. */
