@@ -14,8 +14,8 @@ export interface Abandoned {
   replayable: PastEffect[]
   /** See `Rewound.failed`. */
   failed?: string[]
-  /** One of those calls has run since, so the replay ends with this turn. */
-  retried?: boolean
+  /** The top-level run in which one of those calls has run since. The replay ends with it. */
+  retriedIn?: string
 }
 
 const keyOf = ({ part }: CallState): string => effectKey(part.name, part.input)
@@ -48,14 +48,21 @@ export function afterLeaving(abandoned: Abandoned, { effects, failed = [], earli
  * Follows an entry of the new branch. A repeated side effect is used up, and the first different one ends the replay.
  * A call that the old branch had tried too is not a different one.
  */
-export function afterEntry(abandoned: Abandoned, entry: TaskEntry, tree: TaskTree): Abandoned {
-  const { replayable } = abandoned
+export function afterEntry(
+  abandoned: Abandoned,
+  entry: TaskEntry,
+  tree: TaskTree,
+  treeOf: (task: string) => TaskTree | undefined,
+): Abandoned {
+  const { replayable, retriedIn } = abandoned
   if (entry.type === 'noticed' && entry.reason === 'side_effects') return { ...abandoned, told: true }
   if (!replayable.length) return abandoned
   if (entry.type === 'toolStarted' && entry.effect && !entry.resumable)
-    return hadFailed(abandoned, tree.callOf(entry)) ? { ...abandoned, retried: true } : { ...abandoned, replayable: [] }
-  if (abandoned.retried && tree.root.end === entry && entry.stopReason === 'completed')
-    return { ...abandoned, replayable: [] }
+    return hadFailed(abandoned, tree.callOf(entry))
+      ? { ...abandoned, retriedIn: tree.root.path }
+      : { ...abandoned, replayable: [] }
+  const hasCompleted = tree.root.end === entry && entry.stopReason === 'completed'
+  if (hasCompleted && retriedIn && !treeOf(retriedIn)?.root.openCalls.length) return { ...abandoned, replayable: [] }
   if (entry.type !== 'toolFinished' || entry.replayOf === undefined) return abandoned
   const used = replayable.findIndex(({ effect }) => effect === entry.replayOf)
   return { ...abandoned, replayable: replayable.filter((_, index) => index !== used) }

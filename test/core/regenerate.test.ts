@@ -1,13 +1,16 @@
 // People regenerate an answer because something in it failed. What did take effect must not be done again for that.
-import { ModelError, ToolError, textOf } from 'loopwright'
+import { ModelError, ToolError, textOf, tool } from 'loopwright'
 import { describe, expect, test } from 'vitest'
+import { z } from 'zod'
 import { approve, calls, counting, onRequest, setup } from './helpers.js'
 
 /** A model that makes the calls that the user lists, one in each round. */
 function obedient({ messages }) {
-  const start = messages.findLastIndex(({ role, origin }) => role === 'user' && !origin)
-  const round = messages.slice(start).filter(({ role }) => role === 'assistant').length
-  const name = textOf(messages[start].content).split(' ')[round]
+  if (textOf(messages.at(-1).content) === 'Hello') return 'Hello.'
+  const said = messages.filter(({ content }) => !textOf(content).startsWith('Hello'))
+  const start = said.findLastIndex(({ role, origin }) => role === 'user' && !origin)
+  const round = said.slice(start).filter(({ role }) => role === 'assistant').length
+  const name = textOf(said[start].content).split(' ')[round]
   return name ? calls([name, name === 'helper' ? { input: 'Notify.' } : {}]) : 'Done.'
 }
 
@@ -23,7 +26,8 @@ function shop() {
   const flaky = counting('flaky', () => (failsNow() ? ToolError.cancelled('Not now.') : done.push('flaky')))
   const script = (request) => (failsNow() ? new ModelError('bad_request', 'No.') : onRequest('notify')(request))
   const helper = setup(script, { tools: [act('notify')] }).agent.asTool({ name: 'helper', description: 'x' })
-  const tools = [flaky, helper, act('refund'), act('guarded', { needsApproval: true })]
+  const ask = tool({ name: 'ask', description: 'x', input: z.object({}), answer: z.string() })
+  const tools = [flaky, helper, ask, act('refund'), act('guarded', { needsApproval: true })]
   return { done, session: setup(obedient, { tools }).agent.session('s') }
 }
 
@@ -49,6 +53,18 @@ describe.each([
     const branch = await leave(session, runId)
     await branch.resume(approve(...(await branch('guarded refund')).pending))
     expect(done).toEqual(['refund', 'guarded'])
+  })
+
+  test('nor does a turn that comes while the repeat is paused', async () => {
+    const { done, session } = shop()
+    const { runId, pending } = await session('flaky ask refund')
+    await session.resume({ answers: { [pending[0].id]: 'Yes' } })
+    const branch = await leave(session, runId)
+    const paused = await branch('flaky ask refund')
+    await branch('Hello')
+    await branch.resume({ answers: { [paused.pending[0].id]: 'Yes' } })
+    expect((await branch.runs())[0].toolCalls.at(-1)).toMatchObject({ name: 'refund', replayed: true })
+    expect(done).toEqual(['refund', 'flaky'])
   })
 
   test('a later turn is no repeat once that call has run', async () => {
