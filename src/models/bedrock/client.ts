@@ -20,34 +20,20 @@ function byIdentity(_name: string, value: unknown): unknown {
   return { identity: identities.get(value as object) }
 }
 
-const NO_VERSION_NOTICE = 'AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED'
-
-/**
- * On Node 20, the SDK's first client prints that later releases need Node 22. This package asks for a release that supports
- * Node 20, so the notice is turned off, unless the application has set the SDK's variable itself.
- */
-function createQuietly(config: BedrockRuntimeClientConfig): BedrockRuntimeClient {
-  const env = globalThis.process?.env
-  if (!env || env[NO_VERSION_NOTICE] !== undefined) return new BedrockRuntimeClient(config)
-  env[NO_VERSION_NOTICE] = 'true'
-  try {
-    return new BedrockRuntimeClient(config)
-  } finally {
-    delete env[NO_VERSION_NOTICE]
-  }
-}
-
 /** Returns the shared client for these settings and the current environment. */
 export function sharedClient(config: BedrockRuntimeClientConfig): BedrockRuntimeClient {
   const key = JSON.stringify([config, VARIABLES.map((name) => globalThis.process?.env?.[name])], byIdentity)
   // By default the SDK prefers any credentials it finds to a token, and a token in the environment to both.
   const scheme = config.token ? 'httpBearerAuth' : config.credentials && 'sigv4'
-  return recent(clients, key, () =>
-    createQuietly({
-      ...(keepAliveHandler && { requestHandler: keepAliveHandler, cacheMiddleware: true }),
-      ...(scheme && { authSchemePreference: [scheme] }),
-      ...config,
-    }),
+  return recent(
+    clients,
+    key,
+    () =>
+      new BedrockRuntimeClient({
+        ...(keepAliveHandler && { requestHandler: keepAliveHandler, cacheMiddleware: true }),
+        ...(scheme && { authSchemePreference: [scheme] }),
+        ...config,
+      }),
   )
 }
 
