@@ -12,7 +12,7 @@ import type { AnyTool, Decision, Schema } from '../protocol/tool.js'
 import { clone } from '../support/objects.js'
 import { closeCall, closeRun, settleUnknown } from './close.js'
 import { drive } from './drive.js'
-import { exhaustedLimit, startClock } from './limits.js'
+import { exhaustedLimit, spentBy, startClock } from './limits.js'
 import { Emitter } from './listeners.js'
 import { type Program, type Run, toStoredLimits, withLimits } from './run.js'
 import type { RunInput } from './typed-input.js'
@@ -84,7 +84,11 @@ export function raisesLimit(run: Run, options: CallOptions): boolean {
   const name = state.end && LIMIT_OF[state.end.stopReason]
   // A shared budget is raised by replacing it.
   if (meters.length && (name === 'maxCostUsd' || name === 'maxTokens') && !exhaustedLimit(run)) return true
-  return name !== undefined && (options.limits?.[name] ?? 0) > limits[name]
+  if (!name) return false
+  // The agent's own limit may have been raised since the run stopped, so what the run has used counts too.
+  const { tokens, costUsd } = spentBy(run)
+  const used: Partial<Limits> = { maxRounds: state.rounds.length, maxTokens: tokens, maxCostUsd: costUsd }
+  return (options.limits?.[name] ?? 0) > Math.min(limits[name], used[name] ?? Infinity)
 }
 
 /** The agent that an earlier handoff made active in place of this one, if any. */
@@ -105,7 +109,9 @@ export async function startTurn(
   run.denies = denialTest(options)
   startClock(run)
   const toolChoice = clone(options.toolChoice)
-  await program.prepare(run, agent, { ...turn, toolChoice })
+  // A message in the inbox was already accepted. If it were refused for its size now, it would stay there.
+  const wasAccepted = turn.request !== undefined && open.messageIds.includes(turn.request.id)
+  await program.prepare(run, agent, { ...turn, toolChoice, input: wasAccepted ? [] : turn.input })
   await setOthersAside(run, options)
 
   const { log } = open

@@ -221,3 +221,18 @@ it('a raised maxRounds holds after a crash right behind the resume', async () =>
     expect([stopReason, text, notices.length]).toEqual(['completed', 'Done.', 1])
   }
 })
+
+it("resume() raises the limit that a run stopped at, also if the agent's own has been raised since", async () => {
+  const store = new MemoryStore()
+  const open = (maxRounds) =>
+    setup(forever(), {
+      tools: [counting('t', undefined, { readOnly: true })],
+      store,
+      limits: { maxRounds },
+    }).agent.session('s')
+  expect((await open(2)('Go.')).stopReason).toBe('max_rounds')
+  for (const _ of ['raises it', 'is a repeat']) {
+    expect((await open(4).resume({ limits: { maxRounds: 4 } })).rounds).toHaveLength(4)
+  }
+  expect((await store.read('s')).entries.filter(({ type }) => type === 'resumed')).toHaveLength(1)
+})

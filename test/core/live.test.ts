@@ -243,3 +243,23 @@ it('stop ends a run that a crash cut off, so that no sweep takes it up', async (
   await session.stop()
   expect([(await session.resume()).stopReason, t.runs]).toEqual(['aborted', []])
 })
+
+it('a steering message that is too large for a turn of its own is stored, and leaves the inbox', async () => {
+  const [asked, accepted] = [gate(), gate()]
+  const script = ({ messages }) => {
+    asked.open()
+    return messages.length === 1 ? never() : 'Done.'
+  }
+  const session = setup(script, {}, { contextWindow: 2_000 }).agent.session('s')
+  const abort = new AbortController()
+  const turn = session('Go.', { signal: abort.signal })
+  await asked.opened
+  const large = 'Another word. '.repeat(2_000)
+  const steered = session(large, { whenBusy: 'steer', onAccepted: accepted.open }).catch((error) => error)
+  await accepted.opened
+  abort.abort()
+  await Promise.all([turn, steered])
+  expect((await session.status()).state).toBe('idle')
+  expect(said(await session.history())).toEqual(['Go.', large])
+  expect((await session('And now?')).text).toBe('Done.')
+})
