@@ -11,7 +11,7 @@ import { memoize } from '../support/memo.js'
 import { fingerprint } from '../support/text.js'
 import { ToolRegistry } from '../tools/registry.js'
 import { tool } from '../tools/tool.js'
-import type { RetryPolicy } from './call-model.js'
+import type { RetryPolicy } from './attempts.js'
 import { checkPriced } from './spend.js'
 import { hasEarlierWaits, withdrawTool } from './withdraw.js'
 

@@ -7,7 +7,7 @@ import { exhaustedLimit } from '../runtime/limits.js'
 import type { Run } from '../runtime/run.js'
 import { clone } from '../support/objects.js'
 import type { ActiveAgent } from './active-agent.js'
-import { callModel } from './call-model.js'
+import { callModel } from './attempts.js'
 import { applyModelHooks } from './model-hooks.js'
 import { checkPriced, estimateUse, recordFailure, spendOf } from './spend.js'
 

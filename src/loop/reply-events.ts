@@ -10,7 +10,7 @@ import { isRecord } from '../support/objects.js'
 import { TextBuilder } from '../support/text-builder.js'
 import { isWrapper, WRAPPER_KEY } from '../tools/object-root.js'
 import { continuedText } from './answer-text.js'
-import type { Answer } from './call-model.js'
+import type { Answer } from './attempts.js'
 import type { PartialOutput } from './partial-output.js'
 
 /** Loads the parser behind `outputDelta`, if the run has a typed output and someone listens. */

@@ -6,7 +6,7 @@ import type { Model } from '../protocol/model.js'
 import { costOf, type Spend, type Usage, usageOf } from '../protocol/usage.js'
 import type { Run } from '../runtime/run.js'
 import { memoize } from '../support/memo.js'
-import { type Answer, candidatesOf, type Failure } from './call-model.js'
+import { type Answer, candidatesOf, type Failure } from './attempts.js'
 
 /** What one call used. Its cost is unknown without a price, and also when the provider reported no usage. */
 export function spendOf(model: Model, counts: Partial<Usage> | undefined): Spend {

@@ -1,4 +1,4 @@
-import { callModel, candidatesOf } from '../loop/call-model.js'
+import { callModel, candidatesOf } from '../loop/attempts.js'
 import { type ErrorCode, ModelError } from '../protocol/errors.js'
 import type { Model, ModelRequest } from '../protocol/model.js'
 import { checkOptions, is, required } from '../protocol/options.js'

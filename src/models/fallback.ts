@@ -1,4 +1,4 @@
-import { callModel } from '../loop/call-model.js'
+import { callModel } from '../loop/attempts.js'
 import { AgentError } from '../protocol/errors.js'
 import type { Model, ModelIO, ModelRequest, ModelResponse } from '../protocol/model.js'
 import { is } from '../protocol/options.js'

@@ -1,4 +1,4 @@
-import type { RetryPolicy } from '../loop/call-model.js'
+import type { RetryPolicy } from '../loop/attempts.js'
 import { toModelError } from './shared/classify.js'
 
 /** The default retry policy for model calls. */

@@ -2,33 +2,27 @@ import { completeResult, withResult } from '../log/results.js'
 import type { SessionLog } from '../log/session-log.js'
 import type { TaskTree } from '../log/task-tree.js'
 import type { Background, RequestKey } from '../protocol/entries.js'
-import { AgentError } from '../protocol/errors.js'
 import type { EventBody } from '../protocol/events.js'
 import type { RunResult } from '../protocol/result.js'
 import { clone } from '../support/objects.js'
 import { Scope } from '../support/scope.js'
 import { messageOf } from '../support/text.js'
 import { compileSchema } from '../tools/schema.js'
-import { conversationStateOf } from './conversation-state.js'
 import { afterCrash } from './crash-loop.js'
 import { withAgentMiddleware } from './drive.js'
 import { END_OF_RUN, eventId } from './events.js'
-import { intercepted } from './hooks.js'
 import { endingOf } from './limits.js'
 import { Emitter, type EventSink } from './listeners.js'
-import { applyRunMiddleware, asAgentError } from './middleware.js'
+import { asAgentError } from './middleware.js'
 import type { OpenSession } from './open-session.js'
 import { joinOrRun, keyOf, requestConflict } from './request-ids.js'
 import { liveResult, repeatResult } from './results.js'
 import { checkResumable, mayContinue, planResume, type Target } from './resume.js'
 import { Run } from './run.js'
-import type { Session } from './session.js'
 import type { ConversationSetup } from './setup.js'
 import { activeAgentIn, type CallOptions, notOwner, owns, resumeTurn, startTurn } from './turn.js'
-import { type RunInput, withInput } from './typed-input.js'
-
-/** The reason that ends the wait for a busy session, when the message is to join the running turn. */
-const STEER = new Error('The message joins the running turn.')
+import type { RunInput } from './typed-input.js'
+import { checkSteering, conversationBusy, STEER } from './when-busy.js'
 
 /** One call on a conversation: it waits for the session, runs through the middleware, and reports how it ended. */
 export class Invocation {
@@ -156,14 +150,7 @@ export class Invocation {
       this.#options.onAccepted?.()
       return this.#openAndRun('queue')
     }
-    const agent = activeAgentIn(log, program)
-    const hooks = intercepted(program.hooks(agent), this.#setup.interceptors).run
-    if (!hooks.length) return send(start)
-    const state = conversationStateOf(log, (entry) => void session.amend((open) => open.record(entry)).catch(() => {}))
-    const info = { runId: this.#runId, sessionId: session.id, agent: program.name, deps: this.#deps, state }
-    const chain = { hooks, scope: this.#scope, timeoutMs: program.limits.modelIdleMs }
-    const turn = { ...info, signal: this.#scope.signal, input: clone(start.input), resumed: false }
-    return applyRunMiddleware(chain, turn, async (input) => send(withInput(start, program, input)))
+    return checkSteering(this.#setup, log, start, { runId: this.#runId, deps: this.#deps, scope: this.#scope }, send)
   }
 
   /** The calls that it brings a decision or an answer for. */
@@ -323,12 +310,4 @@ export class Invocation {
     const id = this.#run?.tree ? eventId(this.#run.tree, index) : `0.0.${index}`
     emitter.emit({ ...body, id, runId: this.#runId, sessionId: this.#setup.session.id, at: Date.now() })
   }
-}
-
-function conversationBusy({ id }: Session): AgentError {
-  const fix = id
-    ? "Try again later, or pass whenBusy: 'queue', 'steer' or 'interrupt'."
-    : 'Await each call. For several users or jobs at once, give each its own conversation with agent.session(id), ' +
-      'or agent.session() for one that is not stored.'
-  return new AgentError('conversation_busy', `This conversation is in the middle of a turn. ${fix}`)
 }

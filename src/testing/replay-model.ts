@@ -1,6 +1,6 @@
 import { allCalls, checkResults, contentText, hasChildren, withSubCalls } from '../inspect/results.js'
 import { completeResult } from '../log/results.js'
-import { candidatesOf } from '../loop/call-model.js'
+import { candidatesOf } from '../loop/attempts.js'
 import { fingerprintsOf } from '../loop/fingerprints.js'
 import { AgentError } from '../protocol/errors.js'
 import type {

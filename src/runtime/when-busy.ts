@@ -1,0 +1,42 @@
+// What becomes of a message that finds its conversation in the middle of a turn.
+import type { SessionLog } from '../log/session-log.js'
+import { AgentError } from '../protocol/errors.js'
+import type { RunResult } from '../protocol/result.js'
+import { clone } from '../support/objects.js'
+import type { Scope } from '../support/scope.js'
+import { conversationStateOf } from './conversation-state.js'
+import { intercepted } from './hooks.js'
+import { applyRunMiddleware } from './middleware.js'
+import type { Session } from './session.js'
+import type { ConversationSetup } from './setup.js'
+import { activeAgentIn } from './turn.js'
+import { type RunInput, withInput } from './typed-input.js'
+
+/** The reason that ends the wait for a busy session, when the message is to join the running turn. */
+export const STEER = new Error('The message joins the running turn.')
+
+/** Passes a steering message through the active agent's `run` middleware, and then to `send`. It needs no lease. */
+export function checkSteering(
+  { program, session, interceptors }: ConversationSetup,
+  log: SessionLog,
+  start: RunInput,
+  { runId, deps, scope }: { runId: string; deps: unknown; scope: Scope },
+  send: (checked: RunInput) => Promise<RunResult>,
+): Promise<RunResult> {
+  const hooks = intercepted(program.hooks(activeAgentIn(log, program)), interceptors).run
+  if (!hooks.length) return send(start)
+  const state = conversationStateOf(log, (entry) => void session.amend((open) => open.record(entry)).catch(() => {}))
+  const info = { runId, sessionId: session.id, agent: program.name, deps, state }
+  const chain = { hooks, scope, timeoutMs: program.limits.modelIdleMs }
+  const turn = { ...info, signal: scope.signal, input: clone(start.input), resumed: false }
+  return applyRunMiddleware(chain, turn, async (input) => send(withInput(start, program, input)))
+}
+
+/** The error for `whenBusy: 'reject'`. */
+export function conversationBusy({ id }: Session): AgentError {
+  const fix = id
+    ? "Try again later, or pass whenBusy: 'queue', 'steer' or 'interrupt'."
+    : 'Await each call. For several users or jobs at once, give each its own conversation with agent.session(id), ' +
+      'or agent.session() for one that is not stored.'
+  return new AgentError('conversation_busy', `This conversation is in the middle of a turn. ${fix}`)
+}
