@@ -19,6 +19,9 @@ const ALL = [...LIBRARIES, ...FLOORS]
 /** The other two store the whole history again on each turn, so they take too long to reach a long session. */
 const WITH_LONG_SESSIONS: Name[] = [...OURS, 'pi']
 
+/** A first turn reads all that follows the last checkpoint. Its nine passes span the 200 or so turns from one to the next. */
+const TURNS_BETWEEN_PASSES = 22
+
 function kilobytesIn(dir: string): number {
   const all = readdirSync(dir, { recursive: true, encoding: 'utf8' }).map((name) => statSync(join(dir, name)))
   return all.reduce((sum, stats) => sum + (stats.isFile() ? stats.size : 0), 0) / 1000
@@ -107,6 +110,7 @@ export async function compareDurable(stage: Stage, quick: boolean): Promise<void
       for (const job of [...long, ...fresh]) {
         record(firstTurn, job.contender, (await run({ ...job, turns: 1 })).wallMs)
       }
+      for (const job of long) await run({ ...job, turns: TURNS_BETWEEN_PASSES })
     }
   } finally {
     rmSync(root, { recursive: true, force: true })
