@@ -123,7 +123,7 @@ function validatorOf(
   const draft = String($schema).includes('draft-04') ? '4' : text.includes('"$dynamicRef"') ? '2020-12' : undefined
   const subschemas = dereference(own)
   // Draft 4 has no `if`, and a part that names its own dialect may be of that draft.
-  if (draft !== '4' && !text.includes('"$schema"')) checkTagsFirst(subschemas)
+  if (draft !== '4' && !text.includes('"$schema"')) checkTagsFirst(own, Object.values(subschemas))
   return (value) => validate(value, own, draft, subschemas, false)
 }
 

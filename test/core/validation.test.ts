@@ -385,6 +385,14 @@ describe.each(['anyOf', 'oneOf'])('a recursive %s with tags', (keyword) => {
     expect(problems).not.toMatch(/radius|then|else/)
   })
 
+  it('takes no tag from the wrong definition of a name that a part with an $id defines too', async () => {
+    const variant = (kind) => object({ kind: { const: kind } })
+    const union = { [keyword]: [{ $ref: '#/$defs/own' }, variant('square')] }
+    const part = { $id: 'https://shapes.example/part', ...union, $defs: { own: variant('circle') } }
+    const input = { shape: { kind: 'circle' } }
+    expect(await received(object({ shape: part }, { $defs: { own: variant('star') } }), input)).toEqual(input)
+  })
+
   it('still checks the alternatives in draft 4, which has no "if"', async () => {
     const old = { ...schema, $schema: 'http://json-schema.org/draft-04/schema#' }
     expect(await received(old, { filter: { op: 'and', args: true } })).toBe(REFUSED)
