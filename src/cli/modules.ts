@@ -1,3 +1,4 @@
+import { isUtf8 } from 'node:buffer'
 import { existsSync, readFileSync, statSync } from 'node:fs'
 import { resolve } from 'node:path'
 import { pathToFileURL } from 'node:url'
@@ -35,11 +36,9 @@ export const hasDotEnv = (): boolean => statSync('.env', { throwIfNoEntry: false
 function loadDotEnv(): void {
   if (!hasDotEnv()) return
   const bytes = readFileSync('.env')
-  // Windows PowerShell writes UTF-16.
-  const encoding = bytes[0] === 0xff && bytes[1] === 0xfe ? 'utf-16le' : 'utf-8'
+  if (!isUtf8(bytes)) throw misuse('Cannot read .env: it is not UTF-8. Save it as UTF-8.')
   // Node's own loadEnvFile would take a byte order mark for part of the first name.
-  for (const [name, value] of Object.entries(parseEnv(new TextDecoder(encoding).decode(bytes))))
-    process.env[name] ??= value
+  for (const [name, value] of Object.entries(parseEnv(new TextDecoder().decode(bytes)))) process.env[name] ??= value
 }
 
 /**

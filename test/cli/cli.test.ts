@@ -190,11 +190,15 @@ describe('.env', () => {
 
   test.each([
     ['UTF-8 with a byte order mark', '.env', text, 'from-file'],
-    ['UTF-16', '.env', Buffer.from(text, 'utf16le'), 'from-file'],
     ['a folder', '.env/pyvenv.cfg', '', 'unset'],
   ])('can be %s', async (_name, path, content, id) => {
     await dotEnv(path, content)
     expect((await cli('doctor', await file('env.mjs', module))).out).toContain(`✓ ${id}`)
+  })
+
+  test.each(['utf16le', 'latin1'] as const)('is refused in %s, which would garble its values', async (encoding) => {
+    await dotEnv('.env', Buffer.from(`${text}PASSWORD=é`, encoding))
+    expect((await cli('doctor', await file('env.mjs', module))).err).toContain('Save it as UTF-8')
   })
 
   test('is not read by doctor --provider, which says so when it fails', async () => {
