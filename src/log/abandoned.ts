@@ -16,6 +16,8 @@ export interface Abandoned {
   failed?: string[]
   /** The top-level run in which one of those calls has run since. The replay ends with it. */
   retriedIn?: string
+  /** What was still replayable then. It is again if that run is left too, unless another side effect has run since. */
+  suspended?: PastEffect[]
 }
 
 const keyOf = ({ part }: CallState): string => effectKey(part.name, part.input)
@@ -32,15 +34,23 @@ export const hadFailed = ({ failed }: Abandoned, call: CallState): boolean =>
 
 export const NOTHING_ABANDONED: Abandoned = { standing: [], told: true, replayable: [] }
 
+/** What is still replayable of earlier branches once the run with the task `first`, and all later ones, are left. */
+export const replayableWithout = ({ replayable, retriedIn, suspended }: Abandoned, first?: string): PastEffect[] =>
+  suspended && Number(first) <= Number(retriedIn) ? suspended : replayable
+
 /** Adds the side effects of a branch that has just been left. */
-export function afterLeaving(abandoned: Abandoned, { effects, failed = [], earlier }: Rewound): Abandoned {
-  const { standing, replayable, failed: failedEarlier = [] } = earlier ?? abandoned
+export function afterLeaving(abandoned: Abandoned, { before, effects, failed = [], earlier }: Rewound): Abandoned {
+  const { standing, failed: failedEarlier = [] } = earlier ?? abandoned
+  const leftOver = earlier?.replayable ?? replayableWithout(abandoned, before)
+  const replayable = [...effects, ...leftOver]
+  const suspended = replayable.length ? undefined : abandoned.suspended
   const all = [...standing, ...effects.filter(({ outcome }) => outcome.replayOf === undefined)]
   return {
     standing: all.slice(-MAX_STANDING_EFFECTS),
     told: all.length === 0,
-    replayable: [...effects, ...replayable],
-    failed: [...new Set([...failed, ...(replayable.length ? failedEarlier : [])])],
+    replayable,
+    failed: [...new Set([...failed, ...(leftOver.length || suspended ? failedEarlier : [])])],
+    ...(suspended && { suspended, retriedIn: abandoned.retriedIn }),
   }
 }
 
@@ -56,13 +66,16 @@ export function afterEntry(
 ): Abandoned {
   const { replayable, retriedIn } = abandoned
   if (entry.type === 'noticed' && entry.reason === 'side_effects') return { ...abandoned, told: true }
-  if (!replayable.length) return abandoned
-  if (entry.type === 'toolStarted' && entry.effect && !entry.resumable)
+  const startsEffect = entry.type === 'toolStarted' && entry.effect && !entry.resumable
+  if (!replayable.length)
+    return startsEffect && abandoned.suspended ? { ...abandoned, suspended: undefined } : abandoned
+  if (startsEffect)
     return hadFailed(abandoned, tree.callOf(entry))
       ? { ...abandoned, retriedIn: tree.root.path }
       : { ...abandoned, replayable: [] }
   const hasCompleted = tree.root.end === entry && entry.stopReason === 'completed'
-  if (hasCompleted && retriedIn && !treeOf(retriedIn)?.root.openCalls.length) return { ...abandoned, replayable: [] }
+  if (hasCompleted && retriedIn && !treeOf(retriedIn)?.root.openCalls.length)
+    return { ...abandoned, replayable: [], suspended: replayable }
   if (entry.type !== 'toolFinished' || entry.replayOf === undefined) return abandoned
   const used = replayable.findIndex(({ effect }) => effect === entry.replayOf)
   return { ...abandoned, replayable: replayable.filter((_, index) => index !== used) }

@@ -1,4 +1,4 @@
-import { failedIn } from '../log/abandoned.js'
+import { failedIn, replayableWithout } from '../log/abandoned.js'
 import { toolCallOf, waitOf } from '../log/results.js'
 import type { SessionLog } from '../log/session-log.js'
 import type { TaskTree } from '../log/task-tree.js'
@@ -152,7 +152,8 @@ export async function fork(setup: ConversationSetup, target: Session, before: st
   // Checkpoints name positions, which the copy does not keep.
   const copied = entries.slice(0, end).filter(({ type }) => type !== 'checkpoint' && type !== 'forked')
   const effects = toPast(effectsIn(source, left))
-  const { standing, replayable, failed } = source.abandoned
+  const { standing, failed } = source.abandoned
+  const replayable = replayableWithout(source.abandoned, left[0]?.root.path)
   const leavesEffects = effects.length > 0 || (left.length > 0 && standing.length > 0)
 
   await target.use(new Scope(), async (open) => {

@@ -74,4 +74,22 @@ describe.each([
     await branch('refund')
     expect(done).toEqual(['refund', 'flaky', 'refund'])
   })
+
+  test.each([
+    ['that turn is regenerated too', [], 0, ['refund', 'flaky']],
+    ['it is regenerated after a chat', ['Hello'], 0, ['refund', 'flaky']],
+    ['only a later turn is left', ['Hello'], 1, ['refund', 'flaky', 'refund']],
+    ['another side effect has run since', ['helper'], 0, ['refund', 'flaky', 'notify', 'refund']],
+  ])(
+    'what the repeat did not come to is replayed only if it still is a repeat: %s',
+    async (_, later, first, expected) => {
+      const { done, session } = shop()
+      await session.rewind({ before: (await session('flaky refund')).runId })
+      const runs = []
+      for (const request of ['flaky', ...later]) runs.push(await session(request))
+      const branch = await leave(session, runs[first].runId)
+      await branch([...(first ? [] : ['flaky', ...later]).filter((name) => name !== 'Hello'), 'refund'].join(' '))
+      expect(done).toEqual(expected)
+    },
+  )
 })
