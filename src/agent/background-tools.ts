@@ -51,6 +51,8 @@ export function inBackground(foreground: AnyTool, agent: Runnable, toTask: (inpu
       const { run, call } = taskOf(context)
       if (!isOutermost(run) || !call.fromModel) return foreground.execute(input, context)
       if (hasLimits(run)) await shareLimits(run).createTotal()
+      // If the call was given up meanwhile, `recover` may have told the model that it was not started.
+      context.signal.throwIfAborted()
       const { background, runs } = run.open.log
       const unattended = runs.length - 1 - runs.findLastIndex(({ root }) => !root.start.origin)
       if (background.size >= MAX_OPEN || unattended >= MAX_UNATTENDED_TURNS) {

@@ -97,6 +97,8 @@ export class OpenSession {
 
   /** Folds an entry in at once. It is durable only after `flush`. */
   record(entry: LogEntry): void {
+    // The next turn continues from this fold, so it must not get an entry that will never be stored.
+    if (this.closed && this.#lease) throw new AgentError('lease_lost', 'The run has ended, and can store nothing more.')
     this.log.apply(entry)
     this.#unwritten.push(entry)
     if (this.#stopRequested && this.log.latest?.active) this.scope.stop()

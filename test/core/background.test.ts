@@ -430,6 +430,27 @@ describe('background work, seen from its conversation', () => {
     expect(await costOf(session)).toBeLessThan(1.1)
   })
 
+  it('starts no task after the call was given up while its total was being stored', async () => {
+    const [shared, asked, stored] = [new MemoryStore(), gate(), gate()]
+    const open = async (id, options) => {
+      if (id.includes('total')) await Promise.all([asked.open(), stored.opened])
+      return shared.open(id, options)
+    }
+    const session = spenders(
+      new Proxy(remote(shared), { get: (store, name) => (name === 'open' ? open : store[name]) }),
+    )
+    const abort = new AbortController()
+    const turn = session('Go.', { signal: abort.signal })
+    await asked.opened
+    abort.abort()
+    expect((await turn).stopReason).toBe('aborted')
+    stored.open()
+    await sleep(20)
+    await session('And now?')
+    await settled(session)
+    expect((await shared.list()).filter((id) => id.includes('task_'))).toEqual([])
+  })
+
   it('leaves no total behind when the conversation is cleared during a model call', async () => {
     const shared = new MemoryStore()
     const open = (id, options) => sleep(id.includes('total') ? 30 : 0).then(() => shared.open(id, options))
