@@ -436,19 +436,22 @@ describe('background work, seen from its conversation', () => {
       if (id.includes('total')) await Promise.all([asked.open(), stored.opened])
       return shared.open(id, options)
     }
-    const session = spenders(
-      new Proxy(remote(shared), { get: (store, name) => (name === 'open' ? open : store[name]) }),
-    )
+    const store = new Proxy(remote(shared), { get: (target, name) => (name === 'open' ? open : target[name]) })
+    const script = async ({ messages }) => {
+      if (messages.length === 1) return calls(research('a'))
+      stored.open()
+      await sleep(20)
+      return `${(await session.background()).length} tasks`
+    }
+    const options = { store, tools: [asTool(setup(never).agent)], limits: { maxTokens: 100_000 } }
+    const session = setup(script, options).agent.session('s')
     const abort = new AbortController()
     const turn = session('Go.', { signal: abort.signal })
     await asked.opened
     abort.abort()
     expect((await turn).stopReason).toBe('aborted')
-    stored.open()
-    await sleep(20)
-    await session('And now?')
-    await settled(session)
-    expect((await shared.list()).filter((id) => id.includes('task_'))).toEqual([])
+    const next = await session('And now?')
+    expect(next.text).toBe('0 tasks')
   })
 
   it('leaves no total behind when the conversation is cleared during a model call', async () => {
