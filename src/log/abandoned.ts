@@ -22,6 +22,10 @@ export interface Abandoned {
 
 const keyOf = ({ part }: CallState): string => effectKey(part.name, part.input)
 
+/** The value of `PastEffect.group` for a call: the top-level reply that it came from. */
+export const groupOf = ({ root }: TaskTree, call: CallState): string =>
+  `${root.start.runId} ${(callsAbove(call).at(-1) ?? call).round}`
+
 /** The value of `Rewound.failed` for these runs. */
 export function failedIn(runs: readonly TaskTree[]): string[] {
   const calls = runs.flatMap(({ root }) => [...root.calls.values()].flatMap((call) => call.withDescendants()))
@@ -78,5 +82,10 @@ export function afterEntry(
     return { ...abandoned, replayable: [], suspended: replayable }
   if (entry.type !== 'toolFinished' || entry.replayOf === undefined) return abandoned
   const used = replayable.findIndex(({ effect }) => effect === entry.replayOf)
-  return { ...abandoned, replayable: replayable.filter((_, index) => index !== used) }
+  const rest = replayable.filter((_, index) => index !== used)
+  const { group } = replayable[0] as PastEffect
+  if (replayable[used]?.group !== group) return { ...abandoned, replayable: rest }
+  // The others of its group now belong with this call, in case this branch skips them and is left too.
+  const own = groupOf(tree, tree.callOf(entry))
+  return { ...abandoned, replayable: rest.map((one) => (one.group === group ? { ...one, group: own } : one)) }
 }

@@ -1,4 +1,4 @@
-import { hadFailed } from '../log/abandoned.js'
+import { groupOf, hadFailed } from '../log/abandoned.js'
 import type { TaskTree } from '../log/task-tree.js'
 import { CallState, callsAbove, effectKey, type RunState } from '../log/tasks.js'
 import type { PastEffect } from '../protocol/entries.js'
@@ -109,13 +109,12 @@ export function findReplay(job: Job): PastEffect | undefined {
 }
 
 /** Those of a tree's calls that acted or may have, as a rewind or a fork records them. */
-export function pastEffectsOf({ root }: TaskTree, calls: readonly CallState[]): PastEffect[] {
+export function pastEffectsOf(tree: TaskTree, calls: readonly CallState[]): PastEffect[] {
   return calls.flatMap((call) => {
-    const above = callsAbove(call)
     // A tool that is answered from its record does not start its child tasks again.
-    if (!call.acted || above.some((parent) => parent.acted)) return []
+    if (!call.acted || callsAbove(call).some((parent) => parent.acted)) return []
     const { name, input } = call.part
-    const group = `${root.start.runId} ${(above.at(-1) ?? call).round}`
+    const group = groupOf(tree, call)
     const error = { kind: 'unknown', message: 'It was still running.' } as const
     const content = [{ type: 'text', text: 'It may or may not have taken effect.' } as const]
     const timing = { attempts: call.attempts, startedAt: call.startedAt, queuedMs: 0, durationMs: 0 }

@@ -67,6 +67,18 @@ describe.each([
     expect(done).toEqual(['refund', 'flaky'])
   })
 
+  test('a call that one repeat skipped is replayed in the next', async () => {
+    const tools = ['refund', 'email', 'close'].map((name) => counting(name))
+    const script = [calls('refund', 'email', 'close'), 'Done.', calls('refund', 'close'), 'Done.']
+    const session = setup([...script, calls('refund'), calls('email'), calls('close'), 'Done.'], {
+      tools,
+    }).agent.session('s')
+    await session.rewind({ before: (await session('Go')).runId })
+    const branch = await leave(session, (await session('Go')).runId)
+    await branch('Go')
+    expect(tools.map(({ runs }) => runs.length)).toEqual([1, 1, 1])
+  })
+
   test('a later turn is no repeat once that call has run', async () => {
     const { done, session } = shop()
     const branch = await leave(session, (await session('flaky refund')).runId)
