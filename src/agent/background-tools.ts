@@ -46,7 +46,7 @@ export function inBackground(foreground: AnyTool, agent: Runnable, toTask: (inpu
     // Starting it is itself a side effect, which neither a crash nor a regenerated answer may repeat.
     resumable: false,
     readOnly: false,
-    background: agent,
+    background: true,
     async execute(input, context) {
       const { run, call } = taskOf(context)
       if (!isOutermost(run) || !call.fromModel) return foreground.execute(input, context)

@@ -118,7 +118,8 @@ export class AgentProgram implements Program {
   }
 
   backgroundProgram({ agent, name }: Background): Program | undefined {
-    return toolOf(this.config, agent, name)?.background?.[PROGRAM] as Program | undefined
+    const tool = toolOf(this.config, agent, name)
+    return tool?.background && (tool.subAgent?.[PROGRAM] as Program | undefined)
   }
 
   async readOutput(schema: CompiledSchema, { text, output }: RunResult): Promise<unknown> {

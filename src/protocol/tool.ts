@@ -194,8 +194,8 @@ export interface Tool<Input = never, Output = unknown, Deps = unknown>
   }
   /** @internal For a sub-agent: that agent or workflow. */
   readonly subAgent?: Runnable
-  /** @internal For a background sub-agent: that agent. */
-  readonly background?: Runnable
+  /** @internal Whether that sub-agent works in the background. */
+  readonly background?: true
   /** @internal For a step whose input is not declared: what else must be the same for a new branch to repeat it. */
   readonly effectScope?: string
   /** @internal For a handoff: the name of the agent that the call makes active. */
