@@ -3,6 +3,7 @@ import type { JsonValue } from '../protocol/json.js'
 import type { Interceptor, Middleware, ToolRequest, ToolResponse } from '../protocol/middleware.js'
 import type { PendingCall, ToolCall } from '../protocol/result.js'
 import type { Decision } from '../protocol/tool.js'
+import { memoize } from '../support/memo.js'
 import { canonicalJson } from '../support/objects.js'
 import { toJson } from '../support/to-json.js'
 import { decisionOn } from '../testing/replay.js'
@@ -36,7 +37,6 @@ export class StandIns {
   readonly #used = new Set<ToolCall>()
   readonly #decided = new Set<ToolCall>()
   readonly #given = new Map<string, ToolCall>()
-  readonly #indexes = new WeakMap<ToolRequest['tool'], Promise<CallIndex>>()
 
   constructor(
     readonly subject: EvalCase,
@@ -81,8 +81,8 @@ export class StandIns {
   }
 
   /** The recorded call with the same arguments. Those of a side effect or a question may differ in their free text. */
-  async #find({ name, tool, input }: ToolRequest): Promise<ToolCall | undefined> {
-    const index = await this.#indexFor(tool, name)
+  async #find({ tool, input }: ToolRequest): Promise<ToolCall | undefined> {
+    const index = await this.#indexFor(tool)
     const [exact, loose] = keysOf(input)
     const found = index.get(exact) ?? (tool.readOnly ? undefined : index.get(loose)) ?? []
     const call = found.find((one) => !this.#used.has(one)) ?? found.at(-1)
@@ -91,21 +91,16 @@ export class StandIns {
   }
 
   /** The recorded calls of a tool, by the keys of their arguments as that tool parses them. */
-  #indexFor(tool: ToolRequest['tool'], name: string): Promise<CallIndex> {
+  readonly #indexFor = memoize(async (tool: ToolRequest['tool']): Promise<CallIndex> => {
     const answered = (call: ToolCall): unknown =>
-      call.name === name && (call.attempts || call.status === 'ok') && call.status !== 'pending'
-    const build = async (): Promise<CallIndex> => {
-      const index: CallIndex = new Map()
-      for (const call of this.#recorded.filter(answered)) {
-        const { value } = (await tool.validate(call.input)) as { value?: unknown }
-        for (const key of keysOf(value)) if (!index.get(key)?.push(call)) index.set(key, [call])
-      }
-      return index
+      call.name === tool.name && (call.attempts || call.status === 'ok') && call.status !== 'pending'
+    const index: CallIndex = new Map()
+    for (const call of this.#recorded.filter(answered)) {
+      const { value } = (await tool.validate(call.input)) as { value?: unknown }
+      for (const key of keysOf(value)) if (!index.get(key)?.push(call)) index.set(key, [call])
     }
-    const index = this.#indexes.get(tool) ?? build()
-    this.#indexes.set(tool, index)
     return index
-  }
+  })
 
   /** A recorded approval holds only for a call with the same arguments, apart from free text. */
   readonly decide = (pending: PendingCall): Decision | undefined => {

@@ -1,12 +1,12 @@
 import type { JsonObject } from '../../protocol/json.js'
-import type { ProviderData, Source } from '../../protocol/messages.js'
+import type { ProviderData } from '../../protocol/messages.js'
 import type { Usage } from '../../protocol/usage.js'
 import { httpStatusOf } from '../../support/failures.js'
 import { replaceNumbers } from '../../tools/exact-json.js'
 import { endingOf } from '../shared/endings.js'
 import { ProviderFailure } from '../shared/failure.js'
 import { readableOutput, waitsForClient } from '../shared/provider-tools.js'
-import { type Block, parseArguments, type Reply } from '../shared/reply.js'
+import { type Block, parseArguments, type Reply, type ReportedSource } from '../shared/reply.js'
 import { safeCause } from '../shared/secrets.js'
 import { isGoogle } from './options.js'
 
@@ -52,8 +52,6 @@ export interface StreamPart {
   usage?: SpecUsage
   error?: unknown
 }
-
-type ReportedSource = { [Field in keyof Source]: unknown }
 
 /** Newer versions of Anthropic's provider put the quotation from a web page only in the metadata of the text. */
 function sourcesIn({ type, url, title, providerMetadata }: StreamPart): ReportedSource[] {

@@ -42,6 +42,9 @@ export interface OpenCall {
   snapshot?: string
 }
 
+/** A source as a provider reported it, not yet checked. */
+export type ReportedSource = { [Field in keyof Source]: unknown }
+
 /** A part of a reply that is still arriving. */
 export type Block = TextPart | ReasoningPart | OpenCall
 
@@ -206,7 +209,7 @@ export class Reply {
   }
 
   /** Adds a source to a text block, or else to the reply's last text. Fields that are not text are ignored. */
-  cite(fields: { [Field in keyof Source]: unknown }, block?: Block): void {
+  cite(fields: ReportedSource, block?: Block): void {
     const known = Object.entries(fields).filter(([, value]) => value && typeof value === 'string')
     const source: Source = Object.fromEntries(known)
     // Applications turn this into a link, so a scheme such as `javascript:` must not get through.
