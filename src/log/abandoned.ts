@@ -14,9 +14,9 @@ export interface Abandoned {
   replayable: PastEffect[]
   /** See `Rewound.failed`. */
   failed?: string[]
-  /** The top-level run in which one of those calls has run since. The replay ends with it. */
+  /** The top-level run that has retried one of the `failed` calls. The replay ends when that run completes. */
   retriedIn?: string
-  /** What was still replayable then. It is again if that run is left too, unless another side effect has run since. */
+  /** What was still replayable when that run completed. Leaving that run restores these, and any new side effect drops them. */
   suspended?: PastEffect[]
 }
 
@@ -66,7 +66,7 @@ export function afterEntry(
   abandoned: Abandoned,
   entry: TaskEntry,
   tree: TaskTree,
-  treeOf: (task: string) => TaskTree | undefined,
+  trees: ReadonlyMap<string, TaskTree>,
 ): Abandoned {
   const { replayable, retriedIn } = abandoned
   if (entry.type === 'noticed' && entry.reason === 'side_effects') return { ...abandoned, told: true }
@@ -78,14 +78,14 @@ export function afterEntry(
       ? { ...abandoned, retriedIn: tree.root.path }
       : { ...abandoned, replayable: [] }
   const hasCompleted = tree.root.end === entry && entry.stopReason === 'completed'
-  if (hasCompleted && retriedIn && !treeOf(retriedIn)?.root.openCalls.length)
+  if (hasCompleted && retriedIn && !trees.get(retriedIn)?.root.openCalls.length)
     return { ...abandoned, replayable: [], suspended: replayable }
   if (entry.type !== 'toolFinished' || entry.replayOf === undefined) return abandoned
   const used = replayable.findIndex(({ effect }) => effect === entry.replayOf)
   const rest = replayable.filter((_, index) => index !== used)
   const { group } = replayable[0] as PastEffect
   if (replayable[used]?.group !== group) return { ...abandoned, replayable: rest }
-  // The others of its group now belong with this call, in case this branch skips them and is left too.
+  // The rest of the group takes this call's group. If this branch skips them, a later one can still replay them here.
   const own = groupOf(tree, tree.callOf(entry))
   return { ...abandoned, replayable: rest.map((one) => (one.group === group ? { ...one, group: own } : one)) }
 }

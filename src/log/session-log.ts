@@ -230,7 +230,7 @@ export class SessionLog {
     const tree = entry.type === 'turnStarted' && isRoot ? this.#startTree(entry) : this.treeOf(entry.task)
     if (!tree) throw this.partial ? new NeedsEarlierEntries() : new Error(`a ${entry.type} entry belongs to no turn`)
     if (tree.entries[0] !== entry) tree.apply(entry)
-    this.abandoned = afterEntry(this.abandoned, entry, tree, (task) => this.treeOf(task))
+    this.abandoned = afterEntry(this.abandoned, entry, tree, this.#trees)
     if (entry.type === 'waiting') this.waited.set(entry.callId, tree.callOf(entry))
     if (this.crashes && isProgress(entry, isRoot)) this.crashes = 0
     if (!isRoot) return
