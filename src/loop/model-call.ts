@@ -215,8 +215,9 @@ export class ModelCall {
     }
     const content = withUniqueCallIds(run, this.#agent, clone(response.content))
     // If the model failed and a hook answered in its place, what has streamed is the start of the failed reply.
-    const written = answer ? this.#written : this.failedModel && this.#events.streamed
-    if (written && written === this.#events.streamed) this.#correctText(written, textOf(content))
+    const { streamed } = this.#events
+    const written = answer ? this.#written : this.failedModel && streamed
+    if (written && written === streamed) this.#correctText(written, textOf(content))
     if (!this.#textEmitted) this.#emit({ type: 'text', text: answerOf(content) })
 
     const ending = response.ending === 'overflow' ? 'truncated' : (response.ending ?? 'complete')
@@ -246,6 +247,7 @@ export class ModelCall {
         omittedMessages: messageCount - (context.length - rewrittenMessages),
       },
     }
+    if (streamed && !textOf(content).startsWith(streamed)) reply.replaced = true
     if (answer && !usage.inputTokens && !usage.outputTokens) reply.unreported = estimateUse(answer, estimatedTokens)
     const sent = this.#sent && fingerprintsOf(config.model, this.#sent)
     const before = run.state.fingerprints

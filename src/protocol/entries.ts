@@ -79,6 +79,8 @@ export interface ModelReplied extends Omit<Round, 'text' | 'reasoning'> {
   unoffered?: string[]
   /** An estimate of the round's usage, if the provider reported none. It counts only towards limits. */
   unreported?: { tokens: number; costUsd: number }
+  /** The text that streamed is not the start of this reply, so a reader who has part of it must discard that. */
+  replaced?: true
 }
 
 /** A model call returned no usable reply. */

@@ -110,7 +110,7 @@ class Replay {
   #source?: TaskTree
   #seen: { entries: number; index: number }
   /** How much the reader has of the reply in progress; `undefined` before its `modelStart`. */
-  #streamed?: { text: number; reasoning: number; draft?: string }
+  #streamed?: { text: number; reasoning: number }
 
   constructor(
     readonly sessionId: string | undefined,
@@ -155,7 +155,6 @@ class Replay {
       { type: 'reasoning', text: reasoning },
       { type: 'text', text },
     ])
-    if (this.#streamed) this.#streamed.draft = text
   }
 
   end(result: RunResult): void {
@@ -180,8 +179,7 @@ class Replay {
     const run = tree.task(entry.task)
     if (!run || run instanceof CallState) return
     if (entry.type === 'modelReplied') {
-      const isReplaced = !run.parent && !textOf(entry.content).startsWith(this.#streamed?.draft ?? '')
-      if (isReplaced) this.#startOver(run, entry.model, REPLACED)
+      if (entry.replaced && !run.parent) this.#startOver(run, entry.model, REPLACED)
       this.#stream(run, entry.model, entry.content)
       for (const [offset, source] of [...newSourcesOf(entry, run.cited).values()].entries()) {
         const index = AFTER_ENTRY + offset + 1

@@ -69,7 +69,17 @@ test.each([
   expect(shown(await collect(agent.stream('Go.')))).toBe('A [hidden].')
 })
 
-test('so does a hook that answers after the model has failed in the middle of its text', async () => {
+test('a reader who reconnects after any event of a replaced reply ends with the stored text', async () => {
+  const middleware = [{ model: async (_request, next) => masked(await next()) }]
+  const { agent } = setup([{ text: ['A ', 'SEC', 'RET.'] }], { middleware })
+  const events = await collect(agent.stream('Go.'))
+  for (const [index, { id }] of events.entries()) {
+    const rest = await collect(agent.attach({ after: id }))
+    expect(shown([...events.slice(0, index + 1), ...rest])).toBe('A [hidden].')
+  }
+})
+
+test('the text is also taken back by a hook that answers after the model has failed in the middle of its text', async () => {
   const model = {
     id: 'broken',
     async generate(_request, { emit }) {
