@@ -63,6 +63,7 @@ export function inBackground(foreground: AnyTool, agent: Runnable, toTask: (inpu
       const entry: Background = {
         type: 'background',
         id: taskIdOf(context),
+        effect: call.effect,
         name: call.part.name,
         agent: call.agent,
         owner: run.program.name,

@@ -237,7 +237,7 @@ export interface StateSet {
 }
 
 /** The latest state of a background sub-agent. It is open until a message with its `id` as `requestId` is stored. */
-export interface Background {
+export interface Background extends Pick<ToolStarted, 'effect'> {
   type: 'background'
   id: string
   /** The tool that started it, and the active agent at that time. */

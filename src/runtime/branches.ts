@@ -1,9 +1,9 @@
-import { failedIn, replayableWithout } from '../log/abandoned.js'
+import { failedIn } from '../log/abandoned.js'
 import { toolCallOf, waitOf } from '../log/results.js'
 import type { SessionLog } from '../log/session-log.js'
 import type { TaskTree } from '../log/task-tree.js'
 import type { CallState } from '../log/tasks.js'
-import type { LogEntry, PastEffect, TaskEntry } from '../protocol/entries.js'
+import type { PastEffect, TaskEntry } from '../protocol/entries.js'
 import { AgentError } from '../protocol/errors.js'
 import type { PendingCall, ToolCall } from '../protocol/result.js'
 import { Scope } from '../support/scope.js'
@@ -12,7 +12,6 @@ import { Emitter } from './listeners.js'
 import type { OpenSession } from './open-session.js'
 import { pastEffectsOf } from './repeats.js'
 import { Run } from './run.js'
-import type { Session } from './session.js'
 import type { ConversationSetup } from './setup.js'
 import { owns, setOthersAside, siblingOf } from './turn.js'
 
@@ -52,7 +51,8 @@ export function unknownRun(runId: string): AgentError {
   return new AgentError('invalid_input', `This conversation has no run ${JSON.stringify(runId.slice(0, 100))}. ${fix}`)
 }
 
-function runsFrom(log: SessionLog, runId: string): TaskTree[] {
+/** The run with this id, and all later ones of the current branch. */
+export function runsFrom(log: SessionLog, runId: string): TaskTree[] {
   const index = indexOfRun(log, runId)
   if (index < 0) throw unknownRun(runId)
   return log.runs.slice(index)
@@ -62,7 +62,7 @@ function runsFrom(log: SessionLog, runId: string): TaskTree[] {
  * The side effects of the branch that begins with these runs. A run before them may have gone on since, after a decision.
  * Its calls come last, since a new branch does not repeat them, and they would keep the others from being replayed.
  */
-function effectsIn(log: SessionLog, runs: TaskTree[]): [TaskTree, CallState[]][] {
+export function effectsIn(log: SessionLog, runs: TaskTree[]): [TaskTree, CallState[]][] {
   const continued = runs[0] ? log.continuedSince(runs[0]) : []
   return [...runs.map((tree) => [tree, 0] as const), ...continued].map(([tree, from]) => [
     tree,
@@ -70,7 +70,9 @@ function effectsIn(log: SessionLog, runs: TaskTree[]): [TaskTree, CallState[]][]
   ])
 }
 
-const toPast = (effects: [TaskTree, CallState[]][]): PastEffect[] => effects.flatMap((own) => pastEffectsOf(...own))
+/** These calls, as a `rewound` entry records them. */
+export const toPast = (effects: [TaskTree, CallState[]][]): PastEffect[] =>
+  effects.flatMap((own) => pastEffectsOf(...own))
 
 /** Aborts the running turn, in whichever process it is, and waits for its end. A run that crashed is ended too. */
 export async function stop(setup: ConversationSetup, { cancelWaits = false } = {}): Promise<void> {
@@ -142,50 +144,4 @@ export function rewind(setup: ConversationSetup, { before: runId, mayCancel }: R
   }
   // The run before it becomes the latest, so the fold must hold that one too.
   return setup.session.use(new Scope(), work, { enough: (log) => indexOfRun(log, runId) > 0 })
-}
-
-/** Copies a conversation, or its part before a run, into a session that is still empty. */
-export async function fork(setup: ConversationSetup, target: Session, before: string | undefined): Promise<void> {
-  const { entries, log: source } = await setup.session.readAll()
-  const left = before === undefined ? [] : runsFrom(source, before)
-  const end = left[0] && source.startOf(left[0])?.position
-  // Checkpoints name positions, which the copy does not keep.
-  const copied = entries.slice(0, end).filter(({ type }) => type !== 'checkpoint' && type !== 'forked')
-  const effects = toPast(effectsIn(source, left))
-  const { standing, failed } = source.abandoned
-  const replayable = replayableWithout(source.abandoned, left[0]?.root.path)
-  const leavesEffects = effects.length > 0 || (left.length > 0 && standing.length > 0)
-
-  await target.use(new Scope(), async (open) => {
-    if (open.log.position) {
-      const fix = 'Choose another id, or clear() that session first.'
-      throw new AgentError('invalid_input', `fork(): the session ${JSON.stringify(target.id)} already exists. ${fix}`)
-    }
-    target.store?.admit?.(target.id as string)
-    const marker: LogEntry = { type: 'forked', at: Date.now(), entries: 0 }
-    if (!copied.length && !leavesEffects) return
-    for (const entry of [marker, ...copied]) open.record(entry)
-    const context = contextOf({ ...setup, session: target }, open)
-    for (const { root } of [...open.log.unsettled]) {
-      await closeRun(context.relative(root, { foreign: true }), {
-        reason: 'The conversation was forked, and it waits only in the original.',
-        isFinal: true,
-      })
-    }
-    // Background sub-agents stay with the original, also those whose report a rewind may take out of the copy.
-    const reported = [...open.log.requests.values()].flatMap(({ reports }) => reports ?? [])
-    for (const task of [...open.log.background.values(), ...reported])
-      open.record({ ...task, at: Date.now(), ended: true })
-    if (leavesEffects)
-      open.record({
-        type: 'rewound',
-        at: Date.now(),
-        effects,
-        failed: failedIn(left),
-        earlier: { standing, replayable, failed },
-      })
-    marker.entries = open.log.position - 1
-    open.log.forkEnd = open.log.position
-    await open.flush()
-  })
 }

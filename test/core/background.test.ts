@@ -203,6 +203,19 @@ describe('a background sub-agent', () => {
     await session.clear()
     expect(await store.list()).toEqual(['copy'])
   })
+
+  it.each([
+    ['was made while it ran', () => undefined, 'Any news?'],
+    ['regenerates its start', (runId) => ({ before: runId }), 'Research.'],
+  ])('is not awaited by the model of a fork that %s', async (_, optionsFor, input) => {
+    const work = counting('work', never)
+    const { session, model } = office(new MemoryStore(), work)
+    const copy = await session.fork('copy', optionsFor((await session('Research.')).runId))
+    await copy(input)
+    expect(promptOf(model).split('Its result will come').at(-1)).toContain('Its result will not come here')
+    expect([await copy.background(), work.runs.length]).toEqual([[], 1])
+    await session.clear()
+  })
 })
 
 describe('background work, seen from its conversation', () => {

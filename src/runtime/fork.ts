@@ -1,0 +1,86 @@
+import { failedIn, replayableWithout } from '../log/abandoned.js'
+import type { CallState } from '../log/tasks.js'
+import type { Background, LogEntry, PastEffect } from '../protocol/entries.js'
+import { AgentError } from '../protocol/errors.js'
+import { Scope } from '../support/scope.js'
+import { contextOf, effectsIn, runsFrom, toPast } from './branches.js'
+import { closeRun } from './close.js'
+import type { OpenSession } from './open-session.js'
+import { pastEffectsOf } from './repeats.js'
+import type { Session } from './session.js'
+import type { ConversationSetup } from './setup.js'
+
+const STARTED_IN_ORIGINAL =
+  'It was started in the background of the conversation that this one was copied from. Its result will not come here.'
+
+/** Copies a conversation, or its part before a run, into a session that is still empty. */
+export async function fork(setup: ConversationSetup, target: Session, before: string | undefined): Promise<void> {
+  const { entries, log: source } = await setup.session.readAll()
+  const left = before === undefined ? [] : runsFrom(source, before)
+  const end = left[0] && source.startOf(left[0])?.position
+  // Checkpoints name positions, which the copy does not keep.
+  const copied = entries.slice(0, end).filter(({ type }) => type !== 'checkpoint' && type !== 'forked')
+  const effects = toPast(effectsIn(source, left))
+  const { standing, failed } = source.abandoned
+  const replayable = replayableWithout(source.abandoned, left[0]?.root.path)
+  const leavesEffects = effects.length > 0 || (left.length > 0 && standing.length > 0)
+
+  await target.use(new Scope(), async (open) => {
+    const { log } = open
+    if (log.position) {
+      const fix = 'Choose another id, or clear() that session first.'
+      throw new AgentError('invalid_input', `fork(): the session ${JSON.stringify(target.id)} already exists. ${fix}`)
+    }
+    target.store?.admit?.(target.id as string)
+    const marker: LogEntry = { type: 'forked', at: Date.now(), entries: 0 }
+    if (!copied.length && !leavesEffects) return
+    for (const entry of [marker, ...copied]) open.record(entry)
+    const context = contextOf({ ...setup, session: target }, open)
+    for (const { root } of [...log.unsettled]) {
+      await closeRun(context.relative(root, { foreign: true }), {
+        reason: 'The conversation was forked, and it waits only in the original.',
+        isFinal: true,
+      })
+    }
+    const { awaited, inCopy } = leaveBackground(open, entries)
+    if (leavesEffects || awaited.length) {
+      const others = standing.filter(({ effect }) => !awaited.some((start) => start.effect === effect))
+      open.record({
+        type: 'rewound',
+        at: Date.now(),
+        effects: effects.map(inCopy),
+        failed: failedIn(left),
+        earlier: { standing: [...others, ...awaited].map(inCopy), replayable: replayable.map(inCopy), failed },
+      })
+    }
+    marker.entries = log.position - 1
+    log.forkEnd = log.position
+    await open.flush()
+  })
+}
+
+/**
+ * Leaves the background sub-agents with the original, whose entries are `source`. Returns the starts of those that the
+ * copy's model still awaits, and a function that corrects a start's promise of a result.
+ */
+function leaveBackground(
+  open: OpenSession,
+  source: readonly LogEntry[],
+): { awaited: PastEffect[]; inCopy(past: PastEffect): PastEffect } {
+  const { background, requests, runs } = open.log
+  const unreported = [...background.values()]
+  // A rewind may take a report out of the copy, and its sub-agent must not report again then.
+  const reported = [...requests.values()].flatMap(({ reports }) => reports ?? [])
+  for (const task of [...unreported, ...reported]) open.record({ ...task, at: Date.now(), ended: true })
+  const isAwaited = (call: CallState): boolean => unreported.some(({ effect }) => effect === call.effect)
+  const elsewhere = source.filter(
+    (entry): entry is Background & LogEntry => entry.type === 'background' && !requests.has(entry.id),
+  )
+  return {
+    awaited: runs.flatMap((tree) => pastEffectsOf(tree, tree.effects.filter(isAwaited))),
+    inCopy: (past) =>
+      elsewhere.some(({ effect }) => effect === past.effect)
+        ? { ...past, outcome: { ...past.outcome, output: STARTED_IN_ORIGINAL } }
+        : past,
+  }
+}
