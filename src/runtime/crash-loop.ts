@@ -1,5 +1,8 @@
+import pLimit from 'p-limit'
 import { AgentError } from '../protocol/errors.js'
 import type { RunResult } from '../protocol/result.js'
+import { memoize } from '../support/memo.js'
+import { Scope } from '../support/scope.js'
 import { contextOf } from './branches.js'
 import { closeRun, MAX_RESTARTS } from './close.js'
 import { failedWith } from './drive.js'
@@ -11,6 +14,9 @@ import { activeAgentIn, ownerOf, setOthersAside } from './turn.js'
 
 /** The crashes in a row after which a run fails. A call and then its `recover` reach their own limit first. */
 const MAX_CRASHES = MAX_RESTARTS + 3
+/** How long a run that has made no progress holds up the others that wait for its slot. */
+const SLOT_MS = 30_000
+const SLOT_POLL_MS = 20
 const PROBLEM =
   "The process kept stopping in this run, with no progress. A hook, schema, listener or workflow's code may be " +
   'killing it. Fix that, then call resume().'
@@ -24,8 +30,33 @@ export async function afterCrash(
   open: OpenSession,
   work: (failed?: Run) => Promise<RunResult>,
 ): Promise<RunResult> {
-  if (!keepsCrashing(open)) return countAttempt(open, work)
-  return work(await failRun(setup, open, open.log.latest?.active ? undefined : open.messages[0]))
+  const { latest, crashes } = open.log
+  if (keepsCrashing(open)) return work(await failRun(setup, open, latest?.active ? undefined : open.messages[0]))
+  const attempt = new Scope(open.scope)
+  try {
+    if (crashes) await takeSlot(setup.session.store ?? setup.session, open, attempt)
+    return await countAttempt(open, work)
+  } finally {
+    attempt.end()
+  }
+}
+
+const slotsOf = memoize((_store: object) => ({ afterTwoCrashes: pLimit(16), afterMore: pLimit(1) }))
+
+/**
+ * A crash counts against all runs that are under way. So those that keep crashing start in small groups and then one at a
+ * time, and a fatal run uses up only its own attempts. A slot is free again once its run makes progress.
+ */
+async function takeSlot(store: object, { log }: OpenSession, attempt: Scope): Promise<void> {
+  const slots = slotsOf(store)[log.crashes === 1 ? 'afterTwoCrashes' : 'afterMore']
+  const admitted = new Promise<void>((admit) => {
+    slots(async () => {
+      admit()
+      for (let heldMs = 0; log.crashes && heldMs < SLOT_MS; heldMs += SLOT_POLL_MS) await attempt.sleep(SLOT_POLL_MS)
+    }).catch(() => {})
+  })
+  // A run that is stopped meanwhile goes on at once, so that it is ended as `aborted`.
+  await Promise.allSettled([attempt.race(admitted)])
 }
 
 /** Whether the work that is open in this session has had all its attempts. */

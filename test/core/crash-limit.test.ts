@@ -149,3 +149,29 @@ describe("another agent's sweep", () => {
     expect(runs.map(({ agent }) => agent)).toEqual(['lead', 'lead'])
   })
 })
+
+test('a sweep that resumes all sessions at once fails only the run that kills the process', async () => {
+  const { world, attempt, untilItLives } = machine(({ store, die }) => {
+    const model = new ScriptedModel(({ messages }) => {
+      const text = textOf(messages.at(-1).content)
+      if (text === 'Fatal') return sleep(5).then(die).then(never)
+      return text === 'Look' ? calls('look') : sleep(60).then(() => `Heard ${text}`)
+    })
+    const tools = [counting('look', () => sleep(60).then(() => 'it'), { readOnly: true })]
+    const agent = new Agent({ name: 'a', model, store, tools })
+    return { session: () => agent }
+  })
+  const inputs = ['Hi', 'Look', 'Fatal', 'Hey']
+  await attempt((agent) => Promise.all(inputs.map((input) => agent.session(input)(input))))
+  const outcomes = await untilItLives((agent) =>
+    Promise.all(
+      inputs.map((input) =>
+        sweep(agent.session(input)).then(
+          ({ text }) => text,
+          ({ code }) => code,
+        ),
+      ),
+    ),
+  )
+  expect([outcomes, world.crashes]).toEqual([['Heard Hi', 'Heard it', 'crash_loop', 'Heard Hey'], 6])
+})
