@@ -47,7 +47,8 @@ export class Children implements ChildTasks {
   #barrier?: Promise<unknown>
   readonly #sinceBarrier = new Set<Promise<unknown>>()
   #blocked = false
-  #closed = false
+  /** How the code has ended. */
+  #closed?: 'returned' | 'threw'
   #idleTimer?: ReturnType<typeof setTimeout>
 
   constructor(
@@ -73,6 +74,7 @@ export class Children implements ChildTasks {
     if (known?.finished && !known.retryable) return await this.#replay(known)
 
     const readyAt = Date.now()
+    const isInTime = !this.#closed
     const attempt = async (): Promise<CallState> => {
       if (owner.calls?.get(id)?.finished || !owner.calls?.has(id)) {
         run.record({ type: 'callOpened', callId: id, name: tool.name, input }, owner.path)
@@ -85,11 +87,11 @@ export class Children implements ChildTasks {
     return this.#track(
       this.#schedule(tool, async () => {
         await definitionOf(tool)
-        if (!this.#mayStart(!known)) return BLOCKED
+        if (!this.#mayStart(!known, isInTime)) return BLOCKED
         const wasInterrupted = known?.running
         let call = await attempt()
         // `recover` has found that a start from before a crash came to nothing.
-        if (wasInterrupted && call.retryable && this.#mayStart(false)) call = await attempt()
+        if (wasInterrupted && call.retryable && this.#mayStart(false, isInTime)) call = await attempt()
         if (!call.finished || this.scope.stopped) return BLOCKED
         run.flush()?.catch(() => {})
         return toolCallOf(call, run.thrown)
@@ -149,11 +151,11 @@ export class Children implements ChildTasks {
   }
 
   /**
-   * Starts no further child, and waits for those that are running, since interrupting a side effect would leave it
-   * unknown.
+   * Takes no further child, and waits for those that are running, since interrupting a side effect would leave it
+   * unknown. Calls that are still queued start only if the code has returned, because it then counts on them.
    */
-  async close(): Promise<void> {
-    this.#closed = true
+  async close(ending: 'returned' | 'threw'): Promise<void> {
+    this.#closed = ending
     clearTimeout(this.#idleTimer)
     await Promise.allSettled(this.#running)
   }
@@ -194,9 +196,10 @@ export class Children implements ChildTasks {
     )
   }
 
-  #mayStart(isNew: boolean): boolean {
+  /** `isInTime` says that the code asked for the child before it ended. */
+  #mayStart(isNew: boolean, isInTime = false): boolean {
     const { run, owner } = this
-    if (this.#closed || this.scope.stopped) return false
+    if (this.scope.stopped || this.#closed === 'threw' || (this.#closed && !isInTime)) return false
     const tooMany = isNew && (owner.calls?.size ?? 0) >= run.limits.maxSteps
     if (tooMany && owner instanceof CallState) {
       this.scope.stop(ToolError.invalidInput(`It made more than ${run.limits.maxSteps} calls (limits.maxSteps).`))

@@ -26,7 +26,7 @@ export interface Execution {
   scope: Scope
   progress?(data: unknown): void
   /** Makes what runs child tasks. It is called at most once, and only if the tool starts one. */
-  children(scope: Scope, countdown: Countdown): ChildTasks & { close(): Promise<void> }
+  children(scope: Scope, countdown: Countdown): ChildTasks & { close(ending: 'returned' | 'threw'): Promise<void> }
   /** Gets the work of a function that is still running when the wait for it ends. */
   abandoned?(work: PromiseLike<unknown>): void
 }
@@ -83,11 +83,13 @@ export async function invokeTool<Value>(
     [TASK]: job,
   })
   let work: Value | PromiseLike<Value> | undefined
+  let ending: 'returned' | 'threw' = 'threw'
   try {
     work = action(context)
-    if (!isThenable(work)) return work
-    countdown.start()
-    return await scope.race(work)
+    if (isThenable(work)) countdown.start()
+    const value = isThenable(work) ? await scope.race(work) : work
+    if (!(value instanceof ToolError)) ending = 'returned'
+    return value
   } catch (thrown) {
     const mayGiveUp = scope.isObserved && !tool.stopGraceMs
     if (scope.stopped && isThenable(work)) execution?.abandoned?.(mayGiveUp ? unlessReaction(work) : work)
@@ -96,7 +98,7 @@ export async function invokeTool<Value>(
   } finally {
     running = false
     countdown.cancel()
-    if (children) await children.close()
+    if (children) await children.close(ending)
     scope.close()
   }
 }

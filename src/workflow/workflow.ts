@@ -132,13 +132,13 @@ class WorkflowProgram implements Program {
     let unfinished: string[] = []
     try {
       countdown.start()
-      const returned = await Promise.resolve(scope.race(this.code(run, children, scope, unawaited))).finally(() => {
-        unfinished = run.state.openCalls.map(({ id }) => id)
-        countdown.cancel()
-        return children.close()
-      })
+      const [ended] = await Promise.allSettled([scope.race(this.code(run, children, scope, unawaited))])
+      unfinished = run.state.openCalls.map(({ id }) => id)
+      countdown.cancel()
+      await children.close(ended.status === 'fulfilled' ? 'returned' : 'threw')
+      if (ended.status === 'rejected') throw ended.reason
       await unawaited.check()
-      const output = toJson(returned)
+      const output = toJson(ended.value)
       await this.#parse(run.output, output, 'output')
       return { stopReason: 'completed', output, text: asText(output) }
     } catch (cause) {

@@ -2,7 +2,7 @@ import { readResultTool, tool, workflow } from 'loopwright'
 import { consoleLogger } from 'loopwright/inspect'
 import { expect, it, vi } from 'vitest'
 import { z } from 'zod'
-import { calls, counting, setup, sleep } from './helpers.js'
+import { calls, counting, gate, setup, sleep } from './helpers.js'
 
 it.each([
   ['an agent', setup([]).agent, 'asTool('],
@@ -57,6 +57,29 @@ it('fails a workflow for a step that it never awaited, and retries that step on 
   await expect(session('q')).rejects.toMatchObject({ code: 'step_failed', message: expect.stringContaining('Mail') })
   expect((await session.resume()).output).toBe('saved')
   expect(notify).toHaveBeenCalledTimes(2)
+})
+
+it.each([
+  ['returns', () => 'Sent.', 20],
+  ['throws', () => Promise.reject(new Error('No.')), 1],
+])('starts the steps that a workflow asked for without await, unless it throws: it %s', async (_, end, count) => {
+  const first = gate()
+  const send = vi.fn(() => first.open() ?? sleep(1))
+  const run = (flow) => {
+    for (let index = 0; index < 20; index++) flow.step(`send-${index}`, send)
+    return first.opened.then(end)
+  }
+  await Promise.allSettled([workflow({ name: 'job', run, limits: { toolConcurrency: 1 } })('q')])
+  expect(send).toHaveBeenCalledTimes(count)
+})
+
+it('starts the calls that a tool asked for without await', async () => {
+  const send = counting('send')
+  const sendAll = counting('send_all', (_input, { runTool }) => {
+    for (let n = 0; n < 20; n++) runTool(`send-${n}`, send, { n })
+  })
+  await setup([calls('send_all'), 'Sent.'], { tools: [sendAll] }).agent('q')
+  expect(send.runs).toHaveLength(20)
 })
 
 it("keeps a step's failure until the workflow awaits it", async () => {
