@@ -67,9 +67,11 @@ export function withoutProse(input: JsonValue): JsonValue {
   return Object.fromEntries(kept.map(([name, value]) => [name, withoutProse(value as JsonValue)]))
 }
 
-/** The calls that are scored: all but handoffs, which `expect.agent` covers, and those with invalid arguments. */
-export const scoredCalls = (run: RunResult): ToolCall[] =>
-  allCalls(run).filter((call) => call.handoff === undefined && call.error?.kind !== 'invalid_input')
+/** Handoffs, which `expect.agent` covers, and calls with invalid arguments count only for a case that names them. */
+export const isScored = (call: ToolCall): boolean => call.handoff === undefined && call.error?.kind !== 'invalid_input'
+
+/** The calls that scorers see, and that a recorded case expects. */
+export const scoredCalls = (run: RunResult): ToolCall[] => allCalls(run).filter(isScored)
 
 function expectationOf(run: RunResult): Expectation {
   const lookups = new Set<string>()
@@ -100,6 +102,13 @@ export function casesFrom(runs: RunResult | readonly RunResult[]): EvalCase[] {
   })
 }
 
+/** Throws unless this is a case. `owner` says where it was written. */
+export function checkCase(owner: string, one: EvalCase): void {
+  checkOptions(owner, one, CASE_RULES)
+  if (one.expect) checkOptions(`${owner}.expect`, one.expect, EXPECT_RULES)
+  if (one.recording) checkResults(`${owner}.recording`, one.recording)
+}
+
 /** Checks the cases and gives each a name. A string is an input, and a result is a recording. */
 export function checkCases(given: readonly (EvalCase | RunResult | string)[]): (EvalCase & { name: string })[] {
   const cases = given.flatMap((one): EvalCase | EvalCase[] => {
@@ -107,12 +116,11 @@ export function checkCases(given: readonly (EvalCase | RunResult | string)[]): (
     return isRecord(one) && 'stopReason' in one ? casesFrom(one as RunResult) : (one as EvalCase)
   })
   if (!cases.length) throw new AgentError('invalid_input', 'evaluate(): there is no case to run.')
-  const names = new Set<string>()
+  // For each name that is taken, the last number that was put after it.
+  const names = new Map<string, number>()
   return cases.map((one, index) => {
     const owner = `evaluate(): cases[${index}]`
-    checkOptions(owner, one, CASE_RULES)
-    if (one.expect) checkOptions(`${owner}.expect`, one.expect, EXPECT_RULES)
-    if (one.recording) checkResults(`${owner}.recording`, one.recording)
+    checkCase(owner, one)
     if (one.name !== undefined && names.has(one.name)) {
       throw new AgentError(
         'invalid_config',
@@ -120,9 +128,9 @@ export function checkCases(given: readonly (EvalCase | RunResult | string)[]): (
       )
     }
     const start = one.name ?? oneLine(dataText(toJson(one.input)), 60)
-    let name = start
-    for (let count = 2; names.has(name); count++) name = `${start} (${count})`
-    names.add(name)
+    let [name, count] = [start, names.get(start) ?? 1]
+    while (names.has(name)) name = `${start} (${++count})`
+    names.set(name, 1).set(start, count)
     return { ...one, name }
   })
 }

@@ -1,9 +1,10 @@
 import { dollars } from '../inspect/format.js'
-import { dataText, hasChildren, mainRounds, requestKey } from '../inspect/results.js'
+import { allCalls, dataText, hasChildren, mainRounds, requestKey } from '../inspect/results.js'
 import type { RunResult, ToolCall } from '../protocol/result.js'
 import { isRecord } from '../support/objects.js'
 import { oneLine } from '../support/printable.js'
 import { toJson } from '../support/to-json.js'
+import { isScored } from './cases.js'
 import type { Expectation, ExpectedCall, Score } from './types.js'
 
 /** Whether a value has all that is expected of it. An object may have further fields. */
@@ -19,8 +20,11 @@ export function contains(value: unknown, expected: unknown): boolean {
   return isRecord(value) && Object.entries(expected).every(([name, one]) => contains(value[name], one))
 }
 
+/** A call whose arguments were refused did nothing, so it fits only where its status is expected. */
 const fits = (call: ToolCall, { name, input, status }: ExpectedCall): boolean =>
-  call.name === name && (input === undefined || contains(call.input, input)) && (status ?? call.status) === call.status
+  call.name === name &&
+  (input === undefined || contains(call.input, input)) &&
+  (status ? call.status === status : call.error?.kind !== 'invalid_input')
 
 /** Gives as many expectations as possible a call of their own. A loose one must not take the call that a strict one needs. */
 function assign(expected: ExpectedCall[], calls: ToolCall[]): Map<ToolCall, ExpectedCall> {
@@ -67,7 +71,10 @@ function callProblem(
   }
   if (inOrder && !isInOrder(expected, calls)) return `the order was: ${calls.map(({ name }) => name).join(', ')}`
   const isAllowed = (call: ToolCall): boolean =>
-    owners.has(call) || otherCalls === 'any' || (otherCalls === 'readOnly' && (hasChildren(call) || isReadOnly(call)))
+    owners.has(call) ||
+    !isScored(call) ||
+    otherCalls === 'any' ||
+    (otherCalls === 'readOnly' && (hasChildren(call) || isReadOnly(call)))
   const unwanted = calls.filter((call) => notCalled.includes(call.name) || !isAllowed(call))
   return unwanted.length > 0 && `did not expect ${listed(unwanted)}`
 }
@@ -80,7 +87,6 @@ export const scoreOf = (name: string, problem: string | false): Score =>
 export function checkExpectation(
   expectation: Expectation,
   result: RunResult,
-  calls: ToolCall[],
   isReadOnly: (call: ToolCall) => boolean,
 ): Score[] {
   const { stopReason = 'completed', agent, text, output, maxCostUsd, maxRounds } = expectation
@@ -96,7 +102,7 @@ export function checkExpectation(
     () => result.stopReason !== stopReason && `expected ${stopReason}, but it was ${result.stopReason}${why}`,
   )
   check('calls', expectation.calls ?? expectation.notCalled ?? expectation.otherCalls, () =>
-    callProblem(expectation, calls, isReadOnly),
+    callProblem(expectation, allCalls(result), isReadOnly),
   )
   check('agent', agent, () => result.agent !== agent && `expected ${agent} to answer, but ${result.agent} did`)
   const hasText = (): boolean =>
@@ -106,7 +112,7 @@ export function checkExpectation(
   check(
     'output',
     output,
-    () => !contains(typed, output) && `expected ${JSON.stringify(output)}, but it was ${JSON.stringify(typed)}`,
+    () => !contains(typed, toJson(output)) && `expected ${JSON.stringify(output)}, but it was ${JSON.stringify(typed)}`,
   )
   check('cost', maxCostUsd, () => {
     if (costUsd === undefined) return mainRounds(result).length > 0 && "the cost is unknown. Set the model's pricing"

@@ -148,7 +148,7 @@ async function runTrial(subject: EvalCase, options: EvaluateOptions, shared: Mid
   if (scope.stopped) throw scope.reason
 
   const calls = scoredCalls(result)
-  const scores = checkExpectation(subject.expect ?? {}, result, calls, standIns.isReadOnly)
+  const scores = checkExpectation(subject.expect ?? {}, result, standIns.isReadOnly)
   if (missingDeps) scores.unshift(scoreOf('deps', missingDeps))
   for (const scorer of [...(options.scorers ?? []), ...(subject.scorers ?? [])]) {
     scores.push(await applyScorer(scorer, { case: subject, result, calls, budget: shared, signal }, scope))
@@ -169,6 +169,8 @@ export async function evaluate(options: EvaluateOptions): Promise<EvalReport> {
   const cases = checkCases(options.cases)
   const names = cases.flatMap(({ expect }) => expect?.notCalled ?? [])
   checkToolNames(options.agent, { option: 'evaluate(): notCalled', names, otherwise: 'write a scorer' })
+  const toRun = { option: 'evaluate(): runTools', names: options.runTools ?? [], otherwise: 'leave the name out' }
+  checkToolNames(options.agent, toRun)
   const startedAt = performance.now()
   const shared = budget({ maxCostUsd, maxTokens })
   const scope = new Scope(options.signal && Scope.of(options.signal))

@@ -129,6 +129,33 @@ test.each([
   expect(failures).toEqual(reason ? [expect.stringMatching(reason)] : [])
 })
 
+test.each([
+  [{ notCalled: ['transfer_to_billing'] }, /did not expect transfer_to_billing/],
+  [{ notCalled: ['email'] }, /did not expect email/],
+  [{ calls: ['email'] }, /the calls were: email.* error/],
+  [{ calls: [{ name: 'email', status: 'error' }, 'transfer_to_billing'], inOrder: true }, undefined],
+  [{ otherCalls: 'none' }, undefined],
+])('a handoff and a call with invalid arguments count where they are named: %j', async (expectation, reason) => {
+  const billing = new Agent({ name: 'billing', description: 'Bills.', model: new ScriptedModel(['Billed.']) })
+  const agent = shop(
+    [
+      ['email', {}],
+      ['transfer_to_billing', {}],
+    ],
+    { handoffs: [billing] },
+  )
+  const { failures } = await evaluate({ agent, cases: [{ input: 'Hi', expect: expectation }] })
+  expect(failures).toEqual(reason ? [expect.stringMatching(reason)] : [])
+})
+
+test('an expected output is compared as JSON, and cases that start alike are numbered', async () => {
+  const agent = workflow({ name: 'due', run: async () => ({ at: new Date(0) }) })
+  const cases = ['a', 'a (3)', 'a', { input: 'a', expect: { output: { at: new Date(0) } } }]
+  const report = await evaluate({ agent, cases })
+  expect(report.failures).toEqual([])
+  expect(report.cases.map(({ name }) => name)).toEqual(['a', 'a (3)', 'a (2)', 'a (4)'])
+})
+
 test('typed output, own scorers and a judge are scored, and the cost of the judge counts', async () => {
   const agent = new Agent({
     model: new ScriptedModel(() => '{"ok":true,"n":1}'),
@@ -193,6 +220,7 @@ test('a budget stops the runs, and those that it leaves out fail', async () => {
 test('a mistake in the setup rejects, naming it', async () => {
   const agent = new Agent({ model: new ScriptedModel(() => new ModelError('no_credentials', 'Set the key.')) })
   await expect(evaluate({ agent, cases: ['a', 'b'] })).rejects.toThrow('Set the key.')
+  await expect(evaluate({ agent: shop([]), cases: ['a'], runTools: ['emial'] })).rejects.toThrow('names "emial"')
   await expect(evaluate({ agent, cases: [] })).rejects.toThrow('no case')
   await expect(evaluate({ agent, cases: [{ input: 'a', expect: { call: [] } }] })).rejects.toThrow(
     'unknown option "call"',
