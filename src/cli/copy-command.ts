@@ -1,3 +1,4 @@
+import { basename } from 'node:path'
 import pLimit from 'p-limit'
 import { plural, printable } from '../inspect/format.js'
 import type { Store } from '../protocol/store.js'
@@ -5,7 +6,7 @@ import { backgroundPrefix } from '../runtime/reading.js'
 import { messageOf } from '../support/text.js'
 import { type Command, misuse } from './command.js'
 import { type CopyPlan, copySession } from './copy-session.js'
-import { storeAt } from './store-address.js'
+import { redact, storeAt } from './store-address.js'
 import { unlistedFiles } from './unlisted-files.js'
 
 /** Longer than a default lease, so that the leases of a copy that was killed have expired. */
@@ -83,10 +84,8 @@ export const copy: Command = {
     const source = await storeAt(from, 'source')
     const destination = await storeAt(to, 'destination')
     if (source.identity === destination.identity) throw misuse('The source and the destination are the same store.')
-    const secrets = [...source.secrets, ...destination.secrets].filter(Boolean)
-    const redact = (text: string): string => secrets.reduce((rest, secret) => rest.replaceAll(secret, '[hidden]'), text)
     const fail = (role: string) => (error: unknown) => {
-      throw misuse(`Cannot use the ${role}. ${redact(messageOf(error))}`)
+      throw misuse(`Cannot use the ${role}. ${redact(messageOf(error), source, destination)}`)
     }
 
     const all = await source.store.list().catch(fail('source'))
@@ -100,8 +99,8 @@ export const copy: Command = {
     destination.close?.()
 
     const { copied, replaced, unchanged, problems } = totals
-    problems.push(...unlisted)
-    for (const problem of problems) problem.message = redact(problem.message)
+    for (const { path, message } of unlisted) problems.push({ id: basename(path), message })
+    for (const problem of problems) problem.message = redact(problem.message, source, destination)
     const notCopied = count - copied - replaced - unchanged
     const counts = `${copied} copied, ${replaced} replaced, ${unchanged} already there, ${notCopied} not copied`
     const lines = problems.map(({ id, message }) => `✗ ${JSON.stringify(id)}: ${message}`)

@@ -1,7 +1,6 @@
-import { existsSync } from 'node:fs'
 import type { Subject } from '../console/workbench.js'
 import { type Command, complain, misuse } from './command.js'
-import { agentsIn, loadModule } from './modules.js'
+import { agentsIn, checkModulePath, loadModule } from './modules.js'
 
 /** Set for the child process that holds the module, which is this same command. */
 const WORKER_VARIABLE = 'LOOPWRIGHT_CONSOLE_WORKER'
@@ -25,7 +24,7 @@ export const dev: Command = {
     if (port !== undefined && !(/^\d{1,5}$/.test(`${port}`) && Number(port) < 65_536)) {
       throw misuse('--port must be a number from 0 to 65535.')
     }
-    if (!existsSync(path)) throw misuse(`There is no file ${path}. Pass the module that exports your agent.`)
+    checkModulePath(path)
     const [{ listen }, { Supervisor }] = await Promise.all([
       import('../console/server.js'),
       import('../console/supervisor.js'),

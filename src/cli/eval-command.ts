@@ -1,23 +1,32 @@
-import { mkdir, writeFile } from 'node:fs/promises'
+import { access, constants, mkdir, stat, writeFile } from 'node:fs/promises'
 import { dirname } from 'node:path'
 import type { SessionOwner } from '../agent/owner.js'
-import { casesFrom } from '../evals/cases.js'
-import { type EvaluateOptions, evaluate } from '../evals/evaluate.js'
+import { casesFrom, checkCase } from '../evals/cases.js'
+import { type EvaluateOptions, evaluate, isReport } from '../evals/evaluate.js'
 import { evalHtml } from '../evals/report.js'
 import type { EvalCase } from '../evals/types.js'
 import { groupBy } from '../inspect/results.js'
 import type { RunResult } from '../protocol/result.js'
 import { defined, isRecord } from '../support/objects.js'
+import { messageOf } from '../support/text.js'
 import { type Command, type Flags, misuse } from './command.js'
 import { filesIn, runsIn, valuesIn } from './files.js'
 import { agentsIn, loadModule } from './modules.js'
+
+/** The largest page of `sessions()`. */
+const MAX_SESSIONS = 1_000
 
 /** The cases in a file that holds cases, saved results, or a session. */
 async function casesInFile(path: string): Promise<(EvalCase | string)[]> {
   const values = await valuesIn(path)
   const isRecording = (value: unknown): boolean =>
-    isRecord(value) && ('runId' in value || 'format' in value || 'result' in value)
-  if (!values.some(isRecording)) return values as EvalCase[]
+    isRecord(value) && ('runId' in value || 'format' in value || isRecord(value.result))
+  if (!values.some(isRecording)) {
+    for (const [index, one] of values.entries()) {
+      if (typeof one !== 'string') checkCase(`${path}: cases[${index}]`, one as EvalCase)
+    }
+    return values as EvalCase[]
+  }
   const runs = new Map<string, RunResult>()
   for await (const run of runsIn(path)) runs.set(run.runId, run)
   const sessions = groupBy(runs, ([runId, { sessionId }]) => sessionId ?? runId)
@@ -28,7 +37,26 @@ async function casesInStore(agent: SessionOwner, limit: number, prefix?: string)
   const cases: EvalCase[] = []
   for (const { id } of (await agent.sessions({ limit, prefix })).sessions)
     cases.push(...casesFrom(await agent.session(id).runs()))
-  return cases
+  if (cases.length) return cases
+  const which = prefix ? 'session with that prefix' : 'session'
+  throw misuse(`The agent's store has no ${which} that holds a completed or paused turn. Check its "store" option.`)
+}
+
+async function baselineIn(path: string): Promise<unknown> {
+  const [report] = await valuesIn(path)
+  if (isReport(report)) return report
+  throw misuse(`--baseline must be a report that --out wrote, and ${path} is not one.`)
+}
+
+async function checkWritable(path: string): Promise<void> {
+  try {
+    await mkdir(dirname(path), { recursive: true })
+    const existing = await stat(path).catch(() => undefined)
+    if (existing?.isDirectory() || /[\\/]$/.test(path)) throw new Error('it is a folder. Name a file in it')
+    await access(existing ? path : dirname(path), constants.W_OK)
+  } catch (cause) {
+    throw misuse(`Cannot write ${path}: ${messageOf(cause)}.`)
+  }
 }
 
 function numberOf(flags: Flags, name: string): number | undefined {
@@ -61,25 +89,30 @@ export const evalCommand: Command = {
     html: ['Write the report as a page', 'file'],
   },
   async run([path = '', ...sources], flags) {
+    const sessions = numberOf(flags, 'sessions')
+    if (sessions !== undefined && !(Number.isInteger(sessions) && sessions >= 1 && sessions <= MAX_SESSIONS))
+      throw misuse(`--sessions must be a whole number from 1 to ${MAX_SESSIONS}.`)
+    if (flags.prefix !== undefined && !sessions)
+      throw misuse('--prefix chooses among sessions, so it needs --sessions.')
     const module = await loadModule(path)
     const agent = chooseAgent(agentsIn(path, module), flags.agent)
-    const sessions = numberOf(flags, 'sessions')
     let cases: EvaluateOptions['cases'] = sessions ? await casesInStore(agent, sessions, flags.prefix as string) : []
     for (const source of sources)
       for await (const file of filesIn(source)) cases = [...cases, ...(await casesInFile(file))]
     if (!sessions && !sources.length) cases = (module.cases ?? []) as EvalCase[]
+    if (!cases.length && sources.length) throw misuse(`There is no case to run in ${sources.join(', ')}.`)
     if (!cases.length)
       throw misuse(`There is no case to run. Export "cases" from ${path}, name a file of cases, or pass --sessions.`)
     // A path that cannot be written must show before any run is paid for.
-    for (const file of [flags.out, flags.html]) if (file) await mkdir(dirname(`${file}`), { recursive: true })
+    for (const file of [flags.out, flags.html]) if (file) await checkWritable(`${file}`)
 
     const fromFlags = defined({
       repeat: numberOf(flags, 'repeat'),
       minPassRate: numberOf(flags, 'min-pass-rate'),
       concurrency: numberOf(flags, 'concurrency'),
       maxCostUsd: numberOf(flags, 'max-cost'),
-      runTools: (flags['run-tools'] as string | undefined)?.split(',').map((name) => name.trim()),
-      baseline: flags.baseline && (await valuesIn(`${flags.baseline}`))[0],
+      runTools: (flags['run-tools'] as string | undefined)?.match(/[^\s,]+/g) ?? undefined,
+      baseline: flags.baseline === undefined ? undefined : await baselineIn(`${flags.baseline}`),
     })
     const deps = typeof module.deps === 'function' ? await module.deps('eval') : module.deps
     const report = await evaluate({ agent, cases, scorers: module.scorers, deps, ...fromFlags } as EvaluateOptions)

@@ -1,16 +1,19 @@
 import { createReadStream } from 'node:fs'
 import { readdir, stat } from 'node:fs/promises'
 import { join } from 'node:path'
+import { visit } from 'jsonc-parser'
 import { checkResult } from '../inspect/results.js'
 import { resultOf } from '../log/results.js'
 import { SessionLog } from '../log/session-log.js'
+import type { LogEntry } from '../protocol/entries.js'
 import { AgentError } from '../protocol/errors.js'
 import type { RunResult } from '../protocol/result.js'
 import { readSessionFile } from '../stores/file/reading.js'
 import { isRecord } from '../support/objects.js'
 import { messageOf } from '../support/text.js'
 
-const FORMATS = 'Pass a session file of a FileStore, or a file of results saved with JSON.stringify.'
+const FORMATS =
+  'Pass a session file of a FileStore, a file of results saved with JSON.stringify, or a store such as sqlite:<file>.'
 
 /** Newer versions of `readline` also break at U+2028, which JSON allows inside a string. */
 async function* linesIn(path: string): AsyncIterable<string> {
@@ -25,21 +28,30 @@ async function* linesIn(path: string): AsyncIterable<string> {
   yield open
 }
 
-/** The JSON documents in a file, compact or indented, one at a time. Within one, no bracket opens right after another closes. */
-async function* documentsIn(path: string): AsyncIterable<{ text: string; line: number }> {
+/** Some JSON text, and the number of its first line. */
+interface Document {
+  text: string
+  line: number
+}
+
+/** The JSON documents in a file, compact or indented, one at a time. Within one, no value starts right after another ends. */
+async function* documentsIn(path: string): AsyncIterable<Document> {
   let lines: string[] = []
+  let previous = ''
   let start = 0
   let number = 0
-  for await (const line of linesIn(path)) {
+  for await (const untrimmed of linesIn(path)) {
     number++
-    if (!line.trim()) continue
-    if (/^\s*[{[]/.test(line) && /[}\]]$/.test(lines.at(-1) ?? '')) {
-      yield { text: lines.join('\n'), line: start }
+    const line = untrimmed.trim()
+    if (!line && !lines.length) continue
+    if (/^["{[]/.test(line) && /["}\]]/.test(previous.slice(-1))) {
+      yield { text: lines.join('\n').trimEnd(), line: start }
       lines = []
     }
-    if (lines.push(line.trim()) === 1) start = number
+    if (lines.push(line) === 1) start = number
+    previous = line || previous
   }
-  if (lines.length) yield { text: lines.join('\n'), line: start }
+  if (lines.length) yield { text: lines.join('\n').trimEnd(), line: start }
 }
 
 const REASONS: Record<string, string> = {
@@ -48,24 +60,34 @@ const REASONS: Record<string, string> = {
   ENOENT: 'there is no such file',
 }
 
-function parse(text: string, where: string, advice = FORMATS): unknown {
+function parse({ text, line }: Document, path: string, advice = ''): unknown {
   try {
     return JSON.parse(text)
   } catch {
-    throw new AgentError('invalid_input', `${where}: this is not valid JSON, or it is incomplete. ${advice}`.trim())
+    // The message of JSON.parse quotes the text, and names no line.
+    let within: number | undefined
+    const onError = (_code: number, _offset: number, _length: number, errorLine: number): void => {
+      within ??= errorLine
+    }
+    visit(text, { onError }, { disallowComments: true })
+    const problem = 'this is not valid JSON, or it is incomplete'
+    throw new AgentError('invalid_input', `${path}, line ${line + (within ?? 0)}: ${problem}. ${advice}`.trim())
   }
 }
+
+/** The runs in a session's log, crashed ones included. */
+export const runsOfLog = (entries: readonly LogEntry[], sessionId: string): RunResult[] =>
+  new SessionLog().load(entries).runs.map(({ root }) => resultOf(root, sessionId))
 
 /** The runs in a session file, crashed ones included, or in a file of results. */
 export async function* runsIn(path: string): AsyncIterable<RunResult> {
   try {
-    for await (const { text, line } of documentsIn(path)) {
-      const where = `${path}, line ${line}`
-      const value = parse(text, where)
+    for await (const document of documentsIn(path)) {
+      const where = `${path}, line ${document.line}`
+      const value = parse(document, path, FORMATS)
       if (isRecord(value) && value.format === 'loopwright') {
         const { sessionId, entries } = await readSessionFile(path)
-        for (const { root } of new SessionLog().load(entries).runs) yield resultOf(root, sessionId)
-        return
+        return yield* runsOfLog(entries, sessionId)
       }
       // A saved `runEnd` event, or a response of the user's own, holds its result in a field.
       for (const item of [value].flat()) yield checkResult(where, isRecord(item) && item.result ? item.result : item)
@@ -85,8 +107,8 @@ function unreadable(path: string, cause: unknown, advice = ''): AgentError {
 export async function valuesIn(path: string): Promise<unknown[]> {
   const documents: unknown[] = []
   try {
-    for await (const { text, line } of documentsIn(path)) {
-      const value = parse(text, `${path}, line ${line}`, '')
+    for await (const document of documentsIn(path)) {
+      const value = parse(document, path)
       documents.push(value)
       if (isRecord(value) && value.format === 'loopwright') break
     }

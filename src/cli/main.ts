@@ -1,5 +1,7 @@
 #!/usr/bin/env node
 import { Console } from 'node:console'
+import { writeSync } from 'node:fs'
+import { createRequire } from 'node:module'
 import { parseArgs } from 'node:util'
 import { printableJson } from '../support/printable.js'
 import { messageOf } from '../support/text.js'
@@ -18,11 +20,13 @@ const table = (rows: string[][]): string => rows.map(([left = '', right]) => `  
 
 function overview(): string {
   const rows = Array.from(COMMANDS, ([name, { usage, summary }]) => [`${name} ${usage}`, summary])
-  return `Usage: loopwright <command> [--json] [--help]\n\n${table(rows)}\n\n${EXIT_CODES}`
+  return `Usage: loopwright <command> [--json] [--help]\n       loopwright --version\n\n${table(rows)}\n\n${EXIT_CODES}`
 }
 
 async function main([name = '', ...args]: string[]): Promise<[output: string, code: number]> {
-  if (['--help', '-h', 'help'].includes(name)) return [overview(), 0]
+  if (['--help', '-h', 'help'].includes(name))
+    return COMMANDS.has(`${args[0]}`) ? main([...args, '--help']) : [overview(), 0]
+  if (['--version', '-v'].includes(name)) return [createRequire(import.meta.url)('loopwright/package.json').version, 0]
   const command = COMMANDS.get(name)
   if (!command) throw misuse(`${name ? `There is no command "${name}"` : 'Name a command'}.\n\n${overview()}`)
 
@@ -32,13 +36,17 @@ async function main([name = '', ...args]: string[]): Promise<[output: string, co
     flags.map(([flag, [, value]]) => [flag, { type: value ? 'string' : 'boolean' } as const]),
   )
   const help = { type: 'boolean', short: 'h' } as const
-  const { values, positionals } = parseArgs({ args, options: { ...options, help }, allowPositionals: true })
-  if (values.help) {
-    const rows = flags.map(([flag, [text, value]]) => [`--${flag}${value ? ` <${value}>` : ''}`, text])
-    return [`${usage}\n\n${command.summary}.\n\n${table(rows)}\n\n${EXIT_CODES}`, 0]
+  const config = { args, options: { ...options, help }, allowPositionals: true }
+  const flagTable = table(flags.map(([flag, [text, value]]) => [`--${flag}${value ? ` <${value}>` : ''}`, text]))
+  for (const token of parseArgs({ ...config, strict: false, tokens: true }).tokens) {
+    if (token.kind !== 'option' || Object.hasOwn(config.options, token.name)) continue
+    throw misuse(`${name} has no flag ${token.rawName}. Its flags are:\n\n${flagTable}`)
   }
+  const { values, positionals } = parseArgs(config)
+  if (values.help) return [`${usage}\n\n${command.summary}.\n\n${flagTable}\n\n${EXIT_CODES}`, 0]
   const [least, most] = command.takes
-  if (positionals.length < least || positionals.length > most) throw misuse(usage)
+  if (positionals.length < least) throw misuse(`An argument is missing.\n${usage}`)
+  if (positionals.length > most) throw misuse(`There are too many arguments. Quote a path that has spaces.\n${usage}`)
 
   const report = await command.run(positionals, values as Flags)
   return [(values as Flags).json ? printableJson(report.json) : report.text, report.troubled ? 1 : 0]
@@ -49,10 +57,22 @@ globalThis.console = new Console(process.stderr)
 // A reader such as `head` may leave early.
 process.stdout.on('error', (error: NodeJS.ErrnoException) => process.exit(error.code === 'EPIPE' ? 0 : 2))
 
-main(process.argv.slice(2)).then(
-  ([output, code]) => process.stdout.write(`${output}\n`, (error) => error || process.exit(code)),
-  (error) => {
-    complain(messageOf(error))
-    process.stderr.write('', () => process.exit(2))
-  },
-)
+/** A module's code can end the process, or leave it with nothing to wait for. Neither may pass for a result. */
+function endedEarly(): void {
+  const causes = 'an uncaught error, a call of process.exit(), or a promise that never settles'
+  writeSync(2, `loopwright: The process ended before the command was done. Look in the module for ${causes}.\n`)
+  process.exitCode = 2
+}
+
+const args = process.argv.slice(2)
+// The console holds the module in a child process, and reports by itself when that ends.
+if (args[0] !== 'dev') process.on('exit', endedEarly)
+main(args)
+  .finally(() => process.off('exit', endedEarly))
+  .then(
+    ([output, code]) => process.stdout.write(`${output}\n`, (error) => error || process.exit(code)),
+    (error) => {
+      complain(messageOf(error))
+      process.stderr.write('', () => process.exit(2))
+    },
+  )

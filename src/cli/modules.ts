@@ -41,13 +41,18 @@ function loadDotEnv(): void {
   for (const [name, value] of Object.entries(parseEnv(new TextDecoder().decode(bytes)))) process.env[name] ??= value
 }
 
+/** Throws unless the path is that of a file. */
+export function checkModulePath(path: string): void {
+  const problem = !existsSync(path) ? 'there is no such file' : statSync(path).isDirectory() && 'it is a folder'
+  if (problem) throw misuse(`Cannot load ${path}: ${problem}. Pass the module that exports your agent.`)
+}
+
 /**
  * Runs a module of JavaScript or TypeScript, with the variables of `.env`. What the default export holds, as with CommonJS,
  * counts as exported too.
  */
 export async function loadModule(path: string): Promise<Exports> {
-  if (!existsSync(path))
-    throw misuse(`Cannot load ${path}: there is no such file. Pass the module that exports your agent.`)
+  checkModulePath(path)
   loadDotEnv()
   try {
     const module = await importFile(resolve(path))

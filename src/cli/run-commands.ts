@@ -7,31 +7,34 @@ import { timeline } from '../inspect/timeline.js'
 import type { RunResult } from '../protocol/result.js'
 import { messageOf } from '../support/text.js'
 import { type Command, complain, findingsText, misuse } from './command.js'
-import { filesIn, runsIn } from './files.js'
+import { labelOf, sourceAt, sourcesAt } from './run-sources.js'
+import { isStoreAddress } from './store-address.js'
 
 const MAX_TOOLS_LISTED = 10
 
 export const trace: Command = {
-  usage: '<file>',
+  usage: '<file or store>',
   summary: 'Show the timeline and diagnosis of a session or result file',
   takes: [1, 1],
   flags: {
     html: ['Print a self-contained page'],
+    session: ['With a store: the session to show', 'id'],
     last: ['Only the latest run'],
     run: ['Only the run whose id starts with this', 'id'],
     all: ['Fold no steps of a long run'],
   },
-  async run([path], { html, json, last, run: id = '', all }) {
+  async run([path], { html, json, session, last, run: id = '', all }) {
     if (html && json) throw misuse('Pass --html or --json, not both.')
     // A run that was saved when it paused, and again when it ended, is shown once.
     const byId = new Map<string, RunResult>()
-    for await (const run of runsIn(path as string)) {
+    const source = await sourceAt(path as string, session as string | undefined)
+    for await (const run of source.runs) {
       if (!run.runId.startsWith(id as string)) continue
       if (last) byId.clear()
       byId.set(run.runId, run)
     }
     const runs = [...byId.values()].map((result) => ({ result, findings: diagnose(result) }))
-    if (!runs.length) throw misuse(`${path} holds no run${id ? ` whose id starts with ${id}` : ''}.`)
+    if (!runs.length) throw misuse(`${source.name} holds no run${id ? ` whose id starts with ${id}` : ''}.`)
     const shown = ({ result, findings }: (typeof runs)[number]): string =>
       `${timeline(result, all ? { maxSteps: Infinity } : {})}\n\n${findingsText(findings)}`
     return { text: html ? timelineHtml([...byId.values()]) : runs.map(shown).join('\n\n\n'), json: runs }
@@ -39,8 +42,8 @@ export const trace: Command = {
 }
 
 export const stats: Command = {
-  usage: '<dir or file>...',
-  summary: 'Sum up the runs in session and result files',
+  usage: '<path or store>...',
+  summary: 'Sum up the runs in stores, and in session and result files',
   takes: [1, Infinity],
   flags: {},
   async run(paths) {
@@ -48,18 +51,20 @@ export const stats: Command = {
     const unreadable: string[] = []
     const isNews = newsFilter()
     for (const path of paths) {
-      for await (const file of filesIn(path)) {
+      for await (const { name, runs } of sourcesAt(path)) {
         try {
-          for await (const run of runsIn(file)) if (isNews(run)) totals.add(run)
+          for await (const run of runs) if (isNews(run)) totals.add(run)
         } catch (error) {
-          unreadable.push(file)
+          unreadable.push(name)
           complain(messageOf(error))
         }
       }
     }
     const summary = totals.summary()
-    if (!summary.runs) throw misuse(`No runs were found in ${paths.join(', ')}.`)
-    const caveat = unreadable.length ? `\n\n${plural(unreadable.length, 'file')} could not be read to the end.` : ''
+    if (!summary.runs) throw misuse(`No runs were found in ${paths.map(labelOf).join(', ')}.`)
+    const caveat = unreadable.length
+      ? `\n\n${plural(unreadable.length, paths.some(isStoreAddress) ? 'session' : 'file')} could not be read to the end.`
+      : ''
     return { text: statsText(summary) + caveat, json: { ...summary, unreadable }, troubled: unreadable.length > 0 }
   },
 }

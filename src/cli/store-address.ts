@@ -1,8 +1,11 @@
-import { existsSync } from 'node:fs'
+import { existsSync, realpathSync } from 'node:fs'
+import { homedir } from 'node:os'
 import { resolve } from 'node:path'
+import { fileURLToPath } from 'node:url'
 import { AgentError } from '../protocol/errors.js'
 import { withMethods } from '../protocol/options.js'
 import type { Store } from '../protocol/store.js'
+import { isInMemory } from '../stores/shared/in-memory.js'
 import { misuse } from './command.js'
 import { exportsOf } from './setup-commands.js'
 
@@ -50,14 +53,33 @@ async function s3At(address: string, role: string): Promise<NamedStore> {
   return { store, identity: address, secrets: [] }
 }
 
-async function storeInModule(path: string): Promise<NamedStore> {
+async function storeInModule(path: string, role: string): Promise<NamedStore> {
   const values = (await exportsOf(path)).map((value) => (value as { store?: unknown }).store ?? value)
   const stores = new Set(values.filter(isStore) as Store[])
   const [store] = stores
   if (!store || stores.size > 1)
     throw misuse(`${path} exports ${stores.size} stores. Export one, or an agent that has one.`)
+  if (role === 'destination' && isInMemory(store)) {
+    throw misuse(`The store of ${path} is in memory, so the copy would be lost at exit. Give its agent a "store".`)
+  }
   return { store, identity: store, secrets: [] }
 }
+
+/** A shell expands `~` only at the start of a word, so after `file:` it arrives as it was typed. */
+const pathAt = (place: string): string =>
+  place.startsWith('///')
+    ? fileURLToPath(`file:${place}`)
+    : place.replace(/^\/\//, '').replace(/^~(?=$|\/)/, () => homedir())
+
+/** Whether an argument that may also be a path names a store. */
+export const isStoreAddress = (given: string): boolean =>
+  /^(file|sqlite|postgres|postgresql|s3|env):/.test(given) && !existsSync(given)
+
+/** The text without the passwords of these stores. */
+export const redact = (text: string, ...stores: NamedStore[]): string =>
+  stores
+    .flatMap(({ secrets }) => secrets)
+    .reduce((rest, secret) => (secret ? rest.replaceAll(secret, '[hidden]') : rest), text)
 
 /** Opens the store at an address. No error quotes an address that may hold a password. */
 export async function storeAt(given: string, role: 'source' | 'destination'): Promise<NamedStore> {
@@ -66,15 +88,15 @@ export async function storeAt(given: string, role: 'source' | 'destination'): Pr
   if (/^postgres(ql)?:\/\//.test(address)) return postgresAt(address, role)
   if (address.startsWith('s3://')) return s3At(address, role)
 
-  const [, kind, place = ''] = /^(file|sqlite):(?:\/\/)?(.+)$/s.exec(address) ?? []
+  const [, kind, place = ''] = /^(file|sqlite):(.+)$/s.exec(address) ?? []
   if (kind) {
-    const path = resolve(place)
+    const path = resolve(pathAt(place))
     if (role === 'source' && !existsSync(path)) throw misuse(`The source ${path} does not exist.`)
-    const named = { identity: path, secrets: [] }
+    const named = { identity: `${kind}:${existsSync(path) ? realpathSync(path) : path}`, secrets: [] }
     if (kind === 'file') return { ...named, store: new (await import('../entries/file.js')).FileStore({ dir: path }) }
     const store = new (await import('../entries/sqlite.js')).SqliteStore({ path })
     return { ...named, store, close: () => store.close() }
   }
-  if (/\.[cm]?[jt]s$/.test(address) && existsSync(address)) return storeInModule(address)
+  if (/\.[cm]?[jt]s$/.test(address) && existsSync(address)) return storeInModule(address, role)
   throw misuse(`The ${role} names no store. ${FORMS}`)
 }

@@ -16,10 +16,10 @@ async function faultOf(path: string, store: FileStore): Promise<string | undefin
 }
 
 /**
- * The session files that `FileStore.list()` left out of `ids`, each with the reason. Their ids cannot be read, so each
- * goes by its file's name. Any other store has none.
+ * The session files that `FileStore.list()` left out of `ids`, each with the reason. Their ids cannot be read. Any
+ * other store has none.
  */
-export async function unlistedFiles(source: Store, ids: string[]): Promise<{ id: string; message: string }[]> {
+export async function unlistedFiles(source: Store, ids: string[]): Promise<{ path: string; message: string }[]> {
   // A store that a module exports may come from another copy of the class.
   const store = source as FileStore
   if (typeof store.pathOf !== 'function' || !SESSION_FILE_NAME.test(basename(store.pathOf('any')))) return []
@@ -28,8 +28,9 @@ export async function unlistedFiles(source: Store, ids: string[]): Promise<{ id:
   const problems = []
   for (const name of await readdir(dir)) {
     if (!SESSION_FILE_NAME.test(name) || listed.has(name)) continue
-    const message = await faultOf(join(dir, name), store).catch(messageOf)
-    if (message) problems.push({ id: name, message })
+    const path = join(dir, name)
+    const message = await faultOf(path, store).catch(messageOf)
+    if (message) problems.push({ path, message })
   }
   return problems
 }

@@ -5,7 +5,7 @@ import type { SessionOwner } from '../agent/owner.js'
 import { summarizeLog } from '../log/summary.js'
 import type { AgentEvent } from '../protocol/events.js'
 import type { Interceptor } from '../protocol/middleware.js'
-import type { Store } from '../protocol/store.js'
+import { isInMemory } from '../stores/shared/in-memory.js'
 import { definitionOf } from '../tools/registry.js'
 import type { Handover } from './messages.js'
 import type { Place } from './place.js'
@@ -39,9 +39,6 @@ export interface Live {
   /** Why the last action failed, if no run holds the error. */
   error?: string
 }
-
-/** By name, since the module may use another copy of the package. */
-export const isInMemory = (store: Store): boolean => store.constructor.name === 'MemoryStore'
 
 /** The loaded module, and all that the console does with it. */
 export class Workbench {

@@ -75,7 +75,9 @@ type CheckedOptions<Output, Facts extends FactsOf<unknown>, Named extends string
       : unknown)
 
 const count = rule('a whole number of at least 1', (value) => Number.isInteger(value) && (value as number) > 0)
-const isReport = (value: unknown): boolean =>
+
+/** Whether a value can serve as a baseline. */
+export const isReport = (value: unknown): boolean =>
   isRecord(value) && Array.isArray(value.cases) && value.cases.every((one) => typeof one?.passRate === 'number')
 
 const RULES: Rules<EvaluateOptions> = {

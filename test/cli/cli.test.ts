@@ -4,6 +4,7 @@ import { dirname, join, resolve } from 'node:path'
 import { build } from 'esbuild'
 import { Agent, tool } from 'loopwright'
 import { FileStore } from 'loopwright/file'
+import { SqliteStore } from 'loopwright/sqlite'
 import { ScriptedModel } from 'loopwright/testing'
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
 import { calling, runWith, simple, viaJson } from '../inspect/runs.js'
@@ -14,8 +15,8 @@ let results
 
 /** The command is bundled once, and then runs on plain Node, next to the packages that it imports. */
 beforeAll(async () => {
-  await mkdir('node_modules/.cache', { recursive: true })
-  dir = await mkdtemp(resolve('node_modules/.cache/cli-'))
+  await mkdir('.cache', { recursive: true })
+  dir = await mkdtemp(resolve('.cache/cli-'))
   const entryPoints = { cli: 'src/cli/main.ts', library: 'src/index.ts' }
   const outExtension = { '.js': '.mjs' }
   await build({
@@ -52,12 +53,30 @@ test('--help lists the commands and their flags', async () => {
     out: expect.stringMatching(/doctor.*lint.*trace.*stats.*Exit codes/s),
   })
   expect(await cli('trace', '-h')).toMatchObject({ code: 0, out: expect.stringContaining('--html') })
+  expect(await cli('help', 'trace')).toEqual(await cli('trace', '-h'))
 })
+
+test('--version prints that of the package', async () => {
+  const { version } = JSON.parse(await readFile('package.json', 'utf8'))
+  expect(await cli('--version')).toEqual({ code: 0, out: `${version}\n`, err: '' })
+})
+
+test.each(['await new Promise(() => {})', 'process.exit(0)', 'Promise.reject(1); await new Promise(setImmediate)'])(
+  'a module that ends the process with %s does not pass for a result',
+  async (source) => {
+    const { code, err } = await cli('eval', await file('ends.mjs', source))
+    expect([code, err]).toEqual([2, expect.stringContaining('ended before the command was done')])
+  },
+)
 
 test.each([
   [['constructor'], 'no command "constructor"'],
-  [['trace'], 'Usage: loopwright trace <file>'],
-  [['trace', 'x', '--htm'], '--htm'],
+  [['trace'], 'missing.\nUsage: loopwright trace <file or store>'],
+  [['trace', 'my', 'file'], 'too many arguments'],
+  [['trace', 'x', '--htm'], 'no flag --htm. Its flags are'],
+  [['trace', 'x', '--session', 'a'], 'needs the address of a store'],
+  [['trace', 'file:.'], '--session'],
+  [['lint', '.'], 'it is a folder'],
   [['trace', 'absent.json'], 'Cannot read absent.json'],
   [['trace', '.'], 'it is a folder'],
   [['doctor'], '--provider'],
@@ -83,6 +102,7 @@ describe('trace', () => {
 
   test.each([
     [() => `${lines(results)}{"runId":`, 'line 3: this is not valid JSON'],
+    [() => '\r\n[\r\n\r\n{"a": 1},\r\n{"a": 2,}\r\n]', 'line 5: this is not valid JSON'],
     [() => '{"name":"a package"}', '"runId" is missing'],
     [() => Buffer.from(`\ufeff${lines(results)}`, 'utf16le'), 'Save it as UTF-8'],
     [() => '', 'holds no run'],
@@ -112,6 +132,26 @@ describe('trace', () => {
     expect(out).not.toContain('Hello.')
     expect(await readFile(join(dir, 'crashed.jsonl'))).toEqual(before)
   })
+})
+
+test('trace and stats read a store by its address', async () => {
+  const files = new FileStore({ dir: join(dir, 'my sessions') })
+  const sqlite = new SqliteStore({ path: join(dir, 'sessions.db') })
+  onTestFinished(() => sqlite.close())
+  for (const store of [files, sqlite]) {
+    const agent = new Agent({ name: 'shop', model: new ScriptedModel(['To Ann.', 'To Bob.']), store })
+    for (const id of ['ann/订单 1', 'bob']) await agent.session(id)('Hi')
+  }
+  for (const address of ['file:my sessions', 'sqlite:sessions.db']) {
+    expect(await cli('trace', address, '--session', 'ann/订单 1')).toMatchObject({
+      code: 0,
+      out: expect.stringContaining('To Ann.'),
+    })
+    expect(await cli('stats', address)).toMatchObject({ code: 0, out: expect.stringMatching(/^2 runs/) })
+  }
+  expect((await cli('trace', 'sqlite:sessions.db', '--session', 'eve')).err).toContain('"eve" holds no run')
+  await writeFile(files.pathOf('bob'), 'damaged\n')
+  expect(await cli('stats', 'file:my sessions')).toMatchObject({ code: 1, out: expect.stringMatching(/^1 run/) })
 })
 
 test('stats sums up sessions and results, and tells of a file that it cannot read', async () => {

@@ -1,6 +1,16 @@
 import { execFile } from 'node:child_process'
-import { appendFileSync, copyFileSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
+import {
+  appendFileSync,
+  copyFileSync,
+  mkdirSync,
+  mkdtempSync,
+  readFileSync,
+  rmSync,
+  symlinkSync,
+  writeFileSync,
+} from 'node:fs'
 import { basename, join, resolve } from 'node:path'
+import { pathToFileURL } from 'node:url'
 import { build } from 'esbuild'
 import { Agent } from 'loopwright'
 import { FileStore } from 'loopwright/file'
@@ -17,7 +27,7 @@ beforeAll(async () => {
   mkdirSync('.cache', { recursive: true })
   bundle = mkdtempSync(resolve('.cache/copy-'))
   await build({
-    entryPoints: { cli: 'src/cli/main.ts', sqlite: 'src/entries/sqlite.ts' },
+    entryPoints: { cli: 'src/cli/main.ts', sqlite: 'src/entries/sqlite.ts', index: 'src/index.ts' },
     outdir: bundle,
     outExtension: { '.js': '.mjs' },
     bundle: true,
@@ -36,7 +46,7 @@ function setUp() {
   const sqlite = new SqliteStore({ path: join(dir, 'sessions.db') })
   const copy = (...args) =>
     new Promise((done) => {
-      const options = { cwd: dir, env: { ...process.env, TARGET: 'sqlite:sessions.db' } }
+      const options = { cwd: dir, env: { ...process.env, HOME: dir, TARGET: 'sqlite:sessions.db' } }
       execFile(process.execPath, [join(bundle, 'cli.mjs'), 'copy', ...args], options, (error, out, err) =>
         done({ code: error ? (error.signal ?? error.code) : 0, out, err }),
       )
@@ -173,10 +183,22 @@ test('a copy that is killed can be run again, and brings unread messages once', 
   expect(items).toEqual([message])
 })
 
-test('a bad address is a clear error that shows no password', async () => {
-  const { copy, old } = setUp()
+test('a path may start with ~, or be a file: URL', async () => {
+  const { dir, copy, old } = setUp()
   await old.session('s')('thanks')
+  expect(await copy('file:~/files', pathToFileURL(join(dir, 'new 订单')).href)).toMatchObject({ code: 0 })
+  expect(await new FileStore({ dir: join(dir, 'new 订单') }).list()).toEqual(['s'])
+})
+
+test('a bad address is a clear error that shows no password', async () => {
+  const { dir, copy, old } = setUp()
+  await old.session('s')('thanks')
+  symlinkSync('files', join(dir, 'link'))
+  const library = JSON.stringify(join(bundle, 'index.mjs'))
+  writeFileSync(join(dir, 'app.mjs'), `import { MemoryStore } from ${library}; export const store = new MemoryStore()`)
   const cases = [
+    ['file:files', 'app.mjs', 'is in memory'],
+    ['file:files', 'file:link', 'the same store'],
     ['file:missing', 'sqlite:a.db', 'does not exist'],
     ['file:files', 'file:./files/', 'the same store'],
     ['file:files', 'env:NOT_SET', 'not set'],

@@ -237,6 +237,7 @@ describe('loopwright eval', () => {
         import { ScriptedModel } from 'loopwright/testing'
         export default new Agent({ model: new ScriptedModel(() => 'Hello.') })`,
       'cases/own.json': `\ufeff${JSON.stringify([{ input: 'Hi', expect: { text: 'Goodbye' } }, 'Plain'], null, 2)}`,
+      'lines.jsonl': '"One"\r\n"Two"\r\n{ "input": "Three" }',
       'cases/saved.json': JSON.stringify(recording),
     })
     const run = async (...args) => {
@@ -251,5 +252,28 @@ describe('loopwright eval', () => {
     expect(await readFile(join(dir, 'out/a.html'), 'utf8')).toContain('Eval failed')
     expect(await run('cases', '--baseline', 'out/a.json')).toEqual([0, expect.stringContaining('0 worse')])
     expect(await run()).toEqual([2, expect.stringContaining('no case to run')])
+    expect(await run('lines.jsonl')).toEqual([0, expect.stringContaining('3 of 3')])
+  })
+
+  test.each([
+    [['--out', 'reports'], 'Cannot write reports: it is a folder'],
+    [['--baseline', 'empty.json'], 'empty.json is not one'],
+    [['--baseline', ''], 'Cannot read'],
+    [['--prefix', 'ann/'], 'needs --sessions'],
+    [['--sessions', '0'], 'from 1 to 1000'],
+    [['--sessions', '5'], "The agent's store has no session"],
+    [['reports'], 'typo.json: cases[1]: unknown option "inptu"'],
+  ])('refuses %j before the model is called', async (args, reason) => {
+    const { start } = await project({
+      'agent.mjs': `import { Agent } from 'loopwright'
+        import { ScriptedModel } from 'loopwright/testing'
+        export const cases = ['Hi']
+        export default new Agent({ model: new ScriptedModel(() => console.log('paid') ?? 'Hello.') })`,
+      'empty.json': '',
+      'reports/typo.json': '["Hi", { "inptu": "Hi" }]',
+    })
+    const child = start(['eval', 'agent.mjs', ...args])
+    const [err, [code]] = await Promise.all([text(child.stderr), once(child, 'exit')])
+    expect([code, err.includes('paid'), err]).toEqual([2, false, expect.stringContaining(reason)])
   })
 })
