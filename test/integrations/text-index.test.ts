@@ -14,6 +14,25 @@ test('ranks a rare word above a common one, and ignores words with no topic', ()
   expect(index.search('what is the 我的')).toEqual([])
 })
 
+test.each([
+  ['github', 'Prefers GitHub'],
+  ['IPHONE', 'Has an iPhone'],
+  ['user info', 'getUserInfo'],
+  ['zurich', 'Lives in Zürich'],
+  ['José', 'Son: Jose'],
+  ['istanbul', 'İstanbul’da'],
+  ['живет', 'Живёт здесь'],
+  ['thé', 'Boit du thé'],
+  ['ship', 'Free shipping'],
+  ['running', 'Went for a run'],
+])('%s finds %s', (query, text) => {
+  expect(indexOf(['Something else', text].entries()).search(query)).toEqual([1])
+})
+
+test('a word with the same accents ranks first', () => {
+  expect(indexOf(['ma', 'mà', 'má'].entries()).search('má')[0]).toBe(2)
+})
+
 test('after any changes it ranks as a fresh index does, and a limit only shortens the list', () => {
   const text = fc.array(fc.constantFrom('red', 'blue', 'car', 'door', '花生', '过敏')).map((words) => words.join(' '))
   const changes = fc.array(fc.tuple(fc.nat(20), fc.option(text)), { size: 'medium' })

@@ -17,18 +17,41 @@ const LENGTH_WEIGHT = 0.75
 
 /** Words in lower case and without common English endings; in unspaced scripts, each character and each pair. */
 function termsOf(text: string): string[] {
-  const spaced = text.normalize('NFKC').replace(/(\p{Ll})(\p{Lu})/gu, '$1 $2')
-  return spaced.split(UNSPACED).flatMap((piece, index) => {
-    if (index % 2 === 0) return (piece.toLowerCase().match(/[\p{L}\p{M}\p{N}]+/gu) ?? []).filter(isTopical).map(stem)
-    const characters = [...piece]
-    const pairs = characters.slice(1).map((character, at) => characters[at] + character)
-    return [...characters, ...pairs].filter(isTopical)
-  })
+  return text
+    .normalize('NFKC')
+    .split(UNSPACED)
+    .flatMap((piece, index) => {
+      if (index % 2 === 0) return wordsIn(piece).filter(isTopical).map(stem)
+      const characters = [...piece]
+      const pairs = characters.slice(1).map((character, at) => characters[at] + character)
+      return [...characters, ...pairs].filter(isTopical)
+    })
+}
+
+const WORD = /[\p{L}\p{M}\p{N}]+/gu
+const HUMP = /(?<=\p{Ll})(?=\p{Lu})/u
+/** In other scripts, a mark is a vowel or part of a letter. */
+const ACCENTS = /(?<=[\p{sc=Latin}\p{sc=Greek}\p{sc=Cyrillic}])\p{M}+/gu
+
+/**
+ * Each word as it is written, and as people may type it: "GitHub" is also "git" and "hub", and "Zürich" is also "zurich".
+ * The written form stays, so an exact match ranks first.
+ */
+function wordsIn(text: string): string[] {
+  const words: string[] = text.match(WORD) ?? []
+  const parts = HUMP.test(text) ? words.flatMap((word) => (HUMP.test(word) ? word.split(HUMP) : [])) : []
+  const written = words.concat(parts).map((word) => word.toLowerCase())
+  if (!/\P{ASCII}/u.test(text)) return written
+  return written.flatMap((word) => [...new Set([word, word.normalize('NFD').replace(ACCENTS, '').normalize()])])
 }
 
 const isTopical = (word: string): boolean => !STOP_WORDS.has(word)
 
-const stem = (word: string): string => word.replace(/ies$/, 'y').replace(/(?<=.{3})(ing|ed|es|e|(?<!s)s)$/, '')
+const stem = (word: string): string =>
+  word
+    .replace(/ies$/, 'y')
+    .replace(/(?<=.{3})(ing|ed|es|e|(?<!s)s)$/, '')
+    .replace(/(?<=..)([bdgmnprt])\1$/, '$1')
 
 /** An in-memory full-text index, ranked by BM25. It also handles Chinese, Japanese, Korean and Thai. */
 export class TextIndex<Item> {
