@@ -76,6 +76,10 @@ describe('the tools', () => {
     { userId: ' ' },
     { userId: 7 },
     { userId: 'user:undefined' },
+    { userId: 'undefined-shop' },
+    { userId: 'acme.undefined' },
+    { userId: 'null_shop' },
+    { userId: 'auth0|null' },
     { userId: '[object Object]' },
   ])('a missing scope throws before anything is stored (%j)', async (deps) => {
     const { agent, store, memories } = setUp([])
@@ -230,4 +234,11 @@ test("with no store of its own it uses the agent's, in sessions that take no tur
   expect(texts(await memory({ scope, store }).list('ada'))).toEqual(['Likes tea.'])
   const internal = (await store.list()).find((id) => id !== 's')
   await expect(agent.session(internal)('Hi', ADA)).rejects.toMatchObject({ code: 'invalid_input' })
+})
+
+test('a correction that repeats another memory leaves one, so erasing it erases the fact', async () => {
+  const memories = memory({ scope: () => 'jane.null@example.com' })
+  const [, second] = await memories.add('jane.null@example.com', ['Lives in Rome', 'Lives in Paris'])
+  await memories.update('jane.null@example.com', second.id, 'lives in Rome')
+  expect(await memories.list('jane.null@example.com')).toMatchObject([{ id: second.id, text: 'lives in Rome' }])
 })

@@ -30,8 +30,11 @@ const BACKFILL_SIZE = 480
 const CACHED_SCOPES = 1_000
 const CACHED_MEMORIES = 250_000
 
-/** What a template string makes of a missing value. Such a scope would be shared by every caller who lacks one. */
-const MISSING_VALUE = /(?:^|[:/_ -])(?:undefined|null)(?:$|[:/])|\[object \w{1,20}\]/
+/**
+ * What a template string makes of a missing value. Such a scope would be shared by every caller who lacks one. Null is
+ * also a surname, so it is allowed beside the `.` or the `@` of an email address.
+ */
+const MISSING_VALUE = /(?<![A-Za-z\d])undefined(?![A-Za-z\d])|(?<![A-Za-z\d.@])null(?![A-Za-z\d.@])|\[object \w{1,20}\]/
 
 /** Returns the scope if it is valid, and throws otherwise. */
 export function checkScope(scope: unknown): string {
@@ -39,7 +42,7 @@ export function checkScope(scope: unknown): string {
   throw new AgentError(
     'invalid_input',
     'memory(): the scope is missing or invalid. It must be a string of 1 to 256 characters that names whose memories ' +
-      'these are, such as a user id. Check that the call passes the deps that "scope" reads.',
+      'these are, such as a user id, with no "undefined" or "null" in it. Check that the call passes the deps that "scope" reads.',
   )
 }
 
@@ -148,7 +151,9 @@ export class Bank {
   #replace(scope: string, id: string, memory: StoredMemory | undefined, caller: Caller): Promise<boolean> {
     return this.#write(scope, caller, async ({ catalog, replace }) => {
       const exists = catalog.get(id) !== undefined
-      await replace([id], () => memory)
+      // A correction may repeat another memory, which would then outlive the erasing of this one.
+      const twin = exists && memory && catalog.withText(memory.text)
+      await replace(twin ? [id, twin.id] : [id], (one) => (one.id === id ? memory : undefined))
       return exists
     })
   }
