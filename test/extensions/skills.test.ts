@@ -77,6 +77,7 @@ describe('reading SKILL.md', () => {
     ['blank lines first', `\n \n${CLEAN}`],
     ['spaces after the delimiters', CLEAN.replace('---\n', '--- \n').replace('.\n---\n', '. \n---\t\n')],
     ['a folded description', CLEAN.replace('description: Refund policy,', 'description: >\n  Refund policy,\n ')],
+    ['a field that is commented out', CLEAN.replace('.\n---', '. # short\n#license: MIT\n---')],
     ['optional fields', CLEAN.replace('name:', 'license: MIT # free\nmetadata:\n  version: 1.0\nname:')],
   ])('%s changes nothing', async (_name, content) => {
     expect(await read(content)).toMatchObject({
@@ -92,6 +93,13 @@ describe('reading SKILL.md', () => {
       { description: 'Use when: asked for: money' },
     ],
     [/quotes/, CLEAN.replace(DESCRIPTION, 'Posts to #refunds daily'), { description: 'Posts to #refunds daily' }],
+    ...[
+      'Posts to\n  the #refunds list',
+      '\n  Posts to #refunds',
+      '\n  Use when: asked',
+      '!urgent refunds',
+      '&co refunds',
+    ].map((text) => [/quotes/, CLEAN.replace(DESCRIPTION, text), { description: text.trim().replace('\n  ', ' ') }]),
     [/quotes/, CLEAN.replace('name:', 'argument-hint: [order] [reason]\nname:'), { name: 'refunds' }],
     [/no name/, CLEAN.replace('name: refunds\n', ''), { name: 'refunds' }],
     [/not the name of its folder/, CLEAN.replace('refunds', '2024'), { name: '2024' }],

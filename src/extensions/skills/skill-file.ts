@@ -1,4 +1,4 @@
-import { isMap, parseDocument } from 'yaml'
+import { isMap, isScalar, parseDocument } from 'yaml'
 
 /** What a SKILL.md holds. */
 export interface SkillFile {
@@ -64,10 +64,8 @@ function parseFields(lines: string[], warnings: string[]): Record<string, unknow
   // The failsafe schema reads every value as text, so a name such as 2024 or 1.10 stays as it was written.
   const parse = (source: string[]) => parseDocument(source.join('\n'), { schema: 'failsafe', logLevel: 'error' })
   const strict = parse(lines)
-  // YAML would silently end "Posts to #general" at the "#".
-  const hasHashInText = lines.some((line) => /^description: +[^\s"'|>]/.test(line) && / #\S/.test(line))
-  const needsQuotes = strict.errors.length > 0 || hasHashInText
-  const document = needsQuotes ? parse(lines.map(quoteProse)) : strict
+  const needsQuotes = strict.errors.length > 0 || isMisread(strict.get('description', true))
+  const document = needsQuotes ? parse(lines.map((line, index) => quoteProse(line, lines[index + 1]))) : strict
   if (document.errors.length) {
     const [error] = strict.errors.length ? strict.errors : document.errors
     const line = (error?.linePos?.[0].line ?? 0) + 1
@@ -80,8 +78,19 @@ function parseFields(lines: string[], warnings: string[]): Record<string, unknow
   return document.toJS()
 }
 
+/**
+ * Whether YAML gave meaning to part of an unquoted text. It ends "Posts to #general" at the "#", drops a first word that
+ * starts with "!" or "&", and reads "Use when: asked" on a line of its own as a field.
+ */
+function isMisread(node: unknown): boolean {
+  if (!isScalar(node)) return isMap(node) && !node.flow
+  const isTagged = node.anchor !== undefined || node.tag?.startsWith('!')
+  return node.type === 'PLAIN' && (isTagged || /^\S/.test(node.comment ?? ''))
+}
+
 /** Rewrites an unquoted top-level value as a block, in which ":" and "#" are plain text. Other clients accept those. */
-function quoteProse(line: string): string {
+function quoteProse(line: string, next = ''): string {
+  if (line.trimEnd() === 'description:' && /^ +[^\s"'|>[{-]/.test(next)) return 'description: >-'
   const [, key, value = ''] = /^([\w-]+):[ \t]+(\S.*)$/.exec(line) ?? []
   const isProse = key === 'description' || /: |^[@`*%]|\] +\S/.test(value)
   const isStructured = /^["'|>{#]/.test(value) || (value.startsWith('[') && !/\] +[^\s#]/.test(value))
