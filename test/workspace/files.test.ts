@@ -21,7 +21,7 @@ const edit = (path, oldText, newText) => ['edit_file', { path, oldText, newText 
 describe.each(Object.entries(FORMATS))('a file in %s', (_name, stored) => {
   test('reads like any other, and keeps its format through an edit and a rewrite', async () => {
     const { call, bytes } = setUp({ 'a.txt': stored('café\ntwo\nthree') })
-    expect((await call('read_file', { path: 'a.txt' })).shown).toBe('café\ntwo\nthree')
+    expect((await call('read_file', { path: 'a.txt' })).output.content).toBe('café\ntwo\nthree')
     await call(...edit('a.txt', 'café\ntwo', 'thé\n$& and\n$1'))
     expect(bytes('a.txt')).toEqual(stored('thé\n$& and\n$1\nthree'))
     await call('write_file', { path: 'a.txt', content: 'new é\ntext\n' })
@@ -103,10 +103,27 @@ describe('edit_file', () => {
     expect(read('a.txt')).toBe('\tx = 1 + 1\naaa\ny = 1 + 1\n')
   })
 
-  test('refuses a character that the encoding cannot hold', async () => {
-    const { call, bytes } = setUp({ 'a.txt': FORMATS['Latin-1']('é = 1') })
-    expect((await call(...edit('a.txt', '1', '订单'))).shown).toContain('Latin-1')
-    expect(bytes('a.txt')).toEqual(FORMATS['Latin-1']('é = 1'))
+  test.each([
+    ['GBK', Buffer.from([0xd6, 0xd0, 0xce, 0xc4])],
+    ['UTF-8 with one damaged byte', Buffer.from([0xc3, 0xa9, 0xff])],
+  ])('does not guess how a file in %s stores a new character', async (_name, start) => {
+    const stored = (text) => Buffer.concat([start, Buffer.from(text)])
+    const { call, bytes } = setUp({ 'a.txt': stored(' = 1') })
+    expect((await call('read_file', { path: 'a.txt' })).shown).toContain('not UTF-8')
+    for (const text of ['5°', '订单']) {
+      expect((await call(...edit('a.txt', '1', text))).shown).toContain('not UTF-8')
+      expect((await call('write_file', { path: 'a.txt', content: text })).shown).toContain('not UTF-8')
+    }
+    await call(...edit('a.txt', '1', '2'))
+    expect(bytes('a.txt')).toEqual(stored(' = 2'))
+  })
+
+  test('gives a file no second byte order mark, and makes no folder named ~', async () => {
+    const { call, read } = setUp({ 'a.csv': '\ufeffa' })
+    await call('read_file', { path: 'a.csv' })
+    await call('write_file', { path: 'a.csv', content: '\ufeffb' })
+    expect(read('a.csv')).toBe('\ufeffb')
+    expect((await call('write_file', { path: '~/notes.txt', content: 'a' })).shown).toContain('outside the workspace')
   })
 
   test('keeps the mode, edits through a link, and respects a read-only file', async () => {

@@ -27,6 +27,7 @@ describe('find_files', () => {
     ['src/*', ['src/[id].tsx', 'src/b.ts']],
     ['{a.ts,src/b.*}', ['a.ts', 'src/b.ts']],
     ['*.log', []],
+    ['!*.ts', ['.github/ci.yml', '.gitignore', 'src/[id].tsx']],
     ['**/*', ['.github/ci.yml', '.gitignore', 'a.ts', 'src/[id].tsx', 'src/b.ts', 'src/deep/订单 (1).ts']],
   ])('%s', async (pattern, paths) => {
     expect((await setUp(PROJECT).call('find_files', { pattern })).output.results).toEqual(paths)
@@ -51,6 +52,7 @@ describe('search_files', () => {
     expect(await pathsOf({})).toEqual(['.github/ci.yml', 'a.ts', ...inSource])
     expect(await pathsOf({ path: 'src' })).toEqual(inSource)
     expect(await pathsOf({ glob: 'src/**' })).toEqual(inSource)
+    expect(await pathsOf({ glob: '!src' })).toEqual(['.github/ci.yml', 'a.ts'])
     expect(await pathsOf({ path: 'src/debug.log' })).toEqual(['src/debug.log'])
   })
 
@@ -69,6 +71,20 @@ describe('search_files', () => {
     )
   })
 
+  test('shows the part of a long line that matched, or says where it is', async () => {
+    const { call } = setUp({
+      'end.md': `${'word '.repeat(200)}needle\r\n`,
+      'far.js': `${'x'.repeat(9_000)}needle`,
+      'middle.md': `${'订😀'.repeat(300)}needle${' word'.repeat(2_000)}`,
+    })
+    const [end, far, middle] = (await call('search_files', { pattern: 'needle' })).output.results.map(
+      ({ text }) => text,
+    )
+    expect(end).toBe(`…${'word '.repeat(20)}needle`)
+    expect(far).toMatch(/^x{300}… \[The match is at byte 9001 /)
+    expect(middle).toMatch(/^…[订😀]{60,70}needle[ word]{150,200}…$/u)
+  })
+
   test('treats patterns and paths as text, and explains an invalid pattern', async () => {
     const { call } = setUp({ '--files': '--version F(x' })
     const line = '--files:1:--version F(x'
@@ -77,6 +93,7 @@ describe('search_files', () => {
     for (const glob of [undefined, '*']) {
       expect((await call('search_files', { pattern: 'f(x', glob })).shown).toMatch(/unclosed group.*set literal/s)
     }
+    expect((await call('search_files', { pattern: 'f(?=x)' })).shown).toMatch(/not supported\nFix the pattern/)
   })
 
   test.each([undefined, '*.txt'])('bounds its result, with the glob %s', async (glob) => {

@@ -4,7 +4,7 @@ import { refuseEnvFile } from './env-files.js'
 import { inOrder, rememberVersion, takeSnapshot } from './files.js'
 import { explainFileError, fileError, locate } from './paths.js'
 import type { Permissions } from './protection.js'
-import { characterBoundary, countLineBreaks, encodingOf, withLf } from './text.js'
+import { characterBoundary, countLineBreaks, encodingOf, LATIN1, withLf } from './text.js'
 import type { WorkspaceTool } from './tool-type.js'
 
 /** A part of a text file. */
@@ -14,6 +14,8 @@ export interface FilePage {
   totalLines: number
   /** The arguments that read the next page. It is absent on the last page. */
   next?: { line: number; column?: number }
+  /** The file is in some legacy encoding, and each of its bytes is shown as a Latin-1 character. */
+  unknownEncoding?: true
 }
 
 /** An image file. `data` is base64. */
@@ -27,6 +29,7 @@ const PAGE_LINES = 2_000
 const PAGE_CHARS = 24_000
 /** Its base64 form is 5 MB, the most that every provider accepts. */
 const MAX_IMAGE_BYTES = 3_750_000
+const UNKNOWN_ENCODING = '[This file is not UTF-8. It is shown as Latin-1, so non-ASCII characters may be wrong.]'
 
 /** Matched against the first bytes in hexadecimal. Providers refuse an image whose media type is wrong. */
 const IMAGE_SIGNATURES = Object.entries({
@@ -64,14 +67,15 @@ export function readFileTool(
         if (!allowEnvFiles) refuseEnvFile(path, location)
         const file = await takeSnapshot(location)
         if (!file) throw explainFileError(path, { code: 'ENOENT' })
-        const result = imageOf(path, file.bytes) ?? pageOf(textOf(path, file.bytes), range)
+        const result = imageOf(path, file.bytes) ?? textPageOf(path, file.bytes, range)
         rememberVersion(context, location, file.version)
         return result
       })
     },
     toModel(output) {
       if (!('content' in output)) return output
-      const { content, totalLines, next } = output
+      const { totalLines, next, unknownEncoding } = output
+      const content = unknownEncoding ? `${UNKNOWN_ENCODING}\n${output.content}` : output.content
       if (!next) return content.trim() ? content : `[This page is blank. The file has ${totalLines} lines.]`
       return `${content}\n[The file has ${totalLines} lines. To continue, call read_file with ${JSON.stringify(next)}.]`
     },
@@ -86,13 +90,16 @@ function imageOf(path: string, bytes: Buffer): FileImage | undefined {
   return { type: 'image', mediaType, data: bytes.toString('base64') }
 }
 
-function textOf(path: string, bytes: Buffer): string {
+type Range = Omit<z.infer<typeof input>, 'path'>
+
+function textPageOf(path: string, bytes: Buffer, range: Range): FilePage {
   const encoding = encodingOf(bytes)
   if (!encoding) throw fileError(path, `is a binary file of ${bytes.length} bytes. Use shell to inspect it.`)
-  return withLf(encoding.decode(bytes))
+  const page = pageOf(withLf(encoding.decode(bytes)), range)
+  return encoding === LATIN1 ? { ...page, unknownEncoding: true } : page
 }
 
-function pageOf(text: string, range: Omit<z.infer<typeof input>, 'path'>): FilePage {
+function pageOf(text: string, range: Range): FilePage {
   const { line = 1, column = 1, limit = PAGE_LINES } = range
   const totalLines = countLineBreaks(text) + (text && !text.endsWith('\n') ? 1 : 0)
   if (line > Math.max(totalLines, 1)) throw ToolError.invalidInput(`The file has only ${totalLines} lines.`)

@@ -13,6 +13,8 @@ export interface RipgrepQuery {
   args: string[]
   /** Keeps only the lines whose path matches. */
   glob?: string
+  /** Keeps only those whose path does not match. */
+  exclude?: boolean
   signal: AbortSignal
 }
 
@@ -57,7 +59,7 @@ async function failureOf(child: ChildProcess): Promise<string | undefined> {
 }
 
 /** Runs ripgrep in `root`, honouring `.gitignore`. It follows no links, and its matching takes linear time. */
-export async function ripgrep({ root, args, glob, signal }: RipgrepQuery): Promise<RipgrepOutput> {
+export async function ripgrep({ root, args, glob, exclude, signal }: RipgrepQuery): Promise<RipgrepOutput> {
   if ([...args, glob].some((arg) => arg?.includes('\0'))) {
     throw ToolError.invalidInput('A pattern cannot contain a NUL character.')
   }
@@ -65,8 +67,13 @@ export async function ripgrep({ root, args, glob, signal }: RipgrepQuery): Promi
   const options = { cwd: root, signal }
   // Inside a repository, this flag would also apply the ignore files of the folders above the repository.
   const outsideGit = isInRepository(root) ? [] : ['--no-require-git']
-  const search = spawn(program, [...COMMON_ARGS, ...outsideGit, ...prefilterArguments(glob ?? ''), ...args], options)
-  const filter = glob ? spawn(program, ['--no-config', '--text', '--regexp', globExpression(glob), '-'], options) : null
+  const search = spawn(
+    program,
+    [...COMMON_ARGS, ...outsideGit, ...(glob && !exclude ? prefilterArguments(glob) : []), ...args],
+    options,
+  )
+  const filterArgs = ['--no-config', '--text', ...(exclude ? ['--invert-match'] : [])]
+  const filter = glob ? spawn(program, [...filterArgs, '--regexp', globExpression(glob), '-'], options) : null
   const ending = Promise.all([failureOf(search), filter && failureOf(filter)])
   // A process that could not be started has no pipes, and `ending` rejects with the reason.
   if (!search.pid || (filter && !filter.pid)) {
@@ -90,8 +97,11 @@ export async function ripgrep({ root, args, glob, signal }: RipgrepQuery): Promi
 
   const [badPattern, badGlob] = await ending
   if (badGlob) throw ToolError.invalidInput('The glob is invalid. Check its { } and [ ], or escape them with \\.')
-  if (badPattern)
-    throw ToolError.invalidInput(`${badPattern}\nFix the pattern, or set literal to search for plain text.`)
+  if (badPattern) {
+    // ripgrep goes on to suggest flags, which the model cannot pass.
+    const [reason] = badPattern.split('\n\nConsider')
+    throw ToolError.invalidInput(`${reason}\nFix the pattern, or set literal to search for plain text.`)
+  }
   // What follows the last line break is empty, or a line that was cut short.
   const lines = Buffer.concat(chunks).toString().split('\n').slice(0, -1)
   return {

@@ -27,7 +27,7 @@ const UTF16 = [
   encoding('UTF-16BE', [0xfe, 0xff], 'utf16le', (bytes) => Buffer.from(bytes).swap16()),
 ]
 /** It maps each byte to one character, so an edit keeps the other bytes of a file in any legacy encoding. */
-const LATIN1 = encoding('Latin-1', [], 'latin1')
+export const LATIN1 = encoding('Latin-1', [], 'latin1')
 
 /** The encoding of a text file, or `undefined` for a binary file. */
 export function encodingOf(bytes: Buffer): Encoding | undefined {
@@ -39,10 +39,20 @@ export function encodingOf(bytes: Buffer): Encoding | undefined {
   return isMarked(UTF8_WITH_MARK) ? UTF8_WITH_MARK : UTF8
 }
 
-/** Encodes text, and throws if a character would be lost. */
-export function encodeExactly(text: string, { name, encode, decode }: Encoding): Buffer {
-  const bytes = encode(text)
-  if (decode(bytes) === text) return bytes
+/**
+ * Encodes the text that replaces `before`, and throws if a character would be lost. A file that is read as Latin-1 may
+ * really be in any legacy encoding, so it takes only ASCII and the characters that it already shows.
+ */
+export function encodeExactly(text: string, encoding: Encoding, before = ''): Buffer {
+  const { name, byteOrderMark, encode, decode } = encoding
+  const added = encoding === LATIN1 && [...new Set(text.match(/\P{ASCII}/gu))].find((one) => !before.includes(one))
+  if (added) {
+    const fix = 'Use an escape sequence for it, or convert the file to UTF-8 first.'
+    throw ToolError.invalidInput(`The file is not UTF-8, so it is not known how to store "${added}" in it. ${fix}`)
+  }
+  const unmarked = byteOrderMark.length && !before.startsWith('\ufeff') ? text.replace(/^\ufeff/, '') : text
+  const bytes = encode(unmarked)
+  if (decode(bytes) === unmarked) return bytes
   throw ToolError.invalidInput(
     `The file is stored as ${name}, which cannot hold a character of the new text. Use an escape sequence for it.`,
   )

@@ -44,8 +44,9 @@ export function writeFileTool(
       if (/[\\/]$/.test(path)) throw fileError(path, 'names a folder. Write a file in it, which creates the folder.')
       if (!file?.bytes.length) return encodeExactly(content, UTF8)
       const encoding = encodingOf(file.bytes) ?? UTF8
-      const usesCrlf = lineEndingAt(encoding.decode(file.bytes), 0) === '\r\n'
-      const bytes = encodeExactly(usesCrlf ? withLf(content).replaceAll('\n', '\r\n') : content, encoding)
+      const before = encoding.decode(file.bytes)
+      const usesCrlf = lineEndingAt(before, 0) === '\r\n'
+      const bytes = encodeExactly(usesCrlf ? withLf(content).replaceAll('\n', '\r\n') : content, encoding, before)
       if (wasRead || bytes.equals(file.bytes)) return bytes
       throw fileError(path, 'already exists, and you have not read it. Read it first, or use another path.')
     }),
@@ -66,7 +67,8 @@ export function editFileTool(
       if (!file) throw explainFileError(path, { code: 'ENOENT' })
       const encoding = encodingOf(file.bytes)
       if (!encoding) throw fileError(path, 'is a binary file, which cannot be edited as text.')
-      return encodeExactly(replaceText(encoding.decode(file.bytes), replacement), encoding)
+      const before = encoding.decode(file.bytes)
+      return encodeExactly(replaceText(before, replacement), encoding, before)
     }),
   })
 }
