@@ -1,6 +1,7 @@
 import type { ValidationResult } from '@cfworker/json-schema'
 import type { JsonSchema, JsonValue } from '../protocol/json.js'
 import type { SchemaIssue, StandardSchema } from '../protocol/tool.js'
+import { memoize } from '../support/memo.js'
 import { clone, isRecord } from '../support/objects.js'
 import { isThenable } from '../support/scope.js'
 import { withDefaults } from './defaults.js'
@@ -45,7 +46,7 @@ export function standardCheck(standard: Validating): Check {
   const check = (holder: { root: unknown }): CheckResult | Promise<CheckResult> =>
     andThen(standard.validate(holder.root), (outcome) => {
       if (!outcome.issues) return { value: outcome.value, problems: [] }
-      const problems = outcome.issues.flatMap((issue) => flatten(issue, []))
+      const problems = outcome.issues.flatMap(flatten)
       const revived = problems.filter((problem) => wantsDate(problem) && reviveDate(holder, ['root', ...problem.path]))
       if (revived.length) return check(holder)
       return { problems: problems.length ? problems : [{ path: [], message: 'invalid' }] }
@@ -53,17 +54,23 @@ export function standardCheck(standard: Validating): Check {
   return (input) => check({ root: clone(input) })
 }
 
-/** A union says only "invalid input", so report the branch that came closest. */
-function flatten(issue: ZodIssue, prefix: PropertyKey[]): Problem[] {
-  const path = [...prefix, ...(issue.path ?? []).map((step) => (typeof step === 'object' ? step.key : step))]
-  const branches =
-    issue.errors?.map((branch) => branch.flatMap((inner) => flatten(inner, path))) ??
-    issue.unionErrors?.map((branch) => branch.issues.flatMap((inner) => flatten(inner, prefix)))
-  if (!branches?.length) return [{ path, message: issue.expected === 'date' ? DATE_HINT : issue.message }]
-  const distance = (branch: Problem[]): number => branch.filter((problem) => !wantsDate(problem)).length
-  const closest = Math.min(...branches.map(distance))
-  return branches.filter((branch) => distance(branch) === closest).flat()
+/** A union says only "invalid input", so report the branches that came closest. Zod 3 gives their whole paths. */
+function flatten(issue: ZodIssue): Problem[] {
+  if (issue.unionErrors) return closest(issue.unionErrors.map(({ issues }) => issues))
+  const path = (issue.path ?? []).map((step) => (typeof step === 'object' ? step.key : step))
+  if (!issue.errors?.length) return [{ path, message: issue.expected === 'date' ? DATE_HINT : issue.message }]
+  return closest(issue.errors).map((inner) => ({ ...inner, path: [...path, ...inner.path] }))
 }
+
+/** The branches of a recursive union share their issues. Reading or listing those again takes exponential time. */
+const closest = memoize((issues: ZodIssue[][]): Problem[] => {
+  const branches = issues.map((branch) => branch.flatMap(flatten))
+  // The deeper a problem is, the more of its branch matched, so the less it counts.
+  const weigh = (sum: number, problem: Problem): number => sum + (wantsDate(problem) ? 0 : 1000 ** -problem.path.length)
+  const least = Math.min(...branches.map((branch) => branch.reduce(weigh, 0)))
+  const problems = branches.filter((branch) => branch.reduce(weigh, 0) === least).flat()
+  return [...new Map(problems.map((problem) => [JSON.stringify(problem), problem])).values()]
+})
 
 /** A time with no offset is refused, because its meaning would depend on the server's time zone. */
 function reviveDate(holder: object, path: PropertyKey[]): boolean {

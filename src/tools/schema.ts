@@ -84,7 +84,8 @@ function toJsonSchema(schema: Schema): JsonSchema | Promise<JsonSchema> {
   if (isZod4(schema)) return zod4JsonSchema(schema)
   if (isZod3(schema)) return import('./zod3.js').then(({ zod3JsonSchema }) => zod3JsonSchema(schema))
   if (isStandard(schema)) {
-    const { jsonSchema, vendor } = schema['~standard'] as { vendor: string; jsonSchema?: StandardConverter }
+    type Converter = { input(options: { target: string }): JsonSchema }
+    const { jsonSchema, vendor } = schema['~standard'] as { vendor: string; jsonSchema?: Converter }
     if (jsonSchema) return jsonSchema.input({ target: 'draft-07' })
     throw new Error(`this ${vendor} schema does not provide JSON Schema. Use its Standard JSON Schema adapter, or zod.`)
   }
@@ -93,8 +94,4 @@ function toJsonSchema(schema: Schema): JsonSchema | Promise<JsonSchema> {
   if (SHAPING_KEYWORDS.some((keyword) => keyword in schema)) return schema
   if (Object.keys(schema).length === 0) return { type: 'object' }
   throw new Error('expected a zod schema (3.25 or later), a Standard Schema, or JSON Schema with a "type".')
-}
-
-interface StandardConverter {
-  input(options: { target: string }): JsonSchema
 }

@@ -126,6 +126,4 @@ export function intendedShapes(shapes: Shape[], value: object): Shape[] {
 }
 
 /** Whether one of the shapes declares a field. */
-export function declares(shapes: Shape[], key: string): boolean {
-  return shapes.some(({ fields }) => fields.includes(key))
-}
+export const declares = (shapes: Shape[], key: string): boolean => shapes.some(({ fields }) => fields.includes(key))

@@ -54,9 +54,7 @@ export function unwrapping(validate: Validator, shapes: Shape[]): Validator {
   }
 }
 
-function placeOf({ path }: Problem): string {
-  return path.map(String).join('.') || '(root)'
-}
+const placeOf = ({ path }: Problem): string => path.map(String).join('.') || '(root)'
 
 function describe(problems: Problem[]): Validation {
   const lines = [...new Set(problems.map((problem) => `${placeOf(problem)}: ${problem.message}`))]

@@ -398,3 +398,22 @@ describe.each(['anyOf', 'oneOf'])('a recursive %s with tags', (keyword) => {
     expect(await received(old, { filter: { op: 'and', args: true } })).toBe(REFUSED)
   })
 })
+
+describe('a zod union', () => {
+  const operator = (op) => z4.object({ op: z4.literal(op), args: z4.array(filter) })
+  const filter = z4.lazy(() => z4.union([operator('and'), operator('or'), z4.number()]))
+  const nested = (op, depth) => (depth ? { op, args: [nested(op, depth - 1)] } : 'one')
+
+  // Reading each path through these takes 2^40 steps.
+  it.each(['or', 'xor'])('reports a mistake 40 levels below %s', async (op) => {
+    const { problems } = await define(z4.object({ filter })).validate({ filter: nested(op, 40) })
+    expect(problems[0]).toMatch(op === 'or' ? /^filter(\.args\.0){40}: / : /^filter\.op: /)
+  })
+
+  it.each([z4, z3])('reports the alternative that was meant, however many mistakes it holds', async (z) => {
+    const rows = z.object({ rows: z.array(z.number()) })
+    const schema = z.object({ data: z.union([z.string(), z.object({ url: z.string() }), rows]) })
+    const { problems } = await define(schema).validate({ data: { rows: ['a', 'b'] } })
+    expect(problems.map((line) => line.split(':')[0])).toEqual(['data.rows.0', 'data.rows.1'])
+  })
+})
