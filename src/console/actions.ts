@@ -58,7 +58,7 @@ const resume = (bench: Workbench, place: Place, options: ResumeOptions = {}): Pr
 
 /** A workflow takes any JSON value, and text that is not JSON as a string. */
 function workflowInput(text: string): unknown {
-  return /^\s*([[{"]|-?\d[\d.]*\s*$|(true|false|null)\s*$)/.test(text) ? parseJson(text) : text
+  return /^\s*([[{"]|-?(0|[1-9]\d*)(\.\d+)?\s*$|(true|false|null)\s*$)/.test(text) ? parseJson(text) : text
 }
 
 /** Takes a run out of the conversation, and returns what it was started with. */

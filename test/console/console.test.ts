@@ -90,3 +90,12 @@ test('a reload waits for the running turn, survives a load error, and keeps sess
   const second = field(await shows(at, /Heard: again.*Regenerate/s), 'run')
   await shows(`${at}&step=${second}.1`, /Exactly as sent.*Second prompt/s)
 })
+
+test.each(['1.2.3', '007'])('a workflow gets %s, which is no JSON number, as text', async (text) => {
+  const source =
+    "import { workflow } from 'loopwright'\nexport default workflow({ name: 'echo', run: (_, text) => 'Got ' + text })"
+  const { shows, act } = client(await (await project({ 'echo.mjs': source })).dev('echo.mjs'))
+  await shows('?session=a', 'echo<')
+  await act('?session=a', { action: 'send', text })
+  await shows('?session=a', `Got ${text}`)
+})
