@@ -1,5 +1,5 @@
 import { ListTasksRequest, Task, TaskState } from '@a2a-js/sdk'
-import { MemoryStore, workflow } from 'loopwright'
+import { MemoryStore, tool, workflow } from 'loopwright'
 import { a2aHandler } from 'loopwright/a2a'
 import { userSessions } from 'loopwright/http'
 import { describe, expect, test, vi } from 'vitest'
@@ -43,6 +43,21 @@ describe.each(['JSONRPC', 'HTTP+JSON'])('over %s', (binding) => {
     expect((await failure(client.sendMessage(reused))).message).toContain('already used')
     expect((await client.getTask({ id, historyLength: 0 })).history).toEqual([])
     expect(json(await client.getTask({ id, historyLength: 1 })).history).toMatchObject([{ role: 'ROLE_AGENT' }])
+  })
+
+  test('an answer may have a field named answers, whether or not the reply names its call', async () => {
+    const answer = z.object({ answers: z.array(z.string()) })
+    const { client } = await open({
+      tools: [tool({ name: 'quiz', description: 'Asks.', input: z.object({}), answer })],
+    })
+    const given = { answers: ['A'] }
+    for (const dataFor of [() => given, (id) => ({ answers: { [id]: given } })]) {
+      const task = await client.sendMessage(message('quiz'))
+      const data = dataFor(json(task).status.message.parts[1].data.pending[0].id)
+      expect(answerOf(await client.sendMessage(message({ data }, { taskId: task.id })))).toBe(
+        'Result: {"answers":["A"]}',
+      )
+    }
   })
 
   test('a stream has the task, the answer in chunks, and the last status', async () => {

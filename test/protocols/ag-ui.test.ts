@@ -47,6 +47,15 @@ test('a thread is a session whose history comes from the log, and a repeated req
   expect(model.requests.at(-1).messages).toHaveLength(1)
 })
 
+test('a message that was edited under its id is refused, and one whose context has changed is not', async () => {
+  const { client, url, model } = await open('do not wait')
+  await run(client, { context: [{ description: 'Page', value: 'Cart' }] })
+  await run(client, { context: [{ description: 'Page', value: 'Checkout' }] })
+  const messages = [{ id: 'first', role: 'user', content: 'wait' }]
+  expect((await post(url, { threadId: 'thread', runId: 'r', messages })).status).toBe(409)
+  expect(model.requests).toHaveLength(1)
+})
+
 test('a front-end tool ends the run, and its result goes on with it, even once the tool is gone', async () => {
   const { client, effects } = await open('locate charge')
   const { outcome } = await run(client, { tools: [{ name: 'locate', description: 'Where the user is.' }] })

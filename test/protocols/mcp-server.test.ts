@@ -1,4 +1,4 @@
-import { MemoryStore, workflow } from 'loopwright'
+import { MemoryStore, tool, workflow } from 'loopwright'
 import { connectMcp, mcpHandler } from 'loopwright/mcp'
 import { describe, expect, test, vi } from 'vitest'
 import { z } from 'zod'
@@ -52,6 +52,21 @@ describe.each(['legacy', 'auto'])('with a %s client', (mode) => {
     expect((await declining.callTool(task('wire'))).content[0].text).toContain('waits for a person to decide on wire')
     expect((await (await mcpClient(url, { mode })).callTool(task('refund'))).isError).toBe(true)
     expect(effects).toEqual(['refund'])
+  })
+
+  test.each([
+    [z.union([z.literal('1'), z.literal('2')]), '1', '1'],
+    [z.string().min(3).nullable(), '123', '123'],
+    [z.string().nullable(), '"Bob"', 'Bob'],
+    [z.union([z.string().min(3), z.array(z.number())]), '[1]', '[1]'],
+  ])('an answer that is no plain string is read as the person meant it (%#)', async (answer, typed, expected) => {
+    const { agent } = shop({
+      name: '客服',
+      tools: [tool({ name: 'pick', description: 'Asks.', input: z.object({}), answer })],
+    })
+    const onForm = () => ({ action: 'accept', content: { answer: typed } })
+    const client = await mcpClient(await start(mcpHandler({ agent, ...served })), { mode, onForm })
+    expect((await client.callTool(task('pick', { name: 'agent' }))).content[0].text).toBe(`Result: ${expected}`)
   })
 
   test('cancelling a call stops its run', async () => {

@@ -70,13 +70,17 @@ function toContentPart(part: Part): TextPart | MediaPart {
 }
 
 /** What a reply to a task that needs input decides. Unless it names calls, it is about `first`, the one that was asked. */
-export function decisionsIn({ parts }: Message, first: PendingCall): ClientDecisions {
+export function decisionsIn({ parts }: Message, first: PendingCall, pending: PendingCall[]): ClientDecisions {
   if (parts.some(({ content }) => content?.$case === 'raw' || content?.$case === 'url')) {
     throw new ContentTypeNotSupportedError('A reply to a question takes text or data. Send a file as a new task.')
   }
   const [data] = dataIn(parts)
   const { decisions, answers, approved, reason } = Object(data)
-  if (decisions || answers) return { decisions, answers }
+  // A question's own answer may have a field named `answers` or `decisions`.
+  const fields = Object(first.answerSchema?.properties)
+  const isAnswer =
+    ('answers' in fields || 'decisions' in fields) && !pending.some(({ id }) => id in { ...decisions, ...answers })
+  if ((decisions || answers) && !isAnswer) return { decisions, answers }
   const text = textIn(parts)
   if (first.kind === 'answer') return { answers: { [first.id]: data ?? answerFromText(first, text) } }
 

@@ -195,7 +195,7 @@ export class TaskServer implements A2ARequestHandler {
     }
     const first = turn.result.pending.find(this.caller.mayDecide)
     if (!first) throw new UnsupportedOperationError('The task waits for someone else to decide, and takes no reply.')
-    const given = decisionsIn(message, first)
+    const given = decisionsIn(message, first, turn.result.pending)
     const ids = Object.keys({ ...given.decisions, ...given.answers })
     if (!ids.length || !ids.every((id) => turn.result.pending.some((call) => call.id === id))) {
       throw new RequestMalformedError('The reply must name calls that wait in this task. Nothing was changed.')

@@ -1,4 +1,4 @@
-import { type AGUIEvent, contentToText, EventType, PROTOCOL_VERSION, type RunAgentInput } from '@ag-ui/core'
+import { type AGUIEvent, EventType, PROTOCOL_VERSION, type RunAgentInput } from '@ag-ui/core'
 import {
   type Caller,
   type ClientSession,
@@ -9,8 +9,8 @@ import {
   HttpError,
   inputFor,
 } from '../../entries/http.js'
-import { optionRules as is, type RunResult, type RunStream, textOf } from '../../index.js'
-import { contentOf, decisionsIn, frontEndTools, parseInput } from './run-input.js'
+import { optionRules as is, type RunResult, type RunStream } from '../../index.js'
+import { contentOf, decisionsIn, frontEndTools, isSameMessage, parseInput } from './run-input.js'
 import { Translator } from './translator.js'
 
 /** Options of `agUiHandler()`. */
@@ -133,7 +133,7 @@ async function start(
     }
     // The conversation continues a run that stopped early, and refuses an id that comes back with other content.
     const [first] = known.received
-    const isSame = first && 'input' in first && textOf(first.input).endsWith(contentToText(message.content))
+    const isSame = first && 'input' in first && isSameMessage(first.input, message)
     const stoppedEarly = known.state === 'idle' && ['failed', 'aborted'].includes(known.result.stopReason)
     if (!answers && !decided.length && (stoppedEarly || !isSame)) {
       return { run: await send(), replaces: stoppedEarly ? undefined : message.id }

@@ -47,7 +47,11 @@ export class AgentTool {
   readonly #input?: Schema
 
   constructor({ agent, name, description, version = '1.0.0' }: McpToolOptions & { agent: Servable }) {
-    name ??= agent.name.replace(/[^\w-]+/g, '_').slice(0, 64) || 'agent'
+    name ??=
+      agent.name
+        .match(/[\w-]+/g)
+        ?.join('_')
+        .slice(0, 64) ?? 'agent'
     this.#tool = agent.asTool({ name, description: description ?? agent.description ?? `Hands a task to ${name}.` })
     this.#version = version
     this.#input = agent.input

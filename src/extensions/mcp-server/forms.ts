@@ -6,16 +6,20 @@ import type { Sdk } from './sdk.js'
 type FormSchema = ElicitRequestFormParams['requestedSchema']
 
 /** A form holds only flat fields. Any other answer is asked for in one field, as JSON text if need be. */
-function shapeOf(sdk: Sdk, { answerSchema = {} }: PendingCall): { schema: FormSchema; isWrapped: boolean } {
+function shapeOf(
+  sdk: Sdk,
+  { answerSchema = {} }: PendingCall,
+): { schema: FormSchema; holds: 'fields' | 'value' | 'json' } {
   const fits = (requestedSchema: object): boolean =>
     sdk.isSpecType.ElicitRequestFormParams({ message: '', requestedSchema })
   const { $schema, ...answer } = answerSchema
   const { type, properties, required } = answer
   const flat = { type, properties, required }
-  if (fits(flat)) return { schema: flat as FormSchema, isWrapped: false }
+  if (fits(flat)) return { schema: flat as FormSchema, holds: 'fields' }
   const field = (schema: object) => ({ type: 'object', properties: { answer: schema }, required: ['answer'] })
+  if (fits(field(answer))) return { schema: field(answer) as FormSchema, holds: 'value' }
   const asText = { type: 'string', description: `JSON that fits this schema: ${JSON.stringify(answer)}` }
-  return { schema: field(fits(field(answer)) ? answer : asText) as FormSchema, isWrapped: true }
+  return { schema: field(asText) as FormSchema, holds: 'json' }
 }
 
 /** The elicitation for a call that waits. An approval has no fields: accepting it approves the call. */
@@ -23,6 +27,16 @@ export function formOf(sdk: Sdk, call: PendingCall): ElicitRequestFormParams {
   const requestedSchema: FormSchema =
     call.kind === 'approval' ? { type: 'object', properties: {} } : shapeOf(sdk, call).schema
   return { mode: 'form', message: questionOf(call), requestedSchema }
+}
+
+function answerIn(sdk: Sdk, content: Record<string, unknown>, call: PendingCall): unknown {
+  const { holds } = shapeOf(sdk, call)
+  const { answer } = content
+  if (holds === 'fields') return content
+  if (typeof answer !== 'string') return answer
+  // Where the form asked for JSON, a string may come in quotes.
+  const isJson = holds === 'json' && /^\s*(".*"|null)\s*$/s.test(answer)
+  return answerFromText(isJson ? { ...call, answerSchema: undefined } : call, answer)
 }
 
 /** What the client's responses, by the ids of the calls, decide. A form that was declined or dismissed denies its call. */
@@ -35,12 +49,7 @@ export function decisionsIn(sdk: Sdk, responses: Record<string, unknown>, pendin
     const { action, content = {} } = response
     if (action !== 'accept' || call.kind === 'approval') {
       decisions.push([call.id, { approved: action === 'accept' && content.approved !== false }])
-    } else if (!shapeOf(sdk, call).isWrapped) answers.push([call.id, content])
-    else
-      answers.push([
-        call.id,
-        typeof content.answer === 'string' ? answerFromText(call, content.answer) : content.answer,
-      ])
+    } else answers.push([call.id, answerIn(sdk, content, call)])
   }
   return { decisions: Object.fromEntries(decisions), answers: Object.fromEntries(answers) }
 }

@@ -31,7 +31,18 @@ function withoutLink(part: ContentPart): ContentPart {
  * Converts a client's text to an answer: the text itself if the call expects a string, and otherwise the JSON in it.
  */
 export function answerFromText({ answerSchema }: PendingCall, text: string): JsonValue {
-  return [answerSchema?.type].flat().includes('string') ? text : jsonOrText(text)
+  return expectsText(answerSchema) ? text : jsonOrText(text)
+}
+
+/** A choice among strings, such as "1" and "2", need not state a type. It may also allow null. */
+function expectsText(schema: unknown): boolean {
+  const { type, anyOf, oneOf, enum: values, const: value } = Object(schema)
+  if ([type].flat().includes('string') || typeof value === 'string') return true
+  const choices: unknown[] = anyOf ?? oneOf ?? values?.map((one: unknown) => ({ const: one })) ?? []
+  const others = choices.filter((one) => !expectsText(one))
+  return (
+    others.length < choices.length && others.every((one) => Object(one).type === 'null' || Object(one).const === null)
+  )
 }
 
 function jsonOrText(text: string): JsonValue {
