@@ -1,19 +1,37 @@
 import { type ListTasksRequest, type ListTasksResponse, TaskState } from '@a2a-js/sdk'
 import { RequestMalformedError } from '@a2a-js/sdk/errors'
+import { z } from 'zod/v4'
 import type { Caller } from '../../entries/http.js'
-import type { Turn } from '../../index.js'
+import type { SessionPage, Turn } from '../../index.js'
 import { checkHistoryLength } from './incoming.js'
 import { fromToken, stateOf, type TaskAddress, taskIdOf, taskOf, toToken } from './task-view.js'
 
-/** Past this many contexts, more are read only to fill the page, so `totalSize` becomes a lower bound. */
+// A store lists contexts by time, but a context's older tasks belong on later pages. So a page token holds both a cursor
+// in that list, and the contexts before the cursor that still have tasks to show.
+
+/** The first page reads this many contexts to count their tasks. With more, `totalSize` is a lower bound. */
 const COUNTED_CONTEXTS = 500
 const CONTEXTS_AT_ONCE = 25
+/** A token goes in a URL. If its contexts would take more room, it gets an earlier cursor instead. */
+const MAX_CARRIED_CHARS = 1_000
 
-/** A place in the list, which is sorted by time and then by id. */
-interface Place {
-  updatedAt: number
-  id: string
-}
+/** A task or a context. The list is sorted by time and then by id. */
+const PLACE = z.object({ updatedAt: z.number(), id: z.string() })
+type Place = z.infer<typeof PLACE>
+
+const fits = (contexts: Place[]): boolean => JSON.stringify(contexts).length <= MAX_CARRIED_CHARS
+
+const PAGE_TOKEN = z.object({
+  /** The last task so far. */
+  after: PLACE,
+  cursor: z.string().optional(),
+  unfinished: z.array(PLACE).refine(fits),
+  /** A context that changes moves to the top of the store's list, with this time or a later one. */
+  newest: z.number(),
+  listed: z.int(),
+  totalSize: z.int(),
+})
+type PageToken = z.infer<typeof PAGE_TOKEN>
 
 type Row = Place & { address: TaskAddress; turn: Turn }
 
@@ -23,43 +41,84 @@ const newestFirst = (one: Place, other: Place): number =>
 /** One page of the caller's tasks, the most recently updated first. */
 export async function listTasks(query: ListTasksRequest, caller: Caller): Promise<ListTasksResponse> {
   const { contextId, status, pageSize = 50, historyLength, includeArtifacts } = query
-  const { since, after } = readQuery(query)
-  let totalSize = 0
+  const { since, token } = readQuery(query)
+  /** Each context that was read, in that order, with the last of its tasks that no earlier page had. */
+  const contexts = new Map<string, { context: Place; last?: Place }>()
+  let found = token?.listed ?? 0
   let rows: Row[] = []
-  const read = async (id: string): Promise<void> => {
+  const read = async ({ id, updatedAt }: Place): Promise<void> => {
+    if (contexts.has(id)) return
+    const entry: { context: Place; last?: Place } = { context: { id, updatedAt } }
+    contexts.set(id, entry)
     for (const turn of await caller.session(id).conversation.turns()) {
-      const { updatedAt, result } = turn
-      if (!result.requestId || updatedAt < since || (status && status !== stateOf(turn))) continue
-      totalSize++
-      const address = { contextId: id, messageId: result.requestId }
-      const row = { id: taskIdOf(address), updatedAt, address, turn }
-      if (!after || newestFirst(after, row) < 0) rows.push(row)
+      const { requestId } = turn.result
+      if (!requestId || turn.updatedAt < since || (status && status !== stateOf(turn))) continue
+      const address = { contextId: id, messageId: requestId }
+      // No task may sort before its context, even if the store's clock is behind.
+      const row = { id: taskIdOf(address), updatedAt: Math.min(turn.updatedAt, updatedAt), address, turn }
+      if (token && newestFirst(token.after, row) >= 0) continue
+      found++
+      rows.push(row)
+      if (!entry.last || newestFirst(entry.last, row) < 0) entry.last = { id: row.id, updatedAt: row.updatedAt }
     }
     // One more than fits shows that there is a next page.
     rows = rows.sort(newestFirst).slice(0, pageSize + 1)
   }
 
-  if (contextId) await read(contextId)
-  let cursor: string | undefined
-  for (let contexts = 0, more = !contextId; more; contexts += CONTEXTS_AT_ONCE) {
-    const page = await caller.sessions({ limit: CONTEXTS_AT_ONCE, cursor })
-    await Promise.all(page.sessions.map(({ id }) => read(id)))
-    cursor = page.cursor
-    // No task is newer than its context.
-    const oldest = page.sessions.at(-1)?.updatedAt ?? 0
-    const isPageFinal = (rows[pageSize]?.updatedAt ?? -1) > oldest
-    more = cursor !== undefined && oldest >= since && !(isPageFinal && contexts >= COUNTED_CONTEXTS)
+  let newest = token?.newest ?? 0
+  if (contextId) await read({ id: contextId, updatedAt: Infinity })
+  else if (token?.cursor) {
+    for await (const { sessions } of batchesOf(caller)) {
+      const changed = sessions.filter(({ updatedAt }) => updatedAt >= token.newest)
+      newest = Math.max(newest, changed[0]?.updatedAt ?? 0)
+      await Promise.all(changed.map(read))
+      if (changed.length < sessions.length) break
+    }
+    await Promise.all(token.unfinished.map(read))
+  }
+  /** Where the next page could start, with the number of contexts that were read before it. */
+  const starts = [{ cursor: token?.cursor, count: contexts.size }]
+  for await (const { sessions, cursor } of contextId ? [] : batchesOf(caller, token?.cursor)) {
+    newest = Math.max(newest, sessions[0]?.updatedAt ?? 0)
+    await Promise.all(sessions.map(read))
+    if (cursor) starts.push({ cursor, count: contexts.size })
+    const oldest = sessions.at(-1)?.updatedAt ?? 0
+    const isFinal = (rows[pageSize]?.updatedAt ?? -1) > oldest
+    if (oldest < since || (isFinal && (token || contexts.size >= COUNTED_CONTEXTS))) break
   }
 
-  const last = rows.length > pageSize ? rows[pageSize - 1] : undefined
   const tasks = rows.slice(0, pageSize).map(({ address, turn }) => {
     const task = taskOf(address, turn, caller, historyLength)
     return includeArtifacts ? task : { ...task, artifacts: [] }
   })
-  return { tasks, pageSize, totalSize, nextPageToken: last ? toToken([last.updatedAt, last.id]) : '' }
+  const totalSize = Math.max(found, token?.totalSize ?? 0)
+  if (rows.length <= pageSize) return { tasks, pageSize, totalSize, nextPageToken: '' }
+
+  const { id, updatedAt } = rows[pageSize - 1] as Row
+  const after = { id, updatedAt }
+  const next: PageToken = { after, unfinished: [], newest, listed: (token?.listed ?? 0) + pageSize, totalSize }
+  const remaining = [...contexts.values()].map(({ context, last }) =>
+    last && newestFirst(after, last) < 0 ? context : [],
+  )
+  for (const { cursor, count } of contextId ? [] : starts) {
+    const unfinished = remaining.slice(0, count).flat()
+    if (!fits(unfinished)) break
+    Object.assign(next, { cursor, unfinished })
+  }
+  return { tasks, pageSize, totalSize, nextPageToken: toToken([next]) }
 }
 
-function readQuery(query: ListTasksRequest): { since: number; after?: Place } {
+/** The caller's contexts from a cursor on, a few at a time. */
+async function* batchesOf(caller: Caller, start?: string): AsyncGenerator<SessionPage> {
+  let cursor = start
+  do {
+    const page = await caller.sessions({ limit: CONTEXTS_AT_ONCE, cursor })
+    yield page
+    cursor = page.cursor
+  } while (cursor)
+}
+
+function readQuery(query: ListTasksRequest): { since: number; token?: PageToken } {
   const { pageSize = 50, pageToken, status, statusTimestampAfter } = query
   checkHistoryLength(query.historyLength)
   if (!(pageSize >= 1 && pageSize <= 100)) throw new RequestMalformedError('pageSize must be from 1 to 100.')
@@ -71,7 +130,7 @@ function readQuery(query: ListTasksRequest): { since: number; after?: Place } {
     throw new RequestMalformedError('statusTimestampAfter must be an ISO 8601 time.')
   }
   if (!pageToken) return { since }
-  const [updatedAt, id] = fromToken(pageToken)
-  if (typeof updatedAt === 'number' && typeof id === 'string') return { since, after: { updatedAt, id } }
+  const { data: token } = PAGE_TOKEN.safeParse(fromToken(pageToken)[0])
+  if (token) return { since, token }
   throw new RequestMalformedError('pageToken must be the nextPageToken of the previous page.')
 }

@@ -13,9 +13,8 @@ export interface TaskAddress {
 /** The id of the one artifact that a task has. */
 export const ANSWER = 'answer'
 
-/** Packs two values into a token that is safe in a URL. */
-export const toToken = (pair: [string | number, string]): string =>
-  Buffer.from(JSON.stringify(pair)).toString('base64url')
+/** Packs some JSON values into a token that is safe in a URL. */
+export const toToken = (values: unknown[]): string => Buffer.from(JSON.stringify(values)).toString('base64url')
 
 /** The values in a token, or none if it is not one. */
 export function fromToken(token: string): unknown[] {
