@@ -174,6 +174,16 @@ test.each([
     'quota_exceeded',
   ],
   ['chat', openAI(402, 'Insufficient Balance'), 'quota_exceeded'],
+  ['chat', openAI(429, 'Your prepayment credits are depleted.', { status: 'RESOURCE_EXHAUSTED' }), 'quota_exceeded'],
+  ['chat', openAI(429, 'Usage limit reached for 5 hour.', { code: '1308' }), 'quota_exceeded'],
+  ...[403, 429].map((status) => [
+    'chat',
+    {
+      status,
+      body: { error: 'Your team has either used all available credits or reached its monthly spending limit.' },
+    },
+    'quota_exceeded',
+  ]),
   // Wrong keys and models under other statuses.
   [
     'chat',

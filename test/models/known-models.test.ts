@@ -49,6 +49,8 @@ test.each([
   [new AiSdkModel(createOpenAI({ baseURL: LOCAL }).chat('gpt-oss-20b')), undefined],
   [new AiSdkModel(createOpenAI({ baseURL: LOCAL, name: 'my-openai' }).chat('gpt-4o')), 128_000],
   [openAI('openai/gpt-4o', LOCAL), 128_000],
+  [openAI('gpt-6.2-sol', LOCAL), 1_050_000],
+  [openAI('gemini-pro-latest', LOCAL), 1_048_576],
   [new AnthropicModel({ modelId: 'claude-opus-9', baseURL: LOCAL }), 1_000_000],
 ])('$id has no price at a server that does not list it', async (model, window) => {
   await model.ready()
@@ -67,9 +69,10 @@ test('a tier is priced through the AI SDK too, and a dearer one that the data la
     modelId: 'us.amazon.nova-pro-v1:0',
     params: { serviceTier: { type: 'priority' } },
   })
+  const ultrafast = openAI('gpt-5.4', OPENAI, { params: { service_tier: 'ultrafast' } })
   await priority.ready()
   expect(priority.pricing.input).toBeGreaterThan(inputRate('gpt-5.4', 'openai'))
-  expect([fast.pricing, bedrock.pricing]).toEqual([undefined, undefined])
+  expect([fast.pricing, bedrock.pricing, ultrafast.pricing]).toEqual([undefined, undefined, undefined])
 })
 
 test.each(['models/gemini-2.5-flash', 'google/gemini-2.5-flash'])('Google prices %s as that model', async (modelId) => {

@@ -49,6 +49,35 @@ describe('a refused tool choice', () => {
   })
 })
 
+describe('a temperature', () => {
+  const hasOne = ({ raw }) => raw.includes('"temperature"')
+
+  test.each([
+    ['anthropic', '`temperature` is deprecated for this model.'],
+    ['bedrock', 'The model returned the following errors: `temperature` is deprecated for this model.'],
+    ['bedrock', "This model doesn't support the temperature field. Remove temperature and try again."],
+    ['responses', "Unsupported parameter: 'temperature' is not supported with this model."],
+    ['chat', "Unsupported value: 'temperature' does not support 0.2 with this model."],
+    ['aiSdkOpenAI', 'invalid temperature: only 1 is allowed for this model'],
+  ])('is left out once %s has said: %s', async (name, message) => {
+    const { mock, model } = await setup(name, { model: { temperature: 0.2 } })
+    const answer = (request) => (hasOne(request) ? refusal(message) : 'Hello')
+    mock.reply(answer, answer, answer, answer, answer)
+    await Promise.all([generate(model), generate(model)])
+    await generate(model)
+    expect([mock.requests.length, mock.requests.filter(hasOne).length]).toEqual([5, 2])
+  })
+
+  test.each([
+    [{ temperature: 1.5 }, 'temperature: range: 0..1'],
+    [{ params: { temperature: 0.2 } }, '`temperature` is deprecated for this model.'],
+  ])('of %j still fails with: %s', async (options, message) => {
+    const { mock, model } = await setup('anthropic', { model: options })
+    mock.reply(refusal(message))
+    expect([(await failureOf(generate(model))).code, mock.requests.length]).toEqual(['bad_request', 1])
+  })
+})
+
 test.each(['responses', 'anthropic', 'bedrock'])(
   'on %s, reasoning that the same model at another account cannot read is left out',
   async (name) => {

@@ -17,7 +17,7 @@ import { Reply } from './reply.js'
 import { strictSchema } from './schema.js'
 import { ThinkTemplate } from './think-tags.js'
 import { translateRequest, translateResponse } from './translate.js'
-import { Workarounds } from './workarounds.js'
+import { refusesTemperature, Workarounds } from './workarounds.js'
 
 const REASONING_LEVELS = ['none', 'low', 'medium', 'high', 'max'] as const
 
@@ -30,7 +30,7 @@ export interface ModelOptions {
   modelId: string
   /** The longest reply, reasoning included. Default: the provider's, where it has one. */
   maxOutputTokens?: number
-  /** Default: the provider's. */
+  /** It is left out for a model that refuses one. Default: the provider's. */
   temperature?: number
   /** How hard the model thinks before it answers, mapped to the provider's own setting. `params` wins. Default: the provider's. */
   reasoning?: ReasoningLevel
@@ -172,6 +172,7 @@ export abstract class ProviderModel implements Model {
 
   async #send(given: ModelRequest, io: ModelIO): Promise<ModelResponse> {
     const request = this.#workarounds?.apply(given) ?? given
+    const { temperature } = this.settings
     const reply = new Reply(this.id, io, this.#template, this.#repeatableHostedMcp)
     try {
       io.signal.throwIfAborted()
@@ -199,6 +200,10 @@ export abstract class ProviderModel implements Model {
       if (error.kind === 'auth' || error.code === 'no_region') this.disconnect()
       if (!reply.isEmpty || !error.status || error.retryable) throw error
       this.#refusals = (this.#refusals ?? new WeakSet()).add(error)
+      if (temperature !== undefined && refusesTemperature(error, request)) {
+        this.settings.temperature = undefined
+        return await this.#send(given, io)
+      }
       const workarounds = this.#workarounds ?? new Workarounds()
       if (!workarounds.learn(error, request)) throw error
       this.#workarounds = workarounds

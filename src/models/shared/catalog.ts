@@ -1,5 +1,5 @@
 import type { Pricing } from '../../protocol/usage.js'
-import { claudeVersion } from './families.js'
+import { claudeVersion, isGemini3OrLater } from './families.js'
 import { listedId, toPricing } from './rates.js'
 import { recent } from './recent.js'
 
@@ -19,7 +19,7 @@ const PRICE_PERIOD_MS = 1_800_000
 /** Models whose weights are not published. Any server only relays them, so their window is the maker's. */
 const CLOSED_MODEL = /^(?:[\w-]+\/)?(claude-|gpt-(?:4[o.]|[5-9])|o[1-9]|gemini-|grok-)/
 const OPEN_WEIGHTS = /gpt-oss/
-const PREMIUM_TIER = /^(priority|fast)$/
+const PREMIUM_TIER = /^(priority|fast|ultrafast)$/
 
 let data: PriceData | undefined
 let loading: Promise<void> | undefined
@@ -72,9 +72,11 @@ export function lookUp(modelId: string, seller: () => Seller, serviceTier?: stri
   return recent(listings, key, () => findListing(prices, modelId, who, serviceTier))
 }
 
-/** The window of Claude or Gemini by its version. The price data lacks it for new models, and for Gemini Pro. */
+/** The window of Claude, Gemini or GPT by its version. The price data lacks it for new models, and for Gemini Pro. */
 export function familyWindow(modelId: string): number | undefined {
-  if (/gemini-(2\.5|[3-9])/.test(modelId) && !/image|tts|live|audio|computer/.test(modelId)) return 1_048_576
+  if (/gpt-[6-9]/.test(modelId)) return 1_050_000
+  const isLongGemini = modelId.includes('gemini-2.5') || isGemini3OrLater(modelId)
+  if (isLongGemini && !/image|tts|live|audio|computer/.test(modelId)) return 1_048_576
   if (!modelId.includes('claude')) return undefined
   return claudeVersion(modelId) >= 4.6 ? 1_000_000 : 200_000
 }

@@ -40,7 +40,7 @@ const QUOTA_CODE =
   /insufficient_(quota|balance)|credit_balance|(spend|usage)_limit_(exceeded|reached)|billing_(error|hard_limit|not_active)|exceeded_current_quota|ServiceQuotaExceeded|Arrearage|PerDay/i
 // A request that is larger than a whole minute's allowance never fits.
 const QUOTA_TEXT =
-  /request too large.{0,300}\(TPM\)|credit balance is too low|reached your specified .{0,20}usage limits|insufficient (balance|credits)|too many tokens per day|models-per-day/is
+  /request too large.{0,300}\(TPM\)|credit balance is too low|reached your specified .{0,20}usage limits|insufficient (balance|credits)|too many tokens per day|models-per-day|credits are depleted|used all available credits|usage limit reached/is
 const THROTTLING_CODE = /throttl|rate_?limit|slow_down|TooManyRequests|RESOURCE_EXHAUSTED/i
 const THROTTLING_TEXT = /too many (tokens, please wait|requests)|rate limit (reached|exceeded)/i
 const NO_CREDENTIALS =

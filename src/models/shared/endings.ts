@@ -8,7 +8,7 @@ const ENDINGS: [ModelEnding | 'broken', RegExp][] = [
   ['broken', /malformed|error|failed|abort|cancel|interrupted|unexpected_tool|insufficient_system|missing_thought/i],
   [
     'refused',
-    /refusal|content[_-]filter|guardrail|safety|recitation|prohibited|sensitive|blocklist|spii|armor|^language$/i,
+    /refusal|content[_-]filter|guardrail|safety|recitation|prohibited|sensitive|blocklist|spii|armor|^(language$|escalation$|pup_)/i,
   ],
   ['truncated', /length|limit|^max_|too_many|truncat|incomplete|timeout|deadline|repetition|steered|(^|_)other$/i],
 ]

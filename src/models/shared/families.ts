@@ -8,6 +8,9 @@ const ALTERNATING = /gemma|llama-?2|meta\.llama|deepseek-(reasoner|r1)|sonar/i
 /** Whether a model is one of Mistral's. */
 export const isMistral = (modelId: string): boolean => MISTRAL.test(modelId)
 
+/** Whether this is an id on Mistral's own API. One with a slash or a tag is an open model on someone else's server. */
+export const isAtMistral = (modelId: string): boolean => isMistral(modelId) && !/[/:]/.test(modelId)
+
 /** The order of roles that a model needs, whatever serves it. */
 export function roleOrderFor(modelId: string): 'any' | 'turns' | 'strict' {
   if (MISTRAL.test(modelId) || ALTERNATING.test(modelId)) return 'strict'
@@ -26,6 +29,12 @@ export function claudeVersion(modelId: string): number {
   const [, major, minor = 0] = /claude-(?:[a-z]+-)?(\d{1,2})(?:[-.](\d)(?!\d))?/.exec(modelId) ?? []
   return major ? Number(`${major}.${minor}`) : 0
 }
+
+/** The version in a GPT model's id, such as 5.6. 0 for other models. */
+export const gptVersion = (modelId: string): number => Number(/gpt-(\d{1,2}(\.\d)?)/.exec(modelId)?.[1] ?? 0)
+
+/** Whether this is Gemini 3 or later, or an alias such as `gemini-flash-latest`, which stands for the newest. */
+export const isGemini3OrLater = (modelId: string): boolean => /gemini-([3-9]|[a-z-]+-latest)/.test(modelId)
 
 const INTERLEAVES = /kimi|minimax|glm|deepseek|qwen-?[3-9]|mimo|nemotron|step-?\d|gemma-?[4-9]|seed|ernie/i
 

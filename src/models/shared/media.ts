@@ -4,7 +4,7 @@ import { type ContentPart, isMedia, type MediaPart, type Message, textOf } from 
 import { bytesFromBase64, isBase64 } from '../../support/bytes.js'
 import { memoize } from '../../support/memo.js'
 import { isTextFile, mediaNote, UNSUPPORTED } from './content.js'
-import { isMistral } from './families.js'
+import { isAtMistral } from './families.js'
 import { variantOf } from './variants.js'
 
 /** What a provider takes in one request. Sizes are in base64 characters, which are the bytes on the wire. */
@@ -55,8 +55,7 @@ const MISTRAL_MEDIA: MediaLimits = {
 export function mediaLimitsFor(modelId: string): MediaLimits {
   if (modelId.includes('claude')) return CLAUDE_MEDIA
   if (modelId.includes('gemini')) return GEMINI_MEDIA
-  // An id with a slash or a tag is an open model on someone else's server.
-  return isMistral(modelId) && !/[/:]/.test(modelId) ? MISTRAL_MEDIA : OPENAI_MEDIA
+  return isAtMistral(modelId) ? MISTRAL_MEDIA : OPENAI_MEDIA
 }
 
 /** A part with the kind and the media type that its bytes show. */

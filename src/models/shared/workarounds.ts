@@ -13,6 +13,13 @@ const REFUSED_CHOICE = /tool[_ ]?choice/i
 const REFUSED_REASONING =
   /encrypted.content|invalid .?signature.? in|(corrupted|invalid) thought.signature|bound to a different conversation|expected .?thinking|start with a thinking block|item with id .{1,200} not found|provided without its required/i
 
+const REFUSED_TEMPERATURE =
+  /temperature.{0,6}(is deprecated|is not supported|does not support|may only be|only [\d.]+ is allowed)|support the temperature/i
+
+/** Whether a refusal says that the model has a fixed temperature. A value that is out of range stays an error. */
+export const refusesTemperature = ({ message }: ModelError, request: ModelRequest): boolean =>
+  REFUSED_TEMPERATURE.test(withoutQuoted(message, REFUSED_TEMPERATURE, request))
+
 const kindOf = (choice: ToolChoice = 'auto'): string => (typeof choice === 'object' ? 'named' : choice)
 
 /** Changes to requests that a model's name does not predict, and that only the server's refusals can show. */
