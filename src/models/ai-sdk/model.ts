@@ -80,12 +80,13 @@ export class AiSdkModel extends ProviderModel {
     const marked = withLegalMarks(this.settings.params)
     if (marked) this.settings.params = marked
     this.#cache = (options.cache ?? true) && options.model.provider.includes('anthropic') && !marked
-    // With no limit in the request, Bedrock stops Claude at 4,096 tokens. The AI SDK adds the thinking budget to the
-    // limit that it is given, so the sum must fit.
+    // With no limit in the request, Bedrock stops Claude at 4,096 tokens. The AI SDK adds a thinking budget that it
+    // knows of to the limit that it is given, so the sum must fit.
     const longest = options.model.provider === 'amazon-bedrock' && claudeOutputLimit(this.id)
     const own = (this.settings.params.providerOptions as BedrockOptions | undefined)?.bedrock?.reasoningConfig
       ?.budgetTokens
-    const budget = own ?? thinkingBudget(claudeReasoning(this.settings, undefined).thinking)
+    const mapsReasoning = options.model.specificationVersion === 'v4'
+    const budget = own ?? (mapsReasoning ? thinkingBudget(claudeReasoning(this.settings, undefined).thinking) : 0)
     if (longest && longest > budget)
       this.settings.maxOutputTokens ??= outputLimitWithin(longest - budget, this.contextWindow)
   }
@@ -119,13 +120,15 @@ export class AiSdkModel extends ProviderModel {
       }))
       .concat(more)
     const schema = nativeSchema(request, this.settings, false)
+    const limit =
+      (params as { maxOutputTokens?: number }).maxOutputTokens ?? outputLimit(request, this.settings.maxOutputTokens)
     const options = {
       prompt: aiSdkPrompt(systemOf(request), history, this.#cache),
       ...(tools.length > 0 && { tools, toolChoice: spellChoice(request, toolChoice, aiSdkChoice) }),
-      maxOutputTokens: outputLimit(request, this.settings.maxOutputTokens),
+      maxOutputTokens: limit,
       responseFormat: schema && { type: 'json', schema },
       ...params,
-      ...reasoningOptions(this.settings, this.#model.provider, this.#model.specificationVersion, history),
+      ...reasoningOptions(this.settings, this.#model.provider, this.#model.specificationVersion, history, limit),
       ...('temperature' in params && { temperature: params.temperature }),
       abortSignal: reply.io.signal,
     }

@@ -1,4 +1,5 @@
 import type { ToolChoice } from '../../protocol/model.js'
+import { inferenceOf, type ModelFields } from '../bedrock/reasoning.js'
 import type { Settings } from '../shared/base.js'
 import type { History } from '../shared/history.js'
 import { claudeReasoning, geminiThinking, reasoningEffort, temperatureAt } from '../shared/reasoning.js'
@@ -14,8 +15,14 @@ export const aiSdkChoice = (choice: ToolChoice): object =>
 export const isGoogle = (provider: string): boolean =>
   /^(google|vertex)/.test(provider) && !provider.includes('anthropic')
 
-/** The call options for the `reasoning` option, merged under those in `params`, and the temperature that goes with them. */
-export function reasoningOptions(settings: Settings, provider: string, version: string, history: History): object {
+/** The call options for the `reasoning` option, merged under those in `params`, and the temperature and output limit that go with them. */
+export function reasoningOptions(
+  settings: Settings,
+  provider: string,
+  version: string,
+  history: History,
+  limit: number | undefined,
+): object {
   const { reasoning: level, temperature, params, modelId } = settings
   const given = (params.providerOptions ?? {}) as ProviderOptions
   const under = (name: string, options: object): ProviderOptions => ({
@@ -38,6 +45,13 @@ export function reasoningOptions(settings: Settings, provider: string, version: 
   }
   // From version 4 on, providers map a level themselves.
   if (version === 'v4' && !/gpt-\d/.test(modelId)) return { temperature, reasoning: level === 'max' ? 'xhigh' : level }
+  if (provider === 'amazon-bedrock') {
+    if (given.bedrock?.reasoningConfig) return { temperature }
+    const own = given.bedrock?.additionalModelRequestFields as ModelFields | undefined
+    const { fields, maxTokens, temperature: allowed } = inferenceOf(settings, own, limit, history.pieces)
+    const bedrock = { ...given.bedrock, additionalModelRequestFields: fields }
+    return { temperature: allowed, maxOutputTokens: maxTokens, providerOptions: { ...given, bedrock } }
+  }
   const effort = reasoningEffort(settings)
   const [name = ''] = provider.replace(/^azure/, 'openai').split('.')
   return { temperature: temperatureAt(effort, settings), providerOptions: under(name, { reasoningEffort: effort }) }

@@ -77,6 +77,9 @@ interface OpenBlock {
   opaque: string
 }
 
+/** The blocks that no longer count once a model has declined midway and the server's fallback model has taken over. */
+const WITHDRAWN_BY_FALLBACK = /^(tool_use|thinking|redacted_thinking|connector_text)$/
+
 /** The part for a whole block, if it belongs to one of the provider's own tools. */
 function providerPartOf(block: ContentBlock): ProviderCallPart | ProviderResultPart | undefined {
   const { type, id, name, input = {}, tool_use_id: callId, content } = block
@@ -98,6 +101,7 @@ function providerPartOf(block: ContentBlock): ProviderCallPart | ProviderResultP
 export function anthropicParser(reply: Reply): (event: AnthropicEvent) => void {
   const open = new Map<number, OpenBlock>()
   const counts: AnthropicUsage = {}
+  const provisional: Block[] = []
   let stopReason: string | undefined
   let started: WholeMessage | undefined
   let container: JsonObject | null | undefined
@@ -131,6 +135,8 @@ export function anthropicParser(reply: Reply): (event: AnthropicEvent) => void {
         ? reply.openCall(start.id, start.name)
         : reply.open(start.type === 'text' ? 'text' : 'reasoning')
     if (start.type?.endsWith('_tool_use')) reply.beginProviderCall(start.name, start.type === 'mcp_tool_use')
+    if (WITHDRAWN_BY_FALLBACK.test(start.type)) provisional.push(block)
+    else if (start.type === 'fallback') for (const declined of provisional.splice(0)) reply.withdraw(declined)
     const opened = { block, start, opaque: start.signature ?? '' }
     reply.write(block, start.text ?? start.thinking)
     if (block.type === 'reasoning') reply.count(JSON.stringify(start).length)

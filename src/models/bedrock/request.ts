@@ -5,14 +5,14 @@ import { memoize } from '../../support/memo.js'
 import { nativeSchema, outputLimit, type Settings, systemOf } from '../shared/base.js'
 import { type CacheMark, planCache } from '../shared/cache-marks.js'
 import { isBlank, legalId, legalName, objectInput, sendableContent, textPart } from '../shared/content.js'
-import { aboveBudget, bindsThinking, claudeVersion, thinkingBudget } from '../shared/families.js'
+import { bindsThinking, claudeVersion } from '../shared/families.js'
 import type { Dialect, History, Piece } from '../shared/history.js'
 import { JsonBody, JsonItems, toJson } from '../shared/json.js'
-import { claudeReasoning, reasoningEffort } from '../shared/reasoning.js'
 import { bedrockSchemasFor } from '../shared/schema-dialects.js'
 import { acceptsForcedChoice, spellChoice } from '../shared/tool-choice.js'
-import { type CacheOptions, type CachePoints, replayedParts, thinkingFor, writeTurns } from '../shared/turns.js'
+import { type CacheOptions, type CachePoints, replayedParts, writeTurns } from '../shared/turns.js'
 import { bedrockMedia, formatOf } from './media.js'
+import { inferenceOf, type ModelFields, reasoningOf } from './reasoning.js'
 
 /** `documents` counts those that came earlier in the request. */
 function contentBlock(part: ContentPart, documents: { count: number }): object {
@@ -44,6 +44,7 @@ export function bedrockDialect(settings: Settings): Dialect {
   // Only these take media and a status in a result, or a result and text in one message.
   const rich = /claude|nova/.test(modelId)
   const media = bedrockMedia(settings)
+  const given = (settings.params as Params).additionalModelRequestFields
 
   function encode(message: Message, replay: boolean, variant: string): unknown[] {
     if (message.role === 'assistant') return replayedParts(message, replay, 'bedrock').map(replyBlock)
@@ -71,7 +72,7 @@ export function bedrockDialect(settings: Settings): Dialect {
     schemas: bedrockSchemasFor(modelId),
     media,
     acceptsChoice: (choice) =>
-      choice !== 'none' && rich && acceptsForcedChoice(settings, reasoningOf(settings).fields?.thinking),
+      choice !== 'none' && rich && acceptsForcedChoice(settings, reasoningOf(settings, given).fields?.thinking),
     mediaInResults: rich,
     bindsReasoning: bindsThinking(modelId),
     variant: (message, before) => (message.content.some(isDocument) ? String(documentsIn(before)) : ''),
@@ -117,25 +118,7 @@ interface Params {
   toolConfig?: { tools?: { cachePoint?: CacheMark }[]; toolChoice?: unknown }
   inferenceConfig?: object
   outputConfig?: object
-  additionalModelRequestFields?: { thinking?: { type?: string }; [field: string]: unknown }
-}
-
-/** The model's own request fields with the `reasoning` option among them, and the temperature that goes with it. */
-function reasoningOf(settings: Settings): { fields: Params['additionalModelRequestFields']; temperature?: number } {
-  const { modelId, reasoning: level, temperature } = settings
-  const given = (settings.params as Params).additionalModelRequestFields
-  if (level && modelId.includes('claude')) {
-    const { thinking, effort, temperature } = claudeReasoning(settings, given?.thinking)
-    const output_config = effort ? { effort, ...(given?.output_config as object) } : given?.output_config
-    return { fields: { ...given, thinking, output_config }, temperature }
-  }
-  if (level && modelId.includes('nova-2')) {
-    const maxReasoningEffort = level === 'max' ? 'high' : level
-    const reasoningConfig = level === 'none' ? { type: 'disabled' } : { type: 'enabled', maxReasoningEffort }
-    return { fields: { reasoningConfig, ...given }, temperature }
-  }
-  const effort = modelId.includes('gpt-oss') && reasoningEffort(settings)
-  return { fields: effort ? { reasoning_effort: effort, ...given } : given, temperature }
+  additionalModelRequestFields?: ModelFields
 }
 
 /** Converse has no way to forbid calls, so `none` never comes here. */
@@ -153,7 +136,7 @@ export function bedrockBody(
     toolConfig,
     inferenceConfig,
     outputConfig,
-    additionalModelRequestFields: _,
+    additionalModelRequestFields: given,
     ...params
   } = settings.params as Params
   const nova = settings.modelId.includes('nova')
@@ -186,20 +169,17 @@ export function bedrockBody(
     write: (into, last) => into.items(last).items(point),
   }
   writeTurns(body, history.pieces, points)
-  const { fields, temperature } = reasoningOf(settings)
   const limit = outputLimit(request, settings.maxOutputTokens)
-  const maxTokens = limit && aboveBudget(limit, thinkingBudget(fields?.thinking))
+  const { fields, maxTokens, temperature } = inferenceOf(settings, given, limit, history.pieces)
   const schema = nativeSchema(request, settings, false)
   const textFormat = schema && {
     type: 'json_schema',
     structure: { jsonSchema: { name: 'output', schema: toJson(schema) } },
   }
-  // At its highest effort, Nova refuses an output limit and a temperature.
-  const isHighEffort = (fields?.reasoningConfig as { maxReasoningEffort?: string })?.maxReasoningEffort === 'high'
   return body.end({
-    inferenceConfig: { ...(isHighEffort ? {} : { maxTokens, temperature }), ...inferenceConfig },
+    inferenceConfig: { maxTokens, temperature, ...inferenceConfig },
     outputConfig: textFormat ? { textFormat, ...outputConfig } : outputConfig,
-    additionalModelRequestFields: fields && { ...fields, thinking: thinkingFor(fields.thinking, history.pieces) },
+    additionalModelRequestFields: fields,
     ...params,
   })
 }

@@ -9,8 +9,26 @@ import {
 import type { ModelRequest, ToolDefinition } from '../../protocol/model.js'
 import { memoize } from '../../support/memo.js'
 import { nativeSchema, outputLimit, type Settings, systemOf } from '../shared/base.js'
-import { isBlank, isCommonMedia, legalName, objectInput, plainText, sendableContent, urlOf } from '../shared/content.js'
-import { callIdFor, interleaves, isMistral, roleOrderFor, thinksByDefault } from '../shared/families.js'
+import {
+  isBlank,
+  isCommonMedia,
+  legalName,
+  objectInput,
+  plainText,
+  sendableContent,
+  textPart,
+  urlOf,
+} from '../shared/content.js'
+import {
+  callIdFor,
+  gptVersion,
+  interleaves,
+  isAtMistral,
+  isGemini3OrLater,
+  isMistral,
+  roleOrderFor,
+  thinksByDefault,
+} from '../shared/families.js'
 import type { Dialect, History } from '../shared/history.js'
 import { JsonBody, JsonItems, toJson } from '../shared/json.js'
 import { reasoningEffort, temperatureAt } from '../shared/reasoning.js'
@@ -36,6 +54,9 @@ export function chatPart(part: ContentPart): object {
   return { type: 'file', file: { filename: part.name ?? 'document.pdf', file_data: urlOf(part) } }
 }
 
+const mistralPart = (part: ContentPart): object =>
+  part.type === 'document' ? { type: 'document_url', document_url: urlOf(part) } : chatPart(part)
+
 /** Whether Chat Completions has a form for some media. Video is an addition of vLLM, OpenRouter and others. */
 export function fitsChat(part: MediaPart, modelId: string): boolean {
   const isKnown = /gpt-|\bo\d|claude|grok/.test(modelId) || isMistral(modelId)
@@ -44,6 +65,11 @@ export function fitsChat(part: MediaPart, modelId: string): boolean {
   }
   if (part.type === 'video') return !isKnown && !modelId.startsWith('gemini') && /^(data|https?):/i.test(urlOf(part))
   return isCommonMedia(part) && (part.type === 'image' || !!part.data)
+}
+
+function withThinking(thought: string, text: string): object[] {
+  const thinking = { type: 'thinking', thinking: [textPart(thought)] }
+  return isBlank(text) ? [thinking] : [thinking, textPart(text)]
 }
 
 function encodeReply(
@@ -55,22 +81,26 @@ function encodeReply(
   const text = textOf(content)
   const calls = toolCallsOf(content)
   if (isBlank(text) && calls.length === 0) return []
-  const item: Record<string, unknown> = { role: 'assistant', content: isBlank(text) ? null : text }
+  // Workers AI refuses null, and some gateways refuse an empty text.
+  const noText = modelId.startsWith('@cf/') ? '' : null
+  const item: Record<string, unknown> = { role: 'assistant', content: isBlank(text) ? noText : text }
   const reasoning = replay ? content.find((part) => part.type === 'reasoning') : undefined
-  const { details, blocks } = reasoning?.providerData?.chat ?? {}
+  const { details, blocks, field } = reasoning?.providerData?.chat ?? {}
   item.reasoning_details = details
   if (blocks) item.thinking_blocks = blocks
-  // Most models need their reasoning only beside calls. DeepSeek refuses any reply without it if the request has tools.
-  if (calls.length === 0 && !keepsReasoning) return [item]
+  // Most models need their reasoning only beside calls. DeepSeek refuses any reply without it if the request has tools,
+  // and Mistral asks for all of it.
+  if (calls.length === 0 && !keepsReasoning && field !== 'content') return [item]
   if (WANTS_REASONING.test(modelId)) item.reasoning_content = ''
   // Reasoning goes back in the form that it came in. Servers refuse fields that they do not use.
-  const { chat, tags } = reasoning?.providerData ?? {}
+  const tags = reasoning?.providerData?.tags
   const thought = textOf(content, 'reasoning')
   if (reasoning?.text && !reasoning.providerData) item.reasoning_content = thought
-  else if (chat?.field && interleaves(modelId)) item.reasoning = thought
+  else if (field === 'reasoning' && interleaves(modelId)) item.reasoning = thought
+  else if (field === 'content' && thought) item.content = withThinking(thought, text)
   else if (tags) item.content = `${tags.open}${thought}${tags.close}${text && '\n\n'}${text}`
   if (calls.length === 0) return [item]
-  const standIn = /gemini-[3-9]/.test(modelId) && !details ? UNSIGNED : undefined
+  const standIn = isGemini3OrLater(modelId) && !details ? UNSIGNED : undefined
   item.tool_calls = calls.map((call, index) => ({
     id: callIdFor(call.id, modelId),
     type: 'function',
@@ -85,6 +115,7 @@ export function chatDialect(settings: Settings): Dialect {
   const { modelId, media } = settings
   const accepts = (part: MediaPart): boolean => media && fitsChat(part, modelId)
   const keepsReasoning = thinksByDefault(modelId)
+  const encodePart = isAtMistral(modelId) ? mistralPart : chatPart
   return {
     key: `chat ${media} ${modelId}`,
     ...sharedDialect(settings, accepts),
@@ -93,7 +124,7 @@ export function chatDialect(settings: Settings): Dialect {
     encode(message, replay) {
       if (message.role === 'assistant') return encodeReply(message, replay, modelId, keepsReasoning)
       const parts = sendableContent(message, accepts)
-      const content = plainText(parts) ?? parts.map(chatPart)
+      const content = plainText(parts) ?? parts.map(encodePart)
       if (message.role === 'user') return [{ role: 'user', content }]
       return [{ role: 'tool', tool_call_id: callIdFor(message.callId, modelId), content }]
     },
@@ -109,14 +140,18 @@ const toolJson = memoize(
 function reasoningFields(settings: Settings): { temperature?: number; thinking?: object; reasoning_effort?: string } {
   const { modelId, reasoning, params, temperature } = settings
   if (!reasoning || params.reasoning_effort || params.reasoning || params.thinking) return { temperature }
-  // These makers' own APIs have a switch. DeepSeek's has levels as well.
-  if (/^(deepseek|kimi|mimo|glm)-[^:]*$/.test(modelId)) {
+  // Kimi K2.7 always thinks, and has no levels.
+  if (modelId.startsWith('kimi-k2.7')) return { temperature }
+  // These makers' own APIs have a switch. DeepSeek's has levels as well, and Kimi from K3 has only levels.
+  if (/^(deepseek|kimi(?!-k[3-9])|mimo|glm)-[^:]*$/.test(modelId)) {
     if (reasoning === 'none') return { temperature, thinking: { type: 'disabled' } }
     const reasoning_effort = modelId.startsWith('deepseek') ? reasoning : undefined
     return { temperature, thinking: { type: 'enabled' }, reasoning_effort }
   }
   const effort = reasoningEffort(settings)
-  return { temperature: temperatureAt(effort, settings), reasoning_effort: effort }
+  // OpenAI's models may take `max` only on the Responses API.
+  const reasoning_effort = effort === 'max' && gptVersion(modelId) ? 'xhigh' : effort
+  return { temperature: temperatureAt(effort, settings), reasoning_effort }
 }
 
 /** The body of a Chat Completions request to `host`. */

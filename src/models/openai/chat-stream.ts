@@ -76,7 +76,7 @@ export function chatParser(reply: Reply): (chunk: ChatChunk) => void {
   const cited = new Set<unknown>()
 
   /** Reasoning can go back only in the field that it came in. With no provider data, that is `reasoning_content`. */
-  function think(thought: string, field?: 'reasoning_content' | 'reasoning'): Block {
+  function think(thought: string, field?: 'reasoning_content' | 'reasoning' | 'content'): Block {
     reasoning ??= reply.open('reasoning')
     if (details.length > 0) reasoning.providerData = { chat: { details } }
     else if (field !== 'reasoning_content') reasoning.providerData ??= { chat: field ? { field } : {} }
@@ -88,6 +88,8 @@ export function chatParser(reply: Reply): (chunk: ChatChunk) => void {
     if (!content) return
     if (typeof content !== 'string')
       for (const { type, text, ...part } of content) {
+        // Only Mistral's form, a list of parts under `thinking`, is sent back.
+        if (Array.isArray(part.thinking)) think('', 'content')
         const inner = part.thinking ?? part.summary
         say(inner ?? text, thinking || !!inner || type === 'thinking' || type === 'reasoning')
       }

@@ -12,6 +12,7 @@ import {
   sendableContent,
   urlOf,
 } from '../shared/content.js'
+import { gptVersion } from '../shared/families.js'
 import type { Dialect, History, Piece } from '../shared/history.js'
 import { JsonBody, JsonItems, toJson } from '../shared/json.js'
 import { reasoningEffort, temperatureAt } from '../shared/reasoning.js'
@@ -57,7 +58,7 @@ function encodeReply({ content }: AssistantMessage, own: boolean): unknown[] {
         { type: 'function_call', id: linked ? id : undefined, ...call, namespace, caller: linked ? caller : undefined },
       ]
     }
-    if (!linked || !id) return [{ role: 'assistant', content: part.text, phase }]
+    if (!linked || !id) return [{ type: 'message', role: 'assistant', content: part.text, phase }]
     const text = { type: 'output_text', text: part.text, annotations: [] }
     return [{ type: 'message', id, role: 'assistant', status: 'completed', content: [text], phase }]
   })
@@ -88,7 +89,8 @@ export function responsesDialect(settings: Settings): Dialect {
       if (message.role === 'assistant') return encodeReply(message, replay)
       const parts = sendableContent(message, accepts)
       const content = plainText(parts) ?? parts.map(inputPart)
-      if (message.role === 'user') return [{ role: 'user', content }]
+      // OpenAI infers the type of a message. Azure AI Foundry and llama.cpp do not.
+      if (message.role === 'user') return [{ type: 'message', role: 'user', content }]
       const caller: unknown = variant ? JSON.parse(variant) : undefined
       return [{ type: 'function_call_output', call_id: legalId(message.callId), output: content, caller }]
     },
@@ -115,10 +117,12 @@ export function responsesBody(request: ModelRequest, history: History, settings:
   const limit = outputLimit(request, settings.maxOutputTokens)
   const system = systemOf(request)
   const body = new JsonBody().list('tools', tools)
-  if (system) body.field('instructions', system)
+  // From GPT-6.2 on, `instructions` follow the history, where they would never be cached.
+  const opening = system && gptVersion(modelId) >= 6.2 && { type: 'message', role: 'developer', content: system }
+  if (system && !opening) body.field('instructions', system)
   // Models that do not reason refuse to be asked for their reasoning.
   const reasons = !/^(ft:)?(gpt-[34]|chatgpt)|-chat/.test(modelId)
-  return body.list('input', history.pieces).end({
+  return body.list('input', opening ? [new JsonItems([opening]), ...history.pieces] : history.pieces).end({
     model: modelId,
     stream: true,
     store: false,

@@ -19,8 +19,8 @@ interface ToolItem {
 }
 
 /** Calls whose result is an item of its own. */
-const ANSWERED_APART = /^(tool_search|shell|local_shell|computer|apply_patch|custom_tool)_call$/
-const RESULT = /^(tool_search|shell_call)_output$/
+const ANSWERED_APART = /^(tool_search|shell|local_shell|computer|apply_patch|custom_tool|clock)_call$/
+const RESULT = /^(tool_search|shell_call|clock_call)_output$/
 
 /** Tells the reply of an item that shows the provider running a tool. The calls that wait for the client are not among them. */
 export function noteProviderCall(reply: Reply, { type, name }: Pick<ToolItem, 'type' | 'name'>): void {

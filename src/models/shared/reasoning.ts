@@ -1,5 +1,5 @@
-import type { Settings } from './base.js'
-import { claudeVersion } from './families.js'
+import type { ReasoningLevel, Settings } from './base.js'
+import { claudeVersion, gptVersion, isGemini3OrLater } from './families.js'
 
 const THINKING_BUDGETS = { low: 2048, medium: 8192, high: 16_384, max: 48_000 }
 const LEAST_THINKING_BUDGET = 1024
@@ -16,9 +16,10 @@ export interface ClaudeReasoning {
 export function claudeReasoning(settings: Settings, given: unknown): ClaudeReasoning {
   const { modelId, reasoning: level, temperature, maxOutputTokens = Infinity } = settings
   const version = claudeVersion(modelId)
-  if (!level || given || (version > 0 && version < 3.7)) {
-    return { thinking: given as ClaudeReasoning['thinking'], temperature }
-  }
+  const thinking = given as ClaudeReasoning['thinking']
+  // Adaptive thinking is given for its `display`, and says nothing about the effort.
+  if (thinking?.type === 'adaptive' && level && level !== 'none') return { thinking, effort: level }
+  if (!level || thinking || (version > 0 && version < 3.7)) return { thinking, temperature }
   if (level === 'none') {
     // These cannot turn thinking off, so they get the least of it.
     const alwaysThinks = /fable|mythos/.test(modelId) || (version >= 5.5 && !modelId.includes('haiku'))
@@ -29,14 +30,23 @@ export function claudeReasoning(settings: Settings, given: unknown): ClaudeReaso
   return { thinking: { type: 'enabled', budget_tokens: Math.max(budget, LEAST_THINKING_BUDGET) } }
 }
 
+/** Other makers' models that refuse some levels, and what they get in place of each. */
+const EFFORTS: [RegExp, Partial<Record<ReasoningLevel, string>>][] = [
+  [/kimi-k[3-9]/i, { none: 'low', medium: 'high' }],
+  [/mistral-large/i, { none: 'low', max: 'high' }],
+  [/mistral-(small|medium)/i, { low: 'high', medium: 'high', max: 'high' }],
+]
+
 /** The `reasoning` option as an effort in OpenAI's APIs: the nearest one that the model accepts. */
 export function reasoningEffort({ modelId, reasoning: level }: Settings): string | undefined {
   if (!level || /gpt-[34]|chatgpt|gpt-[\d.]{1,4}-chat/.test(modelId)) return undefined
-  const version = Number(/gpt-(\d{1,2}(\.\d)?)/.exec(modelId)?.[1] ?? 0)
+  const listed = EFFORTS.find(([ids]) => ids.test(modelId))?.[1]
+  if (listed) return listed[level] ?? level
+  const version = gptVersion(modelId)
   if (version && modelId.includes('-pro') && (version === 5 || level !== 'max')) return 'high'
   if (level === 'max') return version >= 5.6 ? 'max' : version >= 5.2 ? 'xhigh' : 'high'
   if (level !== 'none') return level
-  if (/\bo\d|codex|gpt-oss|gemini-([3-9]|2\.5-pro)/.test(modelId)) return 'low'
+  if (/\bo\d|codex|gpt-oss|gemini-2\.5-pro/.test(modelId) || isGemini3OrLater(modelId)) return 'low'
   if (version >= 6) return /gpt-6-(sol|luna)|gpt-6\.1-terra/.test(modelId) ? 'none' : 'low'
   return version === 5 ? 'minimal' : 'none'
 }

@@ -195,6 +195,12 @@ export class Reply {
     return block.type === 'call' ? block.arguments : String(this.#texts.get(block) ?? '')
   }
 
+  /** Removes a call, so that it never runs. Any other block stays, but is not sent back to the provider. */
+  withdraw(block: Block): void {
+    if (block.type === 'call') this.#blocks.splice(this.#blocks.indexOf(block), 1)
+    else delete block.providerData
+  }
+
   /** Notes that the provider has begun to run a tool. Unless that is safe to run twice, the attempt is not retried. */
   beginProviderCall(name: unknown, isMcp: boolean): void {
     this.#ranTool = true

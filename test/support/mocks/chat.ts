@@ -59,7 +59,8 @@ function checkOptions(body: Wire): void {
 }
 
 function checkUserPart(part: Wire): void {
-  if (part.type === 'text') demand(typeof part.text === 'string', 'text must be a string')
+  if (part.type === 'document_url') demand(matches(/^data:application\/pdf;/, part.document_url), 'Invalid document')
+  else if (part.type === 'text') demand(typeof part.text === 'string', 'text must be a string')
   else if (part.type === 'image_url') checkImageUrl(part.image_url?.url)
   else if (part.type === 'input_audio') demand(matches(/^(wav|mp3)$/, part.input_audio.format), 'Invalid audio format')
   else if (part.type === 'video_url') demand(matches(/^(data:video|http)/, part.video_url.url), 'Invalid video URL')
@@ -153,6 +154,7 @@ export const chat: Protocol = {
         if (message.reasoning_content) items.push({ type: 'reasoning', text: message.reasoning_content })
         for (const part of partsOf(content)) {
           if (part.image_url) items.push({ type: 'image', source: sourceOf(part.image_url.url) })
+          else if (part.document_url) items.push({ type: 'document', source: sourceOf(part.document_url) })
           else if (part.file) items.push({ type: 'document', source: sourceOf(part.file.file_data) })
           else if (part.text) items.push({ type: role, text: part.text })
         }

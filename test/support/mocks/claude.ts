@@ -172,7 +172,11 @@ function checkBlock(block: Wire, role: string): void {
     demand(!block.is_error || block.content?.length > 0, 'tool_result: content cannot be empty if `is_error` is true')
     if (Array.isArray(block.content)) for (const inner of block.content) checkBlock(inner, role)
   } else if (isThinking(block)) onlyFields(block, 'type thinking signature data', type)
-  else demand(matches(/^(compaction|server_tool_use)$|_tool_result$/, type), `Input tag '${type}' is not expected`)
+  else
+    demand(
+      matches(/^(compaction|fallback|server_tool_use)$|_tool_result$/, type),
+      `Input tag '${type}' is not expected`,
+    )
 }
 
 /** A call to a server tool needs its result in the same turn, unless the request lets the server go on with it. */
