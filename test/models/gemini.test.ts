@@ -92,6 +92,13 @@ test('Gemini Pro has its window, which the price data lacks', async () => {
   expect(model.contextWindow).toBe(1_048_576)
 })
 
+test('a call and its response have the alias of a name that starts with a digit', async () => {
+  const tools = [tool({ name: '3d_view', description: 'View.', input: z.object({}), execute: () => 'Seen.' })]
+  const { agent, bodies } = await gemini([say({ functionCall: { name: 'p_3d_view', args: {} } })], {}, { tools })
+  expect((await agent('Go')).toolCalls).toMatchObject([{ name: '3d_view', output: 'Seen.' }])
+  expect(JSON.stringify(bodies[1])).not.toContain('"3d_view"')
+})
+
 test('only declared properties are required', async () => {
   const properties = { meta: { type: 'object', required: ['owner'] } }
   const { agent, bodies } = await gemini([], {}, ordering({ type: 'object', properties }))
@@ -143,6 +150,8 @@ test.each([
   ['MALFORMED_FUNCTION_CALL', 'completed', 2],
   ['UNEXPECTED_TOOL_CALL', 'completed', 2],
   ['BLOCKLIST', 'refused', 1],
+  ['ESCALATION', 'refused', 1],
+  ['PUP_LIMITED_DISABLED', 'refused', 1],
   ['MAX_TOKENS', 'truncated', 1],
 ])('%s ends as %s after %i requests', async (finishReason, stopReason, requests) => {
   const { agent, bodies } = await gemini([{ ...say({ text: 'So' }), finishReason }])

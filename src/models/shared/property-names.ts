@@ -3,16 +3,22 @@ import { isRecord } from '../../support/objects.js'
 import { fingerprint } from '../../support/text.js'
 import { mapReference, mapSchema, type Node, resolveReference } from './schema-walk.js'
 
-/** Legal names for the properties that a provider would refuse, by their real names. */
+/** Legal names for the properties or tools that a provider would refuse, by their real names. */
 export type Aliases = ReadonlyMap<string, string>
 
-/** Chooses the aliases for a schema. None is the same as another, or as any property's real name. */
-export function aliasesFor(schema: JsonSchema, legal: RegExp): Aliases {
+/** The names of all properties in a schema. */
+export function propertyNames(schema: JsonSchema): Set<string> {
   const names = new Set<string>()
   mapSchema(schema, (node) => {
     for (const name of Object.keys(node.properties ?? {})) names.add(name)
     return node
   })
+  return names
+}
+
+/** Chooses an alias for each illegal name. None is the same as another, or as any real name. */
+export function aliasesFor(real: Iterable<string>, legal: RegExp): Aliases {
+  const names = new Set(real)
   const aliases = new Map<string, string>()
   for (const name of [...names].filter((name) => !legal.test(name))) {
     const words = name.split(/[^A-Za-z\d]+/).filter(Boolean)

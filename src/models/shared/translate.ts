@@ -2,9 +2,17 @@ import type { AssistantPart, Message } from '../../protocol/messages.js'
 import type { ModelRequest, ModelResponse, ToolDefinition } from '../../protocol/model.js'
 import { memoize } from '../../support/memo.js'
 import type { Dialect } from './history.js'
-import { type Aliases, aliasesFor, applyAliases, renameProperties, restoreNames } from './property-names.js'
+import {
+  type Aliases,
+  aliasesFor,
+  applyAliases,
+  propertyNames,
+  renameProperties,
+  restoreNames,
+} from './property-names.js'
 import type { SchemaDialect } from './schema-dialects.js'
 import { withLegalChoice } from './tool-choice.js'
+import { restoreToolNames, withLegalToolNames } from './tool-names.js'
 import { variantOf } from './variants.js'
 
 interface TranslatedTool {
@@ -14,7 +22,7 @@ interface TranslatedTool {
 
 const toolTranslator = memoize(({ convert, legalName }: SchemaDialect) =>
   memoize((tool: ToolDefinition): TranslatedTool => {
-    const aliases = legalName && aliasesFor(tool.inputSchema, legalName)
+    const aliases = legalName && aliasesFor(propertyNames(tool.inputSchema), legalName)
     if (!aliases?.size) return { definition: { ...tool, inputSchema: convert(tool.inputSchema) } }
     return { definition: { ...tool, inputSchema: convert(renameProperties(tool.inputSchema, aliases)) }, aliases }
   }),
@@ -33,7 +41,7 @@ function withAliases(message: Message, aliases: ReadonlyMap<string, Aliases>): M
   }))
 }
 
-/** A request with its tools' schemas, property names and tool choice as the provider takes them. */
+/** A request with its tools' names, schemas, property names and tool choice as the provider takes them. */
 export function translateRequest(request: ModelRequest, dialect: Dialect): ModelRequest {
   const translate = toolTranslator(dialect.schemas)
   const aliases = new Map<string, Aliases>()
@@ -43,11 +51,12 @@ export function translateRequest(request: ModelRequest, dialect: Dialect): Model
     return translated.definition
   })
   const messages = aliases.size ? request.messages.map((message) => withAliases(message, aliases)) : request.messages
-  return withLegalChoice({ ...request, tools, messages }, dialect.acceptsChoice)
+  return withLegalChoice(withLegalToolNames({ ...request, tools, messages }, dialect.schemas), dialect.acceptsChoice)
 }
 
 /** Completes the response to a translated request, in place. `request` is the original one. */
 export function translateResponse(response: ModelResponse, request: ModelRequest, dialect: Dialect): void {
+  restoreToolNames(response, request, dialect.schemas)
   for (const part of response.content) {
     if (part.type !== 'toolCall') continue
     const tool = request.tools.find(({ name }) => name === part.name)
