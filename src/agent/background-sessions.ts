@@ -34,6 +34,9 @@ export const storeOf: (parent: Session) => Store = memoize(
 export const sessionOf = (parent: Session, id: string): Session =>
   new Session(storeOf(parent), backgroundPrefix(parent.id) + id)
 
+/** The name, beside the sessions of a run's background sub-agents, of the total of what they have all used. */
+export const totalNameOf = (runId: string): string => `total_${runId}`
+
 /** The background sub-agents of a conversation that have not reported yet. */
 export async function listBackground(session: Session): Promise<BackgroundTask[]> {
   const entries = [...(await session.read()).log.background.values()]
@@ -84,7 +87,13 @@ export async function clearBackground({ session: parent }: ConversationSetup): P
     const ids = store.sessions
       ? (await store.sessions({ prefix, limit: 1_000 })).sessions.map(({ id }) => id)
       : await store.list()
-    return ids.filter((id) => id.startsWith(prefix)).map((id) => new Session(store, id))
+    const own = ids.filter((id) => id.startsWith(prefix)).map((id) => id.slice(prefix.length))
+    if (!own.length) return []
+    // A turn may have begun since the conversation was deleted, and its tasks stay.
+    const { log } = await parent.readAll()
+    const totals = log.runs.map(({ root }) => totalNameOf(root.start.runId))
+    const isNew = (id: string): boolean => log.background.has(id) || log.requests.has(id) || totals.includes(id)
+    return own.filter((id) => !isNew(id)).map((id) => sessionOf(parent, id))
   }
   for (let children = await remaining(); children.length; children = await remaining()) {
     for (const child of children) await child.signal('stop').then(() => child.clear())

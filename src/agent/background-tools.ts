@@ -49,13 +49,14 @@ export function inBackground(foreground: AnyTool, agent: Runnable, toTask: (inpu
     background: true,
     async execute(input, context) {
       const { run, call } = taskOf(context)
-      if (!isOutermost(run) || !call.fromModel) return foreground.execute(input, context)
+      // A tool that one call brought along would not be found again by a later call or process.
+      const isOwn = run.program.backgroundProgram?.({ agent: call.agent, name: call.part.name })
+      if (!isOutermost(run) || !call.fromModel || !isOwn) return foreground.execute(input, context)
       if (hasLimits(run)) await shareLimits(run).createTotal()
       // If the call was given up meanwhile, `recover` may have told the model that it was not started.
       context.signal.throwIfAborted()
-      const { background, runs } = run.open.log
-      const unattended = runs.length - 1 - runs.findLastIndex(({ root }) => !root.start.origin)
-      if (background.size >= MAX_OPEN || unattended >= MAX_UNATTENDED_TURNS) {
+      const { background, branch } = run.open.log
+      if (background.size >= MAX_OPEN || (branch.unattendedTurns ?? 0) >= MAX_UNATTENDED_TURNS) {
         throw ToolError.invalidInput('No more background work can be started now. Tell the user what is left to do.')
       }
       const task = toTask(input) as JsonValue
@@ -68,6 +69,7 @@ export function inBackground(foreground: AnyTool, agent: Runnable, toTask: (inpu
         agent: call.agent,
         owner: run.program.name,
         input: task,
+        replaces: replacedBy(run, call),
         shares: hasLimits(run) ? { runId: run.runId, limits: toStoredLimits(run.limits) ?? {} } : undefined,
         pending: [],
       }
@@ -83,6 +85,16 @@ export function inBackground(foreground: AnyTool, agent: Runnable, toTask: (inpu
       throw ToolError.cancelled('It was not started.')
     },
   }
+}
+
+/** In a regenerated turn: the tasks that this tool had started on the branch that was just left. */
+function replacedBy({ state, open: { log } }: Run, { part }: CallState): string[] | undefined {
+  if (!state.notices.some(({ reason }) => reason === 'side_effects')) return undefined
+  const { justLeft = [] } = log.abandoned
+  const tasks = [...log.background.values()].filter(
+    ({ name, effect }) => name === part.name && justLeft.includes(effect),
+  )
+  return tasks.length ? tasks.map(({ id }) => id) : undefined
 }
 
 const hasLimits = ({ limits }: Run): boolean => limits.maxTokens < Infinity || limits.maxCostUsd < Infinity

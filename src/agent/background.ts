@@ -9,7 +9,7 @@ import { stop } from '../runtime/branches.js'
 import { countAttempt, failRun, keepsCrashing } from '../runtime/crash-loop.js'
 import { Invocation } from '../runtime/invocation.js'
 import type { InboxMessage, OpenSession } from '../runtime/open-session.js'
-import { describeEffect } from '../runtime/repeats.js'
+import { describeEffect, pastEffectsOf } from '../runtime/repeats.js'
 import { keyOf } from '../runtime/request-ids.js'
 import type { Program } from '../runtime/run.js'
 import type { Session } from '../runtime/session.js'
@@ -25,8 +25,12 @@ import { SharedLimit } from './shared-limit.js'
 /** The decisions and answers that are meant for one background sub-agent. */
 type Replies = Pick<CallOptions, 'decisions' | 'answers'>
 
+/** The state key that marks a task which was stopped before it began. */
+const STOPPED = 'loopwright:stopped'
 const NEVER_BEGAN = 'was stopped before it began.'
 const UNDELIVERED = 'has ended, but its result could not be delivered.'
+
+const notRun = (): RunResult => completeResult({ runId: '', text: '', stopReason: 'aborted' })
 
 /** One background sub-agent, as this process drives it. */
 export class BackgroundRun {
@@ -57,8 +61,9 @@ export class BackgroundRun {
       },
       interceptors: [...(parent.interceptors ?? []), ...(parent.program.hooks(entry.agent).forSubAgents ?? [])],
       aroundRun: async (open, carryOut) => {
-        if (await this.#isWanted(open)) return carryOut().finally(() => this.#tellParent(open))
-        return completeResult({ runId: '', text: '', stopReason: 'aborted' })
+        if (!(await this.#isWanted(open))) return notRun()
+        if (entry.replaces && !open.log.position) await this.#inheritEffects(open, entry.replaces)
+        return carryOut().finally(() => this.#tellParent(open))
       },
     }
   }
@@ -82,7 +87,7 @@ export class BackgroundRun {
     // Another process may be about to start it. A mark in its log keeps that from happening.
     await setup.session.amend((open) => {
       hasStarted = open.log.latest !== undefined
-      if (!hasStarted) open.record({ type: 'stateSet', at: Date.now(), key: 'stopped', value: true })
+      if (!hasStarted) open.record({ type: 'stateSet', at: Date.now(), key: STOPPED, value: true })
     })
     await (hasStarted ? this.#invoke(true) : report(parent, entry, deps, NEVER_BEGAN))
   }
@@ -92,7 +97,9 @@ export class BackgroundRun {
     const start = setup.program.readInput(entry.input)
     // While this is in the inbox, a crash leaves the session `interrupted`, also between its last entry and its report.
     await setup.session.sendMessage({ ...start, request: { id: entry.id, fingerprint: '' } })
-    const own = hasStarted && { ...replies, onlyInterrupted: !replies }
+    const own = hasStarted
+      ? { ...replies, onlyInterrupted: !replies }
+      : { state: (await this.parent.session.read()).log.branch.values }
     await new Promise<void>((resolve, reject) => {
       const options = { ...own, requestId: entry.id, deps, onAccepted: resolve }
       new Invocation(setup)
@@ -108,10 +115,18 @@ export class BackgroundRun {
   /** Another process may have stopped it, or let it report, since this one read its entry. */
   async #isWanted({ log }: OpenSession): Promise<boolean> {
     const entry = (await this.parent.session.read()).log.background.get(this.entry.id)
-    if (!entry || log.latest || !log.branch.values.stopped) return entry !== undefined
+    if (!entry || log.latest || !log.branch.values[STOPPED]) return entry !== undefined
     // The process that stopped it may have died before it reported. The parent's turn may be waiting for this call.
     report(this.parent, entry, this.deps, NEVER_BEGAN).catch((cause) => logFailure(entry, cause))
     return false
+  }
+
+  /** Starts its log as if those tasks had been rewound in it. Their order is not known, so they form one group. */
+  async #inheritEffects(open: OpenSession, ids: string[]): Promise<void> {
+    const logs = await Promise.all(ids.map((id) => sessionOf(this.parent.session, id).read()))
+    const effects = logs.flatMap(({ log: { latest } }) => (latest ? pastEffectsOf(latest, latest.effects) : []))
+    if (!effects.length) return
+    open.record({ type: 'rewound', at: Date.now(), effects: effects.map((effect) => ({ ...effect, group: '' })) })
   }
 
   /** Runs while the sub-agent's lease is held, so only one process reports. */
@@ -188,9 +203,15 @@ async function report(
   const onAccepted = (): void => {
     wasStored = true
   }
+  // The conversation may have been cleared while the report waited for it.
+  const aroundRun: ConversationSetup['aroundRun'] = async (open, carryOut) => {
+    if (open.log.background.has(id) || open.log.requests.has(id)) return carryOut()
+    open.discardMessage(id)
+    return notRun()
+  }
   session.reports++
   try {
-    await new Invocation(parent).perform(() => ({
+    await new Invocation({ ...parent, aroundRun }).perform(() => ({
       start,
       options: { whenBusy: 'steer', requestId: id, deps, onAccepted },
     }))
@@ -243,7 +264,7 @@ export async function advanceBackground(
       await update(session, entry.id, ({ pending }) => ({ pending: pending.filter(({ id }) => !ids.includes(id)) }))
     } catch (cause) {
       // A turn that has its answer does not fail for a task that it was not about.
-      if (replies || onlyInterrupted) failures.push(cause)
+      if ((replies && !options.denyPending) || onlyInterrupted) failures.push(cause)
       else logFailure(entry, cause)
     }
   }

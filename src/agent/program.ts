@@ -117,7 +117,7 @@ export class AgentProgram implements Program {
     return excerpt(text, Math.min(fitting, this.limits.maxToolResultChars))
   }
 
-  backgroundProgram({ agent, name }: Background): Program | undefined {
+  backgroundProgram({ agent, name }: Pick<Background, 'agent' | 'name'>): Program | undefined {
     const tool = toolOf(this.config, agent, name)
     return tool?.background && (tool.subAgent?.[PROGRAM] as Program | undefined)
   }

@@ -5,7 +5,7 @@ import { backgroundPrefix, INTERNAL_PREFIX } from '../runtime/reading.js'
 import type { Session } from '../runtime/session.js'
 import { memoize } from '../support/memo.js'
 import { Scope } from '../support/scope.js'
-import { storeOf } from './background-sessions.js'
+import { storeOf, totalNameOf } from './background-sessions.js'
 import { updateSharedState } from './shared-state.js'
 
 /** What one instance has counted, and the most that one model call used. */
@@ -33,7 +33,7 @@ export class SharedLimit implements Meter {
   /** Only the turn passes what it has `spent` so far. */
   constructor(parent: Session, { runId, limits }: NonNullable<Background['shares']>, spent?: Charge) {
     this.#store = storeOf(parent)
-    this.#total = `${backgroundPrefix(parent.id)}total_${runId}`.slice(INTERNAL_PREFIX.length)
+    this.#total = (backgroundPrefix(parent.id) + totalNameOf(runId)).slice(INTERNAL_PREFIX.length)
     this.#limit = { tokens: limits.maxTokens ?? Infinity, costUsd: limits.maxCostUsd ?? Infinity }
     this.#id = spent ? 'turn' : crypto.randomUUID()
     this.#own = { spent: spent ?? { tokens: 0, costUsd: 0 }, largest: { tokens: 0, costUsd: 0 } }

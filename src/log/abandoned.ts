@@ -12,6 +12,8 @@ export interface Abandoned {
   told: boolean
   /** Those whose outcome a repeat still gets without running, in order. */
   replayable: PastEffect[]
+  /** The fingerprints of those of the branch that was left last. */
+  justLeft?: PastEffect['effect'][]
   /** See `Rewound.failed`. */
   failed?: string[]
   /** The top-level run that has retried one of the `failed` calls. The replay ends when that run completes. */
@@ -53,6 +55,7 @@ export function afterLeaving(abandoned: Abandoned, { before, effects, failed = [
     standing: all.slice(-MAX_STANDING_EFFECTS),
     told: all.length === 0,
     replayable,
+    justLeft: effects.map(({ effect }) => effect),
     failed: [...new Set([...failed, ...(leftOver.length || suspended ? failedEarlier : [])])],
     ...(suspended && { suspended, retriedIn: abandoned.retriedIn }),
   }

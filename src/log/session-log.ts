@@ -20,6 +20,8 @@ interface Branch {
   values: Readonly<Record<string, JsonValue>>
   /** The agent that a handoff made active, and the owner that it answers for. */
   handoff?: { owner?: string; agent: string }
+  /** The turns in a row that the library has started, with no user. */
+  unattendedTurns?: number
 }
 
 /** How things stood when a run began. */
@@ -229,6 +231,7 @@ export class SessionLog {
     const isRoot = !entry.task.includes('/')
     const tree = entry.type === 'turnStarted' && isRoot ? this.#startTree(entry) : this.treeOf(entry.task)
     if (!tree) throw this.partial ? new NeedsEarlierEntries() : new Error(`a ${entry.type} entry belongs to no turn`)
+    const wasActive = tree.active
     if (tree.entries[0] !== entry) tree.apply(entry)
     this.abandoned = afterEntry(this.abandoned, entry, tree, this.#trees)
     if (entry.type === 'waiting') this.waited.set(entry.callId, tree.callOf(entry))
@@ -251,7 +254,7 @@ export class SessionLog {
       const handoff = agent === undefined ? undefined : { owner: owner.agent, agent }
       if (handoff || this.branch.handoff) this.branch = { ...this.branch, handoff }
     }
-    if (entry.type === 'turnEnded' || entry.type === 'paused') this.#branchAtRest = this.branch
+    if (wasActive && !tree.active) this.#branchAtRest = this.branch
   }
 
   #startTree(entry: Extract<TaskEntry, { type: 'turnStarted' }>): TaskTree {
@@ -260,6 +263,9 @@ export class SessionLog {
     const mark = this.transcript.startTurn()
     const start: Start = { mark, branch: this.#branchAtRest, position, latest, earlier: new Map() }
     const tree = new TaskTree(entry, this.transcript)
+    const { unattendedTurns = 0 } = this.branch
+    if (entry.origin || unattendedTurns)
+      this.branch = { ...this.branch, unattendedTurns: entry.origin ? unattendedTurns + 1 : undefined }
     this.#runCount = Number(entry.task)
     this.#trees.set(entry.task, tree)
     this.#starts.set(tree, start)

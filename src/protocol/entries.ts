@@ -246,6 +246,8 @@ export interface Background extends Pick<ToolStarted, 'effect'> {
   /** The name of the agent that the conversation was with. */
   owner?: string
   input: JsonValue
+  /** The tasks of a rewound turn that it does again in other words. It does not repeat their side effects. */
+  replaces?: string[]
   /** The run that started it, if that has limits on tokens or money, which they share. */
   shares?: { runId: string; limits: StoredLimits }
   pending: PendingCall[]

@@ -71,7 +71,7 @@ export interface Program {
   /** Shortens a background task's answer to what its report may hold. */
   fitAnswer?(text: string): string
   /** What a background task runs; `undefined` if its tool is gone. */
-  backgroundProgram?(task: Background): Program | undefined
+  backgroundProgram?(task: Pick<Background, 'agent' | 'name'>): Program | undefined
   /** A workflow's code. */
   code?(run: Run, children: ChildTasks, scope: Scope): Promise<unknown>
   /** Parses the stored output with the schema, which restores values such as a `Date`. */
