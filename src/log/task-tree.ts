@@ -231,6 +231,8 @@ export class TaskTree {
   #applyToCall(call: CallState, entry: TaskEntry): void {
     if (entry.type === 'toolFinished') this.#finishCall(call, entry)
     else if (entry.type === 'noted') call.notes = (call.notes ?? new Map()).set(entry.key, entry.value)
+    // The answer that follows this entry settles the call.
+    else if (entry.type === 'waiting' && call.finished?.status === 'unknown') call.wait = entry
     else if (call.finished) throw new Error(`an entry refers to the tool call "${call.id}", which is not open`)
     else if (entry.type === 'toolStarted') this.#startCall(call, entry)
     else if (entry.type === 'waiting') {

@@ -33,7 +33,11 @@ export function nextAction(state: RunState, situation: Situation): Action {
   const { limits, exhausted, hasMessages } = situation
   const outOf = rounds.length >= limits.maxRounds ? 'max_rounds' : exhausted
   // A refusal can hold calls, and no message may come between those and their results.
-  if (hasAnswer(state)) return { type: hasMessages && !outOf && !openCalls.length ? 'steer' : 'answer' }
+  if (hasAnswer(state)) {
+    if (outOf || openCalls.length) return { type: 'answer' }
+    const wasResumedForResult = state.resumedAfterRound === rounds.length && state.transcript.unreported.length
+    return { type: wasResumedForResult ? 'reportLateResults' : hasMessages ? 'steer' : 'answer' }
+  }
 
   const broken = toolFailure(rounds)
   if (broken) return { type: 'stop', ending: broken }

@@ -35,7 +35,7 @@ export const withdrawTool: (run: Run) => AnyTool = memoize((run: Run) =>
     async execute({ id }) {
       for (const tree of run.open.log.unsettled) {
         const call = tree === run.tree ? undefined : tree.root.calls.get(id as string)
-        if (!call || call.finished || !owns(run.program, tree.root)) continue
+        if (!call || call.finished || !owns(run, tree.root)) continue
         const other = siblingOf(run, tree)
         await closeCall(other, call, { reason: 'It was withdrawn.', isFinal: true })
         if (!tree.waits.size) await closeRun(other, { reason: 'The call before it was withdrawn.' })

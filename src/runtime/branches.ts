@@ -76,13 +76,13 @@ export const toPast = (effects: [TaskTree, CallState[]][]): PastEffect[] =>
 
 /** Aborts the running turn, in whichever process it is, and waits for its end. A run that crashed is ended too. */
 export async function stop(setup: ConversationSetup, { cancelWaits = false } = {}): Promise<void> {
-  const { session, program } = setup
+  const { session } = setup
   const local = cancelWaits ? undefined : session.stopLocal()
   if (local) return local
   const scope = new Scope()
   const work = async (open: OpenSession): Promise<void> => {
     const { latest } = open.log
-    if (!latest || !(latest.active || cancelWaits) || !owns(program, latest.root)) return
+    if (!latest || !(latest.active || cancelWaits) || !owns(setup, latest.root)) return
     const reason = 'The run stopped (aborted) before the tool ran.'
     await closeRun(siblingOf(contextOf(setup, open), latest), { reason, keepWaits: !cancelWaits })
     await open.flush()
@@ -92,7 +92,7 @@ export async function stop(setup: ConversationSetup, { cancelWaits = false } = {
 
 /** Ends the run that took a `requestId`, whether it is running or paused, and cancels what waits in it. No other run is aborted. */
 export async function cancel(setup: ConversationSetup, requestId: string): Promise<void> {
-  const { session, program } = setup
+  const { session } = setup
   const enough = (log: SessionLog): boolean => log.knowsRequest(requestId)
   const isOpen = (tree?: TaskTree): tree is TaskTree => !!tree && (!tree.root.end || tree.root.openCalls.length > 0)
   const found = (await session.read(enough)).log.requests.get(requestId)?.tree
@@ -100,7 +100,7 @@ export async function cancel(setup: ConversationSetup, requestId: string): Promi
   const scope = new Scope()
   const work = async (open: OpenSession): Promise<void> => {
     const tree = open.log.requests.get(requestId)?.tree
-    if (!isOpen(tree) || !owns(program, tree.root)) return
+    if (!isOpen(tree) || !owns(setup, tree.root)) return
     const context = contextOf(setup, open)
     // Only the latest run can be active, so one that crashed is ended before an earlier one is touched.
     if (tree !== open.log.latest && open.log.latest?.active) await setOthersAside(context, {})
@@ -116,19 +116,19 @@ export function rewind(setup: ConversationSetup, { before: runId, mayCancel }: R
   const work = async (open: OpenSession): Promise<ToolCall[]> => {
     const context = contextOf(setup, open)
     const removed = runsFrom(open.log, runId)
-    const kept =
-      mayCancel && removed.flatMap(({ waits }) => [...waits]).find((call) => mayCancel(waitOf(call)) !== true)
+    // The replies that an earlier run has got since are taken out too, so their calls cannot keep waiting.
+    const replied = open.log
+      .continuedSince(removed[0] as TaskTree)
+      .flatMap(([tree, from]) => (tree.entries.includes(tree.root.lastRound?.reply as TaskEntry, from) ? [tree] : []))
+    const ended = [...removed, ...replied]
+    const kept = mayCancel && ended.flatMap(({ waits }) => [...waits]).find((call) => mayCancel(waitOf(call)) !== true)
     if (kept) {
       const problem = `The call to "${kept.part.name}" still waits, and this rewind may not cancel it.`
       throw new AgentError('invalid_decision', `${problem} Try again once it is decided. Nothing was changed.`)
     }
     await setOthersAside(context, {})
     await open.removeTakenMessages()
-    // The replies that an earlier run has got since are taken out too, so their calls cannot keep waiting.
-    const replied = open.log
-      .continuedSince(removed[0] as TaskTree)
-      .flatMap(([tree, from]) => (tree.entries.includes(tree.root.lastRound?.reply as TaskEntry, from) ? [tree] : []))
-    for (const tree of [...removed, ...replied]) {
+    for (const tree of ended) {
       await closeRun(siblingOf(context, tree), { reason: 'The conversation was rewound.' })
     }
     const effects = effectsIn(open.log, removed)

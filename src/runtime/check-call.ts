@@ -31,7 +31,9 @@ export async function checkCall(
   try {
     if (call.decision?.approved === false) verdict = failure('denied', call.decision.reason ?? 'It was not approved.')
     else if ('status' in tool) verdict = tool
-    else if (call.running && call.crashes >= MAX_RESTARTS) {
+    else if (call.resumable && !tool.resumable && (call.calls || call.subRuns)) {
+      verdict = failure('cancelled', 'The tool has changed since the call began, and cannot continue it.')
+    } else if (call.running && call.crashes >= MAX_RESTARTS) {
       verdict = failure('unexpected', `The process stopped each of the ${call.crashes + 1} times that the tool ran.`)
     } else {
       const validation = validate({ run, call, tool }, call.input)

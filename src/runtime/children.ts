@@ -10,6 +10,7 @@ import { type Countdown, Scope } from '../support/scope.js'
 import { toJson } from '../support/to-json.js'
 import { definitionOf } from '../tools/registry.js'
 import { checkCall } from './check-call.js'
+import { FORCED_ENDINGS } from './close.js'
 import { drive, withAgentMiddleware } from './drive.js'
 import { exhaustedLimit, startClock } from './limits.js'
 import { childCallId, childSetup } from './locate.js'
@@ -17,12 +18,11 @@ import { repeatResult } from './results.js'
 import { Run, toStoredLimits, withLimits } from './run.js'
 import { runCall, SUSPENDED } from './run-call.js'
 import type { Job } from './tool-context.js'
+import { checkSameKind } from './turn.js'
 import type { RunInput } from './typed-input.js'
 
 /** Levels of sub-agents below the top one. */
 const MAX_DEPTH = 5
-/** Endings that were forced on a run from outside. Such a run continues when its parent does. */
-const FORCED_ENDINGS: readonly unknown[] = ['aborted', 'failed', 'max_cost', 'max_tokens', 'max_duration']
 const BLOCKED = Symbol('blocked')
 
 /** Runs a checked call, which may start child tasks. `heldBy` names a tool above it that cannot wait. */
@@ -120,6 +120,7 @@ export class Children implements ChildTasks {
     const agent = known?.activeAgent
 
     const carryOut = async (input: RunInput): Promise<RunResult> => {
+      if (known) checkSameKind(run)
       if (known?.end && (known.failureWasHandled || !FORCED_ENDINGS.includes(known.end.stopReason)))
         return repeatResult(run)
       startClock(run)

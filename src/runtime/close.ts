@@ -2,13 +2,15 @@ import { toolCallOf } from '../log/results.js'
 import type { CallState } from '../log/tasks.js'
 import { failure } from '../tools/failures.js'
 import { locate } from './locate.js'
-import { filterOutcome, finishCall, type Outcome, recover } from './outcomes.js'
+import { awaitsAnswer, filterOutcome, finishCall, type Outcome, recover } from './outcomes.js'
 import { reportEffects } from './repeats.js'
 import type { Ending, Run } from './run.js'
 import { type Job, validJob } from './tool-context.js'
 
 /** How often a safe call, or a `recover`, is started again after a crash. It may be what kills the process. */
 export const MAX_RESTARTS = 3
+/** Endings that were forced on a run from outside. It keeps its waits, and continues when its parent does. */
+export const FORCED_ENDINGS: readonly unknown[] = ['aborted', 'failed', 'max_cost', 'max_tokens', 'max_duration']
 /** The note that counts the look-ups of a call's outcome that have not returned. */
 const RECOVERING = 'loopwright:recovering'
 
@@ -27,7 +29,7 @@ export interface Closing {
 /** Records a run's ending, after closing its open calls so that its history is valid. */
 export async function endRun(run: Run, { culprit, thrown, text, ...ending }: Ending, closing?: Closing): Promise<void> {
   const { stopReason } = ending
-  const keepWaits = stopReason === 'aborted' || stopReason === 'failed'
+  const keepWaits = stopReason === 'max_steps' || FORCED_ENDINGS.includes(stopReason)
   const reason = `The run stopped (${stopReason}) before the tool ran.`
   for (const call of run.state.openCalls) await closeCall(run, call, closing ?? { reason, keepWaits })
   run.record({ type: 'turnEnded', ...ending, text: text ?? run.program.fallbackReply })
@@ -100,6 +102,11 @@ async function lookUp(run: Run, call: CallState, settle: (job: Job, outcome: Out
   forgetFatalLookUps(run, call)
 }
 
+/** Leaves a call's outcome unknown for good, unless its run is resumed after a failure. */
+export function neverLookUp(run: Run, call: CallState): void {
+  run.record({ type: 'noted', callId: call.id, key: RECOVERING, value: MAX_RESTARTS + 1 }, call.owner.path)
+}
+
 /** Lets a call's outcome be looked up again, however often that has killed the process. */
 export function forgetFatalLookUps(run: Run, call: CallState): void {
   if (call.notes?.get(RECOVERING)) run.record({ type: 'noted', callId: call.id, key: RECOVERING }, call.owner.path)
@@ -119,14 +126,18 @@ export async function settleUnknown(run: Run): Promise<void> {
     if (call.finished?.status !== 'unknown' || call.resumable || call.finished.replayOf) continue
     await lookUp(run, call, (job, outcome) => {
       // Its late result may have come in meanwhile.
-      return call.finished?.status === 'unknown' && finishCall(job.run, call, outcome, job.tool)
+      return (
+        call.finished?.status === 'unknown' &&
+        !awaitsAnswer(job.tool, outcome) &&
+        finishCall(job.run, call, outcome, job.tool)
+      )
     })
   }
 }
 
 /** Records the outcome of running a tool. A tool with an `answer` schema now waits for that answer. */
 export async function finishOrAwait({ run, call, tool }: Job, outcome: Outcome): Promise<void> {
-  if (!tool.awaited || outcome.response.status !== 'ok' || outcome.plain) return finishCall(run, call, outcome, tool)
-  const answerSchema = await tool.awaited.jsonSchema
+  if (!awaitsAnswer(tool, outcome)) return finishCall(run, call, outcome, tool)
+  const answerSchema = await tool.awaited?.jsonSchema
   run.record({ type: 'waiting', callId: call.id, kind: 'answer', input: call.input, answerSchema }, call.owner.path)
 }

@@ -4,12 +4,13 @@ import type { Background, LogEntry, PastEffect } from '../protocol/entries.js'
 import { AgentError } from '../protocol/errors.js'
 import { Scope } from '../support/scope.js'
 import { contextOf, effectsIn, runsFrom, toPast } from './branches.js'
-import { closeRun } from './close.js'
+import { closeRun, neverLookUp } from './close.js'
 import type { OpenSession } from './open-session.js'
 import { pastEffectsOf } from './repeats.js'
 import type { Session } from './session.js'
 import type { ConversationSetup } from './setup.js'
 
+const LEFT_TO_ORIGINAL = 'The conversation was forked. The call is left to the original, where it may still run.'
 const STARTED_IN_ORIGINAL =
   'It was started in the background of the conversation that this one was copied from. Its result will not come here.'
 
@@ -20,6 +21,8 @@ export async function fork(setup: ConversationSetup, target: Session, before: st
   const end = left[0] && source.startOf(left[0])?.position
   // Checkpoints name positions, which the copy does not keep.
   const copied = entries.slice(0, end).filter(({ type }) => type !== 'checkpoint' && type !== 'forked')
+  if (setup.seed?.length && !entries.some(({ type }) => type === 'seeded' || type === 'turnStarted'))
+    copied.push({ type: 'seeded', at: Date.now(), messages: setup.seed })
   const effects = toPast(effectsIn(source, left))
   const { standing, failed } = source.abandoned
   const replayable = replayableWithout(source.abandoned, left[0]?.root.path)
@@ -36,11 +39,11 @@ export async function fork(setup: ConversationSetup, target: Session, before: st
     if (!copied.length && !leavesEffects) return
     for (const entry of [marker, ...copied]) open.record(entry)
     const context = contextOf({ ...setup, session: target }, open)
-    for (const { root } of [...log.unsettled]) {
-      await closeRun(context.relative(root, { foreign: true }), {
-        reason: 'The conversation was forked, and it waits only in the original.',
-        isFinal: true,
-      })
+    for (const { root, effects: calls } of [...log.unsettled]) {
+      const run = context.relative(root, { foreign: true })
+      // `recover` may void a call that it does not find, and these may still be running in the original.
+      for (const call of calls) if (call.running && call.acted) neverLookUp(run, call)
+      await closeRun(run, { reason: LEFT_TO_ORIGINAL, isFinal: true })
     }
     const { awaited, inCopy } = leaveBackground(open, entries)
     if (leavesEffects || awaited.length) {

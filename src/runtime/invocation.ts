@@ -194,7 +194,7 @@ export class Invocation {
   }
 
   #isOthers(tree: TaskTree | undefined): tree is TaskTree {
-    return tree !== undefined && !this.#options.takeOver && !owns(this.#setup.program, tree.root)
+    return tree !== undefined && !this.#options.takeOver && !owns(this.#setup, tree.root)
   }
 
   /** Whether this call would continue the latest run. */

@@ -31,6 +31,10 @@ export const interrupted = (reason: string): Outcome => ({ response: failure('ca
 /** The outcome of a call whose run stopped before its tool began. */
 export const stoppedBeforeStart = (): Outcome => interrupted('The run stopped before the tool ran.')
 
+/** Whether this outcome says only that a tool with an `answer` schema has asked. The call's output is still to come. */
+export const awaitsAnswer = ({ awaited }: AnyTool, { response, plain }: Outcome): boolean =>
+  awaited !== undefined && response.status === 'ok' && !plain
+
 /** Records a call's outcome: at once, unless it must pass the `toModel` of `tool`. */
 export function finishCall(run: Run, call: CallState, outcome: Outcome, tool?: AnyTool): Promise<void> | undefined {
   const record = (rendering: Rendering): undefined => void run.record(toEntry(run, call, outcome, rendering, tool))
@@ -222,7 +226,7 @@ export async function recordLateResult(job: Job, work: PromiseLike<unknown>): Pr
   const { emitter, parent } = job.run
   const run = job.run.relative(call.run, { scope: new Scope(), emitter, parent })
   const late = await lateOutcome(work)
-  if (!late) return
+  if (!late || awaitsAnswer(tool, late)) return
   const timing = { startedAt: call.startedAt, durationMs: Math.max(0, Date.now() - call.startedAt) }
   try {
     const outcome = await filterOutcome({ ...job, run }, { ...late, ...timing })

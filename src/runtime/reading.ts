@@ -71,7 +71,11 @@ export async function readHistory(session: Session, range: Range, seed: Message[
   const { history, skipped } = log.transcript
   const offsetOf = (tree?: TaskTree): number =>
     tree ? (log.startOf(tree)?.messageCount as number) - skipped : history.length
-  return clone(log.nextTask === '1' ? seed : history.slice(from && offsetOf(log.runs[from]), offsetOf(log.runs[to])))
+  return clone(
+    log.nextTask === '1' && !history.length
+      ? seed
+      : history.slice(from && offsetOf(log.runs[from]), offsetOf(log.runs[to])),
+  )
 }
 
 /** The results of some runs, apart from one that is under way. The last of the conversation lists all that waits. */

@@ -17,7 +17,7 @@ import { locate, type Reached } from './locate.js'
 import { filterOutcome, finishCall } from './outcomes.js'
 import type { Run } from './run.js'
 import { invokeTool, validJob } from './tool-context.js'
-import { type CallOptions, notOwner, owns, raisesLimit } from './turn.js'
+import { type CallOptions, checkSameKind, notOwner, owns, raisesLimit } from './turn.js'
 
 const RULES: Rules<Decision> = { approved: required(is.boolean), reason: is.string, input: is.anything }
 
@@ -33,8 +33,10 @@ export interface Target {
 const refuse = (problem: string): AgentError => new AgentError('invalid_decision', `${problem} Nothing was changed.`)
 
 /** Throws unless this call may resume the run. */
-export function checkResumable({ program, state }: Run, options: CallOptions): void {
-  if (!options.takeOver && !owns(program, state)) throw notOwner(state)
+export function checkResumable(run: Run, options: CallOptions): void {
+  const { state } = run
+  checkSameKind(run)
+  if (!options.takeOver && !owns(run, state)) throw notOwner(state)
   const missing = state.start.needs?.filter((name) => options[name] === undefined) ?? []
   if (!missing.length) return
   throw new AgentError(
@@ -83,19 +85,20 @@ export async function planResume(
     if (wait && mayDecide?.(wait) === false) throw refuse(`The call to "${wait.name}" is not the user's to decide.`)
     // A decision for a background sub-agent is passed on to its own session afterwards.
     if (waited === 'background') continue
-    const call = findWait(log, id)
+    const interrupted = decision || mayDecide ? undefined : findInterrupted(log, id)
+    const call = interrupted ?? findWait(log, id)
     const target = targetOf(log.treeOf(call.path) as TaskTree)
-    if (call.finished) {
+    if (call.finished && !interrupted) {
       target.goesOn &&= !wasCancelled(target.run.tree)
       continue
     }
     checkResumable(target.run, options)
     target.goesOn = true
-    if (!call.waiting || (decision?.approved && call.decision)) continue
+    if (!(call.waiting || interrupted) || (decision?.approved && call.decision)) continue
     const record = await (decision
       ? checkDecision(target.run, call, decision, reached)
       : checkAnswer(target.run, call, answers[id], reached))
-    target.records.push(() => call.waiting && record())
+    target.records.push(() => (call.waiting || isInterrupted(call)) && record())
   }
   if (named && !ids.size) {
     const { run, records } = targetOf(named)
@@ -121,12 +124,12 @@ export async function planResume(
 }
 
 /**
- * Whether a run that has stopped can go on. Only the latest can, and a workflow's only in the session that it began in,
- * or a fork and its original would each run the remaining steps.
+ * Whether a run that has stopped can go on. Only the latest can, and only in the session that it began in. Otherwise a
+ * fork and its original would each make the remaining calls, with the same ids and idempotency keys.
  */
-export function mayContinue({ tree, open: { log }, program }: Run): boolean {
+export function mayContinue({ tree, open: { log } }: Run): boolean {
   const isCopy = (log.startOf(tree)?.position ?? Infinity) < log.forkEnd
-  return tree === log.latest && !(isCopy && program.code)
+  return tree === log.latest && !isCopy
 }
 
 function hasWork(run: Run, options: CallOptions): boolean {
@@ -147,6 +150,19 @@ function wasCancelled({ root, waitsByKey }: TaskTree): boolean {
   return (
     root.end?.stopReason === 'aborted' && !root.openCalls.length && [...waitsByKey.values()].flat().some(wasDropped)
   )
+}
+
+/** Whether a call was started, and neither its outcome nor a wait for its answer was recorded. */
+const isInterrupted = ({ running, finished, resumable }: CallState): boolean =>
+  !resumable && (running || finished?.status === 'unknown')
+
+/** An answer to such a call shows that its request went out. A workflow that has completed can no longer use it. */
+function findInterrupted(log: SessionLog, id: string): CallState | undefined {
+  if ((log.waited.get(id) as CallState | undefined)?.wait?.kind === 'answer') return undefined
+  return [...log.unsettled]
+    .filter(({ root }) => !('value' in root.start && root.end?.stopReason === 'completed'))
+    .flatMap(({ effects }) => effects)
+    .find((call) => call.id === id && isInterrupted(call))
 }
 
 /** The call that waits, or once waited, under this id. */
@@ -180,7 +196,8 @@ async function checkDecision(
 
 async function checkAnswer(run: Run, call: CallState, answer: unknown, reached: Reached): Promise<() => unknown> {
   const { name } = call.part
-  if (call.wait?.kind !== 'answer') throw refuse(`"${name}" waits for approval, not an answer. Pass it in decisions.`)
+  if (call.waiting && call.wait?.kind !== 'answer')
+    throw refuse(`"${name}" waits for approval, not an answer. Pass it in decisions.`)
   const located = await locate(run, call, reached)
   const validateAnswer = located?.tool.awaited?.validate
   if (!located || !validateAnswer) {
@@ -192,6 +209,8 @@ async function checkAnswer(run: Run, call: CallState, answer: unknown, reached: 
     // An answer that was accepted is recorded even if the run is aborted right away.
     const { emitter, parent } = located.run
     const job = { ...located, input, run: located.run.relative(call.run, { scope: new Scope(), emitter, parent }) }
+    if (!call.waiting)
+      job.run.record({ type: 'waiting', callId: call.id, kind: 'answer', input: call.input }, call.owner.path)
     const timing = { attempts: 1, startedAt: call.startedAt }
     await finishCall(
       job.run,

@@ -14,6 +14,7 @@ import { closeCall, closeRun, settleUnknown } from './close.js'
 import { drive } from './drive.js'
 import { exhaustedLimit, spentBy, startClock } from './limits.js'
 import { Emitter } from './listeners.js'
+import { BACKGROUND_PREFIX } from './reading.js'
 import { type Program, type Run, toStoredLimits, withLimits } from './run.js'
 import type { RunInput } from './typed-input.js'
 
@@ -57,15 +58,29 @@ const hasAll = (digests: string, wanted: string): boolean => wanted.split(' ').e
 /**
  * Whether a run belongs to this agent. A name decides that. An agent with no name must have every sentence of the prompt
  * and every tool that the run started with. If no call waits, it may instead have the same prompt and fewer tools.
+ * A background sub-agent is known by its tool, like any other sub-agent.
  */
-export function owns({ name, identity }: Program, state: RunState): boolean {
+export function owns({ program, session }: Pick<Run, 'program' | 'session'>, state: RunState): boolean {
+  const { name, identity } = program
   const { owner } = state
+  if (!isSameKind(program, state)) return false
+  if (session.id?.startsWith(BACKGROUND_PREFIX)) return true
   if (owner.agent !== undefined) return owner.agent === name
   if (!owner.identity || !identity) return !owner.identity
   const [[prompt, tools], [oldPrompt, oldTools]] = [identity, owner.identity]
   if (hasAll(tools, oldTools)) return hasAll(prompt, oldPrompt)
   const waits = state.openCalls.some((call) => call.withDescendants().some(({ wait }) => wait))
   return !waits && prompt === oldPrompt && hasAll(oldTools, tools)
+}
+
+const isSameKind = ({ code }: Program, { start }: RunState): boolean => (code !== undefined) === 'value' in start
+
+/** Throws if an agent has been rewritten as a workflow, or the reverse. It would not know what its run has done. */
+export function checkSameKind({ program, state }: Run): void {
+  if (isSameKind(program, state)) return
+  const [old, now] = program.code ? ['an agent', 'a workflow'] : ['a workflow', 'an agent']
+  const fix = 'Finish it with the earlier code. Nothing was changed.'
+  throw new AgentError('cannot_resume', `This run was started by ${old}, so ${now} cannot continue it. ${fix}`)
 }
 
 /** The error for an agent that tries to resume another agent's run. */
@@ -116,7 +131,8 @@ export async function startTurn(
 
   const { log } = open
   if (session.store?.readsFromCheckpoints) open.checkpointIfDue()
-  if (seed?.length && log.nextTask === '1') open.record({ type: 'seeded', at: Date.now(), messages: seed })
+  if (seed?.length && log.nextTask === '1' && !log.transcript.history.length)
+    open.record({ type: 'seeded', at: Date.now(), messages: seed })
   const needs = (['deps', 'output'] as const).filter((name) => options[name] !== undefined)
   run.record({
     type: 'turnStarted',
@@ -167,7 +183,7 @@ export function ownerOf({ program, session }: Run): Pick<TurnStarted, 'agent' | 
 export function siblingOf(run: Run, { root }: TaskTree, takeOver = false): Run {
   return run.relative(root, {
     emitter: new Emitter(run.emitter.listeners),
-    foreign: !takeOver && !owns(run.program, root),
+    foreign: !takeOver && !owns(run, root),
   })
 }
 

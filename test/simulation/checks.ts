@@ -20,8 +20,10 @@ const callsOf = (run, depth = 0) => [
 /** What must hold of every result. */
 export function checkResult(result) {
   if (/^max_(tokens|cost|duration)|repeating|tool_failure/.test(result.stopReason)) assert.match(result.text, /^Sorry/)
-  if (!/paused|aborted|failed/.test(result.stopReason))
-    assert(!callsOf(result).some(({ status }) => status === 'pending'), 'a run has ended, and a call has no outcome')
+  const open = callsOf(result).filter(({ status }) => status === 'pending')
+  const keepsWaits = /^max_(tokens|cost|duration|steps)/.test(result.stopReason) && open.some((call) => call.waitedFor)
+  if (!/paused|aborted|failed/.test(result.stopReason) && !keepsWaits)
+    assert(!open.length, 'a run has ended, and a call has no outcome')
 
   const parts = [
     ...result.rounds,
