@@ -60,7 +60,7 @@ export async function runLoop(run: Run, owner: AgentConfig): Promise<Ending | Ha
       case 'wait':
         return undefined
       case 'steer':
-        for (const message of messages) run.record({ type: 'steered', ...message })
+        for (const message of messages) run.record({ type: 'steered', ...run.open.take(message) })
         break
       case 'reportInterruption':
         run.notice('interrupted', 'Your last reply was interrupted. Write it again in full.')

@@ -26,3 +26,11 @@ export function conversationStateOf(
     },
   }
 }
+
+/** The entries that would set these values, for a caller that does not hold the session. */
+export function changesOf(log: SessionLog, values: Record<string, unknown> | undefined): StateSet[] | undefined {
+  const changes: StateSet[] = []
+  const state = conversationStateOf(log, (entry) => changes.push(entry))
+  for (const key in values) state.set(key, values[key])
+  return changes.length ? changes : undefined
+}

@@ -8,6 +8,7 @@ import { clone } from '../support/objects.js'
 import { Scope } from '../support/scope.js'
 import { messageOf } from '../support/text.js'
 import { compileSchema } from '../tools/schema.js'
+import { changesOf } from './conversation-state.js'
 import { afterCrash } from './crash-loop.js'
 import { withAgentMiddleware } from './drive.js'
 import { END_OF_RUN, eventId } from './events.js'
@@ -22,7 +23,7 @@ import { Run } from './run.js'
 import type { ConversationSetup } from './setup.js'
 import { activeAgentIn, type CallOptions, notOwner, owns, resumeTurn, startTurn } from './turn.js'
 import type { RunInput } from './typed-input.js'
-import { checkSteering, conversationBusy, STEER } from './when-busy.js'
+import { checkSteering, interruptOrReject, STEER } from './when-busy.js'
 
 /** One call on a conversation: it waits for the session, runs through the middleware, and reports how it ended. */
 export class Invocation {
@@ -36,6 +37,8 @@ export class Invocation {
   #request?: RequestKey
   /** The input is in the session's inbox, and has already passed the middleware. */
   #sent = false
+  /** For such a message, if the log does not hold it: whether `clear()` or a rewind has removed it. */
+  #wasRemoved?: (open: OpenSession) => boolean
   #run?: Run
   #background: Background[] = []
   /** What the run came to, before any middleware. */
@@ -110,9 +113,10 @@ export class Invocation {
     const waitIds = this.#waitIds
     const canGiveUp = whenBusy === 'reject' || (whenBusy === 'steer' && this.#start !== undefined)
     const waiting = canGiveUp ? new Scope(this.#scope) : this.#scope
-    const onBusy = (): void => {
-      if (whenBusy === 'interrupt') session.signal('stop').catch((cause) => waiting.stop(cause))
-      else if (canGiveUp) waiting.stop(whenBusy === 'steer' ? STEER : conversationBusy(session))
+    const onBusy = (isStillBusy: () => boolean): void => {
+      if (whenBusy === 'steer' && canGiveUp) waiting.stop(STEER)
+      if (whenBusy === 'interrupt' || whenBusy === 'reject')
+        interruptOrReject(whenBusy, session, this.#request?.id, isStillBusy).catch((cause) => waiting.stop(cause))
     }
     const work = (open: OpenSession): Promise<RunResult> =>
       aroundRun?.(open, () => this.#work(open)) ?? this.#work(open)
@@ -139,11 +143,15 @@ export class Invocation {
     const { program, session } = this.#setup
     const request = this.#request ?? keyOf(crypto.randomUUID(), start)
     const { log } = await session.read((read) => read.knowsRequest(request.id))
-    if (log.requests.has(request.id) || program.code) return this.#openAndRun('queue')
+    const lacksOutput = this.#options.output && !log.latest?.root.start.needs?.includes('output')
+    if (log.requests.has(request.id) || program.code || lacksOutput) return this.#openAndRun('queue')
     const send = async (checked: RunInput): Promise<RunResult> => {
       session.checkRoom()
       session.store?.admit?.(session.id as string)
-      await session.sendMessage({ ...checked, request })
+      await session.sendMessage({ ...checked, request, state: changesOf(log, this.#options.state) })
+      const running = session.current
+      this.#wasRemoved = (open) =>
+        session.store?.send ? !open.messageIds.includes(request.id) : !!running?.log.requests.has(request.id)
       this.#start = checked
       this.#request = request
       this.#sent = true
@@ -156,6 +164,10 @@ export class Invocation {
   /** The calls that it brings a decision or an answer for. */
   get #waitIds(): string[] {
     return Object.keys({ ...this.#options.decisions, ...this.#options.answers })
+  }
+
+  get #blank(): Pick<RunResult, 'runId' | 'sessionId' | 'text'> {
+    return { runId: this.#runId, sessionId: this.#setup.session.id, text: '' }
   }
 
   get #deps(): unknown {
@@ -223,19 +235,17 @@ export class Invocation {
       if (known.fingerprint !== this.#request?.fingerprint) throw requestConflict(this.#request?.id as string)
       return this.#goOn(this.#planRetry(this.#runOf(open, known.tree)))
     }
+    if (this.#wasRemoved?.(open)) return completeResult({ ...this.#blank, stopReason: 'aborted' })
     if (this.#start) return this.#startTurn(open, { ...this.#start, request: this.#request }, this.#sent)
 
     // A message whose sender died before any run took it.
     const { decisions, answers, requestId } = this.#options
     const orphan = log.latest?.active || decisions || answers || requestId ? undefined : open.messages[0]
     if (orphan && this.#isOthers(log.latest)) throw notOwner(log.latest.root)
-    if (orphan) return this.#startTurn(open, orphan, true)
+    if (orphan) return this.#startTurn(open, open.take(orphan), true)
     const targets = await planResume(log, this.#options, (tree) => this.#runOf(open, tree))
     const last = targets.pop()
-    if (!last) {
-      const blank = { runId: this.#runId, sessionId: this.#setup.session.id, text: '' }
-      return log.latest ? liveResult(this.#runOf(open, log.latest)) : completeResult(blank)
-    }
+    if (!last) return log.latest ? liveResult(this.#runOf(open, log.latest)) : completeResult(this.#blank)
     for (const target of targets) {
       // One run's `maxDurationMs` must not stop the runs after it.
       const scope = new Scope(this.#scope)
@@ -266,10 +276,9 @@ export class Invocation {
       this.#outcome = await startTurn(run, agent, start, this.#options, seed)
       return this.#outcome
     }
-    if (passedMiddleware) return carryOut(turn)
-    session.store?.admit?.(session.id as string)
+    if (!passedMiddleware) session.store?.admit?.(session.id as string)
     this.#setState(run)
-    return withAgentMiddleware(run, agent, turn, carryOut)
+    return passedMiddleware ? carryOut(turn) : withAgentMiddleware(run, agent, turn, carryOut)
   }
 
   #goOn({ run, goesOn, settle }: Target): Promise<RunResult> {

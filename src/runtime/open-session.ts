@@ -1,6 +1,6 @@
 import type { SessionLog } from '../log/session-log.js'
 import { summaryOf } from '../log/summary.js'
-import type { LogEntry, Steered } from '../protocol/entries.js'
+import type { LogEntry, StateSet, Steered } from '../protocol/entries.js'
 import { AgentError } from '../protocol/errors.js'
 import type { InboxItem, Lease, LogPosition, SessionSummary } from '../protocol/store.js'
 import { Scope } from '../support/scope.js'
@@ -17,8 +17,8 @@ const START_GRACE_MS = 200
 const FLUSH_DELAY_MS = 100
 const PUBLISH_EVERY_MS = 50
 
-/** What a `message` in the inbox holds. */
-export type InboxMessage = Omit<Steered, 'type'>
+/** What a `message` in the inbox holds. `state` is what its sender set with it. */
+export type InboxMessage = Omit<Steered, 'type'> & { state?: StateSet[] }
 
 /** Turns whatever a store threw into an `AgentError`. */
 export function storeFailure(cause: unknown): never {
@@ -143,6 +143,12 @@ export class OpenSession {
     const { log } = this
     // After a checkpoint the fold may not know that a message was taken. The next holder reads back and finds out.
     return [...this.#messages.values()].filter(({ request: { id } }) => !log.requests.has(id) && log.knowsRequest(id))
+  }
+
+  /** Records the state that came with a message, and returns the rest for the run that takes it. */
+  take({ state = [], ...message }: InboxMessage): Omit<InboxMessage, 'state'> {
+    for (const change of state) this.record({ ...change, at: Date.now() })
+    return message
   }
 
   /** The ids of all messages in the inbox. */

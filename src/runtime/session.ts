@@ -23,8 +23,8 @@ const holdsEnough = (log: SessionLog, enough: Enough): boolean => !log.partial |
 /** How to open a session. */
 export interface UseOptions {
   enough?: Enough
-  /** Called if the session is in use, here or in another process. */
-  onBusy?(): void
+  /** Called if the session is in use, here or in another process. `isStillBusy` says whether the work still waits. */
+  onBusy?(isStillBusy: () => boolean): void
   /** Ends the wait for the session when it stops. Default: the work's scope. */
   waiting?: Scope
   onReleaseFailed?(cause: unknown): void
@@ -93,7 +93,9 @@ export class Session {
     const { waiting = scope, onBusy } = options
     const key = this.#key
     const session = new OpenSession(scope, this.store ? undefined : this.#unsavedState.entries)
-    if (this.busy) onBusy?.()
+    const isStillBusy = (): boolean =>
+      !session.closed && !waiting.stopped && (open.get(key) !== session || session.waiting)
+    if (this.busy) onBusy?.(isStillBusy)
     if (waiting.stopped) throw waiting.reason
     this.checkRoom()
     if (!this.busy) open.set(key, session)
@@ -106,7 +108,7 @@ export class Session {
       lease = await (this.store &&
         this.#lease(this.store, cached, waiting, () => {
           session.waiting = true
-          onBusy?.()
+          onBusy?.(isStillBusy)
         }))
       session.log = lease ? await this.#load(session, lease, cached, options.enough) : this.#unsavedState.log
       return await work(session)

@@ -32,8 +32,22 @@ export function checkSteering(
   return applyRunMiddleware(chain, turn, async (input) => send(withInput(start, program, input)))
 }
 
-/** The error for `whenBusy: 'reject'`. */
-export function conversationBusy({ id }: Session): AgentError {
+/** Stops the running turn, or throws. A repeated request is no new message, so it only waits for its run's result. */
+export async function interruptOrReject(
+  whenBusy: 'interrupt' | 'reject',
+  session: Session,
+  requestId: string | undefined,
+  isStillBusy: () => boolean,
+): Promise<void> {
+  if (requestId !== undefined) {
+    const { log } = await session.read((read) => read.knowsRequest(requestId))
+    if (log.requests.has(requestId) || !isStillBusy()) return
+  }
+  if (whenBusy === 'reject') throw conversationBusy(session)
+  await session.signal('stop')
+}
+
+function conversationBusy({ id }: Session): AgentError {
   const fix = id
     ? "Try again later, or pass whenBusy: 'queue', 'steer' or 'interrupt'."
     : 'Await each call. For several users or jobs at once, give each its own conversation with agent.session(id), ' +
