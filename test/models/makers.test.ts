@@ -118,6 +118,38 @@ describe('the schema for Kimi', () => {
   })
 })
 
+describe('the schema for Gemini behind a gateway', () => {
+  const sent = async (field, $defs?) =>
+    (await sentSchema('gemini-3-pro-preview', { type: 'object', properties: { field }, $defs })).properties.field
+
+  test.each([
+    [{ enum: ['a', 'b'] }, { type: 'string', enum: ['a', 'b'] }],
+    [{ properties: { a: { const: 'a' } } }, { type: 'object', properties: { a: { type: 'string', enum: ['a'] } } }],
+    [
+      { type: 'string', enum: ['', 'a'] },
+      { type: 'string', description: 'Must also fit: {"enum":["","a"]}' },
+    ],
+    [
+      { type: ['array', 'null'], items: { type: 'number' } },
+      { type: 'array', nullable: true, items: { type: 'number' } },
+    ],
+    [
+      { type: ['string', 'array'], items: { type: 'string' } },
+      { anyOf: [{ type: 'string' }, { type: 'array', items: { type: 'string' } }] },
+    ],
+  ])('has %j as %j', async (field, expected) => {
+    expect(await sent(field)).toEqual(expected)
+  })
+
+  test('has items in the last level of a recursive list', async () => {
+    const list = { $ref: '#/$defs/list' }
+    const lists = nodesOf(await sent(list, { list: { type: 'array', items: list } })).filter(
+      ({ type }) => type === 'array',
+    )
+    expect(lists.map(({ items }) => !!items)).toEqual([true, true, true, true])
+  })
+})
+
 describe('Mistral', () => {
   test('gets its thinking back as a part of the content', async () => {
     const { mock, agent } = await setup('mistral')

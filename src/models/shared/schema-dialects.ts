@@ -1,6 +1,15 @@
 import type { JsonSchema } from '../../protocol/json.js'
 import { isRecord } from '../../support/objects.js'
-import { describeKeywords, mapReference, mapSchema, mapValues, type Node, resolveReference } from './schema-walk.js'
+import { openApi } from './schema-openapi.js'
+import {
+  anyItem,
+  describeKeywords,
+  mapReference,
+  mapSchema,
+  mapValues,
+  type Node,
+  resolveReference,
+} from './schema-walk.js'
 
 /** Rewrites the keywords of OpenAPI and of drafts 4 to 7 that draft 2020-12 refuses or reads differently. */
 function modernize({ $schema, ...node }: Node): Node {
@@ -33,13 +42,6 @@ function modernize({ $schema, ...node }: Node): Node {
 }
 
 const draft2020 = (schema: JsonSchema): JsonSchema => mapSchema(schema, modernize)
-
-/** The type of every item of a list that `node` describes as a tuple. */
-function anyItem({ prefixItems, items }: Node): Node {
-  const all = [prefixItems ?? [], items ?? []].flat().filter(isRecord)
-  const distinct = [...new Map(all.map((item) => [JSON.stringify(item), item])).values()]
-  return distinct.length > 1 ? { anyOf: distinct } : (distinct[0] ?? {})
-}
 
 /** OpenAI also wants a schema in every list's `items`, and refuses patterns with lookaround or Unicode properties. */
 function openAI(schema: JsonSchema): JsonSchema {
@@ -112,60 +114,6 @@ function openModel(schema: JsonSchema): JsonSchema {
 /** Nova 1 does not support these at the root. */
 function withBareRoot({ title, description, ...root }: JsonSchema): JsonSchema {
   return { ...root, additionalProperties: root.additionalProperties || undefined }
-}
-
-/** Keywords that mean nothing to a model once references are written out. */
-const UNREAD = /^(\$schema|\$id|\$comment|\$defs|definitions)$/
-/** How often a recursive reference is unrolled, and how many are unrolled in all. */
-const UNROLL = { depth: 3, total: 500 }
-
-/** Gemini's subset of OpenAPI, which has no references. What is not among the `kept` keywords goes in the description. */
-function openApi(root: JsonSchema, kept: RegExp): JsonSchema {
-  let unrolled = 0
-  const convert = (source: unknown, path: string[]): Node => {
-    if (!isRecord(source)) return {}
-    const { $ref, allOf, ...node } = source
-    if (typeof $ref === 'string') {
-      const target = resolveReference(root, $ref) as Node | undefined
-      const tooDeep = path.filter((step) => step === $ref).length >= UNROLL.depth || unrolled++ >= UNROLL.total
-      return tooDeep ? { type: target?.type ?? 'object' } : convert({ ...target, ...node }, [...path, $ref])
-    }
-    const inner = (value: unknown): Node => convert(value, path)
-    const copy: Node = {}
-    for (const [keyword, value] of Object.entries(node)) {
-      if (value === undefined || UNREAD.test(keyword)) continue
-      if (keyword === 'properties') copy.properties = mapValues(value, inner)
-      else if (keyword === 'anyOf' || keyword === 'oneOf') copy.anyOf = (value as unknown[]).map(inner)
-      else if (keyword === 'prefixItems') copy.prefixItems = (value as unknown[]).map(inner)
-      else if (keyword === 'const') copy.enum = [value]
-      else if (keyword !== 'items' && keyword !== 'additionalProperties') copy[keyword] = value
-      else if (isRecord(value) && Object.keys(value).length > 0) copy[keyword] = inner(value)
-    }
-    if ([node.type].flat().includes('array')) copy.items = anyItem(copy)
-    const isKept = (keyword: string): boolean => {
-      if (keyword === 'enum') return [copy.enum].flat().every((value) => typeof value === 'string')
-      return keyword === 'format' ? copy.format === 'date-time' : kept.test(keyword)
-    }
-    const described = describeKeywords(
-      copy,
-      Object.keys(copy).filter((keyword) => !isKept(keyword)),
-    )
-    return ((allOf ?? []) as unknown[]).map(inner).reduce(intersect, described)
-  }
-  // Gemini refuses a required name that has no schema beside it.
-  return mapSchema(convert(root, []), (node) => {
-    const isDeclared = (name: string): boolean => Object.hasOwn(node.properties ?? {}, name)
-    return describeKeywords(
-      node,
-      (node.required as string[] | undefined)?.every(isDeclared) === false ? ['required'] : [],
-    )
-  })
-}
-
-function intersect(first: Node, second: Node): Node {
-  if (!first.properties || !second.properties) return { ...second, ...first }
-  const required = [...new Set([first.required ?? [], second.required ?? []].flat())]
-  return { ...second, ...first, properties: { ...second.properties, ...first.properties }, required }
 }
 
 const GEMINI_KEYWORDS =

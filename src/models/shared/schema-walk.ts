@@ -52,3 +52,10 @@ export function describeKeywords(node: Node, keywords: readonly string[]): Node 
   const kept = Object.entries(node).filter(([keyword]) => !keywords.includes(keyword))
   return { ...Object.fromEntries(kept), description: `${node.description ?? ''} Must also fit: ${moved}`.trim() }
 }
+
+/** The type of every item of a list that `node` describes as a tuple. */
+export function anyItem({ prefixItems, items }: Node): Node {
+  const all = [prefixItems ?? [], items ?? []].flat().filter(isRecord)
+  const distinct = [...new Map(all.map((item) => [JSON.stringify(item), item])).values()]
+  return distinct.length > 1 ? { anyOf: distinct } : (distinct[0] ?? {})
+}
