@@ -15,6 +15,7 @@ function refusalOf({ contents, tools = [] }) {
     for (const [node] of subschemas(parameters)) {
       if (node.type === 'array' && (!node.items || Array.isArray(node.items))) return 'items: missing field'
       if (node.format && node.format !== 'date-time') return 'format: only date-time is supported'
+      if (node.anyOf && Object.keys(node).length > 1) return 'When using any_of, it must be the only field set'
     }
   }
   const count = (content, kind) => content?.parts.filter((part) => part[kind]).length ?? 0
@@ -97,6 +98,19 @@ test('a call and its response have the alias of a name that starts with a digit'
   const { agent, bodies } = await gemini([say({ functionCall: { name: 'p_3d_view', args: {} } })], {}, { tools })
   expect((await agent('Go')).toolCalls).toMatchObject([{ name: '3d_view', output: 'Seen.' }])
   expect(JSON.stringify(bodies[1])).not.toContain('"3d_view"')
+})
+
+test('a union has nothing beside it, and still allows null', async () => {
+  const input = z.object({
+    note: z.string().nullable().describe('A note.'),
+    id: z.union([z.string(), z.number()]).nullable().describe('An id.'),
+  })
+  const { agent, bodies } = await gemini([], {}, ordering(input))
+  await agent('Go')
+  expect(bodies[0].tools[0].functionDeclarations[0].parameters.properties).toEqual({
+    note: { type: 'string', nullable: true, description: 'A note.' },
+    id: { anyOf: ['string', 'number'].map((type) => ({ type, nullable: true, description: 'An id.' })) },
+  })
 })
 
 test('only declared properties are required', async () => {

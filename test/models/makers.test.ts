@@ -137,6 +137,36 @@ describe('the schema for Gemini behind a gateway', () => {
       { type: ['string', 'array'], items: { type: 'string' } },
       { anyOf: [{ type: 'string' }, { type: 'array', items: { type: 'string' } }] },
     ],
+    [
+      { anyOf: [{ type: 'integer' }, { type: 'null' }], description: 'Age.' },
+      { type: 'integer', nullable: true, description: 'Age.' },
+    ],
+    [
+      { type: ['string', 'number', 'null'], minLength: 2, minimum: 1 },
+      {
+        anyOf: [
+          { type: 'string', minLength: 2, nullable: true },
+          { type: 'number', minimum: 1, nullable: true },
+        ],
+      },
+    ],
+    [
+      { type: 'string', description: 'Size.', oneOf: [{ const: 'S', description: 'Small.' }, { pattern: '^X' }] },
+      {
+        anyOf: [
+          { type: 'string', enum: ['S'], description: 'Size. Small.' },
+          { type: 'string', pattern: '^X', description: 'Size.' },
+        ],
+      },
+    ],
+    [
+      { properties: { a: { type: 'string' } }, anyOf: [{ required: ['a'] }] },
+      {
+        type: 'object',
+        properties: { a: { type: 'string' } },
+        description: 'Must also fit: {"anyOf":[{"required":["a"]}]}',
+      },
+    ],
   ])('has %j as %j', async (field, expected) => {
     expect(await sent(field)).toEqual(expected)
   })

@@ -43,12 +43,12 @@ export function openApi(root: JsonSchema, kept: RegExp): JsonSchema {
     )
     return ((allOf ?? []) as unknown[]).map(inner).reduce(intersect, described)
   }
+  const unions = mapSchema(convert(root, []), (node) => withPlainUnion(node, kept.test('nullable')))
   // Gemini refuses a required name that has no schema beside it.
-  return mapSchema(convert(root, []), (node) => {
+  return mapSchema(unions, (node) => {
     const isDeclared = (name: string): boolean => Object.hasOwn(node.properties ?? {}, name)
     const hasUndeclared = (node.required as string[] | undefined)?.every(isDeclared) === false
-    const described = describeKeywords(node, hasUndeclared ? ['required'] : [])
-    return kept.test('nullable') ? withOneType(described) : described
+    return describeKeywords(node, hasUndeclared ? ['required'] : [])
   })
 }
 
@@ -58,13 +58,43 @@ function intersect(first: Node, second: Node): Node {
   return { ...second, ...first, properties: { ...second.properties, ...first.properties }, required }
 }
 
-/** Gemini refuses a list of types. Google's provider for the AI SDK does this itself, and would drop `nullable`. */
-function withOneType(node: Node): Node {
-  const { type, items, properties, required, ...rest } = node
-  if (!Array.isArray(type)) return node
-  const types = type.filter((name) => name !== 'null')
-  const nullable = types.length < type.length || undefined
-  if (types.length < 2) return { ...node, type: types[0] ?? 'null', nullable }
-  const keywordsOf: Record<string, Node> = { array: { items }, object: { properties, required } }
-  return { anyOf: types.map((name) => ({ type: name, ...keywordsOf[name] })), ...rest, nullable }
+/** Keywords that Gemini refuses on other types than these. */
+const TYPED_KEYWORDS: [keywords: RegExp, types: RegExp][] = [
+  [/^(enum|format|pattern|(min|max)Length)$/, /string/],
+  [/^(min|max)imum$/, /number|integer/],
+  [/^(items|(min|max)Items)$/, /array/],
+  [/^(properties|required)$/, /object/],
+]
+
+/** One schema for each type or branch that a node allows, each with those keywords of the node that apply to it. */
+function alternativesOf({ anyOf, ...node }: Node): Node[] {
+  if (Array.isArray(anyOf)) {
+    return anyOf.flatMap((branch: Node) => {
+      const description = [node.description, branch.description].filter(Boolean).join(' ') || undefined
+      return alternativesOf({ ...node, ...branch, description })
+    })
+  }
+  if (!node.type) return [node]
+  return [node.type].flat().map((type) => {
+    const applies = ([keyword]: [string, unknown]): boolean =>
+      TYPED_KEYWORDS.every(([keywords, types]) => !keywords.test(keyword) || types.test(`${type}`))
+    return { ...Object.fromEntries(Object.entries(node).filter(applies)), type }
+  })
+}
+
+/**
+ * Gemini refuses a list of types, and on Vertex AI any keyword beside `anyOf`. Google's provider for the AI SDK drops
+ * `nullable`, but makes it from a union of one type and null.
+ */
+function withPlainUnion(node: Node, keepsNullable: boolean): Node {
+  if (!node.anyOf && !Array.isArray(node.type)) return node
+  // Each branch would otherwise repeat all the properties.
+  if (node.anyOf && node.properties) {
+    return withPlainUnion(describeKeywords({ type: 'object', ...node }, ['anyOf']), keepsNullable)
+  }
+  const all = alternativesOf(node)
+  const values = all.filter(({ type }) => type !== 'null')
+  const orNull = (one: Node): Node => (keepsNullable ? { ...one, nullable: true } : { anyOf: [one, { type: 'null' }] })
+  const branches = values.length < all.length ? values.map(orNull) : values
+  return branches.length > 1 ? { anyOf: branches } : (branches[0] ?? all[0] ?? {})
 }
