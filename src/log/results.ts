@@ -1,4 +1,4 @@
-import type { ModelReplied } from '../protocol/entries.js'
+import type { ModelReplied, ToolFinished } from '../protocol/entries.js'
 import { AgentError } from '../protocol/errors.js'
 import { textOf } from '../protocol/messages.js'
 import type { RunResponse } from '../protocol/middleware.js'
@@ -64,12 +64,12 @@ export function toolCallOf(call: CallState, thrown?: ThrownValues, atStart = fal
   return record
 }
 
-/** The record that code gets when it asks again for a call that has finished. */
-export function replayedCallOf(call: CallState, thrown?: ThrownValues): ToolCall {
+/** The record that code gets when it asks again for a call that has finished. `seen` is the failure that it got before. */
+export function replayedCallOf(call: CallState, thrown?: ThrownValues, seen?: ToolFinished): ToolCall {
   const record = toolCallOf(call, thrown)
-  if (!call.actedOn) return record
+  if (!seen || seen === call.finished) return record
   const { output, ...rest } = record
-  return { ...rest, status: 'unknown', error: clone(call.actedOn.error) }
+  return { ...rest, status: seen.status, error: clone(seen.error) }
 }
 
 /**

@@ -153,12 +153,7 @@ export class TaskTree {
         if ('value' in run.start && entry.stopReason === 'completed' && entry.text) {
           run.add({ role: 'assistant', content: [{ type: 'text', text: entry.text }] })
         }
-        for (const id of entry.failedSteps ?? []) {
-          const step = this.callOf({ task: run.path, callId: id })
-          step.failedRun = true
-          step.actedOn = undefined
-          step.retryable = step.finished?.status !== 'denied' && (step.safe || !step.acted)
-        }
+        for (const callId of entry.failedSteps ?? []) this.callOf({ task: run.path, callId }).failRun()
         break
     }
   }
@@ -201,7 +196,7 @@ export class TaskTree {
     const known = owner.calls?.get(id)
     if (known) {
       if (!known.safe) Object.assign(known, { generation: known.generation + 1, notes: undefined })
-      Object.assign(known, { finished: undefined, retryable: false, failedRun: false })
+      Object.assign(known, { finished: undefined, retryable: false, failedRun: undefined })
       if (!known.decision) known.wait = undefined
       this.#forgetStarts(known)
       return
@@ -209,7 +204,9 @@ export class TaskTree {
     owner.lastChildAt = this.entries.length
     const round = owner instanceof CallState ? owner.round : 0
     if (owner instanceof CallState) owner.calls ??= new Map()
-    owner.calls?.set(id, new CallState(owner, { type: 'toolCall', id, name, input }, round, at))
+    const call = new CallState(owner, { type: 'toolCall', id, name, input }, round, at)
+    call.openedAt = owner.lastChildAt
+    owner.calls?.set(id, call)
   }
 
   #addEffect(call: CallState, effect: string, written = effect): void {
@@ -269,7 +266,7 @@ export class TaskTree {
     const { run, finished: earlier } = call
     if (earlier && earlier.status !== 'unknown') throw new Error(`the tool call "${call.id}" finishes twice`)
     if (earlier && !call.failedRun && call.owner.lastChildAt > call.finishedAt)
-      call.actedOn = { error: earlier.error, finishedAt: call.finishedAt }
+      call.actedOn = { outcome: earlier, finishedAt: call.finishedAt }
     call.finished = entry
     call.finishedAt = this.entries.length
     call.running = false

@@ -41,6 +41,12 @@ export function splitPath(path: string): [parent: string, name: string] {
 /** See `ToolStarted.effect`. */
 export const effectKey = (name: string, input: unknown): string => fingerprint(`${name} ${canonicalJson(input)}`)
 
+/** An outcome that code has received, and its index among the entries of its tree. */
+interface SeenOutcome {
+  outcome: ToolFinished
+  finishedAt: number
+}
+
 /** What the log says about one call. */
 export class CallState {
   /** The model's arguments, then those put up for approval, then the approver's edit. */
@@ -70,9 +76,11 @@ export class CallState {
   /** Its outcome was `unknown` at first, and has been settled since. */
   settledLate = false
   /** That first outcome, if the code that asked for the call had gone on from it. A replay must take the same path. */
-  actedOn?: Pick<ToolFinished, 'error'> & { finishedAt: number }
-  /** Its error failed the workflow, so the code has not gone on from it. */
-  failedRun = false
+  actedOn?: SeenOutcome
+  /** Its error failed the workflow, at the entry `endedAt`. `laterEffects` are the steps that began in between and acted. */
+  failedRun?: SeenOutcome & { endedAt: number; laterEffects: CallState[] }
+  /** The index of the entry with which code first asked for it. */
+  openedAt = 0
   /** The index of the entry that began its latest child task. */
   lastChildAt = 0
   /** Code that asks for this call again runs it again, instead of getting its outcome. */
@@ -134,6 +142,20 @@ export class CallState {
   withDescendants(): CallState[] {
     const inner = [...(this.calls?.values() ?? []), ...(this.subRuns ?? []).flatMap((run) => [...run.calls.values()])]
     return [this, ...inner.flatMap((call) => call.withDescendants())]
+  }
+
+  /** Notes that this step's error has just ended its workflow. */
+  failRun(): void {
+    const { run, finished, failedRun } = this
+    if (!finished) return
+    const seen = failedRun?.laterEffects.length ? failedRun : this.actedOn
+    const { outcome, finishedAt } = seen ?? { outcome: finished, finishedAt: this.finishedAt }
+    const laterEffects = [...run.calls.values()].filter(
+      (step) => step.openedAt > finishedAt && step.withDescendants().some(({ acted }) => acted),
+    )
+    this.failedRun = { outcome, finishedAt, endedAt: run.endedAt, laterEffects }
+    this.actedOn = undefined
+    this.retryable = finished.status !== 'denied' && (this.safe || !this.acted)
   }
 
   /** The message that answers the call. */
@@ -233,9 +255,9 @@ export class RunState {
     return (this.lastRound?.calls ?? [...this.calls.values()]).filter((call) => !call.finished)
   }
 
-  /** Whether it has failed, and the code that asked for it has gone on from that. */
-  get failureWasHandled(): boolean {
-    return this.end?.stopReason === 'failed' && (this.parent?.lastChildAt ?? 0) > this.endedAt
+  /** Whether it has ended, and the code that asked for it has gone on from that. */
+  get wasActedOn(): boolean {
+    return !!this.end && (this.parent?.lastChildAt ?? 0) > this.endedAt
   }
 
   /** Its running time so far, without pauses. */

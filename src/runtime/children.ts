@@ -1,5 +1,5 @@
 import pLimit, { type LimitFunction } from 'p-limit'
-import { replayedCallOf, toolCallOf } from '../log/results.js'
+import { toolCallOf } from '../log/results.js'
 import { CallState, childPath, type RunState } from '../log/tasks.js'
 import { AgentError, ToolError } from '../protocol/errors.js'
 import type { JsonValue } from '../protocol/json.js'
@@ -10,15 +10,16 @@ import { type Countdown, Scope } from '../support/scope.js'
 import { toJson } from '../support/to-json.js'
 import { definitionOf } from '../tools/registry.js'
 import { checkCall } from './check-call.js'
-import { FORCED_ENDINGS } from './close.js'
+import { closeCall, FORCED_ENDINGS } from './close.js'
 import { drive, withAgentMiddleware } from './drive.js'
 import { exhaustedLimit, startClock } from './limits.js'
 import { childCallId, childSetup } from './locate.js'
+import { Replay } from './replay.js'
 import { repeatResult } from './results.js'
 import { Run, toStoredLimits, withLimits } from './run.js'
 import { runCall, SUSPENDED } from './run-call.js'
 import type { Job } from './tool-context.js'
-import { checkSameKind } from './turn.js'
+import { checkSameKind, recordResume } from './turn.js'
 import type { RunInput } from './typed-input.js'
 
 /** Levels of sub-agents below the top one. */
@@ -32,6 +33,13 @@ export function runJob(job: Job, scope: Scope, readyAt: number, heldBy = job.run
   return runCall(job, { scope, readyAt, children: (own, countdown) => new Children(run, call, own, held, countdown) })
 }
 
+/** Whether a child run has its result for good. Otherwise it continues when the code asks for it again. */
+function isOver({ state, limits }: Run): boolean {
+  const stopReason = state.end?.stopReason
+  if (stopReason === 'max_rounds') return state.wasActedOn || limits.maxRounds <= state.rounds.length
+  return stopReason === 'failed' ? state.wasActedOn : !!stopReason && !FORCED_ENDINGS.includes(stopReason)
+}
+
 /**
  * The tasks that one execution of some code starts: a workflow's, or a tool's. Each has a key, by which a later execution
  * gets its recorded outcome. Once every unfinished child is blocked, the code's scope stops with `SUSPENDED`.
@@ -39,13 +47,17 @@ export function runJob(job: Job, scope: Scope, readyAt: number, heldBy = job.run
 export class Children implements ChildTasks {
   /** The limit that kept a child from starting. */
   limitReached?: ReturnType<typeof exhaustedLimit> | 'max_steps'
+  /** The ids of the calls that were carried out, or begun, and whose outcome the code has not received. */
+  readonly unseen = new Set<string>()
   readonly #keys = new Set<string>()
   readonly #running = new Set<Promise<unknown>>()
-  #replays: { call: CallState; resolve(record: ToolCall): void }[] = []
+  readonly #replay: Replay
   #slots?: LimitFunction
   /** The last `sequential` call, and the calls since then that have not ended. */
   #barrier?: Promise<unknown>
   readonly #sinceBarrier = new Set<Promise<unknown>>()
+  /** The children that the code waits for, apart from those with a recorded outcome. */
+  #unanswered = 0
   #blocked = false
   /** How the code has ended. */
   #closed?: 'returned' | 'threw'
@@ -58,7 +70,9 @@ export class Children implements ChildTasks {
     readonly heldBy?: string,
     /** The code's own timeout, which does not run while a child does. */
     readonly countdown?: Countdown,
-  ) {}
+  ) {
+    this.#replay = new Replay(run.thrown)
+  }
 
   async runTool(key: string, given: AnyTool<never>, value: unknown): Promise<ToolCall> {
     const { run, owner } = this
@@ -69,9 +83,11 @@ export class Children implements ChildTasks {
     const input = toJson(value) ?? null
     const id = childCallId(owner, key)
     const known = owner.calls?.get(id)
-    if (known) this.#checkSame(key, [known.part.name, known.part.input], [tool.name, input])
-    // Without the await, the order of these outcomes would be that of the calls.
-    if (known?.finished && !known.retryable) return await this.#replay(known)
+    // A tool may have been renamed since its call finished.
+    const name = known?.finished && !known.retryable ? known.part.name : tool.name
+    if (known) this.#checkSame(key, [known.part.name, known.part.input], [name, input])
+    const recorded = known && this.#replay.asksFor(known) && (await this.#replay.outcomeOf(known))
+    if (recorded) return recorded
 
     const readyAt = Date.now()
     const isInTime = !this.#closed
@@ -79,24 +95,31 @@ export class Children implements ChildTasks {
       if (owner.calls?.get(id)?.finished || !owner.calls?.has(id)) {
         run.record({ type: 'callOpened', callId: id, name: tool.name, input }, owner.path)
       }
+      this.unseen.add(id)
       const call = owner.calls?.get(id) as CallState
       const job = await checkCall(run, call, tool, this.heldBy)
       if (job) await runJob(job, this.scope, readyAt, this.heldBy)
       return call
     }
-    return this.#track(
+    this.#unanswered++
+    const finished = await this.#track(
       this.#schedule(tool, async () => {
         await definitionOf(tool)
-        if (!this.#mayStart(!known, isInTime)) return BLOCKED
+        if (this.#replay.catchingUp) await this.#replay.catchingUp
+        if (!this.#mayStart(!known, isInTime)) return this.#passOver(known)
         const wasInterrupted = known?.running
         let call = await attempt()
         // `recover` has found that a start from before a crash came to nothing.
         if (wasInterrupted && call.retryable && this.#mayStart(false, isInTime)) call = await attempt()
         if (!call.finished || this.scope.stopped) return BLOCKED
         run.flush()?.catch(() => {})
-        return toolCallOf(call, run.thrown)
+        return call
       }),
     )
+    const record = toolCallOf(finished, run.thrown)
+    await this.#turnOf(finished.finishedAt)
+    this.unseen.delete(id)
+    return record
   }
 
   async runAgent(key: string, child: Runnable, value: unknown, options?: ChildRunOptions): Promise<RunResult<never>> {
@@ -121,11 +144,10 @@ export class Children implements ChildTasks {
 
     const carryOut = async (input: RunInput): Promise<RunResult> => {
       if (known) checkSameKind(run)
-      if (known?.end && (known.failureWasHandled || !FORCED_ENDINGS.includes(known.end.stopReason)))
-        return repeatResult(run)
+      if (known && isOver(run)) return repeatResult(run)
       startClock(run)
       await run.program.prepare(run, agent, known ? undefined : input)
-      if (known) run.record({ type: 'resumed' })
+      if (known) recordResume(run)
       else run.record({ type: 'turnStarted', runId, agent: run.program.name, ...input, limits })
       return drive(run)
     }
@@ -144,7 +166,8 @@ export class Children implements ChildTasks {
       const stoppedByParent = this.#canSuspend && FORCED_ENDINGS.includes(result?.stopReason) && !this.#mayStart(false)
       return run.state?.paused || stoppedByParent || !result ? BLOCKED : (result as RunResult<never>)
     }
-    return this.#track(finish())
+    this.#unanswered++
+    return this.#track(finish()).finally(() => this.#turnOf(run.state?.endedAt ?? Infinity))
   }
 
   async delayPause<Value>(work: PromiseLike<Value>): Promise<Value> {
@@ -159,6 +182,11 @@ export class Children implements ChildTasks {
     this.#closed = ending
     clearTimeout(this.#idleTimer)
     await Promise.allSettled(this.#running)
+  }
+
+  /** Holds back a new outcome while the code may get another at about the same time, as a replay would. */
+  #turnOf(position: number): Promise<void> | undefined {
+    return --this.#unanswered || this.#replay.isBusy ? this.#replay.turnOf(position) : undefined
   }
 
   get #canSuspend(): boolean {
@@ -209,17 +237,13 @@ export class Children implements ChildTasks {
     return !this.limitReached
   }
 
-  /** Outcomes that are asked for together come back in the order in which they first did, so a race has one winner. */
-  #replay(call: CallState): Promise<ToolCall> {
-    const release = (): void => {
-      const orderOf = ({ call }: { call: CallState }): number => (call.actedOn ?? call).finishedAt
-      const replays = this.#replays.sort((first, second) => orderOf(first) - orderOf(second))
-      this.#replays = []
-      for (const replay of replays) replay.resolve(replayedCallOf(replay.call, this.run.thrown))
-    }
-    return new Promise((resolve) => {
-      if (this.#replays.push({ call, resolve }) === 1) queueMicrotask(release)
-    })
+  /** A call that was decided on is closed if the code fails before it can start. It would otherwise be pending for ever. */
+  async #passOver(call: CallState | undefined): Promise<typeof BLOCKED> {
+    const open = call?.withDescendants().filter(({ finished }) => !finished) ?? []
+    const isDecided = open.some(({ decision }) => decision) && !open.some(({ waiting }) => waiting)
+    if (call && isDecided && this.#closed === 'threw' && !this.scope.stopped)
+      await closeCall(this.run, call, { reason: 'The code that asked for it failed before it could run.' })
+    return BLOCKED
   }
 
   /** A blocked child never settles, so that no `catch` or `finally` in the code mistakes a pause for a failure. */

@@ -243,19 +243,26 @@ export class Invocation {
     const orphan = log.latest?.active || decisions || answers || requestId ? undefined : open.messages[0]
     if (orphan && this.#isOthers(log.latest)) throw notOwner(log.latest.root)
     if (orphan) return this.#startTurn(open, open.take(orphan), true)
-    const targets = await planResume(log, this.#options, (tree) => this.#runOf(open, tree))
+    const catchUp = (run: Run): Promise<void> => {
+      const { decisions, answers, replyId, onAccepted, ...options } = this.#options
+      return this.#goOnFirst({ run, goesOn: true }, options)
+    }
+    const targets = await planResume(log, this.#options, (tree) => this.#runOf(open, tree), catchUp)
     const last = targets.pop()
     if (!last) return log.latest ? liveResult(this.#runOf(open, log.latest)) : completeResult(this.#blank)
-    for (const target of targets) {
-      // One run's `maxDurationMs` must not stop the runs after it.
-      const scope = new Scope(this.#scope)
-      target.run.scope = scope
-      const result = await this.#goOn(target).finally(() => scope.close())
-      // The runs after it have not got their decisions, so the call as a whole is aborted.
-      if (this.#scope.stopped) throw this.#scope.reason
-      this.#emit(new Emitter(this.#setup.listeners), { type: 'runEnd', result })
-    }
+    for (const target of targets) await this.#goOnFirst(target)
     return this.#goOn(last)
+  }
+
+  /** Continues a run whose result is not this call's. */
+  async #goOnFirst(target: Target, options?: CallOptions): Promise<void> {
+    // One run's `maxDurationMs` must not stop the runs after it.
+    const scope = new Scope(this.#scope)
+    target.run.scope = scope
+    const result = await this.#goOn(target, options).finally(() => scope.close())
+    // The runs after it have not got their decisions, so the call as a whole is aborted.
+    if (this.#scope.stopped) throw this.#scope.reason
+    this.#emit(new Emitter(this.#setup.listeners), { type: 'runEnd', result })
   }
 
   /** A client that retries still wants its answer, also after its first try failed or was aborted. */
@@ -281,18 +288,18 @@ export class Invocation {
     return passedMiddleware ? carryOut(turn) : withAgentMiddleware(run, agent, turn, carryOut)
   }
 
-  #goOn({ run, goesOn, settle }: Target): Promise<RunResult> {
+  #goOn({ run, goesOn, settle }: Target, options = this.#options): Promise<RunResult> {
     const { start, activeAgent } = run.state
     this.#run = run
     this.#runId = run.runId
     if (goesOn) this.#setState(run)
     const carryOut = async (): Promise<RunResult> => {
-      this.#outcome = await (goesOn ? resumeTurn(run, this.#options, settle) : repeatResult(run))
+      this.#outcome = await (goesOn ? resumeTurn(run, options, settle) : repeatResult(run))
       return this.#outcome
     }
     return this.#sent
       ? carryOut()
-      : withAgentMiddleware(run, this.#options.takeOver ? undefined : activeAgent, start, carryOut)
+      : withAgentMiddleware(run, options.takeOver ? undefined : activeAgent, start, carryOut)
   }
 
   #setState(run: Run): void {

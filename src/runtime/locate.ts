@@ -1,4 +1,3 @@
-import { replayedCallOf } from '../log/results.js'
 import { CallState, childPath, type RunState } from '../log/tasks.js'
 import { AgentError } from '../protocol/errors.js'
 import { type AnyTool, type ChildRunOptions, type ChildTasks, PROGRAM, type Runnable } from '../protocol/tool.js'
@@ -6,6 +5,7 @@ import { Scope } from '../support/scope.js'
 import { fingerprint } from '../support/text.js'
 import { compileSchema } from '../tools/schema.js'
 import { Emitter } from './listeners.js'
+import { Replay } from './replay.js'
 import { repeatResult } from './results.js'
 import type { Program, Run, RunSetup } from './run.js'
 import { invokeTool, type Job, validJob } from './tool-context.js'
@@ -14,6 +14,8 @@ import { invokeTool, type Job, validJob } from './tool-context.js'
 // as the call, with recorded results and with nothing started.
 
 const REPLAY_TIMEOUT_MS = 10_000
+/** How long the rest of the code gets once a part of it waits for a task that has never started. */
+const NEW_TASK_TIMEOUT_MS = 1_000
 
 /** The id of the call that a task asks for under this key. */
 export function childCallId(owner: RunState | CallState, key: string): string {
@@ -36,14 +38,20 @@ export function childSetup(
   return { program, emitter: new Emitter(program.listeners), deps, output, parent, interceptors }
 }
 
-/** The open tasks that replays came to. Look-ups that share it replay the code once for all tasks that wait together. */
-export type Reached = Map<RunState | CallState | undefined, AnyTool | Run>
+/** What replays came to. Look-ups that share it replay the code once for all tasks that wait together. */
+export class Reached {
+  readonly openTasks = new Map<RunState | CallState, AnyTool | Run>()
+  /** The code asked for a task that the log does not have, as it does after a deploy has added a step. */
+  newTask = false
+  /** What the code threw. */
+  thrown?: unknown
+}
 
 /** Finds the tool behind a call in `root`'s tree, and the run that it belongs to; `undefined` if the code has changed. */
 export async function locate(
   root: Run,
   call: CallState,
-  reached: Reached = new Map(),
+  reached = new Reached(),
 ): Promise<Omit<Job, 'input'> | undefined> {
   const { owner } = call
   const run = await locateRun(root, call.run, reached)
@@ -65,25 +73,36 @@ async function replayUntil(
   target: RunState | CallState,
   reached: Reached,
 ): Promise<AnyTool | Run | undefined> {
-  if (reached.has(target)) return reached.get(target)
+  const { openTasks } = reached
+  if (openTasks.has(target)) return openTasks.get(target)
   const scope = new Scope(run.scope)
-  scope.stopAfter(REPLAY_TIMEOUT_MS, () => new Error('The replay did not reach the task.'))
-  const reach = (task: RunState | CallState | undefined, value: AnyTool | Run): Promise<never> => {
-    reached.set(task, value)
+  const giveUpAfter = (ms: number): void => scope.stopAfter(ms, () => new Error('The replay did not reach the task.'))
+  giveUpAfter(REPLAY_TIMEOUT_MS)
+  const reach = (task: RunState | CallState, value: AnyTool | Run): Promise<never> => {
+    openTasks.set(task, value)
     if (task === target) scope.stop()
     return new Promise(() => {})
   }
+  const reachNew = (): Promise<never> => {
+    if (!reached.newTask) giveUpAfter(NEW_TASK_TIMEOUT_MS)
+    reached.newTask = true
+    return new Promise(() => {})
+  }
+  const replay = new Replay()
   const children: ChildTasks & { close(): Promise<void> } = {
     async runTool(key, tool) {
       const call = owner.calls?.get(childCallId(owner, key))
-      return call?.finished && call !== target && !call.retryable ? replayedCallOf(call) : reach(call, tool as AnyTool)
+      if (!call) return reachNew()
+      const recorded = replay.asksFor(call) && call !== target && (await replay.outcomeOf(call))
+      return recorded || reach(call, tool as AnyTool)
     },
     async runAgent(key, agent, _input, options) {
       const state = run.tree.task(childPath(owner.path, key)) as RunState | undefined
-      if (!state) return new Promise(() => {})
+      if (!state) return reachNew()
       const child = run.relative(state, childSetup(run, agent, options))
-      const isOver = state.end && state !== target && (state.end.stopReason !== 'failed' || state.failureWasHandled)
-      return (isOver ? repeatResult(child) : reach(state, child)) as never
+      const isOver = state.end && state !== target && (state.end.stopReason !== 'failed' || state.wasActedOn)
+      if (!isOver) return reach(state, child)
+      return repeatResult(child).finally(() => replay.turnOf(state.endedAt)) as never
     },
     delayPause: async (work) => work,
     close: async () => {},
@@ -98,10 +117,10 @@ async function replayUntil(
         children: () => children,
       })
     } else await scope.race(run.program.code?.(run, children, scope))
-  } catch {
-    // Reaching the target stops the replay, and any other failure leaves it unfound.
+  } catch (thrown) {
+    if (!scope.stopped) reached.thrown = thrown
   } finally {
     scope.end()
   }
-  return reached.get(target)
+  return openTasks.get(target)
 }

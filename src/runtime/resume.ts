@@ -5,18 +5,12 @@ import type { TaskTree } from '../log/task-tree.js'
 import type { CallState } from '../log/tasks.js'
 import { AgentError } from '../protocol/errors.js'
 import { USER_DECIDES } from '../protocol/input.js'
-import type { JsonValue } from '../protocol/json.js'
 import { checkOptions, is, type Rules, required } from '../protocol/options.js'
-import type { Decision, Validation } from '../protocol/tool.js'
-import { Scope } from '../support/scope.js'
-import { messageOf } from '../support/text.js'
-import { toJson } from '../support/to-json.js'
-import { failure } from '../tools/failures.js'
+import type { Decision } from '../protocol/tool.js'
 import { forgetFatalLookUps } from './close.js'
-import { locate, type Reached } from './locate.js'
-import { filterOutcome, finishCall } from './outcomes.js'
+import { checkAnswer, checkDecision, notReached, refuse } from './decisions.js'
+import { locate, Reached } from './locate.js'
 import type { Run } from './run.js'
-import { invokeTool, validJob } from './tool-context.js'
 import { type CallOptions, checkSameKind, notOwner, owns, raisesLimit } from './turn.js'
 
 const RULES: Rules<Decision> = { approved: required(is.boolean), reason: is.string, input: is.anything }
@@ -29,8 +23,6 @@ export interface Target {
   /** Records the decisions and answers for it. */
   settle?(): Promise<void>
 }
-
-const refuse = (problem: string): AgentError => new AgentError('invalid_decision', `${problem} Nothing was changed.`)
 
 /** Throws unless this call may resume the run. */
 export function checkResumable(run: Run, options: CallOptions): void {
@@ -49,12 +41,13 @@ export function checkResumable(run: Run, options: CallOptions): void {
 /**
  * The runs that a `resume` is about, in the order in which they continue. All decisions and answers are checked before any
  * is recorded. One for a call that no longer waits is dropped, since the first stands. There is no run if all are meant
- * for background sub-agents.
+ * for background sub-agents. `catchUp` resumes a run whose code now has new steps before the wait that is answered.
  */
 export async function planResume(
   log: SessionLog,
   options: CallOptions,
   runOf: (tree: TaskTree) => Run,
+  catchUp?: (run: Run) => Promise<void>,
 ): Promise<Target[]> {
   const { decisions = {}, answers = {}, requestId } = options
   const named = requestId ? log.requests.get(requestId)?.tree : log.latest
@@ -73,7 +66,7 @@ export async function planResume(
     if (!targets.has(tree)) targets.set(tree, { run, goesOn: hasWork(run, options), records, settle })
     return targets.get(tree) as ReturnType<typeof targetOf>
   }
-  const reached: Reached = new Map()
+  const reached = new Reached()
   for (const id of ids) {
     const decision = Object.hasOwn(decisions, id) ? decisions[id] : undefined
     if (Object.hasOwn(decisions, id))
@@ -95,9 +88,17 @@ export async function planResume(
     checkResumable(target.run, options)
     target.goesOn = true
     if (!(call.waiting || interrupted) || (decision?.approved && call.decision)) continue
-    const record = await (decision
-      ? checkDecision(target.run, call, decision, reached)
-      : checkAnswer(target.run, call, answers[id], reached))
+    if (!decision && call.waiting && call.wait?.kind !== 'answer')
+      throw refuse(`"${call.part.name}" waits for approval, not an answer. Pass it in decisions.`)
+    const located = decision ? undefined : await locate(target.run, call, reached)
+    if (!decision && !located) {
+      if (!catchUp || !reached.newTask) throw notReached(call, reached)
+      await catchUp(target.run)
+      return planResume(log, options, runOf)
+    }
+    const record = await (located
+      ? checkAnswer(located, answers[id])
+      : checkDecision(target.run, call, decision as Decision, reached))
     target.records.push(() => (call.waiting || isInterrupted(call)) && record())
   }
   if (named && !ids.size) {
@@ -173,61 +174,4 @@ function findWait(log: SessionLog, id: string): CallState {
   throw refuse(
     `No call with the id ${JSON.stringify(id)} is waiting. The ids in pending are: ${pending.join(', ') || 'none'}.`,
   )
-}
-
-async function checkDecision(
-  run: Run,
-  call: CallState,
-  { approved, reason, input: edit }: Decision,
-  reached: Reached,
-): Promise<() => unknown> {
-  const { name } = call.part
-  const runOf = (): Run => run.descendant(call.run)
-  if (call.wait?.kind === 'answer') {
-    if (approved) throw refuse(`"${name}" waits for an answer, not an approval. Pass it in answers.`)
-    return () => finishCall(runOf(), call, { response: failure('denied', reason || 'It was not answered.') })
-  }
-  const input = approved && edit !== undefined ? (toJson(edit) ?? null) : undefined
-  const located = input === undefined ? undefined : await locate(run, call, reached)
-  if (located) await checked(located, () => located.tool.validate(input as JsonValue), `The edited input for "${name}"`)
-  const entry = { type: 'decided', callId: call.id, approved, reason: reason || undefined, input } as const
-  return () => runOf().record({ ...entry }, call.owner.path)
-}
-
-async function checkAnswer(run: Run, call: CallState, answer: unknown, reached: Reached): Promise<() => unknown> {
-  const { name } = call.part
-  if (call.waiting && call.wait?.kind !== 'answer')
-    throw refuse(`"${name}" waits for approval, not an answer. Pass it in decisions.`)
-  const located = await locate(run, call, reached)
-  const validateAnswer = located?.tool.awaited?.validate
-  if (!located || !validateAnswer) {
-    throw refuse(`The tool "${name}" no longer takes an answer. Deny the call in decisions to go on without one.`)
-  }
-  const output = await checked(located, () => validateAnswer(toJson(answer) ?? null), `The answer to "${name}"`)
-  const input = (await validJob(located))?.input ?? call.input
-  return async () => {
-    // An answer that was accepted is recorded even if the run is aborted right away.
-    const { emitter, parent } = located.run
-    const job = { ...located, input, run: located.run.relative(call.run, { scope: new Scope(), emitter, parent }) }
-    if (!call.waiting)
-      job.run.record({ type: 'waiting', callId: call.id, kind: 'answer', input: call.input }, call.owner.path)
-    const timing = { attempts: 1, startedAt: call.startedAt }
-    await finishCall(
-      job.run,
-      call,
-      await filterOutcome(job, { response: { status: 'ok', output }, ...timing }),
-      job.tool,
-    )
-  }
-}
-
-async function checked(
-  job: Parameters<typeof invokeTool>[0],
-  validate: () => Validation | Promise<Validation>,
-  subject: string,
-): Promise<unknown> {
-  const validation = await invokeTool(job, validate).catch((thrown): Validation => ({ problems: [messageOf(thrown)] }))
-  if (job.run.scope.stopped) throw job.run.scope.reason
-  if (validation.problems) throw refuse(`${subject} is invalid (${validation.problems.join('; ')}).`)
-  return validation.value
 }

@@ -2,7 +2,7 @@ import { waitOf } from '../log/results.js'
 import type { SessionLog } from '../log/session-log.js'
 import type { TaskTree } from '../log/task-tree.js'
 import type { CallState, RunState } from '../log/tasks.js'
-import type { TurnStarted } from '../protocol/entries.js'
+import type { Resumed, TurnStarted } from '../protocol/entries.js'
 import { AgentError } from '../protocol/errors.js'
 import type { Limits } from '../protocol/limits.js'
 import type { Message } from '../protocol/messages.js'
@@ -158,15 +158,21 @@ export async function resumeTurn(run: Run, options: CallOptions, settle?: () => 
 
   const { replyId, decisions, answers } = options
   const reply = replyId ? { id: replyId, callIds: Object.keys({ ...decisions, ...answers }) } : undefined
-  run.record({ type: 'resumed', limits, owner: options.takeOver ? ownerOf(run) : undefined, reply })
-  if (state.outOfRoundsAt === state.rounds.length && !state.wasTold('limit_raised')) {
-    run.notice('limit_raised', 'You can use tools again. Go on with the request.')
-  }
+  recordResume(run, { limits, owner: options.takeOver ? ownerOf(run) : undefined, reply })
   return drive(run, async () => {
     await settle?.()
     if (options.onAccepted) await acknowledge(run, options)
     await settleUnknown(run)
   })
+}
+
+/** Records that a run continues. A model that was told that its rounds were over learns that they are not. */
+export function recordResume(run: Run, fields?: Omit<Resumed, 'type'>): void {
+  const { state } = run
+  run.record({ type: 'resumed', ...fields })
+  if (state.outOfRoundsAt === state.rounds.length && !state.wasTold('limit_raised')) {
+    run.notice('limit_raised', 'You can use tools again. Go on with the request.')
+  }
 }
 
 async function acknowledge(run: Run, { onAccepted }: CallOptions): Promise<void> {

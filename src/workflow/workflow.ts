@@ -133,7 +133,7 @@ class WorkflowProgram implements Program {
     try {
       countdown.start()
       const [ended] = await Promise.allSettled([scope.race(this.code(run, children, scope, unawaited))])
-      unfinished = run.state.openCalls.map(({ id }) => id)
+      unfinished = [...children.unseen]
       countdown.cancel()
       await children.close(ended.status === 'fulfilled' ? 'returned' : 'threw')
       if (ended.status === 'rejected') throw ended.reason
