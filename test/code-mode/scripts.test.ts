@@ -232,3 +232,38 @@ describe('a script that pauses', () => {
     expect(Number((await agent('return Math.random()')).text)).not.toBe(random)
   })
 })
+
+describe('what a model often writes', () => {
+  test('a function that is never called is an error, and console.table logs', async () => {
+    const agent = scriptingAgent([idTool('find', () => 'found')])
+    const [call] = (await agent("async () => tools.find({ id: 'A' })")).toolCalls
+    expect(call).toMatchObject({ status: 'error', error: { message: expect.stringContaining('called no tool') } })
+    expect((await agent('console.table([1])')).toolCalls[0].output).toEqual({ result: null, logs: '[1]' })
+  })
+
+  test('a sum that went wrong does not become null', async () => {
+    const input = z.object({ usd: z.number().nullable() })
+    const agent = scriptingAgent([idTool('refund', ({ usd }) => usd ?? 'everything', { input })])
+    const code = 'const usd = 1 + undefined; return [usd, await tools.refund({ usd }).catch((error) => error.status)]'
+    expect((await agent(code)).toolCalls[0].output).toEqual(['NaN', 'error'])
+  })
+})
+
+test('scripts in a row share a thread, and nothing else', async () => {
+  const agent = scriptingAgent([idTool('find', () => 'found')])
+  await agent('globalThis.secret = 1; Array.prototype.secret = 1; return 1')
+  const started = vi.fn()
+  process.on('worker', started)
+  const { toolCalls } = await agent('return [typeof secret, typeof [].secret]').finally(() =>
+    process.off('worker', started),
+  )
+  expect(toolCalls[0].output).toEqual(['undefined', 'undefined'])
+  expect(started).not.toHaveBeenCalled()
+})
+
+test('a thread that is still computing is not given to the next script', async () => {
+  await scriptingAgent([lookup], { maxComputeMs: 20 })('while (true);')
+  // One for each thread that can be idle.
+  const results = await Promise.all(['1', '2', '3', '4'].map((id) => scriptingAgent([lookup])(`return ${id}`)))
+  expect(results.map(({ text }) => text)).toEqual(['1', '2', '3', '4'])
+})

@@ -43,7 +43,7 @@ their results: you see only what the script returns or passes to console.log, so
 Call a tool with \`await tools.name(input)\`, and make independent calls together with Promise.all. A call resolves to \
 the tool's result as data, which for an MCP tool is { content: [{ type, text }], structuredContent? }. If you do not \
 know the shape of a result, return a sample first. A call that fails or is denied throws. There are no imports, timers, \
-files or network, and no variables are kept between scripts.`
+files, network, locales or time zones, and no variables are kept between scripts.`
 
 /**
  * Gives the model the tool `run_code`, with which it calls many tools from one script, so that their results need not
@@ -71,10 +71,11 @@ export function codeMode(options: CodeModeOptions): Middleware {
     timeoutMs: Infinity,
     async execute({ code }, context) {
       const limits = { maxComputeMs, maxMemoryBytes, maxCalls }
-      const interpreter = new Interpreter(await loadEngine(), [...tools.keys()], context.idempotencyKey, limits)
-      const close = (): void => void interpreter.close()
+      const { idempotencyKey: seed, signal } = context
+      const interpreter = new Interpreter(await loadEngine(), [...tools.keys()], seed, limits, signal)
+      const close = (): void => interpreter.close()
       // A script that waits for an approval never ends by itself.
-      context.signal.addEventListener('abort', close)
+      signal.addEventListener('abort', close)
       return new ScriptRun(interpreter, tools, context).run(code).finally(close)
     },
   })

@@ -3,9 +3,9 @@ import { once } from 'node:events'
 import { readFile } from 'node:fs/promises'
 import { createRequire } from 'node:module'
 import { pathToFileURL } from 'node:url'
-import { Worker } from 'node:worker_threads'
+import type { Worker } from 'node:worker_threads'
 import { AgentError } from '../../index.js'
-import { WORKER_SOURCE } from './worker-source.js'
+import { type Engine, releaseThread, takeThread } from './threads.js'
 
 /** The bounds of one script. */
 export interface ScriptLimits {
@@ -40,12 +40,6 @@ export interface Step {
   unhandled?: string
 }
 
-/** The compiled QuickJS, and where a worker finds its library. */
-export interface Engine {
-  libraryUrl: string
-  wasm: WebAssembly.Module
-}
-
 const MAX_LOG_CHARS = 8_000
 
 let compiled: Promise<WebAssembly.Module> | undefined
@@ -71,28 +65,36 @@ export function findEngine(): () => Promise<Engine> {
 export class Interpreter {
   readonly #worker: Worker
   readonly #limits: ScriptLimits
-  #started = false
+  readonly #signal: AbortSignal
+  readonly #ready: Promise<unknown>
+  /** The thread has answered all that it was sent, and the script has not failed. */
+  #isReusable = false
+  #isClosed = false
   #computedMs = 0
 
-  constructor(engine: Engine, toolNames: string[], seed: string, limits: ScriptLimits) {
+  constructor(engine: Engine, toolNames: string[], seed: string, limits: ScriptLimits, signal: AbortSignal) {
     const seedNumber = BigInt(createHash('sha256').update(seed).digest().readUIntBE(0, 6))
-    const workerData = { ...engine, ...limits, toolNames, seed: seedNumber, maxLogChars: MAX_LOG_CHARS }
-    this.#worker = new Worker(WORKER_SOURCE, { eval: true, workerData, env: {}, execArgv: [] })
-    // `send` reports an error. One that comes after an abort must not crash the process.
-    this.#worker.on('error', () => {})
+    this.#worker = takeThread(engine)
+    this.#worker.postMessage({ setUp: { ...limits, toolNames, seed: seedNumber, maxLogChars: MAX_LOG_CHARS } })
+    this.#ready = once(this.#worker, 'message', { signal })
+    this.#ready.catch(() => {})
     this.#limits = limits
+    this.#signal = signal
   }
 
-  /** Runs the script until it can only wait. Send the first command at once, and then one at a time. */
-  async send(command: Command, signal: AbortSignal): Promise<Step> {
-    if (!this.#started) await once(this.#worker, 'message', { signal })
-    this.#started = true
+  /** Runs the script until it can only wait. Send one command at a time. */
+  async send(command: Command): Promise<Step> {
+    await this.#ready
+    this.#signal.throwIfAborted()
+    // By now the thread may run another script.
+    if (this.#isClosed) throw new Error('The script has ended.')
+    this.#isReusable = false
     const { maxComputeMs } = this.#limits
     // The thread's own busy time leaves out any delay in this thread, which may be serving other conversations.
     const busyBefore = this.#worker.performance.eventLoopUtilization()
     const busyMs = (): number => this.#worker.performance.eventLoopUtilization(busyBefore).active
-    this.#worker.postMessage(command)
-    const reply = once(this.#worker, 'message', { signal })
+    this.#worker.postMessage({ command })
+    const reply = once(this.#worker, 'message', { signal: this.#signal })
     let timer: NodeJS.Timeout | undefined
     const timeUp = new Promise<undefined>((resolve) => {
       const check = (): void => {
@@ -104,6 +106,7 @@ export class Interpreter {
     })
     const answer = await Promise.race([reply, timeUp]).finally(() => clearTimeout(timer))
     this.#computedMs += busyMs()
+    this.#isReusable = answer !== undefined && answer[0].failure === undefined
     return (
       answer?.[0] ?? {
         calls: [],
@@ -113,8 +116,9 @@ export class Interpreter {
     )
   }
 
-  /** Ends the thread, even in the middle of a computation. */
-  async close(): Promise<void> {
-    await this.#worker.terminate()
+  /** Ends the script, even in the middle of a computation. */
+  close(): void {
+    if (!this.#isClosed) releaseThread(this.#worker, this.#isReusable)
+    this.#isClosed = true
   }
 }

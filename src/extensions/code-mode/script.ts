@@ -6,6 +6,8 @@ type Delivery = { now: number; ids: number[] }
 
 const MAX_CALLS_LISTED = 20
 const MAX_CHARS_QUOTED = 200
+const DID_NOTHING =
+  'The script called no tool and returned nothing. Write only the body of the function, and end it with a return statement.'
 
 /**
  * Runs a script to its end. After a pause or a crash it runs again from the top, and must then make the same calls.
@@ -35,6 +37,9 @@ export class ScriptRun<Deps> {
     const logs = this.#logs.join('\n')
     if (failure !== undefined)
       throw ToolError.invalidInput(`The script failed. ${failure}${logs && `\nLogs:\n${logs}`}`)
+
+    // Models often write a whole function and never call it, and would take that for success.
+    if (!returned && !logs && !this.#calls.length) throw ToolError.invalidInput(DID_NOTHING)
 
     const result: JsonValue | undefined = returned ? JSON.parse(returned) : undefined
     const warning = unknownOutcomeWarning(await Promise.all(this.#calls))
@@ -79,7 +84,7 @@ export class ScriptRun<Deps> {
 
   /** Lets the script compute, and starts the calls that it made. If it failed meanwhile, none of them is started. */
   async #compute(command: Command): Promise<Step> {
-    const step = await this.#interpreter.send(command, this.#context.signal)
+    const step = await this.#interpreter.send(command)
     this.#logs.push(...step.logs)
     const missing = step.calls.find(({ name }) => !this.#tools.has(name))?.name.slice(0, MAX_CHARS_QUOTED)
     if (missing !== undefined) step.failure = `There is no tool named ${JSON.stringify(missing)}. Use those declared.`

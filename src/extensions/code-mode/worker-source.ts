@@ -8,7 +8,7 @@ const GUEST_SOURCE = `(request, print, finish, namesJson) => {
   const { parse, stringify } = JSON
   const waiting = new Map()
   const plain = (_, value) =>
-    typeof value === 'bigint' ? String(value)
+    typeof value === 'bigint' || (typeof value === 'number' && !Number.isFinite(value)) ? String(value)
     : value instanceof Map ? Object.fromEntries(value)
     : value instanceof Set ? [...value]
     : value instanceof Error ? { ...value, name: value.name, message: value.message }
@@ -39,7 +39,7 @@ const GUEST_SOURCE = `(request, print, finish, namesJson) => {
     get: (_, name) => (name in known || typeof name !== 'string' || name === 'toJSON' || name === 'then' ? known[name] : caller(name)),
   })
   const log = (...values) => void print(values.map(toText).join(' '))
-  globalThis.console = { log, info: log, debug: log, warn: log, error: log }
+  globalThis.console = { log, info: log, debug: log, warn: log, error: log, table: log, dir: log }
   delete globalThis.performance
 
   return {
@@ -61,12 +61,24 @@ const GUEST_SOURCE = `(request, print, finish, namesJson) => {
   }
 }`
 
-/** The worker thread. It answers each `Command` with a `Step`, once the script has nothing left to compute. */
+/**
+ * The worker thread. Each `setUp` message gets a new QuickJS, with memory of its own. The thread then answers each
+ * `Command` with a `Step`, once the script has nothing left to compute.
+ */
 export const WORKER_SOURCE = `
 const { parentPort, workerData } = require('node:worker_threads')
-const { libraryUrl, wasm, toolNames, seed, maxMemoryBytes, maxCalls, maxLogChars } = workerData
+const { libraryUrl, wasm } = workerData
 
-import(libraryUrl).then(async ({ QuickJS }) => {
+let advance
+parentPort.on('message', async ({ setUp, command }) => {
+  if (command) return parentPort.postMessage(advance(command))
+  // With no setUp, this only lets go of the last script's data.
+  advance = setUp && (await createInterpreter(setUp))
+  if (advance) parentPort.postMessage('ready')
+})
+
+async function createInterpreter({ toolNames, seed, maxMemoryBytes, maxCalls, maxLogChars }) {
+  const { QuickJS } = await import(libraryUrl)
   // QuickJS seeds Math.random from the clock as it starts.
   let clockNs = seed * 1000n
   let step
@@ -114,7 +126,7 @@ import(libraryUrl).then(async ({ QuickJS }) => {
     vm.executePendingJobs()
   }
 
-  parentPort.on('message', ({ now, code, results }) => {
+  return ({ now, code, results }) => {
     clockNs = BigInt(now) * 1000000n
     step = { calls: [], logs: [] }
     inputChars = 0
@@ -127,8 +139,7 @@ import(libraryUrl).then(async ({ QuickJS }) => {
       const line = /script\\.js:(\\d+)/.exec(error.stack)?.[1]
       fail(error.name + ': ' + error.message + (line ? ' (line ' + line + ')' : ''))
     }
-    parentPort.postMessage(step)
-  })
-  parentPort.postMessage('ready')
-})
+    return step
+  }
+}
 `
