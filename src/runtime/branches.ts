@@ -10,6 +10,7 @@ import { Scope } from '../support/scope.js'
 import { closeRun } from './close.js'
 import { Emitter } from './listeners.js'
 import type { OpenSession } from './open-session.js'
+import { indexOfRun, unknownRun } from './reading.js'
 import { pastEffectsOf } from './repeats.js'
 import { Run } from './run.js'
 import type { ConversationSetup } from './setup.js'
@@ -39,16 +40,6 @@ export function contextOf({ program, session, listeners }: ConversationSetup, op
     runId: '',
     deps: program.deps,
   })
-}
-
-/** The position of a run among those of the current branch; -1 if the fold does not hold it. */
-export const indexOfRun = (log: SessionLog, runId: string): number =>
-  log.runs.findLastIndex(({ root }) => root.start.runId === runId)
-
-/** The error for a `runId` that names no run of the current branch. */
-export function unknownRun(runId: string): AgentError {
-  const fix = 'Take a runId from runs(). Nothing was changed.'
-  return new AgentError('invalid_input', `This conversation has no run ${JSON.stringify(runId.slice(0, 100))}. ${fix}`)
 }
 
 /** The run with this id, and all later ones of the current branch. */

@@ -8,7 +8,6 @@ import type { ContentPart, Message } from '../protocol/messages.js'
 import type { RunResult, ToolCall } from '../protocol/result.js'
 import type { SessionPage, SessionQuery, SessionState, Store } from '../protocol/store.js'
 import { clone } from '../support/objects.js'
-import { indexOfRun, unknownRun } from './branches.js'
 import { bounded } from './open-session.js'
 import { Session } from './session.js'
 
@@ -53,6 +52,16 @@ export const backgroundPrefix = (parentId = ''): string => `${BACKGROUND_PREFIX}
 
 /** The conversation that a session of background work belongs to. */
 export const parentOf = (id: string): string => JSON.parse(id.slice(BACKGROUND_PREFIX.length, id.lastIndexOf(':')))
+
+/** The position of a run among those of the current branch; -1 if the fold does not hold it. */
+export const indexOfRun = (log: SessionLog, runId: string): number =>
+  log.runs.findLastIndex(({ root }) => root.start.runId === runId)
+
+/** The error for a `runId` that names no run of the current branch. */
+export function unknownRun(runId: string): AgentError {
+  const fix = 'Take a runId from runs(). Nothing was changed.'
+  return new AgentError('invalid_input', `This conversation has no run ${JSON.stringify(runId.slice(0, 100))}. ${fix}`)
+}
 
 async function select(
   session: Session,
