@@ -9,18 +9,11 @@ import type { SessionState, Store } from '../protocol/store.js'
 import { type AttachOptions, attach } from '../runtime/attach.js'
 import { cancel, type RewindOptions, rewind, stop } from '../runtime/branches.js'
 import { fork } from '../runtime/fork.js'
+import { INTERNAL_PREFIX } from '../runtime/internal-ids.js'
 import { Invocation } from '../runtime/invocation.js'
 import { type EventSink, Listeners } from '../runtime/listeners.js'
 import { storeFailure } from '../runtime/open-session.js'
-import {
-  INTERNAL_PREFIX,
-  type Range,
-  readHistory,
-  readRuns,
-  readTurn,
-  readTurns,
-  type Turn,
-} from '../runtime/reading.js'
+import { type Range, readHistory, readRuns, readTurn, readTurns, type Turn } from '../runtime/reading.js'
 import { Session } from '../runtime/session.js'
 import type { ConversationSetup } from '../runtime/setup.js'
 import { streamOf } from '../runtime/stream.js'

@@ -1,7 +1,7 @@
 import type { Background } from '../protocol/entries.js'
 import type { Charge, Meter } from '../protocol/middleware.js'
 import type { Store } from '../protocol/store.js'
-import { backgroundPrefix, INTERNAL_PREFIX } from '../runtime/reading.js'
+import { backgroundPrefix, INTERNAL_PREFIX } from '../runtime/internal-ids.js'
 import type { Session } from '../runtime/session.js'
 import { memoize } from '../support/memo.js'
 import { Scope } from '../support/scope.js'

@@ -1,7 +1,7 @@
 import type { Store } from '../protocol/store.js'
 import type { ConversationState } from '../protocol/tool.js'
 import { conversationStateOf } from '../runtime/conversation-state.js'
-import { INTERNAL_PREFIX } from '../runtime/reading.js'
+import { INTERNAL_PREFIX } from '../runtime/internal-ids.js'
 import { Session } from '../runtime/session.js'
 import { memoize } from '../support/memo.js'
 import { Mutexes } from '../support/mutex.js'

@@ -3,7 +3,7 @@ import { SessionLog } from '../log/session-log.js'
 import { summaryOf } from '../log/summary.js'
 import type { LogEntry } from '../protocol/entries.js'
 import type { InboxItem, Lease, SessionSummary, Store } from '../protocol/store.js'
-import { backgroundPrefix } from '../runtime/reading.js'
+import { backgroundPrefix } from '../runtime/internal-ids.js'
 
 /** What happened to one session. Only `copied` and `replaced` changed the destination's log. */
 export type CopyOutcome = 'copied' | 'replaced' | 'unchanged' | 'conflict'

@@ -52,7 +52,7 @@ export function afterLeaving(abandoned: Abandoned, { before, effects, failed = [
   const suspended = replayable.length ? undefined : abandoned.suspended
   const all = [...standing, ...effects.filter(({ outcome }) => outcome.replayOf === undefined)]
   return {
-    standing: all.slice(-MAX_STANDING_EFFECTS),
+    standing: all.slice(-MAX_STANDING_EFFECTS).map(({ state, answers, ...told }) => told),
     told: all.length === 0,
     replayable,
     justLeft: effects.map(({ effect }) => effect),

@@ -1,4 +1,12 @@
-import type { Background, Checkpoint, LogEntry, Rewound, SessionEntry, TaskEntry } from '../protocol/entries.js'
+import type {
+  Background,
+  Checkpoint,
+  LogEntry,
+  Rewound,
+  SessionEntry,
+  StateSet,
+  TaskEntry,
+} from '../protocol/entries.js'
 import { AgentError } from '../protocol/errors.js'
 import type { JsonObject, JsonValue } from '../protocol/json.js'
 import { type Message, textOf } from '../protocol/messages.js'
@@ -6,7 +14,7 @@ import { messageOf, sliceText } from '../support/text.js'
 import { type Abandoned, afterEntry, afterLeaving, NOTHING_ABANDONED } from './abandoned.js'
 import { mayHold, withIds } from './request-index.js'
 import { TaskTree } from './task-tree.js'
-import type { CallState } from './tasks.js'
+import { CallState } from './tasks.js'
 import { Transcript, type TranscriptMark, type TranscriptSnapshot } from './transcript.js'
 import { upgradeEntry } from './upgrade.js'
 
@@ -121,7 +129,7 @@ export class SessionLog {
     else if (entry.type === 'crashed') this.crashes = entry.count
     else if (entry.type === 'seeded') this.transcript.seed(entry.messages)
     else if (entry.type === 'background') this.#followBackground(entry)
-    else if (entry.type === 'stateSet') this.#setValue(entry.key, entry.value)
+    else if (entry.type === 'stateSet') this.#setValue(entry)
     else if (entry.task !== undefined) this.#applyToTask(entry as TaskEntry)
     else this.#applyVersion1(entry)
     this.title ||= titleOf(this.transcript.history)
@@ -184,7 +192,9 @@ export class SessionLog {
     return { type: 'checkpoint', at: Date.now(), position: this.position, snapshot: snapshot as unknown as JsonObject }
   }
 
-  #setValue(key: string, value: JsonValue | undefined): void {
+  #setValue({ key, value, call: path }: StateSet): void {
+    const call = path && this.treeOf(path)?.task(path)
+    if (call instanceof CallState) call.noteState(key, value)
     if (this.branch.values === this.#branchAtRest.values)
       this.branch = { ...this.branch, values: { ...this.branch.values } }
     const { values } = this.branch

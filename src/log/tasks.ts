@@ -88,6 +88,8 @@ export class CallState {
   /** How often it ran again after a start that was definitely cancelled. Each time has its own idempotency key. */
   generation = 0
   notes?: Map<string, JsonValue | undefined>
+  /** The keys of the conversation's state that it has set, itself or through a call inside it. */
+  state?: Map<string, JsonValue | undefined>
   calls?: Map<string, CallState>
   subRuns?: RunState[]
   /** The run that the call belongs to, through any calls in between. */
@@ -142,6 +144,15 @@ export class CallState {
   withDescendants(): CallState[] {
     const inner = [...(this.calls?.values() ?? []), ...(this.subRuns ?? []).flatMap((run) => [...run.calls.values()])]
     return [this, ...inner.flatMap((call) => call.withDescendants())]
+  }
+
+  /** Notes that this call has set state. The calls of one reply share a key's last value, as they can repeat in any order. */
+  noteState(key: string, value: JsonValue | undefined): void {
+    for (const call of [this, ...callsAbove(this)]) {
+      call.state = (call.state ?? new Map()).set(key, value)
+      const together = call.fromModel ? call.run.rounds[call.round - 1]?.calls : undefined
+      for (const { state } of together ?? []) if (state?.has(key)) state.set(key, value)
+    }
   }
 
   /** Notes that this step's error has just ended its workflow. */

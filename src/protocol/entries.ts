@@ -234,6 +234,8 @@ export interface StateSet {
   type: 'stateSet'
   key: string
   value?: JsonValue
+  /** The path of the call that set it. */
+  call?: string
 }
 
 /** The latest state of a background sub-agent. It is open until a message with its `id` as `requestId` is stored. */
@@ -264,6 +266,10 @@ export interface PastEffect extends Pick<ToolStarted, 'effect'> {
   /** Calls of one group ran together, so their order does not count. */
   group: string
   outcome: ToolFinished
+  /** The state that it set, which is set again with its outcome. */
+  state?: Pick<StateSet, 'key' | 'value'>[]
+  /** For a step: the fingerprints of the last answers that its workflow had got before it, by the name of their wait. */
+  answers?: [name: string, fingerprint: string][]
 }
 
 /** The conversation left a branch, by a rewind or a fork. */

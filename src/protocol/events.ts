@@ -19,6 +19,7 @@ export type WarningCode =
   | 'late_write_failed'
   | 'missing_deps'
   | 'release_failed'
+  | 'step_skipped'
 
 /** The fields of each type of event. */
 export type EventBody<Call extends ToolCall = ToolCall> =

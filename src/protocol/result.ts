@@ -96,6 +96,8 @@ export interface ToolCallError {
    * `unknown` call it is the server's error, such as `HTTP 503`.
    */
   code?: string
+  /** On a step, or a call that a tool made: the `name`, `code` and HTTP `status` of what was thrown. These are stored. */
+  thrown?: { name?: string; code?: string | number; status?: number }
   /** The value that was thrown. It is not enumerable and is not stored. */
   cause?: unknown
 }

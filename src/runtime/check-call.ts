@@ -73,6 +73,8 @@ function recordReplay({ run, call }: Job, past: PastEffect): void {
   const timing = { attempts: 0, startedAt: Date.now(), queuedMs: 0, durationMs: 0 }
   const replay = { callId: call.id, sideEffect: true, replayOf: past.effect, ...timing } as const
   const content = outcome.content ?? (call.fromModel && typeof outcome.output !== 'string' ? shown(outcome) : undefined)
+  for (const change of past.state ?? [])
+    run.open.record({ type: 'stateSet', at: Date.now(), ...change, call: call.path })
   run.record({ ...outcome, content, ...replay }, call.owner.path)
 }
 

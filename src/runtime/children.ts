@@ -91,6 +91,10 @@ export class Children implements ChildTasks {
 
     const readyAt = Date.now()
     const isInTime = !this.#closed
+    if (this.#closed === 'returned') {
+      const problem = `The step ${JSON.stringify(key)} did not run, because the code had already returned.`
+      run.warn('step_skipped', `${problem} Await the function that asks for it.`)
+    }
     const attempt = async (): Promise<CallState> => {
       if (owner.calls?.get(id)?.finished || !owner.calls?.has(id)) {
         run.record({ type: 'callOpened', callId: id, name: tool.name, input }, owner.path)

@@ -5,7 +5,7 @@ import type { ToolRequest, ToolResponse } from '../protocol/middleware.js'
 import type { AnyTool } from '../protocol/tool.js'
 import { Scope } from '../support/scope.js'
 import { excerpt, messageOf } from '../support/text.js'
-import { callError, classifyThrow, explainFailure, failure } from '../tools/failures.js'
+import { callError, classifyThrow, describeThrown, explainFailure, failure } from '../tools/failures.js'
 import { type Rendering, recordOutput, renderOutput } from '../tools/render.js'
 import { isSafe } from '../tools/tool.js'
 import { compose } from './middleware.js'
@@ -66,6 +66,7 @@ function toEntry(run: Run, call: CallState, outcome: Outcome, rendering: Renderi
   }
   if (status !== 'ok') {
     entry.error = { kind: error.kind, message: excerpt(error.message, MAX_ERROR_CHARS), code: error.code }
+    if (!call.fromModel && error.cause !== undefined) entry.error.thrown = describeThrown(error.cause)
     run.thrown.set(call, error.cause)
   }
   if (hasSideEffect(call, outcome)) entry.sideEffect = true
@@ -143,6 +144,7 @@ async function intercept(
   try {
     const request = {
       ...run.info(call.agent ?? run.program.name),
+      state: run.stateFor(call),
       callId: call.id,
       name: tool.name,
       round: call.round,

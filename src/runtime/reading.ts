@@ -8,6 +8,7 @@ import type { ContentPart, Message } from '../protocol/messages.js'
 import type { RunResult, ToolCall } from '../protocol/result.js'
 import type { SessionPage, SessionQuery, SessionState, Store } from '../protocol/store.js'
 import { clone } from '../support/objects.js'
+import { backgroundPrefix, INTERNAL_PREFIX, parentOf } from './internal-ids.js'
 import { bounded } from './open-session.js'
 import { Session } from './session.js'
 
@@ -37,21 +38,6 @@ export interface Reply {
   decisions: Record<string, { approved: boolean }>
   answers: JsonObject
 }
-
-/** The ids of sessions in which the library and its extensions keep data that is no conversation. */
-export const INTERNAL_PREFIX = 'loopwright:'
-
-/** The same for the sessions of background sub-agents. */
-export const BACKGROUND_PREFIX = `${INTERNAL_PREFIX}background:`
-
-/** Whether a session holds data that belongs to no conversation, such as memories or a budget. */
-export const isSharedData = (id: string): boolean => id.startsWith(INTERNAL_PREFIX) && !id.startsWith(BACKGROUND_PREFIX)
-
-/** What the session ids of a conversation's background sub-agents start with. */
-export const backgroundPrefix = (parentId = ''): string => `${BACKGROUND_PREFIX}${JSON.stringify(parentId)}:`
-
-/** The conversation that a session of background work belongs to. */
-export const parentOf = (id: string): string => JSON.parse(id.slice(BACKGROUND_PREFIX.length, id.lastIndexOf(':')))
 
 /** The position of a run among those of the current branch; -1 if the fold does not hold it. */
 export const indexOfRun = (log: SessionLog, runId: string): number =>

@@ -10,6 +10,9 @@ import { toJson } from '../support/to-json.js'
 import { failure } from '../tools/failures.js'
 import type { Job } from './tool-context.js'
 
+/** How many of the answers before a step are recorded with it. */
+const MAX_ANSWERS = 20
+
 // Two calls are identical if their input is, either as it was written or as it was parsed: a default may be a fresh id
 // each time, or be spelt out only once.
 
@@ -102,14 +105,33 @@ export function findReplay(job: Job): PastEffect | undefined {
   // A call that failed at this point may have succeeded at a later one.
   const mayComeEarly = hadFailed(abandoned, job.call)
   return replayable.find(
-    ({ group, effect, name, input }) =>
+    ({ group, effect, name, input, answers }) =>
       (mayComeEarly || group === replayable[0]?.group) &&
-      (effect === keysOf(job).effect || (!job.tool.effectScope && isIdentical(job, name, input))),
+      (job.tool.effectScope
+        ? effect === keysOf(job).effect && !wasAnsweredOtherwise(job, answers)
+        : effect === keysOf(job).effect || isIdentical(job, name, input)),
   )
+}
+
+/** The steps in a tree that have got their answer, in that order. */
+function answeredSteps({ waitsByKey }: TaskTree): { step: CallState; answer: [string, string] }[] {
+  return [...new Set([...waitsByKey.values()].flat())]
+    .filter(({ wait, finished, round }) => wait?.kind === 'answer' && finished?.status === 'ok' && round === 0)
+    .sort((first, second) => first.finishedAt - second.finishedAt)
+    .map((step) => ({ step, answer: [step.part.name, effectKey('', step.finished?.output)] }))
+}
+
+/** A step's function may read an answer from its closure, so another answer makes it another side effect. */
+function wasAnsweredOtherwise({ run, call }: Job, before: PastEffect['answers']): boolean {
+  if (!before) return false
+  const own = answeredSteps(run.tree).filter(({ step }) => step.owner === call.owner)
+  const now = new Map(own.map(({ answer }) => answer))
+  return before.some(([name, answer]) => (now.get(name) ?? answer) !== answer)
 }
 
 /** Those of a tree's calls that acted or may have, as a rewind or a fork records them. */
 export function pastEffectsOf(tree: TaskTree, calls: readonly CallState[]): PastEffect[] {
+  const answered = answeredSteps(tree)
   return calls.flatMap((call) => {
     // A tool that is answered from its record does not start its child tasks again.
     if (!call.acted || callsAbove(call).some((parent) => parent.acted)) return []
@@ -126,7 +148,11 @@ export function pastEffectsOf(tree: TaskTree, calls: readonly CallState[]): Past
       content,
       ...timing,
     }
-    return { name, input, effect: call.effect, group, outcome }
+    const past: PastEffect = { name, input, effect: call.effect, group, outcome }
+    if (call.state) past.state = Array.from(call.state, ([key, value]) => ({ key, value }))
+    const before = answered.filter(({ step }) => step.owner === call.owner && step.finishedAt < call.openedAt)
+    if (before.length) past.answers = before.slice(-MAX_ANSWERS).map(({ answer }) => answer)
+    return past
   })
 }
 

@@ -3,6 +3,7 @@ import type { CallState, RunState } from '../log/tasks.js'
 import type {
   Background,
   Noticed,
+  StateSet,
   StoredLimits,
   TaskEntry,
   TaskFact,
@@ -195,19 +196,26 @@ export class Run {
   }
 
   get conversationState(): ConversationState {
-    const { open, session, runId } = this
-    this.#conversationState ??= conversationStateOf(open.log, (entry) => {
-      if (!open.closed) return open.record(entry)
-      // A tool that outlives its run may still set state, unless that run was rewound or deleted meanwhile.
-      const isOwn = ({ root }: TaskTree): boolean => root.start.runId === this.tree?.root.start.runId
-      const stillExists = ({ log }: OpenSession): boolean => [...log.unsettled].some(isOwn) || log.runs.some(isOwn)
-      session
-        .amend((later) => void (stillExists(later) && later.record(entry)))
-        .catch((cause) => {
-          this.warn('late_write_failed', `State that run ${runId} set after its end could not be stored.`, cause)
-        })
-    })
+    this.#conversationState ??= conversationStateOf(this.open.log, (entry) => this.#writeState(entry))
     return this.#conversationState
+  }
+
+  /** The same state, for a call's tool and middleware. What they set is set again if a regenerated turn replays the call. */
+  stateFor(call: CallState): ConversationState {
+    return conversationStateOf(this.open.log, (entry) => this.#writeState({ ...entry, call: call.path }))
+  }
+
+  #writeState(entry: StateSet & { at: number }): void {
+    const { open, session, runId } = this
+    if (!open.closed) return void open.record(entry)
+    // A tool that outlives its run may still set state, unless that run was rewound or deleted meanwhile.
+    const isOwn = ({ root }: TaskTree): boolean => root.start.runId === this.tree?.root.start.runId
+    const stillExists = ({ log }: OpenSession): boolean => [...log.unsettled].some(isOwn) || log.runs.some(isOwn)
+    session
+      .amend((later) => void (stillExists(later) && later.record(entry)))
+      .catch((cause) => {
+        this.warn('late_write_failed', `State that run ${runId} set after its end could not be stored.`, cause)
+      })
   }
 
   /** Adds a fact to the log and emits its events. It is durable only after `flush`. */

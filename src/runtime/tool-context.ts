@@ -72,7 +72,7 @@ export async function invokeTool<Value>(
     runId: run.runId,
     parentRunId: run.parent?.runId,
     sessionId: run.session.id,
-    state: run.conversationState,
+    state: run.stateFor(call),
     notes: notesOf(run, call),
     progress: (data) => void (running && execution?.progress?.(data)),
     readResult: (callId) => readResult(run, callId),

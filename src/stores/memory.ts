@@ -16,7 +16,7 @@ import type {
   Store,
   StoredStatus,
 } from '../protocol/store.js'
-import { BACKGROUND_PREFIX, isSharedData, parentOf } from '../runtime/reading.js'
+import { BACKGROUND_PREFIX, isSharedData, parentOf } from '../runtime/internal-ids.js'
 import { Mutexes } from '../support/mutex.js'
 import { clone } from '../support/objects.js'
 import { Scope } from '../support/scope.js'

@@ -2,16 +2,28 @@ import { ToolError } from '../protocol/errors.js'
 import type { ToolResponse } from '../protocol/middleware.js'
 import type { ToolCallError } from '../protocol/result.js'
 import { causeChain, httpStatusOf, isNetworkFailure } from '../support/failures.js'
+import { defined } from '../support/objects.js'
 import { messageOf } from '../support/text.js'
 
 // HTTP statuses that mean the request was wrong. They do not count as an outage of the tool.
 const MISTAKE_STATUSES = [400, 404, 405, 406, 409, 410, 412, 413, 414, 415, 416, 422, 423, 428]
+const MAX_LABEL_CHARS = 200
 const MISTAKE_CODE = /^E(NOENT|EXIST|NOTDIR|ISDIR|NOTEMPTY|NAMETOOLONG|LOOP|ACCES|PERM)$/
 
 /** Builds a call's error. The thrown value is attached as a non-enumerable `cause`, so JSON and loggers skip it. */
-export function callError({ kind, message, code }: ToolCallError, cause?: unknown): ToolCallError {
-  const error = code === undefined ? { kind, message } : { kind, message, code }
+export function callError({ kind, message, code, thrown }: ToolCallError, cause?: unknown): ToolCallError {
+  const error: ToolCallError = code === undefined ? { kind, message } : { kind, message, code }
+  if (thrown) error.thrown = { ...thrown }
   return cause === undefined ? error : Object.defineProperty(error, 'cause', { value: cause })
+}
+
+/** See `ToolCallError.thrown`. Each field comes from the outermost error in the chain of causes that has it. */
+export function describeThrown(thrown: unknown): ToolCallError['thrown'] {
+  const chain = causeChain(thrown)
+  const isLabel = (value: unknown): boolean =>
+    Number.isFinite(value) || (typeof value === 'string' && value.length <= MAX_LABEL_CHARS)
+  const [name, code] = ['name', 'code'].map((field) => chain.map((link) => link[field]).find(isLabel) as string)
+  return defined({ name, code, status: httpStatusOf(thrown) })
 }
 
 /** Builds the response for a failed call. The status is derived from `kind`. */

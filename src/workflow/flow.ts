@@ -111,7 +111,9 @@ function outputOf(name: string, call: ToolCall): never {
       ? ' It is never run again. To look up its outcome, add the recover option and call resume().'
       : ''
   const message = `The step ${JSON.stringify(name)} ${what ?? 'failed'}: ${error.message}${fix}`
-  const failure = new AgentError(status === 'unknown' ? 'step_unknown' : 'step_failed', message, { cause: error.cause })
+  // Only these fields survive a pause. Code that saw the thrown value itself could take another path in a replay.
+  const cause = error.thrown && Object.assign(new Error(error.message, { cause: error.cause }), error.thrown)
+  const failure = new AgentError(status === 'unknown' ? 'step_unknown' : 'step_failed', message, { cause })
   failedStepOf.set(Object.defineProperty(failure, 'call', { value: call }), call.id)
   throw failure
 }

@@ -201,3 +201,55 @@ describe('after a deploy', () => {
     expect(promptOf(model)).toContain('You can use tools again')
   })
 })
+
+describe('what a step threw', () => {
+  class CardError extends Error {
+    override name = 'CardError'
+    code = 'card_declined'
+    response = { status: 402 }
+  }
+  const charge = () => {
+    throw new CardError('It was declined.')
+  }
+
+  it('looks the same to the code before and after a pause', async () => {
+    const seen = []
+    const run = async (flow) => {
+      const { cause } = await failure(flow.step('charge', charge))
+      seen.push({ ...cause, message: cause.message, isOriginal: cause instanceof CardError })
+      await flow.wait('other-card', z.boolean())
+    }
+    const deploy = deployed()
+    await deploy(run).resume(answering(await deploy(run)('x')))
+    const copy = {
+      name: 'CardError',
+      code: 'card_declined',
+      status: 402,
+      message: 'It was declined.',
+      isOriginal: false,
+    }
+    expect(seen).toEqual([copy, copy, copy])
+  })
+
+  it('is still there, with its stack, for whoever gets the failure of the run', async () => {
+    const error = await failure(workflow({ name: 'w', run: (flow) => flow.step('charge', charge) })('x'))
+    expect(error.cause.cause).toBeInstanceOf(CardError)
+    expect(error.call.error.cause).toBe(error.cause.cause)
+  })
+})
+
+describe('a step that is asked for after the code has returned', () => {
+  it('does not run, and raises a warning that names it', async () => {
+    const done = []
+    const notify = async (flow) => {
+      await flow.step('look-up', () => sleep(5))
+      await flow.step('mail', () => void done.push('mail'))
+    }
+    const made = workflow({ name: 'w', run: (flow) => void notify(flow) })
+    const warnings = []
+    made.on('warning', (warning) => warnings.push(warning))
+    await made('x')
+    expect(done).toEqual([])
+    expect(warnings).toMatchObject([{ code: 'step_skipped', message: expect.stringContaining('"mail"') }])
+  })
+})

@@ -1,0 +1,14 @@
+/** The ids of sessions in which the library and its extensions keep data that is no conversation. */
+export const INTERNAL_PREFIX = 'loopwright:'
+
+/** The same for the sessions of background sub-agents. */
+export const BACKGROUND_PREFIX = `${INTERNAL_PREFIX}background:`
+
+/** Whether a session holds data that belongs to no conversation, such as memories or a budget. */
+export const isSharedData = (id: string): boolean => id.startsWith(INTERNAL_PREFIX) && !id.startsWith(BACKGROUND_PREFIX)
+
+/** What the session ids of a conversation's background sub-agents start with. */
+export const backgroundPrefix = (parentId = ''): string => `${BACKGROUND_PREFIX}${JSON.stringify(parentId)}:`
+
+/** The conversation that a session of background work belongs to. */
+export const parentOf = (id: string): string => JSON.parse(id.slice(BACKGROUND_PREFIX.length, id.lastIndexOf(':')))

@@ -1,0 +1,137 @@
+// A rewind reverts the state and the answers, while the side effects stand.
+import { Agent, MemoryStore, workflow } from 'loopwright'
+import { ScriptedModel } from 'loopwright/testing'
+import { describe, expect, it } from 'vitest'
+import { z } from 'zod'
+import { calls, counting, setup, sleep } from './helpers.js'
+
+async function regenerate(session, input = 'Go.') {
+  await session.rewind({ before: (await session.runs({ last: 1 }))[0].runId })
+  return session(input)
+}
+
+describe('the state that a replayed call had set', () => {
+  const ordering = () =>
+    counting('order', (_input, { state }) => {
+      state.set('order', 'A-1')
+      state.set('cart', undefined)
+    })
+
+  it('is set again, each time that the turn is regenerated', async () => {
+    const order = ordering()
+    const { agent } = setup(
+      [
+        'Hello.',
+        ...Array(3)
+          .fill([calls('order'), 'Done.'])
+          .flat(),
+      ],
+      { tools: [order] },
+    )
+    await agent('Hi.', { state: { cart: ['tea'] } })
+    await agent('Go.')
+    for (let time = 0; time < 2; time++) {
+      expect((await regenerate(agent)).toolCalls).toMatchObject([{ replayed: true }])
+      expect(await agent.state()).toEqual({ order: 'A-1' })
+    }
+    expect(order.runs).toHaveLength(1)
+  })
+
+  it('is set in a fork, and by a process that has only the store', async () => {
+    const [order, store] = [ordering(), new MemoryStore()]
+    const connect = () => setup([calls('order'), 'Done.'], { tools: [order], store }).agent
+    const { runId } = await connect().session('a')('Go.')
+    await connect().session('a').fork('b', { before: runId })
+    await connect().session('b')('Go.')
+    expect([await connect().session('b').state(), order.runs.length]).toEqual([{ order: 'A-1' }, 1])
+  })
+
+  it('stays reverted if the call is not made again', async () => {
+    const { agent } = setup([calls('order'), 'Done.', 'No.'], { tools: [ordering()] })
+    await agent('Go.')
+    await regenerate(agent)
+    expect(await agent.state()).toEqual({})
+  })
+
+  it('includes that of its middleware and of the calls inside it', async () => {
+    const inner = counting('inner', (_input, { state }) => state.set('inner', 1), { readOnly: true })
+    const outer = counting('outer', async (_input, { runTool }) => (await runTool('a', inner, {})).status)
+    const marking = {
+      tool(request, next) {
+        request.state.set(`saw ${request.name}`, true)
+        return next(request)
+      },
+    }
+    const script = [calls('outer'), 'Done.', calls('outer'), 'Done.']
+    const { agent } = setup(script, { tools: [outer], middleware: [marking] })
+    await agent('Go.')
+    const before = await agent.state()
+    await regenerate(agent)
+    expect(Object.keys(before)).toHaveLength(3)
+    expect([await agent.state(), outer.runs.length]).toEqual([before, 1])
+  })
+
+  it('holds what all calls of a reply added, in whichever order they come again', async () => {
+    const add = counting('add', async ({ n }, { state }) => {
+      await sleep(n)
+      state.set('items', [...(state.get('items') ?? []), n])
+    })
+    const [one, two] = [1, 9].map((n) => ['add', { n }] as [string, unknown])
+    const { agent } = setup([calls(one, two), 'Done.', calls(two, one), 'Done.'], { tools: [add] })
+    await agent('Go.')
+    const before = await agent.state()
+    await regenerate(agent)
+    expect(before.items).toHaveLength(2)
+    expect([await agent.state(), add.runs.length]).toEqual([before, 2])
+  })
+
+  it('is set for a call of a sub-agent', async () => {
+    const order = ordering()
+    const clerk = new Agent({
+      model: new ScriptedModel(
+        Array(2)
+          .fill([calls('order'), 'Done.'])
+          .flat(),
+      ),
+      tools: [order],
+    })
+    const script = Array(2)
+      .fill([calls(['clerk', { input: 'Order.' }]), 'Done.'])
+      .flat()
+    const { agent } = setup(script, { tools: [clerk.asTool({ name: 'clerk', description: 'Orders.' })] })
+    await agent('Go.')
+    await regenerate(agent)
+    expect([await agent.state(), order.runs.length]).toEqual([{ order: 'A-1' }, 1])
+  })
+})
+
+describe('a step after an answer, in a workflow that is run again', () => {
+  function paying(options = {}) {
+    const paid = []
+    const made = workflow({
+      name: 'pay',
+      async run(flow) {
+        const amount = await flow.wait('amount', z.number())
+        return flow.step('pay', () => `paid ${paid[paid.push(amount) - 1]}`, options)
+      },
+    })
+    const answer = async ({ pending }, amount: number) =>
+      (await made.resume({ answers: { [pending[0].id]: amount } })).output
+    return { made, paid, answer }
+  }
+
+  it('gets its recorded result if the answer is the same, and runs if it is another', async () => {
+    const { made, paid, answer } = paying()
+    const outputs = [await answer(await made('Go.'), 10)]
+    for (const amount of [10, 20, 20]) outputs.push(await answer(await regenerate(made), amount))
+    expect(outputs).toEqual(['paid 10', 'paid 10', 'paid 20', 'paid 20'])
+    expect(paid).toEqual([10, 20])
+  })
+
+  it('goes by its input alone if it declares one', async () => {
+    const { made, paid, answer } = paying({ input: { invoice: 7 } })
+    await answer(await made('Go.'), 10)
+    await answer(await regenerate(made), 20)
+    expect(paid).toEqual([10])
+  })
+})
