@@ -77,8 +77,11 @@ interface OpenBlock {
   opaque: string
 }
 
-/** The blocks that no longer count once a model has declined midway and the server's fallback model has taken over. */
-const WITHDRAWN_BY_FALLBACK = /^(tool_use|thinking|redacted_thinking|connector_text)$/
+/**
+ * The blocks that no longer count once a model has declined midway and the server's fallback model has taken over.
+ * A call that already has its result stays.
+ */
+const WITHDRAWN_BY_FALLBACK = /(tool_use|thinking|connector_text)$/
 
 /** The part for a whole block, if it belongs to one of the provider's own tools. */
 function providerPartOf(block: ContentBlock): ProviderCallPart | ProviderResultPart | undefined {
@@ -101,7 +104,7 @@ function providerPartOf(block: ContentBlock): ProviderCallPart | ProviderResultP
 export function anthropicParser(reply: Reply): (event: AnthropicEvent) => void {
   const open = new Map<number, OpenBlock>()
   const counts: AnthropicUsage = {}
-  const provisional: Block[] = []
+  let provisional: OpenBlock[] = []
   let stopReason: string | undefined
   let started: WholeMessage | undefined
   let container: JsonObject | null | undefined
@@ -135,9 +138,10 @@ export function anthropicParser(reply: Reply): (event: AnthropicEvent) => void {
         ? reply.openCall(start.id, start.name)
         : reply.open(start.type === 'text' ? 'text' : 'reasoning')
     if (start.type?.endsWith('_tool_use')) reply.beginProviderCall(start.name, start.type === 'mcp_tool_use')
-    if (WITHDRAWN_BY_FALLBACK.test(start.type)) provisional.push(block)
-    else if (start.type === 'fallback') for (const declined of provisional.splice(0)) reply.withdraw(declined)
     const opened = { block, start, opaque: start.signature ?? '' }
+    if (WITHDRAWN_BY_FALLBACK.test(start.type)) provisional.push(opened)
+    else if (start.tool_use_id) provisional = provisional.filter((call) => call.start.id !== start.tool_use_id)
+    else if (start.type === 'fallback') for (const declined of provisional.splice(0)) reply.withdraw(declined.block)
     reply.write(block, start.text ?? start.thinking)
     if (block.type === 'reasoning') reply.count(JSON.stringify(start).length)
     for (const citation of start.citations ?? []) cite(block, citation)

@@ -198,7 +198,7 @@ export class Reply {
   /** Removes a call, so that it never runs. Any other block stays, but is not sent back to the provider. */
   withdraw(block: Block): void {
     if (block.type === 'call') this.#blocks.splice(this.#blocks.indexOf(block), 1)
-    else delete block.providerData
+    else for (const part of this.#providerParts?.get(block) ?? [block]) delete part.providerData
   }
 
   /** Notes that the provider has begun to run a tool. Unless that is safe to run twice, the attempt is not retried. */
