@@ -26,6 +26,7 @@ describe('Responses', () => {
   })
 
   test.each([
+    ['gpt-35-turbo', 'Help.', 'user'],
     ['gpt-6.1-sol', 'Help.', 'user'],
     ['gpt-6.2-sol', undefined, 'developer'],
     ['openai/gpt-7', undefined, 'developer'],
@@ -226,8 +227,12 @@ describe('Claude', () => {
     const { mock, agent, ran } = await setup('anthropic')
     const use = (id) => ({ type: 'tool_use', id, name: 'lookup', input: { id } })
     const fallback = { type: 'fallback', from: { model: 'claude-opus-5-5' }, to: { model: 'claude-opus-5' } }
-    const kept = [{ type: 'text', text: 'I will look.' }, fallback, use('new')]
-    const blocks = [{ type: 'thinking', thinking: 'Hm', signature: 'S' }, kept[0], use('old'), ...kept.slice(1)]
+    const search = (id) => ({ type: 'server_tool_use', id, name: 'web_search', input: {} })
+    const found = { type: 'web_search_tool_result', tool_use_id: 'done', content: [] }
+    const before = [{ type: 'text', text: 'I will look.' }, search('done'), found]
+    const kept = [...before, fallback, use('new')]
+    const thinking = { type: 'thinking', thinking: 'Hm', signature: 'S' }
+    const blocks = [thinking, ...before, use('old'), search('cut'), fallback, use('new')]
     const events = blocks.flatMap((content_block, index) => [
       { type: 'content_block_start', index, content_block },
       { type: 'content_block_stop', index },

@@ -299,6 +299,7 @@ test.each([
   ['chat', 'kimi-k3', 'max', { reasoning_effort: 'max', temperature: 0.5 }],
   ['chat', 'mistral-small-latest', 'low', { reasoning_effort: 'high', temperature: 0.5 }],
   ['chat', 'mistral-medium-3-5', 'none', { reasoning_effort: 'none', temperature: 0.5 }],
+  ['chat', 'mistral-large-2512', 'none', { temperature: 0.5 }],
   ['chat', 'mistral-large-4-0', 'none', { reasoning_effort: 'low', temperature: 0.5 }],
   ['bedrock', 'us.openai.gpt-5.6-sol', 'high', { reasoning: { effort: 'high' } }],
   ['anthropic', 'claude-opus-4-6', 'high', { thinking: { type: 'adaptive' }, output_config: { effort: 'high' } }],

@@ -30,8 +30,9 @@ export function claudeVersion(modelId: string): number {
   return major ? Number(`${major}.${minor}`) : 0
 }
 
-/** The version in a GPT model's id, such as 5.6. 0 for other models. */
-export const gptVersion = (modelId: string): number => Number(/gpt-(\d{1,2}(\.\d)?)/.exec(modelId)?.[1] ?? 0)
+/** The version in a GPT model's id, such as 5.6. 0 for other models. Azure spells 3.5 as `gpt-35`. */
+export const gptVersion = (modelId: string): number =>
+  Number(/gpt-(\d{1,2}(\.\d)?)/.exec(modelId.replace('gpt-35', 'gpt-3.5'))?.[1] ?? 0)
 
 /** Whether this is Gemini 3 or later, or an alias such as `gemini-flash-latest`, which stands for the newest. */
 export const isGemini3OrLater = (modelId: string): boolean => /gemini-([3-9]|[a-z-]+-latest)/.test(modelId)

@@ -33,7 +33,9 @@ export function claudeReasoning(settings: Settings, given: unknown): ClaudeReaso
 /** Other makers' models that refuse some levels, and what they get in place of each. */
 const EFFORTS: [RegExp, Partial<Record<ReasoningLevel, string>>][] = [
   [/kimi-k[3-9]/i, { none: 'low', medium: 'high' }],
-  [/mistral-large/i, { none: 'low', max: 'high' }],
+  [/mistral-large-[4-9]/i, { none: 'low', max: 'high' }],
+  // Before version 4 it does not reason, and refuses even `none`.
+  [/mistral-large/i, { none: undefined, max: 'high' }],
   [/mistral-(small|medium)/i, { low: 'high', medium: 'high', max: 'high' }],
 ]
 
@@ -41,7 +43,7 @@ const EFFORTS: [RegExp, Partial<Record<ReasoningLevel, string>>][] = [
 export function reasoningEffort({ modelId, reasoning: level }: Settings): string | undefined {
   if (!level || /gpt-[34]|chatgpt|gpt-[\d.]{1,4}-chat/.test(modelId)) return undefined
   const listed = EFFORTS.find(([ids]) => ids.test(modelId))?.[1]
-  if (listed) return listed[level] ?? level
+  if (listed) return level in listed ? listed[level] : level
   const version = gptVersion(modelId)
   if (version && modelId.includes('-pro') && (version === 5 || level !== 'max')) return 'high'
   if (level === 'max') return version >= 5.6 ? 'max' : version >= 5.2 ? 'xhigh' : 'high'
