@@ -79,6 +79,8 @@ describe('the tools', () => {
     { userId: 'undefined-shop' },
     { userId: 'acme.undefined' },
     { userId: 'null_shop' },
+    { userId: 'acme.null' },
+    { userId: 'null@acme' },
     { userId: 'auth0|null' },
     { userId: '[object Object]' },
   ])('a missing scope throws before anything is stored (%j)', async (deps) => {

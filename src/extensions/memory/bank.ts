@@ -32,13 +32,15 @@ const CACHED_MEMORIES = 250_000
 
 /**
  * What a template string makes of a missing value. Such a scope would be shared by every caller who lacks one. Null is
- * also a surname, so it is allowed beside the `.` or the `@` of an email address.
+ * also a surname, so it is allowed as one part of the name or the domain in an email address.
  */
-const MISSING_VALUE = /(?<![A-Za-z\d])undefined(?![A-Za-z\d])|(?<![A-Za-z\d.@])null(?![A-Za-z\d.@])|\[object \w{1,20}\]/
+const MISSING_VALUE = /(?<![A-Za-z\d])(undefined|null)(?![A-Za-z\d])|\[object \w{1,20}\]/
+const NULL_IN_EMAIL = /(?<=\w\.)null(?=@\w)|null(?=\.[\w.]+@\w)|(?<=\w@)null(?=\.\w)/g
+const hasMissingValue = (scope: string): boolean => MISSING_VALUE.test(scope.replace(NULL_IN_EMAIL, ''))
 
 /** Returns the scope if it is valid, and throws otherwise. */
 export function checkScope(scope: unknown): string {
-  if (typeof scope === 'string' && scope.trim() && scope.length <= 256 && !MISSING_VALUE.test(scope)) return scope
+  if (typeof scope === 'string' && scope.trim() && scope.length <= 256 && !hasMissingValue(scope)) return scope
   throw new AgentError(
     'invalid_input',
     'memory(): the scope is missing or invalid. It must be a string of 1 to 256 characters that names whose memories ' +
