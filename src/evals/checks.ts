@@ -7,7 +7,7 @@ import { toJson } from '../support/to-json.js'
 import { isScored } from './cases.js'
 import type { Expectation, ExpectedCall, Score } from './types.js'
 
-/** Whether a value has all that is expected of it. An object may have further fields. */
+/** Whether a JSON value has all that is expected of it. An object may have further fields. */
 export function contains(value: unknown, expected: unknown): boolean {
   if (Array.isArray(expected)) {
     return (
@@ -16,7 +16,9 @@ export function contains(value: unknown, expected: unknown): boolean {
       expected.every((one, index) => contains(value[index], one))
     )
   }
-  if (!isRecord(expected)) return value === expected
+  if (!isRecord(expected)) return value === toJson(expected)
+  // A Date or a Map is compared as JSON. A plain object is not converted, which would lose its `undefined` fields.
+  if (Object.getPrototypeOf(expected) !== Object.prototype) return contains(value, toJson(expected))
   return isRecord(value) && Object.entries(expected).every(([name, one]) => contains(value[name], one))
 }
 
@@ -112,7 +114,7 @@ export function checkExpectation(
   check(
     'output',
     output,
-    () => !contains(typed, toJson(output)) && `expected ${JSON.stringify(output)}, but it was ${JSON.stringify(typed)}`,
+    () => !contains(typed, output) && `expected ${JSON.stringify(toJson(output))}, but it was ${JSON.stringify(typed)}`,
   )
   check('cost', maxCostUsd, () => {
     if (costUsd === undefined) return mainRounds(result).length > 0 && "the cost is unknown. Set the model's pricing"

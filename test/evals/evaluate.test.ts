@@ -156,6 +156,21 @@ test('an expected output is compared as JSON, and cases that start alike are num
   expect(report.cases.map(({ name }) => name)).toEqual(['a', 'a (3)', 'a (2)', 'a (4)'])
 })
 
+test('an expected undefined fails if the output has the field', async () => {
+  const agent = workflow({ name: 'pay', run: async () => ({ error: 'Declined' }) })
+  const { failures } = await evaluate({ agent, cases: [{ input: 'a', expect: { output: { error: undefined } } }] })
+  expect(failures).toEqual([expect.stringContaining('Declined')])
+})
+
+test('a Date in the input of an expected call is compared as JSON', async () => {
+  const book = tool({ name: 'book', description: 'Books.', input: z.object({ at: z.date() }), execute: () => 'ok' })
+  const toolCalls = [{ name: 'book', input: { at: new Date(0).toISOString() } }]
+  const model = new ScriptedModel(({ messages }) => (messages.length > 1 ? 'Booked.' : { toolCalls }))
+  const cases = [0, 1].map((ms) => ({ input: 'a', expect: { calls: [{ name: 'book', input: { at: new Date(ms) } }] } }))
+  const report = await evaluate({ agent: new Agent({ model, tools: [book] }), cases })
+  expect(report.cases.map(({ passRate }) => passRate)).toEqual([1, 0])
+})
+
 test('typed output, own scorers and a judge are scored, and the cost of the judge counts', async () => {
   const agent = new Agent({
     model: new ScriptedModel(() => '{"ok":true,"n":1}'),
