@@ -31,7 +31,7 @@ export async function sourceAt(given: string, session: string | undefined): Prom
   if (!session) throw misuse('Name one session of the store with --session <id>.')
   return {
     name: `The session ${JSON.stringify(session)}`,
-    runs: runsOfSession(await storeAt(given, 'source'), session),
+    runs: runsOfSession(await storeAt(given, 'store'), session),
   }
 }
 
@@ -41,7 +41,7 @@ export async function* sourcesAt(given: string): AsyncIterable<RunSource> {
     for await (const name of filesIn(given)) yield { name, runs: runsIn(name) }
     return
   }
-  const source = await storeAt(given, 'source')
+  const source = await storeAt(given, 'store')
   const ids = await source.store.list().catch((cause) => {
     throw misuse(`Cannot read the store. ${redact(messageOf(cause), source)}`)
   })

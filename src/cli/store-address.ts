@@ -20,6 +20,9 @@ export interface NamedStore {
   close?(): void
 }
 
+/** What messages call the store: `copy` has a source and a destination, and other commands only read a store. */
+type Role = 'source' | 'destination' | 'store'
+
 const FORMS =
   'Use file:<folder>, sqlite:<file>, postgres://<connection>, s3://<bucket>/<prefix>, the path of a module that ' +
   'exports a store or an agent, or env:<NAME> for a variable that holds one of these.'
@@ -30,7 +33,7 @@ const missing = (name: string) => (cause: unknown) => {
   throw new AgentError('missing_dependency', `This store needs a package: npm install ${name}`, { cause })
 }
 
-async function postgresAt(address: string, role: string): Promise<NamedStore> {
+async function postgresAt(address: string, role: Role): Promise<NamedStore> {
   if (!URL.canParse(address))
     throw misuse(`The ${role} is not a valid URL. Percent-encode any special characters in it.`)
   const url = new URL(address)
@@ -38,11 +41,13 @@ async function postgresAt(address: string, role: string): Promise<NamedStore> {
   url.searchParams.delete('tablePrefix')
   const { default: pg } = await import('pg').catch(missing('pg'))
   const { PostgresStore } = await import('../entries/postgres.js')
-  const store = new PostgresStore({ pool: new pg.Pool({ connectionString: url.href }), tablePrefix })
+  // Looking at a database must not upgrade it under the processes that use it.
+  const migrate = role !== 'store'
+  const store = new PostgresStore({ pool: new pg.Pool({ connectionString: url.href }), tablePrefix, migrate })
   return { store, identity: address, secrets: [url.password, url.searchParams.get('password') ?? ''] }
 }
 
-async function s3At(address: string, role: string): Promise<NamedStore> {
+async function s3At(address: string, role: Role): Promise<NamedStore> {
   const [bucket = '', ...folders] = address.slice('s3://'.length).split('/')
   if (!/^[\w.-]+$/.test(bucket)) {
     throw misuse(`The ${role} must be s3://<bucket>/<prefix>. Credentials come from the usual AWS settings.`)
@@ -53,7 +58,7 @@ async function s3At(address: string, role: string): Promise<NamedStore> {
   return { store, identity: address, secrets: [] }
 }
 
-async function storeInModule(path: string, role: string): Promise<NamedStore> {
+async function storeInModule(path: string, role: Role): Promise<NamedStore> {
   const values = (await exportsOf(path)).map((value) => (value as { store?: unknown }).store ?? value)
   const stores = new Set(values.filter(isStore) as Store[])
   const [store] = stores
@@ -82,7 +87,7 @@ export const redact = (text: string, ...stores: NamedStore[]): string =>
     .reduce((rest, secret) => (secret ? rest.replaceAll(secret, '[hidden]') : rest), text)
 
 /** Opens the store at an address. No error quotes an address that may hold a password. */
-export async function storeAt(given: string, role: 'source' | 'destination'): Promise<NamedStore> {
+export async function storeAt(given: string, role: Role): Promise<NamedStore> {
   const address = given.startsWith('env:') ? process.env[given.slice('env:'.length)] : given
   if (!address) throw misuse(`The ${role} is empty, or names an environment variable that is not set.`)
   if (/^postgres(ql)?:\/\//.test(address)) return postgresAt(address, role)
@@ -91,7 +96,7 @@ export async function storeAt(given: string, role: 'source' | 'destination'): Pr
   const [, kind, place = ''] = /^(file|sqlite):(.+)$/s.exec(address) ?? []
   if (kind) {
     const path = resolve(pathAt(place))
-    if (role === 'source' && !existsSync(path)) throw misuse(`The source ${path} does not exist.`)
+    if (role !== 'destination' && !existsSync(path)) throw misuse(`The ${role} ${path} does not exist.`)
     const named = { identity: `${kind}:${existsSync(path) ? realpathSync(path) : path}`, secrets: [] }
     if (kind === 'file') return { ...named, store: new (await import('../entries/file.js')).FileStore({ dir: path }) }
     const store = new (await import('../entries/sqlite.js')).SqliteStore({ path })

@@ -1,4 +1,6 @@
+import { execFile } from 'node:child_process'
 import { readFileSync } from 'node:fs'
+import { promisify } from 'node:util'
 import { PostgresStore, postgresSchema } from 'loopwright/postgres'
 import pg from 'pg'
 import { afterAll, beforeAll, expect, test } from 'vitest'
@@ -133,4 +135,15 @@ test('a role that had access to the old tables has it to the new ones', async ()
   await pool.query(postgresSchema())
   const agent = shopAgent({ store: new PostgresStore({ pool: restricted, migrate: false }), dir: scratch() })
   expect((await agent.session('idle')(`thanks${'!'.repeat(40_000)}`)).text).toBe('turn 2')
+})
+
+test('trace and stats leave the tables of 0.1.0 to the processes that still use them', async () => {
+  const { pool, url } = await oldDatabase()
+  const cli = (...args) => promisify(execFile)(process.execPath, ['--import', 'tsx', 'src/cli/main.ts', ...args])
+  const refused = { code: 2, stderr: expect.stringContaining('Nothing was changed') }
+  await expect(cli('stats', url)).rejects.toMatchObject(refused)
+  await expect(cli('trace', url, '--session', 'idle')).rejects.toMatchObject(refused)
+  expect(await versionsIn(pool)).toEqual([1])
+  await pool.query(postgresSchema())
+  expect((await cli('trace', url, '--session', 'idle')).stdout).toContain('refund')
 })
