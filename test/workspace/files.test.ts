@@ -123,7 +123,8 @@ describe('edit_file', () => {
     await call('read_file', { path: 'a.csv' })
     await call('write_file', { path: 'a.csv', content: '\ufeffb' })
     expect(read('a.csv')).toBe('\ufeffb')
-    expect((await call('write_file', { path: '~/notes.txt', content: 'a' })).shown).toContain('outside the workspace')
+    for (const path of ['~/notes.txt', '~'])
+      expect((await call('write_file', { path, content: 'a' })).shown).toContain('outside the workspace')
   })
 
   test('keeps the mode, edits through a link, and respects a read-only file', async () => {

@@ -71,7 +71,7 @@ export function locate(root: string, path: string): Location {
   if (path.includes('\0')) throw fileError(path, 'contains a NUL character. Remove it.')
   const outside = (): ToolError => fileError(path, 'is outside the workspace. Use a path inside it, from its root.')
   // The model means the home folder, and would get a folder named "~", which is dangerous to remove in a shell.
-  if (path.startsWith('~/')) throw outside()
+  if (/^~($|\/)/.test(path)) throw outside()
   const written = resolve(root, path)
   let absolute: string
   try {
