@@ -1,3 +1,5 @@
+import { waitOf } from '../log/results.js'
+import { pendingIn } from '../log/summary.js'
 import type { JsonValue } from '../protocol/json.js'
 import type { PendingCall } from '../protocol/result.js'
 import type { SessionState, Store, StoredStatus } from '../protocol/store.js'
@@ -68,12 +70,18 @@ export async function statusWithBackground({ session, program }: ConversationSet
   return { ...status, state: status.state === 'running' ? 'running' : 'interrupted', pending: [...pending.values()] }
 }
 
-/** Lists in the parent's log those of these waits that a background sub-agent has not told it of, as after a crash. */
+/**
+ * Lists in the parent's log those of these waits that a background sub-agent has not told it of, as after a crash. A call
+ * that has started and has no known outcome counts too, since its answer can come before its wait is recorded.
+ */
 export async function adoptWaits(parent: Session, open: OpenSession, ids: string[]): Promise<void> {
   const { background, waited } = open.log
   for (const id of [...background.keys()]) {
-    const { pending } = await sessionOf(parent, id).status()
-    const missing = pending.filter((call) => ids.includes(call.id) && !waited.has(call.id))
+    const { log } = await sessionOf(parent, id).read()
+    const started = (log.latest?.effects ?? [])
+      .filter(({ resumable, running, finished }) => !resumable && (running || finished?.status === 'unknown'))
+      .map((call): PendingCall => ({ ...waitOf(call), kind: 'answer', outOfBand: true }))
+    const missing = [...pendingIn(log), ...started].filter((call) => ids.includes(call.id) && !waited.has(call.id))
     const entry = background.get(id)
     if (entry && missing.length) open.record({ ...entry, pending: [...entry.pending, ...missing], at: Date.now() })
   }

@@ -5,7 +5,8 @@ import type { CallState } from '../log/tasks.js'
 import type { Background } from '../protocol/entries.js'
 import { AgentError } from '../protocol/errors.js'
 import type { RunResult } from '../protocol/result.js'
-import { stop } from '../runtime/branches.js'
+import { contextOf, stop } from '../runtime/branches.js'
+import { closeRun } from '../runtime/close.js'
 import { countAttempt, failRun, keepsCrashing } from '../runtime/crash-loop.js'
 import { Invocation } from '../runtime/invocation.js'
 import type { InboxMessage, OpenSession } from '../runtime/open-session.js'
@@ -14,7 +15,7 @@ import { keyOf } from '../runtime/request-ids.js'
 import type { Program } from '../runtime/run.js'
 import type { Session } from '../runtime/session.js'
 import type { ConversationSetup } from '../runtime/setup.js'
-import { type CallOptions, NEW_MESSAGE_DENIAL, notOwner } from '../runtime/turn.js'
+import { type CallOptions, NEW_MESSAGE_DENIAL, notOwner, siblingOf } from '../runtime/turn.js'
 import { clone } from '../support/objects.js'
 import { printable } from '../support/printable.js'
 import { Scope } from '../support/scope.js'
@@ -124,7 +125,11 @@ export class BackgroundRun {
   /** Starts its log as if those tasks had been rewound in it. Their order is not known, so they form one group. */
   async #inheritEffects(open: OpenSession, ids: string[]): Promise<void> {
     const logs = await Promise.all(ids.map((id) => sessionOf(this.parent.session, id).read()))
-    const effects = logs.flatMap(({ log: { latest } }) => (latest ? pastEffectsOf(latest, latest.effects) : []))
+    // Such a task may itself have replaced another, and not have come to that one's side effects yet.
+    const effects = logs.flatMap(({ log: { latest, abandoned } }) => [
+      ...(latest ? pastEffectsOf(latest, latest.effects) : []),
+      ...abandoned.replayable,
+    ])
     if (!effects.length) return
     open.record({ type: 'rewound', at: Date.now(), effects: effects.map((effect) => ({ ...effect, group: '' })) })
   }
@@ -134,8 +139,12 @@ export class BackgroundRun {
     const { parent, entry, deps, setup } = this
     const tree = open.log.latest
     if (tree?.active) return
-    const pending = pendingIn(open.log)
     try {
+      // No call can raise a task's limits, so a call that waits for approval would never run.
+      const stopReason = tree?.root.end?.stopReason
+      if (tree && stopReason?.startsWith('max_') && !pendingIn(open.log).some(({ kind }) => kind === 'answer'))
+        await closeRun(siblingOf(contextOf(setup, open), tree), { reason: `The run stopped (${stopReason}).` })
+      const pending = pendingIn(open.log)
       // What could not be stored has not happened: the run is still open, and continues at the next call.
       await open.flush()
       if (pending.length) return await update(parent.session, entry.id, () => ({ pending }))

@@ -65,7 +65,10 @@ export function effectsIn(log: SessionLog, runs: TaskTree[]): [TaskTree, CallSta
 export const toPast = (effects: [TaskTree, CallState[]][]): PastEffect[] =>
   effects.flatMap((own) => pastEffectsOf(...own))
 
-/** Aborts the running turn, in whichever process it is, and waits for its end. A run that crashed is ended too. */
+/**
+ * Aborts the running turn, in whichever process it is, and waits for its end. A run that crashed is ended too.
+ * `cancelWaits` ends a background task's run for good, also if its code can no longer continue it.
+ */
 export async function stop(setup: ConversationSetup, { cancelWaits = false } = {}): Promise<void> {
   const { session } = setup
   const local = cancelWaits ? undefined : session.stopLocal()
@@ -73,7 +76,7 @@ export async function stop(setup: ConversationSetup, { cancelWaits = false } = {
   const scope = new Scope()
   const work = async (open: OpenSession): Promise<void> => {
     const { latest } = open.log
-    if (!latest || !(latest.active || cancelWaits) || !owns(setup, latest.root)) return
+    if (!latest || !(cancelWaits || (latest.active && owns(setup, latest.root)))) return
     const reason = 'The run stopped (aborted) before the tool ran.'
     await closeRun(siblingOf(contextOf(setup, open), latest), { reason, keepWaits: !cancelWaits })
     await open.flush()

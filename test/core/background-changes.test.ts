@@ -1,0 +1,295 @@
+// Background tasks while their conversation is cleared, rewound, crashes or gets new code.
+import { MemoryStore, textOf, workflow } from 'loopwright'
+import { describe, expect, it, onTestFinished, vi } from 'vitest'
+import { z } from 'zod'
+import { approve, calls, counting, failure, gate, onRequest, remote, setup, sleep, statuses } from './helpers.js'
+import { machine } from './machine.js'
+
+const until = (check: () => unknown) => vi.waitFor(check, { timeout: 10_000, interval: 2 })
+const settled = (session) =>
+  until(async () => expect([await session.background(), (await session.status()).state]).toEqual([[], 'idle']))
+const pendingOf = async (session, count = 1) => {
+  await until(async () => expect((await session.status()).pending).toHaveLength(count))
+  return (await session.status()).pending
+}
+const reportsIn = async (session) =>
+  (await session.history())
+    .map(({ content }) => textOf(content))
+    .filter((text) => text.startsWith('The background task'))
+const recordIn = async (session) => (await session.runs()).flatMap(({ backgroundRuns }) => backgroundRuns ?? [])[0]
+
+const worker = (tools, options = {}) =>
+  setup(onRequest(...tools.map(({ name }) => name)), { name: 'worker', tools, ...options }).agent
+const inBackground = (program) => program.asTool({ name: 'delegate', description: 'x', background: true })
+
+/** An agent that hands each message that starts with "Do" to `program`, word for word. */
+function lead(program, store?, options = {}) {
+  const script = ({ messages }) => {
+    const last = messages.findLast(({ origin }) => !origin)
+    const input = textOf(last.content)
+    if (last.role !== 'user') return 'Noted.'
+    return input.startsWith('Do') ? calls(['delegate', { input }]) : 'Hello.'
+  }
+  return setup(script, { name: 'lead', store, tools: [inBackground(program)], ...options }).agent
+}
+
+describe('clear()', () => {
+  it('is not undone by a report that was waiting for the conversation', async () => {
+    const store = new MemoryStore()
+    const [finish, checking, pass] = [gate(), gate(), gate()]
+    const slowCheck = {
+      name: 'check',
+      async run(request, next) {
+        if (textOf(request.input).startsWith('The background task')) {
+          checking.open()
+          await pass.opened
+        }
+        return next(request)
+      },
+    }
+    const agent = lead(worker([counting('work', () => finish.opened)]), store, { middleware: [slowCheck] })
+    const session = agent.session('s')
+    await session('Do it.')
+    const held = await store.open('s')
+    finish.open()
+    await checking.opened
+    const cleared = session.clear()
+    await held.release()
+    await until(async () => expect(await session.history()).toEqual([]))
+    pass.open()
+    await cleared
+    await sleep(20)
+    expect([await session.history(), await store.list()]).toEqual([[], []])
+  })
+
+  it('leaves the tasks of a turn that began meanwhile', async () => {
+    const store = new MemoryStore()
+    const [listing, list] = [gate(), gate()]
+    const sessions = async (query) => {
+      listing.open()
+      await list.opened
+      return store.sessions(query)
+    }
+    const slow = new Proxy(remote(store), { get: (target, name) => (name === 'sessions' ? sessions : target[name]) })
+    const work = counting('work', undefined, { needsApproval: true })
+    const session = lead(worker([work]), store, { limits: { maxTokens: 1e6 } }).session('s')
+    await session('Do the old one.')
+    await pendingOf(session)
+    const old = await store.list()
+    const cleared = lead(worker([work]), slow)
+      .session('s')
+      .clear()
+    await listing.opened
+    await session('Do the new one.')
+    const pending = await pendingOf(session)
+    const kept = (await store.list()).filter((id) => id === 's' || !old.includes(id))
+    list.open()
+    await cleared
+    expect((await store.list()).sort()).toEqual(kept.sort())
+    await session.resume(approve(...pending))
+    await settled(session)
+    expect([work.runs.length, (await reportsIn(session)).length]).toEqual([1, 1])
+  })
+})
+
+describe('a regenerated turn that rewords a task', () => {
+  const programs = {
+    'an agent': (pay) => worker([pay]),
+    'a workflow': (pay) => workflow({ name: 'worker', run: (flow) => flow.tool('pay', pay, {}) }),
+  }
+
+  it.each(Object.keys(programs))('does not repeat the side effects of %s', async (kind) => {
+    const store = new MemoryStore()
+    const pay = counting('pay')
+    for (const input of ['Do pay.', 'Do the payment.', 'Do pay it.']) {
+      const session = lead(programs[kind](pay), remote(store)).session('s')
+      const [first] = await session.runs()
+      if (first) await session.rewind({ before: first.runId })
+      await session(input)
+      await settled(session)
+    }
+    expect(pay.runs.length).toBe(1)
+  })
+
+  it('does not repeat them if it is regenerated again before the new task has got that far', async () => {
+    const pay = counting('pay')
+    const finish = gate()
+    const script = async (request) => {
+      if (textOf(request.messages[0].content) === 'Do it slowly.') await finish.opened
+      return onRequest('pay')(request)
+    }
+    const session = lead(setup(script, { tools: [pay] }).agent).session('s')
+    const first = await session('Do pay.')
+    await settled(session)
+    await session.rewind({ before: first.runId })
+    await session.rewind({ before: (await session('Do it slowly.')).runId })
+    await session('Do the payment.')
+    finish.open()
+    await settled(session)
+    expect(pay.runs.length).toBe(1)
+  })
+
+  it('makes a different side effect, and a later turn makes the same one again', async () => {
+    const book = counting('book')
+    const script = (request) => onRequest(['book', { n: Number(textOf(request.messages[0].content)[3]) }])(request)
+    const session = lead(setup(script, { tools: [book] }).agent).session('s')
+    for (const input of ['Do 1.', 'Do 2.', 'Do 1 after all.']) {
+      const [first] = await session.runs()
+      if (first) await session.rewind({ before: first.runId })
+      await session(input)
+      await settled(session)
+    }
+    await session('Do 1 once more.')
+    await settled(session)
+    expect(book.runs).toEqual([{ n: 1 }, { n: 2 }, { n: 1 }, { n: 1 }])
+  })
+})
+
+describe('a background task', () => {
+  it('starts with a copy of the state, and keeps what it sets', async () => {
+    const work = counting('work', (_, { state }) => {
+      state.set('city', `${state.get('city')}!`)
+      return state.get('city')
+    })
+    const session = lead(worker([work])).session('s')
+    const state = { city: 'Paris', stopped: true }
+    await session('Do it.', { state })
+    await settled(session)
+    expect([(await recordIn(session)).toolCalls[0].output, await session.state()]).toEqual(['Paris!', state])
+  })
+
+  it("runs in the foreground if its tool came with one call's options", async () => {
+    const work = counting('work')
+    const session = lead(worker([]), undefined, { tools: [] }).session('s')
+    const { toolCalls } = await session('Do it.', { tools: [inBackground(worker([work]))] })
+    expect([toolCalls[0].output, work.runs.length, await session.background()]).toEqual(['Done.', 1, []])
+  })
+
+  it('continues after the prompt of its unnamed agent has changed', async () => {
+    const store = new MemoryStore()
+    const work = counting('work', undefined, { needsApproval: true })
+    const open = (systemPrompt) => lead(worker([work], { name: undefined, systemPrompt }), remote(store)).session('s')
+    await open('Today is Monday.')('Do it.')
+    const session = open('Today is Tuesday.')
+    await session.resume(approve(...(await pendingOf(session))))
+    await settled(session)
+    expect(work.runs.length).toBe(1)
+  })
+
+  it('does not fail a turn with denyPending if its tool is gone', async () => {
+    const logged = vi.spyOn(console, 'error').mockImplementation(() => {})
+    onTestFinished(() => logged.mockRestore())
+    const store = new MemoryStore()
+    const program = worker([counting('work', undefined, { needsApproval: true })])
+    await lead(program, store).session('s')('Do it.')
+    const session = lead(program, store, { tools: [] }).session('s')
+    await pendingOf(session)
+    expect([(await session('Hi.', { denyPending: true })).text, logged.mock.calls.length]).toEqual(['Hello.', 1])
+  })
+
+  it('cannot start after 10 turns with no user, also if the log is read from a checkpoint', async () => {
+    // Each report starts a turn of its own, since its task outlasts the turn before.
+    const work = counting('work', () => until(async () => expect((await session.status()).state).toBe('idle')))
+    let count = 0
+    // Large values bring checkpoints, which keep only a summary of the turns before them.
+    const script = ({ messages }) =>
+      messages.at(-1).role === 'tool' || count > 15 ? 'Noted.' : calls(['delegate', { input: `Task ${++count}.` }])
+    const store = new MemoryStore()
+    const pad = {
+      name: 'pad',
+      run(request, next) {
+        request.state.set('pad', String(count).repeat(100_000))
+        return next(request)
+      },
+    }
+    const { agent } = setup(script, { store, tools: [inBackground(worker([work]))], middleware: [pad] })
+    const session = agent.session('s')
+    await session('Go.')
+    await settled(session)
+    expect((await store.read('s')).entries.some(({ type }) => type === 'checkpoint')).toBe(true)
+    expect(work.runs.length).toBe(10)
+    expect(statuses(await session('Go on.'))).toEqual(['ok'])
+    await session.clear()
+  })
+
+  it('can be stopped after its agent has been rewritten as a workflow', async () => {
+    const store = new MemoryStore()
+    const [pay, ship] = [counting('pay'), counting('ship', undefined, { needsApproval: true })]
+    await lead(worker([pay, ship]), store).session('s')('Do it.')
+    const session = lead(workflow({ name: 'worker', run: (flow) => flow.tool('pay', pay, {}) }), store).session('s')
+    expect((await failure(session.resume(approve(...(await pendingOf(session)))))).code).toBe('cannot_resume')
+    await session.stopBackground((await session.background())[0].id)
+    await settled(session)
+    expect([await reportsIn(session), pay.runs.length]).toEqual([[expect.stringContaining('pay {}: done')], 1])
+  })
+})
+
+describe('a background task that reaches a limit', () => {
+  /** Starts a task that waits for `other`, and approves a call of it that uses up its tokens. */
+  async function atLimit(other) {
+    const thinker = setup(() => ({ text: 'Studied.', usage: { inputTokens: 9_000, outputTokens: 0 } })).agent
+    const think = (_, context) => context.runAgent('a', thinker, 'Study.').then(({ text }) => text)
+    const study = counting('study', think, { needsApproval: true, resumable: true })
+    const program = worker([study, other], { limits: { maxTokens: 5_000 } })
+    const session = lead(program).session('s')
+    await session('Do it.')
+    const [first, second] = await pendingOf(session, 2)
+    const stopped = gate()
+    program.on('runEnd', () => stopped.open())
+    await session.resume(approve(first))
+    await stopped.opened
+    return { session, second }
+  }
+
+  it('reports without waiting for an approval, since the call could not run', async () => {
+    const refund = counting('refund', undefined, { needsApproval: true })
+    const { session, second } = await atLimit(refund)
+    await settled(session)
+    await session.resume(approve(second))
+    expect([await reportsIn(session), refund.runs]).toEqual([[expect.stringContaining('max_tokens')], []])
+  })
+
+  it('waits for an answer, and reports that', async () => {
+    const { session, second } = await atLimit(counting('sign', undefined, { answer: z.string() }))
+    expect(await pendingOf(session)).toEqual([second])
+    await session.resume({ answers: { [second.id]: 'Ada' } })
+    await settled(session)
+    expect(await reportsIn(session)).toEqual([expect.stringMatching(/max_tokens.*Ada/s)])
+  })
+})
+
+describe('an answer to a call of a background task', () => {
+  it('settles a call that a crash interrupted', async () => {
+    const sent: string[] = []
+    const { attempt } = machine(({ store, die }) => {
+      const send = (_, { callId }) => {
+        sent.push(callId)
+        die()
+      }
+      return lead(worker([counting('sign', send, { answer: z.string() })]), store)
+    })
+    await attempt((session) => session('Do it.'))
+    const answer = (value) => attempt((session) => session.resume({ answers: { [sent[0]]: value } }))
+    expect((await answer(7)).outcome.code).toBe('invalid_decision')
+    await answer('Ada')
+    const { outcome } = await attempt((session) => settled(session).then(() => recordIn(session)))
+    expect([outcome.toolCalls[0].output, sent.length]).toEqual(['Ada', 1])
+  })
+
+  it('is taken while the tool is still running', async () => {
+    const [sent, finish] = [gate<string>(), gate()]
+    const send = (_, { callId }) => {
+      sent.open(callId)
+      return finish.opened
+    }
+    const sign = counting('sign', send, { answer: z.string() })
+    const session = lead(worker([sign])).session('s')
+    await session('Do it.')
+    const answered = session.resume({ answers: { [await sent.opened]: 'Ada' } })
+    await Promise.race([answered, sleep(10)])
+    finish.open()
+    await answered
+    await settled(session)
+    expect([(await recordIn(session)).toolCalls[0].output, sign.runs.length]).toEqual(['Ada', 1])
+  })
+})
