@@ -5,6 +5,7 @@ import type { PendingCall } from '../protocol/result.js'
 import type { SessionState, Store, StoredStatus } from '../protocol/store.js'
 import { backgroundPrefix } from '../runtime/internal-ids.js'
 import { bounded, type OpenSession } from '../runtime/open-session.js'
+import { isInterrupted } from '../runtime/resume.js'
 import { Session } from '../runtime/session.js'
 import type { ConversationSetup } from '../runtime/setup.js'
 import { MemoryStore } from '../stores/memory.js'
@@ -75,14 +76,15 @@ export async function statusWithBackground({ session, program }: ConversationSet
  * that has started and has no known outcome counts too, since its answer can come before its wait is recorded.
  */
 export async function adoptWaits(parent: Session, open: OpenSession, ids: string[]): Promise<void> {
-  const { background, waited } = open.log
+  const { background } = open.log
   for (const id of [...background.keys()]) {
     const { log } = await sessionOf(parent, id).read()
     const started = (log.latest?.effects ?? [])
-      .filter(({ resumable, running, finished }) => !resumable && (running || finished?.status === 'unknown'))
+      .filter(isInterrupted)
       .map((call): PendingCall => ({ ...waitOf(call), kind: 'answer', outOfBand: true }))
-    const missing = [...pendingIn(log), ...started].filter((call) => ids.includes(call.id) && !waited.has(call.id))
     const entry = background.get(id)
+    const unlisted = ids.filter((wanted) => !entry?.pending.some((call) => call.id === wanted))
+    const missing = [...pendingIn(log), ...started].filter((call) => unlisted.includes(call.id))
     if (entry && missing.length) open.record({ ...entry, pending: [...entry.pending, ...missing], at: Date.now() })
   }
 }

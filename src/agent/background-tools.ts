@@ -3,19 +3,20 @@ import type { Background } from '../protocol/entries.js'
 import { ToolError } from '../protocol/errors.js'
 import type { JsonValue } from '../protocol/json.js'
 import { type AnyTool, PROGRAM, type Runnable, type ToolContext } from '../protocol/tool.js'
-import { BACKGROUND_PREFIX } from '../runtime/internal-ids.js'
 import { spentBy } from '../runtime/limits.js'
 import { type Program, type Run, toStoredLimits } from '../runtime/run.js'
 import { taskOf } from '../runtime/tool-context.js'
 import { memoize } from '../support/memo.js'
+import { Scope } from '../support/scope.js'
 import { excerpt, fingerprint } from '../support/text.js'
 import { ToolRegistry } from '../tools/registry.js'
 import { tool } from '../tools/tool.js'
 import { BackgroundRun, logFailure, stopTask } from './background.js'
-import { listBackground } from './background-sessions.js'
+import { listBackground, sessionOf } from './background-sessions.js'
 import { SharedLimit } from './shared-limit.js'
 
 const MAX_OPEN = 16
+const HALT_POLL_MS = 20
 /** Turns in a row that reports may start before the model can start no more background work without a user. */
 const MAX_UNATTENDED_TURNS = 10
 
@@ -24,9 +25,6 @@ export const taskIdOf = ({ runId, callId }: Pick<ToolContext, 'runId' | 'callId'
   `task_${fingerprint(`${runId} ${callId}`)}`
 const started = (id: string): string =>
   `Started in the background as ${id}. Its result will come as a message. Do not wait for it, and do not start it again.`
-
-/** Only the outermost agent has later turns in which to read a report. */
-const isOutermost = (run: Run): boolean => !run.parent && !run.session.id?.startsWith(BACKGROUND_PREFIX)
 
 const conversationOf = ({ program, session, emitter, interceptors }: Run) => ({
   program,
@@ -47,11 +45,13 @@ export function inBackground(foreground: AnyTool, agent: Runnable, toTask: (inpu
     resumable: false,
     readOnly: false,
     background: true,
+    foreground,
     async execute(input, context) {
       const { run, call } = taskOf(context)
-      // A tool that one call brought along would not be found again by a later call or process.
-      const isOwn = run.program.backgroundProgram?.({ agent: call.agent, name: call.part.name })
-      if (!isOutermost(run) || !call.fromModel || !isOwn) return foreground.execute(input, context)
+      const task = toTask(input) as JsonValue
+      program.readInput(task)
+      const replaces = replacedBy(run, call)
+      for (const sessionId of replaces) await halt(run, sessionId, context.signal)
       if (hasLimits(run)) await shareLimits(run).createTotal()
       // If the call was given up meanwhile, `recover` may have told the model that it was not started.
       context.signal.throwIfAborted()
@@ -59,8 +59,6 @@ export function inBackground(foreground: AnyTool, agent: Runnable, toTask: (inpu
       if (background.size >= MAX_OPEN || (branch.unattendedTurns ?? 0) >= MAX_UNATTENDED_TURNS) {
         throw ToolError.invalidInput('No more background work can be started now. Tell the user what is left to do.')
       }
-      const task = toTask(input) as JsonValue
-      program.readInput(task)
       const entry: Background = {
         type: 'background',
         id: taskIdOf(context),
@@ -69,7 +67,7 @@ export function inBackground(foreground: AnyTool, agent: Runnable, toTask: (inpu
         agent: call.agent,
         owner: run.program.name,
         input: task,
-        replaces: replacedBy(run, call),
+        replaces: replaces.length ? replaces : undefined,
         shares: hasLimits(run) ? { runId: run.runId, limits: toStoredLimits(run.limits) ?? {} } : undefined,
         pending: [],
       }
@@ -87,14 +85,29 @@ export function inBackground(foreground: AnyTool, agent: Runnable, toTask: (inpu
   }
 }
 
-/** In a regenerated turn: the tasks that this tool had started on the branch that was just left. */
-function replacedBy({ state, open: { log } }: Run, { part }: CallState): string[] | undefined {
-  if (!state.notices.some(({ reason }) => reason === 'side_effects')) return undefined
-  const { justLeft = [] } = log.abandoned
-  const tasks = [...log.background.values()].filter(
-    ({ name, effect }) => name === part.name && justLeft.includes(effect),
-  )
-  return tasks.length ? tasks.map(({ id }) => id) : undefined
+/** In a regenerated turn: the sessions of the tasks that this tool had started, and that the turn has not asked for again. */
+function replacedBy({ path, open: { log } }: Run, { part }: CallState): string[] {
+  const { divergence, replayable } = log.abandoned
+  const starts = divergence?.task === path ? divergence.starts : replayable
+  return starts.flatMap(({ name, started }) => (name === part.name && started) || [])
+}
+
+/** Stops such a task if it is this conversation's and still open, and waits until it can make no further side effect. */
+async function halt(run: Run, sessionId: string, signal: AbortSignal): Promise<void> {
+  const entry = [...run.open.log.background.values()].find(({ id }) => sessionOf(run.session, id).id === sessionId)
+  const session = entry && sessionOf(run.session, entry.id)
+  if (!session || (await session.status()).state === 'idle') return
+  if (!entry.stopping) await beginToStop(run, entry)
+  // It keeps its lease until it has reported to this turn, so only its log shows that it has ended.
+  while ((await session.read()).log.latest?.active && (await session.status()).state === 'running')
+    await Scope.of(signal).sleep(HALT_POLL_MS)
+}
+
+async function beginToStop(run: Run, entry: Background): Promise<void> {
+  run.open.record({ ...entry, stopping: true, pending: [], at: Date.now() })
+  await run.flush()
+  // Its report waits for this turn, so this turn must not wait for its report.
+  stopTask(conversationOf(run), entry, depsOfCall(run)).catch((cause) => logFailure(entry, cause))
 }
 
 const hasLimits = ({ limits }: Run): boolean => limits.maxTokens < Infinity || limits.maxCostUsd < Infinity
@@ -109,7 +122,7 @@ const shareLimits = memoize((run: Run): SharedLimit => {
 /** The same for a turn that is resumed, if it has started such tasks. */
 export function shareLimitsAgain(run: Run): void {
   const startsTask = (call: CallState): unknown => run.program.toolFor?.(run, call)?.background
-  if (hasLimits(run) && isOutermost(run) && [...run.state.calls.values()].some(startsTask)) shareLimits(run)
+  if (hasLimits(run) && run.isOutermost && [...run.state.calls.values()].some(startsTask)) shareLimits(run)
 }
 
 const managementTools = (): AnyTool[] => [
@@ -121,7 +134,7 @@ const managementTools = (): AnyTool[] => [
     readOnly: true,
     async execute(_input, context) {
       const { run } = taskOf(context)
-      return (isOutermost(run) ? await listBackground(run.session) : []).map(({ id, name, input, state, pending }) => ({
+      return (run.isOutermost ? await listBackground(run.session) : []).map(({ id, name, input, state, pending }) => ({
         id,
         name,
         input: excerpt(typeof input === 'string' ? input : JSON.stringify(input), 500),
@@ -142,12 +155,9 @@ const managementTools = (): AnyTool[] => [
     readOnly: true,
     async execute({ id }, context) {
       const { run } = taskOf(context)
-      const entry = isOutermost(run) && run.open.log.background.get(id as string)
+      const entry = run.isOutermost && run.open.log.background.get(id as string)
       if (!entry) throw ToolError.invalidInput('No background task with this id is open. It may have reported already.')
-      run.open.record({ ...entry, stopping: true, pending: [], at: Date.now() })
-      await run.flush()
-      // Its report waits for this turn, so this turn must not wait for its report.
-      stopTask(conversationOf(run), entry, depsOfCall(run)).catch((cause) => logFailure(entry, cause))
+      await beginToStop(run, entry)
       return 'It is being stopped. A message will say what it had done.'
     },
   }),

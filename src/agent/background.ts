@@ -13,7 +13,7 @@ import type { InboxMessage, OpenSession } from '../runtime/open-session.js'
 import { describeEffect, pastEffectsOf } from '../runtime/repeats.js'
 import { keyOf } from '../runtime/request-ids.js'
 import type { Program } from '../runtime/run.js'
-import type { Session } from '../runtime/session.js'
+import { Session } from '../runtime/session.js'
 import type { ConversationSetup } from '../runtime/setup.js'
 import { type CallOptions, NEW_MESSAGE_DENIAL, notOwner, siblingOf } from '../runtime/turn.js'
 import { clone } from '../support/objects.js'
@@ -123,8 +123,8 @@ export class BackgroundRun {
   }
 
   /** Starts its log as if those tasks had been rewound in it. Their order is not known, so they form one group. */
-  async #inheritEffects(open: OpenSession, ids: string[]): Promise<void> {
-    const logs = await Promise.all(ids.map((id) => sessionOf(this.parent.session, id).read()))
+  async #inheritEffects(open: OpenSession, sessionIds: string[]): Promise<void> {
+    const logs = await Promise.all(sessionIds.map((id) => new Session(this.setup.session.store, id).read()))
     // Such a task may itself have replaced another, and not have come to that one's side effects yet.
     const effects = logs.flatMap(({ log: { latest, abandoned } }) => [
       ...(latest ? pastEffectsOf(latest, latest.effects) : []),

@@ -12,8 +12,8 @@ export interface Abandoned {
   told: boolean
   /** Those whose outcome a repeat still gets without running, in order. */
   replayable: PastEffect[]
-  /** The fingerprints of those of the branch that was left last. */
-  justLeft?: PastEffect['effect'][]
+  /** The top-level run whose different side effect has ended the replay, and the background tasks that it did not repeat. */
+  divergence?: { task: string; starts: PastEffect[] }
   /** See `Rewound.failed`. */
   failed?: string[]
   /** The top-level run that has retried one of the `failed` calls. The replay ends when that run completes. */
@@ -55,7 +55,6 @@ export function afterLeaving(abandoned: Abandoned, { before, effects, failed = [
     standing: all.slice(-MAX_STANDING_EFFECTS).map(({ state, answers, ...told }) => told),
     told: all.length === 0,
     replayable,
-    justLeft: effects.map(({ effect }) => effect),
     failed: [...new Set([...failed, ...(leftOver.length || suspended ? failedEarlier : [])])],
     ...(suspended && { suspended, retriedIn: abandoned.retriedIn }),
   }
@@ -76,10 +75,11 @@ export function afterEntry(
   const startsEffect = entry.type === 'toolStarted' && entry.effect && !entry.resumable
   if (!replayable.length)
     return startsEffect && abandoned.suspended ? { ...abandoned, suspended: undefined } : abandoned
-  if (startsEffect)
-    return hadFailed(abandoned, tree.callOf(entry))
-      ? { ...abandoned, retriedIn: tree.root.path }
-      : { ...abandoned, replayable: [] }
+  if (startsEffect) {
+    const task = tree.root.path
+    if (hadFailed(abandoned, tree.callOf(entry))) return { ...abandoned, retriedIn: task }
+    return { ...abandoned, replayable: [], divergence: { task, starts: replayable.filter(({ started }) => started) } }
+  }
   const hasCompleted = tree.root.end === entry && entry.stopReason === 'completed'
   if (hasCompleted && retriedIn && !trees.get(retriedIn)?.root.openCalls.length)
     return { ...abandoned, replayable: [], suspended: replayable }

@@ -110,7 +110,10 @@ export function toolOf(owner: AgentConfig, agent: string | undefined, name: stri
 
 /** The tool behind a call, among those of the agent that made it. */
 export function toolFor(run: Run, owner: AgentConfig, { agent, part }: CallState): AnyTool | undefined {
-  const found = toolOf(owner, agent, part.name) ?? run.tools?.find(({ name }) => name === part.name)
+  const own = toolOf(owner, agent, part.name)
+  const found = own ?? run.tools?.find(({ name }) => name === part.name)
+  // A tool that one call brought along would not be found again by a later call or process.
+  if (found?.foreground && !(own && run.isOutermost)) return found.foreground
   return found ?? (part.name === WITHDRAW_TOOL && !run.parent ? withdrawTool(run) : undefined)
 }
 

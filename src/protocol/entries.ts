@@ -248,7 +248,7 @@ export interface Background extends Pick<ToolStarted, 'effect'> {
   /** The name of the agent that the conversation was with. */
   owner?: string
   input: JsonValue
-  /** The tasks of a rewound turn that it does again in other words. It does not repeat their side effects. */
+  /** The sessions of a rewound turn's tasks that it does again in other words. It does not repeat their side effects. */
   replaces?: string[]
   /** The run that started it, if that has limits on tokens or money, which they share. */
   shares?: { runId: string; limits: StoredLimits }
@@ -266,6 +266,8 @@ export interface PastEffect extends Pick<ToolStarted, 'effect'> {
   /** Calls of one group ran together, so their order does not count. */
   group: string
   outcome: ToolFinished
+  /** The session of the background task that it started. */
+  started?: string
   /** The state that it set, which is set again with its outcome. */
   state?: Pick<StateSet, 'key' | 'value'>[]
   /** For a step: the fingerprints of the last answers that its workflow had got before it, by the name of their wait. */

@@ -8,11 +8,13 @@ import { AgentError } from '../protocol/errors.js'
 import type { PendingCall, ToolCall } from '../protocol/result.js'
 import { Scope } from '../support/scope.js'
 import { closeRun } from './close.js'
+import { backgroundPrefix } from './internal-ids.js'
 import { Emitter } from './listeners.js'
 import type { OpenSession } from './open-session.js'
 import { indexOfRun, unknownRun } from './reading.js'
 import { pastEffectsOf } from './repeats.js'
 import { Run } from './run.js'
+import type { Session } from './session.js'
 import type { ConversationSetup } from './setup.js'
 import { owns, setOthersAside, siblingOf } from './turn.js'
 
@@ -61,9 +63,17 @@ export function effectsIn(log: SessionLog, runs: TaskTree[]): [TaskTree, CallSta
   ])
 }
 
-/** These calls, as a `rewound` entry records them. */
-export const toPast = (effects: [TaskTree, CallState[]][]): PastEffect[] =>
-  effects.flatMap((own) => pastEffectsOf(...own))
+/** These calls of a session's log, as a `rewound` entry records them. */
+export function toPast({ id }: Session, log: SessionLog, effects: [TaskTree, CallState[]][]): PastEffect[] {
+  const tasks = [...[...log.requests.values()].flatMap(({ reports }) => reports ?? []), ...log.background.values()]
+  const sessions = new Map([
+    ...log.abandoned.standing.map(({ effect, started }) => [effect, started] as const),
+    ...tasks.map((task) => [task.effect, backgroundPrefix(id) + task.id] as const),
+  ])
+  return effects
+    .flatMap((own) => pastEffectsOf(...own))
+    .map((past) => ({ ...past, started: sessions.get(past.effect) }))
+}
 
 /**
  * Aborts the running turn, in whichever process it is, and waits for its end. A run that crashed is ended too.
@@ -130,7 +140,7 @@ export function rewind(setup: ConversationSetup, { before: runId, mayCancel }: R
       type: 'rewound',
       at: Date.now(),
       before: removed[0]?.root.path,
-      effects: toPast(effects),
+      effects: toPast(setup.session, open.log, effects),
       failed: failedIn(removed),
     })
     await open.flush()

@@ -76,7 +76,7 @@ export class Children implements ChildTasks {
 
   async runTool(key: string, given: AnyTool<never>, value: unknown): Promise<ToolCall> {
     const { run, owner } = this
-    const tool = given as AnyTool
+    const tool = given?.foreground ?? (given as AnyTool)
     this.#claim(key)
     if (typeof tool?.validate !== 'function')
       throw new AgentError('invalid_config', 'runTool() and flow.tool() take a name, a tool and its input.')

@@ -7,6 +7,15 @@ import { toJson } from '../support/to-json.js'
 
 const MAX_STATE_CHARS = 1_000_000
 
+/** The entry that sets a key. It throws if the key or the value cannot be stored. */
+export function stateChange(key: string, given: unknown): StateSet {
+  const value = toJson(given)
+  if (typeof key === 'string' && !(JSON.stringify(value)?.length > MAX_STATE_CHARS))
+    return { type: 'stateSet', key, value }
+  const rule = `The key must be a string, and the value at most ${MAX_STATE_CHARS} characters of JSON.`
+  throw new AgentError('invalid_input', `state.set(): ${rule}`)
+}
+
 /** The durable state of a conversation, as tools and middleware use it. */
 export function conversationStateOf(
   log: SessionLog,
@@ -15,22 +24,10 @@ export function conversationStateOf(
   return {
     get: (key) => (Object.hasOwn(log.branch.values, key) ? clone(log.branch.values[key]) : undefined) as never,
     set(key, given) {
-      const value = toJson(given)
-      const text = JSON.stringify(value)
-      if (typeof key !== 'string' || text?.length > MAX_STATE_CHARS) {
-        const rule = `The key must be a string, and the value at most ${MAX_STATE_CHARS} characters of JSON.`
-        throw new AgentError('invalid_input', `state.set(): ${rule}`)
-      }
-      const isUnchanged = Object.hasOwn(log.branch.values, key) && JSON.stringify(log.branch.values[key]) === text
-      if (!isUnchanged) write({ type: 'stateSet', at: Date.now(), key, value })
+      const change = stateChange(key, given)
+      const { values } = log.branch
+      const isUnchanged = Object.hasOwn(values, key) && JSON.stringify(values[key]) === JSON.stringify(change.value)
+      if (!isUnchanged) write({ ...change, at: Date.now() })
     },
   }
-}
-
-/** The entries that would set these values, for a caller that does not hold the session. */
-export function changesOf(log: SessionLog, values: Record<string, unknown> | undefined): StateSet[] | undefined {
-  const changes: StateSet[] = []
-  const state = conversationStateOf(log, (entry) => changes.push(entry))
-  for (const key in values) state.set(key, values[key])
-  return changes.length ? changes : undefined
 }

@@ -23,7 +23,7 @@ export async function fork(setup: ConversationSetup, target: Session, before: st
   const copied = entries.slice(0, end).filter(({ type }) => type !== 'checkpoint' && type !== 'forked')
   if (setup.seed?.length && !entries.some(({ type }) => type === 'seeded' || type === 'turnStarted'))
     copied.push({ type: 'seeded', at: Date.now(), messages: setup.seed })
-  const effects = toPast(effectsIn(source, left))
+  const effects = toPast(setup.session, source, effectsIn(source, left))
   const { standing, failed } = source.abandoned
   const replayable = replayableWithout(source.abandoned, left[0]?.root.path)
   const leavesEffects = effects.length > 0 || (left.length > 0 && standing.length > 0)

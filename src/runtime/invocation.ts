@@ -8,7 +8,6 @@ import { clone } from '../support/objects.js'
 import { Scope } from '../support/scope.js'
 import { messageOf } from '../support/text.js'
 import { compileSchema } from '../tools/schema.js'
-import { changesOf } from './conversation-state.js'
 import { afterCrash } from './crash-loop.js'
 import { withAgentMiddleware } from './drive.js'
 import { END_OF_RUN, eventId } from './events.js'
@@ -23,7 +22,7 @@ import { Run } from './run.js'
 import type { ConversationSetup } from './setup.js'
 import { activeAgentIn, type CallOptions, notOwner, owns, resumeTurn, startTurn } from './turn.js'
 import type { RunInput } from './typed-input.js'
-import { checkSteering, interruptOrReject, STEER } from './when-busy.js'
+import { interruptOrReject, type SentMessage, STEER, steer } from './when-busy.js'
 
 /** One call on a conversation: it waits for the session, runs through the middleware, and reports how it ended. */
 export class Invocation {
@@ -36,9 +35,7 @@ export class Invocation {
   #start?: RunInput
   #request?: RequestKey
   /** The input is in the session's inbox, and has already passed the middleware. */
-  #sent = false
-  /** For such a message, if the log does not hold it: whether `clear()` or a rewind has removed it. */
-  #wasRemoved?: (open: OpenSession) => boolean
+  #sent?: SentMessage
   #run?: Run
   #background: Background[] = []
   /** What the run came to, before any middleware. */
@@ -138,27 +135,15 @@ export class Invocation {
     }
   }
 
-  /** Stores the message for the running turn, and waits for the session to learn which run took it, if any did. */
-  async #steer(start: RunInput): Promise<RunResult> {
-    const { program, session } = this.#setup
-    const request = this.#request ?? keyOf(crypto.randomUUID(), start)
-    const { log } = await session.read((read) => read.knowsRequest(request.id))
-    const lacksOutput = this.#options.output && !log.latest?.root.start.needs?.includes('output')
-    if (log.requests.has(request.id) || program.code || lacksOutput) return this.#openAndRun('queue')
-    const send = async (checked: RunInput): Promise<RunResult> => {
-      session.checkRoom()
-      session.store?.admit?.(session.id as string)
-      await session.sendMessage({ ...checked, request, state: changesOf(log, this.#options.state) })
-      const running = session.current
-      this.#wasRemoved = (open) =>
-        session.store?.send ? !open.messageIds.includes(request.id) : !!running?.log.requests.has(request.id)
-      this.#start = checked
-      this.#request = request
-      this.#sent = true
-      this.#options.onAccepted?.()
+  /** Once the message is in the inbox, the call waits for the session to learn which run took it, if any did. */
+  #steer(start: RunInput): Promise<RunResult> {
+    const caller = { runId: this.#runId, deps: this.#deps, scope: this.#scope }
+    return steer(this.#setup, { start, request: this.#request, options: this.#options }, caller, (sent) => {
+      this.#sent = sent
+      this.#start = sent?.start ?? start
+      this.#request = sent?.request ?? this.#request
       return this.#openAndRun('queue')
-    }
-    return checkSteering(this.#setup, log, start, { runId: this.#runId, deps: this.#deps, scope: this.#scope }, send)
+    })
   }
 
   /** The calls that it brings a decision or an answer for. */
@@ -221,7 +206,8 @@ export class Invocation {
   async #carryOut(open: OpenSession, failed?: Run): Promise<RunResult> {
     const { log, repaired } = open
     if (log.background.size) {
-      const unknown = this.#waitIds.filter((id) => !log.waited.has(id))
+      // A call that has waited for approval may since have begun to wait for its answer.
+      const unknown = this.#waitIds.filter((id) => !log.waited.has(id) || !this.#options.decisions?.[id])
       if (unknown.length) await this.#setup.adoptWaits?.(this.#setup.session, open, unknown)
       this.#background = [...log.background.values()]
     }
@@ -235,8 +221,8 @@ export class Invocation {
       if (known.fingerprint !== this.#request?.fingerprint) throw requestConflict(this.#request?.id as string)
       return this.#goOn(this.#planRetry(this.#runOf(open, known.tree)))
     }
-    if (this.#wasRemoved?.(open)) return completeResult({ ...this.#blank, stopReason: 'aborted' })
-    if (this.#start) return this.#startTurn(open, { ...this.#start, request: this.#request }, this.#sent)
+    if (this.#sent?.wasRemoved(open)) return completeResult({ ...this.#blank, stopReason: 'aborted' })
+    if (this.#start) return this.#startTurn(open, { ...this.#start, request: this.#request }, !!this.#sent)
 
     // A message whose sender died before any run took it.
     const { decisions, answers, requestId } = this.#options

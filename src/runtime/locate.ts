@@ -94,7 +94,7 @@ async function replayUntil(
       const call = owner.calls?.get(childCallId(owner, key))
       if (!call) return reachNew()
       const recorded = replay.asksFor(call) && call !== target && (await replay.outcomeOf(call))
-      return recorded || reach(call, tool as AnyTool)
+      return recorded || reach(call, tool.foreground ?? (tool as AnyTool))
     },
     async runAgent(key, agent, _input, options) {
       const state = run.tree.task(childPath(owner.path, key)) as RunState | undefined

@@ -129,9 +129,10 @@ export async function planResume(
  * fork and its original would each make the remaining calls, with the same ids and idempotency keys.
  */
 export function mayContinue({ tree, open: { log } }: Run): boolean {
-  const isCopy = (log.startOf(tree)?.position ?? Infinity) < log.forkEnd
-  return tree === log.latest && !isCopy
+  return tree === log.latest && !isCopy(log, tree)
 }
+
+const isCopy = (log: SessionLog, tree: TaskTree): boolean => (log.startOf(tree)?.position ?? Infinity) < log.forkEnd
 
 function hasWork(run: Run, options: CallOptions): boolean {
   const { tree, state, program } = run
@@ -154,7 +155,7 @@ function wasCancelled({ root, waitsByKey }: TaskTree): boolean {
 }
 
 /** Whether a call was started, and neither its outcome nor a wait for its answer was recorded. */
-const isInterrupted = ({ running, finished, resumable }: CallState): boolean =>
+export const isInterrupted = ({ running, finished, resumable }: CallState): boolean =>
   !resumable && (running || finished?.status === 'unknown')
 
 /** An answer to such a call shows that its request went out. A workflow that has completed can no longer use it. */
@@ -162,6 +163,7 @@ function findInterrupted(log: SessionLog, id: string): CallState | undefined {
   if ((log.waited.get(id) as CallState | undefined)?.wait?.kind === 'answer') return undefined
   return [...log.unsettled]
     .filter(({ root }) => !('value' in root.start && root.end?.stopReason === 'completed'))
+    .filter((tree) => !isCopy(log, tree))
     .flatMap(({ effects }) => effects)
     .find((call) => call.id === id && isInterrupted(call))
 }

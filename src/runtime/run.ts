@@ -22,6 +22,7 @@ import type { CompiledSchema } from '../tools/schema.js'
 import { conversationStateOf } from './conversation-state.js'
 import { AFTER_ENTRY, eventId, eventsOf, liftEvent, liftedType } from './events.js'
 import { type Hooks, type Interception, intercepted } from './hooks.js'
+import { BACKGROUND_PREFIX } from './internal-ids.js'
 import { Emitter, type Listeners } from './listeners.js'
 import type { OpenSession } from './open-session.js'
 import type { Session } from './session.js'
@@ -159,6 +160,11 @@ export class Run {
     if (!this.interceptors.length) return own
     this.#intercepted ??= memoize((hooks: Hooks) => intercepted(hooks, this.interceptors))
     return this.#intercepted(own)
+  }
+
+  /** Whether it is a turn of the conversation itself, which has later turns in which to read a background task's report. */
+  get isOutermost(): boolean {
+    return !this.parent && !this.session.id?.startsWith(BACKGROUND_PREFIX)
   }
 
   get root(): Run {

@@ -1,26 +1,66 @@
 // What becomes of a message that finds its conversation in the middle of a turn.
 import type { SessionLog } from '../log/session-log.js'
+import type { RequestKey } from '../protocol/entries.js'
 import { AgentError } from '../protocol/errors.js'
 import type { RunResult } from '../protocol/result.js'
 import { clone } from '../support/objects.js'
 import type { Scope } from '../support/scope.js'
-import { conversationStateOf } from './conversation-state.js'
+import { conversationStateOf, stateChange } from './conversation-state.js'
 import { intercepted } from './hooks.js'
 import { applyRunMiddleware } from './middleware.js'
+import type { OpenSession } from './open-session.js'
+import { keyOf } from './request-ids.js'
 import type { Session } from './session.js'
 import type { ConversationSetup } from './setup.js'
-import { activeAgentIn } from './turn.js'
+import { activeAgentIn, type CallOptions } from './turn.js'
 import { type RunInput, withInput } from './typed-input.js'
 
 /** The reason that ends the wait for a busy session, when the message is to join the running turn. */
 export const STEER = new Error('The message joins the running turn.')
 
+/** A steering message that is in the session's inbox. */
+export interface SentMessage {
+  /** As the middleware has passed it. */
+  start: RunInput
+  request: RequestKey
+  /** If the log does not hold the message: whether `clear()` or a rewind has removed it. */
+  wasRemoved(open: OpenSession): boolean
+}
+
+type Caller = { runId: string; deps: unknown; scope: Scope }
+
+/** Stores a message for the running turn, and then calls `queue`. That gets nothing if the message cannot join a turn. */
+export async function steer(
+  setup: ConversationSetup,
+  { start, options, ...given }: { start: RunInput; request?: RequestKey; options: CallOptions },
+  caller: Caller,
+  queue: (sent?: SentMessage) => Promise<RunResult>,
+): Promise<RunResult> {
+  const { program, session } = setup
+  const request = given.request ?? keyOf(crypto.randomUUID(), start)
+  const { log } = await session.read((read) => read.knowsRequest(request.id))
+  // The running turn's answer would not fit this message's schema.
+  if (log.requests.has(request.id) || program.code || options.output) return queue()
+  return checkSteering(setup, log, start, caller, async (checked) => {
+    session.checkRoom()
+    session.store?.admit?.(session.id as string)
+    const state = options.state && Object.entries(options.state).map(([key, value]) => stateChange(key, value))
+    await session.sendMessage({ ...checked, request, state })
+    const running = session.current
+    // A store with no inbox leaves the message with the turn that was running in this process, if there was one.
+    const wasRemoved = (open: OpenSession): boolean =>
+      (session.store?.send ? open : running)?.messageIds.includes(request.id) === false
+    options.onAccepted?.()
+    return queue({ start: checked, request, wasRemoved })
+  })
+}
+
 /** Passes a steering message through the active agent's `run` middleware, and then to `send`. It needs no lease. */
-export function checkSteering(
+function checkSteering(
   { program, session, interceptors }: ConversationSetup,
   log: SessionLog,
   start: RunInput,
-  { runId, deps, scope }: { runId: string; deps: unknown; scope: Scope },
+  { runId, deps, scope }: Caller,
   send: (checked: RunInput) => Promise<RunResult>,
 ): Promise<RunResult> {
   const hooks = intercepted(program.hooks(activeAgentIn(log, program)), interceptors).run

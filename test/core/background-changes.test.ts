@@ -129,6 +129,88 @@ describe('a regenerated turn that rewords a task', () => {
     expect(pay.runs.length).toBe(1)
   })
 
+  it('does not repeat them after a turn with no side effect was tried in between', async () => {
+    const pay = counting('pay')
+    const session = lead(worker([pay])).session('s')
+    const first = await session('Do pay.')
+    await settled(session)
+    await session.rewind({ before: first.runId })
+    const second = await session('Hi.')
+    await settled(session)
+    await session.rewind({ before: second.runId })
+    await session('Do the payment.')
+    await settled(session)
+    expect(pay.runs.length).toBe(1)
+  })
+
+  it('does not repeat them if the old task has reported since the rewind', async () => {
+    const finish = gate()
+    const pay = counting('pay', () => finish.opened.then(() => 'paid'))
+    const session = lead(worker([pay])).session('s')
+    await session.rewind({ before: (await session('Do pay.')).runId })
+    finish.open()
+    await settled(session)
+    await session('Do the payment.')
+    await settled(session)
+    expect(pay.runs.length).toBe(1)
+  })
+
+  it('does not repeat them in a fork', async () => {
+    const pay = counting('pay')
+    const session = lead(worker([pay])).session('s')
+    const { runId } = await session('Do pay.')
+    await settled(session)
+    const copy = await session.fork('copy', { before: runId })
+    await copy('Do the payment.')
+    await settled(copy)
+    expect([pay.runs.length, (await recordIn(copy)).toolCalls[0].replayed]).toEqual([1, true])
+  })
+
+  it.each(['this process', 'another process'])('stops the old task first, which runs in %s', async (where) => {
+    const [store, finish, pay] = [new MemoryStore(), gate(), counting('pay')]
+    const look = counting('look', () => finish.opened, { readOnly: true, sequential: true })
+    const session = lead(worker([look, pay]), store).session('s')
+    const other = where === 'this process' ? session : lead(worker([look, pay]), remote(store)).session('s')
+    await other.rewind({ before: (await session('Do pay.')).runId })
+    await other('Do the payment.')
+    finish.open()
+    await settled(other)
+    expect(pay.runs.length).toBe(1)
+    expect((await reportsIn(other)).map((text) => text.includes('stopped early')).sort()).toEqual([false, true])
+  })
+
+  it('cancels what waits in the old task, so that staff are asked once', async () => {
+    const pay = counting('pay', undefined, { needsApproval: true })
+    const session = lead(worker([pay])).session('s')
+    const { runId } = await session('Do pay.')
+    const [old] = await pendingOf(session)
+    await session.rewind({ before: runId })
+    await session('Do the payment.')
+    const [asked] = await pendingOf(session)
+    expect(asked.id).not.toBe(old.id)
+    await session.resume(approve(old, asked))
+    await settled(session)
+    expect(pay.runs.length).toBe(1)
+  })
+
+  it('leaves a task alone that the turn asks for again in the same words', async () => {
+    const finish = gate()
+    const done = []
+    const helper = setup(async ({ messages }) => {
+      await finish.opened
+      return textOf(messages[0].content)
+    }).agent
+    helper.on('runEnd', ({ result }) => result.stopReason === 'completed' && done.push(result.text))
+    const start = (...tasks) => calls(...tasks.map((input) => ['delegate', { input }] as [string, unknown]))
+    const replies = [start('Kept.', 'Old.'), 'Started.', start('New.', 'Kept.')]
+    const session = setup(() => replies.shift() ?? 'Noted.', { tools: [inBackground(helper)] }).agent.session('s')
+    await session.rewind({ before: (await session('Go.')).runId })
+    await session('Go.')
+    finish.open()
+    await settled(session)
+    expect(done.sort()).toEqual(['Kept.', 'New.'])
+  })
+
   it('makes a different side effect, and a later turn makes the same one again', async () => {
     const book = counting('book')
     const script = (request) => onRequest(['book', { n: Number(textOf(request.messages[0].content)[3]) }])(request)
@@ -163,6 +245,21 @@ describe('a background task', () => {
     const session = lead(worker([]), undefined, { tools: [] }).session('s')
     const { toolCalls } = await session('Do it.', { tools: [inBackground(worker([work]))] })
     expect([toolCalls[0].output, work.runs.length, await session.background()]).toEqual(['Done.', 1, []])
+  })
+
+  it.each(["one call's options", 'a workflow', 'a sub-agent'])('can wait in the foreground, in %s', async (where) => {
+    const pay = counting('pay', undefined, { needsApproval: true })
+    const delegate = inBackground(worker([pay]))
+    const options = where === "one call's options" ? { tools: [delegate] } : {}
+    const inner = lead(worker([pay])).asTool({ name: 'delegate', description: 'x' })
+    const session =
+      where === 'a workflow'
+        ? workflow({ name: 'w', run: (flow) => flow.tool('pay', delegate, { input: 'Do pay.' }) })
+        : lead(worker([]), undefined, { tools: where === 'a sub-agent' ? [inner] : [] })
+    const { pending } = await session('Do pay.', options)
+    expect(pending).toMatchObject([{ name: 'pay' }])
+    const { stopReason } = await session.resume({ ...approve(...pending), ...options })
+    expect([stopReason, pay.runs.length]).toEqual(['completed', 1])
   })
 
   it('continues after the prompt of its unnamed agent has changed', async () => {
@@ -273,6 +370,24 @@ describe('an answer to a call of a background task', () => {
     expect((await answer(7)).outcome.code).toBe('invalid_decision')
     await answer('Ada')
     const { outcome } = await attempt((session) => settled(session).then(() => recordIn(session)))
+    expect([outcome.toolCalls[0].output, sent.length]).toEqual(['Ada', 1])
+  })
+
+  it('settles a call that was approved and then interrupted', async () => {
+    const sent: string[] = []
+    const { attempt } = machine(({ store, die }) => {
+      const send = (_input, { callId }) => void (sent.push(callId) && die())
+      return lead(worker([counting('sign', send, { answer: z.string(), needsApproval: true })]), store)
+    })
+    const pending = (await attempt((session) => session('Do sign.').then(() => pendingOf(session)))).outcome
+    await attempt((session) =>
+      session.resume(approve(...pending)).then(() => until(() => expect(sent).toHaveLength(1))),
+    )
+    const { outcome } = await attempt(async (session) => {
+      await session.resume({ answers: { [sent[0]]: 'Ada' } })
+      await settled(session)
+      return recordIn(session)
+    })
     expect([outcome.toolCalls[0].output, sent.length]).toEqual(['Ada', 1])
   })
 

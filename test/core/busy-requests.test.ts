@@ -84,6 +84,16 @@ describe('the state of a steering message', () => {
     expect(await world.there.state()).toEqual({ city: 'Rome' })
   })
 
+  it('can change a value back before the run has taken the first change', async () => {
+    const { here, started, finish } = shop([calls('pay'), 'Done.'])
+    const turn = here('Pay.', { state: { city: 'Paris' } })
+    await started
+    for (const city of ['Rome', 'Paris']) await steer(here, city, { state: { city } })
+    finish()
+    await turn
+    expect(await here.state()).toEqual({ city: 'Paris' })
+  })
+
   it('is set when the message becomes a turn of its own, and is rewound with that turn', async () => {
     const { here, started } = shop([calls('pay'), 'Done.'])
     const turn = here('Pay.', { state: { city: 'Paris' } })
@@ -122,13 +132,14 @@ describe('a steering message with an output schema', () => {
     expect([(await turn).text, (await typed).output]).toEqual(['Paid.', { total: 5 }])
   })
 
-  it('joins a turn that has one', async () => {
-    const { here, started, finish } = shop([calls('pay'), '{"total": 5}'])
-    const turn = here('Pay.', { output })
+  it('queues behind a turn that has another', async () => {
+    const { here, started, finish } = shop([calls('pay'), '{"paid": true}', '{"total": 5}'])
+    const turn = here('Pay.', { output: z.object({ paid: z.boolean() }) })
     await started
-    const { result } = await steer(here, 'In euros.', { output })
+    const typed = here('How much?', { whenBusy: 'steer', output })
+    await sleep(10)
     finish()
-    expect(await result).toMatchObject({ runId: (await turn).runId, output: { total: 5 } })
+    expect([(await turn).output, (await typed).output]).toEqual([{ paid: true }, { total: 5 }])
   })
 })
 
@@ -137,6 +148,7 @@ describe('a steering message that its run has taken', () => {
     ['clear()', 'a store'],
     ['clear()', 'no store'],
     ['a rewind', 'a store'],
+    ['a rewind', 'no store'],
   ])('does not come back after %s, with %s', async (removal, kept) => {
     const { agent, here, pay, started, finish } = shop()
     const session = kept === 'a store' ? here : agent.session()

@@ -1,6 +1,7 @@
-import { ModelError, textOf } from 'loopwright'
+import { ModelError, textOf, workflow } from 'loopwright'
 import { describe, expect, it, vi } from 'vitest'
-import { approve, calls, counting, failure, gate, onRequest, promptOf, setup, statuses } from './helpers.js'
+import { z } from 'zod'
+import { approve, calls, counting, failure, gate, never, onRequest, promptOf, setup, statuses } from './helpers.js'
 
 describe('a run that a fork has copied', () => {
   it('continues only in the original after a failure', async () => {
@@ -12,6 +13,21 @@ describe('a run that a fork has copied', () => {
     await Promise.allSettled([copy.resume(), copy('Pay.', { requestId: 'r' })])
     expect(pay.runs.length).toBe(0)
     expect([(await session.resume()).text, pay.runs.length]).toEqual(['Paid.', 1])
+  })
+
+  it('takes the answer to an interrupted call only in the original', async () => {
+    let id = ''
+    const send = (_input, { callId }) => {
+      id = callId
+      return never()
+    }
+    const [sign, publish] = [counting('sign', send, { answer: z.string(), timeoutMs: 1 }), counting('publish')]
+    const run = async (flow) => [await flow.tool('sign', sign, {}), await flow.tool('publish', publish, {})]
+    const session = workflow({ name: 'w', run }).session('s')
+    await failure(session('Go.'))
+    const refusal = await failure((await session.fork('copy')).resume({ answers: { [id]: 'Ada' } }))
+    await session.resume({ answers: { [id]: 'Ada' } })
+    expect([refusal.code, publish.runs.length]).toEqual(['invalid_decision', 1])
   })
 
   it('continues only in the original after a limit', async () => {
