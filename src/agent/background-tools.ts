@@ -51,7 +51,9 @@ export function inBackground(foreground: AnyTool, agent: Runnable, toTask: (inpu
       const task = toTask(input) as JsonValue
       program.readInput(task)
       const replaces = replacedBy(run, call)
-      for (const sessionId of replaces) await halt(run, sessionId, context.signal)
+      // A later turn is more likely to be about something else.
+      if (run.open.log.abandoned.firstTurn === run.path)
+        for (const sessionId of replaces) await halt(run, sessionId, context.signal)
       if (hasLimits(run)) await shareLimits(run).createTotal()
       // If the call was given up meanwhile, `recover` may have told the model that it was not started.
       context.signal.throwIfAborted()

@@ -14,6 +14,8 @@ export interface Abandoned {
   replayable: PastEffect[]
   /** The top-level run whose different side effect has ended the replay, and the background tasks that it did not repeat. */
   divergence?: { task: string; starts: PastEffect[] }
+  /** The first top-level run that a caller has started since, which stands in for those that were left. */
+  firstTurn?: string
   /** See `Rewound.failed`. */
   failed?: string[]
   /** The top-level run that has retried one of the `failed` calls. The replay ends when that run completes. */
@@ -75,6 +77,7 @@ export function afterEntry(
   const startsEffect = entry.type === 'toolStarted' && entry.effect && !entry.resumable
   if (!replayable.length)
     return startsEffect && abandoned.suspended ? { ...abandoned, suspended: undefined } : abandoned
+  if (entry === tree.root.start && !entry.origin) return { firstTurn: entry.task, ...abandoned }
   if (startsEffect) {
     const task = tree.root.path
     if (hadFailed(abandoned, tree.callOf(entry))) return { ...abandoned, retriedIn: task }

@@ -193,6 +193,17 @@ describe('a regenerated turn that rewords a task', () => {
     expect(pay.runs.length).toBe(1)
   })
 
+  it('is only the first turn after the rewind, so a later task stops none', async () => {
+    const pay = counting('pay', undefined, { needsApproval: true })
+    const session = lead(worker([pay])).session('s')
+    const { runId } = await session('Do pay.')
+    await pendingOf(session)
+    await session.rewind({ before: runId })
+    await session('Hi.')
+    await session('Do something else.')
+    expect(await pendingOf(session, 2)).toHaveLength(2)
+  })
+
   it('leaves a task alone that the turn asks for again in the same words', async () => {
     const finish = gate()
     const done = []

@@ -86,7 +86,7 @@ export class Process {
     const isTorn = kept.length < entries.length
     const stored = isTorn ? summarizeLog([...(await this.#shared.read(id)).entries, ...kept]) : summary
     const position = await lease.append(kept, stored)
-    if (!isFork) for (const entry of kept) world.stored(entry)
+    if (!isFork) for (const entry of kept) world.stored(entry, id)
     if (!fault) return scaled(position)
     if (isTorn && kept.length) world.count('torn batch')
     if (fault === 'crash') this.kill()

@@ -36,6 +36,8 @@ export class World {
   /** For each job, the model replies or tool results that are stored, and so must not be paid for again. */
   readonly #paid = new Map<string, number>()
   readonly #voided = new Set<string>()
+  /** The background tasks that the turn after a rewind has stopped, to start others in their place. */
+  readonly #replaced = new Set<string>()
 
   constructor(
     readonly seed: number,
@@ -90,7 +92,7 @@ export class World {
   }
 
   /** An entry has become durable. */
-  stored(entry) {
+  stored(entry, sessionId: string) {
     const { type, content, output, input, error, callId } = entry
     const [, job, round = 1] =
       (type === 'modelReplied'
@@ -99,7 +101,9 @@ export class World {
     if (job) this.#paid.set(job, Number(round))
     if (entry.request && !entry.origin && !input[0].text.includes('.')) this.accepted.add(input[0].text)
     const wasDropped = error && /stopped (\((aborted|failed)\) )?before the tool ran/.test(error.message)
-    const mayBeDropped = this.denying > 0 || !this.announced.has(callId)
+    if (entry.stopping) this.#replaced.add(entry.id)
+    const isReplaced = this.#replaced.has(sessionId.split(':').at(-1))
+    const mayBeDropped = this.denying > 0 || isReplaced || !this.announced.has(callId)
     this.require(!wasDropped || mayBeDropped, `the approval ${callId} was lost`)
     this.count(`entry ${type}`)
     if (error?.code === 'crash_loop') this.count('crash loop')
