@@ -62,7 +62,8 @@ const hasKnownOutcome = ({ acted, finished }: CallState): boolean =>
 /** Records an outcome for an open call and every task inside it, without running anything. */
 export async function closeCall(run: Run, call: CallState, closing: Closing): Promise<void> {
   await closeChildren(run, call, closing)
-  const isKept = (one: CallState): boolean => run.tree.waits.has(one) && one.isWaitPublic
+  const isKept = (one: CallState): boolean =>
+    run.tree.waits.has(one) && one.isWaitPublic && one.decision?.approved !== false
   if (closing.keepWaits && call.withDescendants().some(isKept)) return
   if (call.running && !call.safe) {
     await settleInterrupted(run, call)

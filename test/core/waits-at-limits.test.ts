@@ -41,6 +41,19 @@ describe('a run that reaches a limit', () => {
     expect([raised.stopReason, statuses(raised), refund.runs.length]).toEqual(['completed', ['ok', 'ok'], 1])
   })
 
+  it('takes a denial without a higher limit', async () => {
+    const tools = [costly(), counting('refund', undefined, { needsApproval: true })]
+    const { agent } = setup(cheaply(onRequest('study', 'refund')), { tools, limits: { maxTokens: 500 } })
+    const { pending } = await agent('Go.')
+    await agent.resume(approve(pending[0]))
+    const result = await agent.resume({ decisions: { [pending[1].id]: { approved: false } } })
+    expect([result.stopReason, statuses(result), names(await agent.status())]).toEqual([
+      'max_tokens',
+      ['ok', 'denied'],
+      [],
+    ])
+  })
+
   it('keeps a wait for a webhook at max_duration, and records its answer', async () => {
     const sign = counting('sign', undefined, { answer: z.string() })
     const tools = [sign, counting('hang', never, { readOnly: true })]
