@@ -3,14 +3,35 @@ import type { JsonSchema } from '../protocol/json.js'
 import type { Input } from '../protocol/messages.js'
 import type { Middleware } from '../protocol/middleware.js'
 import type { Model } from '../protocol/model.js'
-import type { AnyTool, CallOf, Infer, NamedTool, Runnable, Schema, StandardSchema } from '../protocol/tool.js'
+import type {
+  AnyTool,
+  CallOf,
+  Infer,
+  InferInput,
+  NamedTool,
+  Runnable,
+  Schema,
+  StandardSchema,
+} from '../protocol/tool.js'
 import { type AgentOptions, promptOf } from './options.js'
 import { SessionOwner } from './owner.js'
 import { AgentProgram } from './program.js'
 import { type SubAgentOptions, subAgentTool } from './sub-agent.js'
 import type { SystemPrompt } from './system-prompt.js'
 import { renderPrompt } from './system-prompt.js'
-import type { AgentFacts, AsTool, CallsOf, DepsOf, NeedsDeps, ParentDeps, TaskInput, ToolLike } from './typing.js'
+import type {
+  AgentFacts,
+  AsTool,
+  CallsOf,
+  Declared,
+  DepsOf,
+  NeedsDeps,
+  OwnDeps,
+  ParentDeps,
+  Passed,
+  TaskInput,
+  ToolLike,
+} from './typing.js'
 
 class AgentBase<Deps, Output, Facts extends AgentFacts> extends SessionOwner<Deps, Output, Input, Facts> {
   readonly model: Model
@@ -52,7 +73,8 @@ class AgentBase<Deps, Output, Facts extends AgentFacts> extends SessionOwner<Dep
     Output | string,
     ParentDeps<Deps, Facts>,
     CallOf<NoInfer<Name>, Source, Output | string>,
-    Facts['call']
+    Facts['call'],
+    InferInput<Source, unknown>
   > {
     const readOnly = !this.#mayGainTools && this.tools.every((one) => one.readOnly)
     const toInput = (input: unknown): string => (typeof input === 'string' ? input : JSON.stringify(input))
@@ -65,7 +87,7 @@ export interface Agent<Deps = unknown, Output = unknown, Facts extends AgentFact
   extends AgentBase<Deps, Output, Facts> {}
 
 /** `AgentOptions`, in the form from which the compiler learns the most. `Given` are the names of the options that were passed. */
-type InferredOptions<Deps, Output, Tools, Handoffs, Given extends keyof AgentOptions, Needed> = Omit<
+type InferredOptions<Deps, Output, Tools, Handoffs, Given extends keyof AgentOptions, Own, Needed> = Omit<
   AgentOptions,
   'tools' | 'handoffs' | 'deps' | 'output' | 'middleware' | 'systemPrompt'
 > & {
@@ -73,9 +95,9 @@ type InferredOptions<Deps, Output, Tools, Handoffs, Given extends keyof AgentOpt
   handoffs?: readonly Handoffs[] | CallableFunction
   deps?: Deps & NoInfer<Needed>
   output?: StandardSchema<Output> | JsonSchema
-  middleware?: readonly Middleware<Deps & NoInfer<Needed>>[]
-  systemPrompt?: SystemPrompt | ((deps: Deps & NoInfer<Needed>) => SystemPrompt | Promise<SystemPrompt>)
-} & { [Name in Given]?: unknown }
+  middleware?: readonly Middleware<Declared<Deps, Own> & NoInfer<Needed>>[]
+  systemPrompt?: SystemPrompt | ((deps: Declared<Deps, Own> & NoInfer<Needed>) => SystemPrompt | Promise<SystemPrompt>)
+} & Passed<Given, Own>
 
 /** The type of `new Agent()`. @inline */
 interface AgentConstructor {
@@ -83,20 +105,21 @@ interface AgentConstructor {
   new <
     Deps = unknown,
     Output = unknown,
-    const Tools extends readonly ToolLike[] = readonly AnyTool<Deps>[],
+    Own extends OwnDeps = OwnDeps,
+    const Tools extends readonly ToolLike[] = readonly AnyTool<Declared<Deps, Own>>[],
     Given extends keyof AgentOptions = keyof AgentOptions,
     Handoffs extends Runnable = Runnable,
   >(
-    options: InferredOptions<Deps, Output, Tools, Handoffs, Given, DepsOf<Tools[number] | AsTool<Handoffs>>>,
+    options: InferredOptions<Deps, Output, Tools, Handoffs, Given, Own, DepsOf<Tools[number] | AsTool<Handoffs>>>,
   ): Agent<
-    Deps & DepsOf<Tools[number] | AsTool<Handoffs>>,
+    Declared<Deps, Own> & DepsOf<Tools[number] | AsTool<Handoffs>>,
     Output,
     AgentFacts<
       CallsOf<
         Tools[number] | AsTool<Handoffs>,
         [Extract<Given, 'middleware' | 'handoffs'>] extends [never] ? false : true
       >,
-      NeedsDeps<Deps & DepsOf<Tools[number] | AsTool<Handoffs>>, Given, keyof AgentOptions>
+      NeedsDeps<Declared<Deps, Own> & DepsOf<Tools[number] | AsTool<Handoffs>>, Given, keyof AgentOptions, Own>
     >
   >
 }

@@ -209,7 +209,8 @@ export class Conversation<
   }
 
   /** Aborts a background sub-agent and cancels what waits in it. The model is told what it had done, with these `deps`. */
-  async stopBackground(id: string, options: { deps?: Deps } = {}): Promise<void> {
+  stopBackground(id: string, ...options: OptionsArgument<{ deps?: Deps | undefined }, Deps, Facts>): Promise<void>
+  async stopBackground(id: string, options: { deps?: unknown } = {}): Promise<void> {
     checkSessionId('stopBackground()', id)
     return stopBackground(this.#setup, id, this.#checked('stopBackground()', options, { deps: is.anything }).deps)
   }

@@ -29,10 +29,25 @@ export type KnownName<Name extends string, Known extends string> = string extend
     ? Name
     : Known
 
+/**
+ * Tells `deps: undefined` from real `deps`. It constrains a type parameter that is inferred from that option: `undefined`
+ * fits, and any other type falls back to this whole union. A conditional type would not resolve for generic `deps`.
+ */
+export type OwnDeps = undefined | 'some'
+
+/** Has the compiler infer the names of the options that were passed, and the `OwnDeps`. It refuses nothing. */
+export type Passed<Given extends string, Own> = { [Name in Given]?: unknown } & ([Own] extends [OwnDeps]
+  ? unknown
+  : { deps?: Own })
+
+/** The inferred `Deps`, or `unknown` if all that they were inferred from is `deps: undefined`. */
+export type Declared<Deps, Own> =
+  Deps | NoInfer<'some' extends Own ? never : [Deps] extends [undefined] ? unknown : never>
+
 /** The `needsDeps` of an agent or a workflow that was created with the options named in `Given`, out of `All`. */
-export type NeedsDeps<Deps, Given, All> = [All] extends [Given]
+export type NeedsDeps<Deps, Given, All, Own> = [All] extends [Given]
   ? boolean
-  : 'deps' extends Given
+  : ['deps', 'some'] extends [Given, Own]
     ? false
     : undefined extends Deps
       ? boolean

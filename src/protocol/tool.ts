@@ -12,13 +12,16 @@ export interface SchemaIssue {
 type StandardResult<Value> =
   { readonly value: Value; readonly issues?: undefined } | { readonly issues: readonly SchemaIssue[] }
 
-/** The part of the Standard Schema interface that the library uses. zod 3 and 4 implement it. */
-export interface StandardSchema<Value = unknown> {
+/**
+ * The part of the Standard Schema interface that the library uses. zod 3 and 4 implement it. `Value` is the parsed type,
+ * and `Raw` the type before defaults and transforms.
+ */
+export interface StandardSchema<Value = unknown, Raw = unknown> {
   readonly '~standard': {
     readonly vendor: string
     /** Returns the parsed value, or the issues. */
     readonly validate: (value: unknown) => StandardResult<Value> | Promise<StandardResult<Value>>
-    readonly types?: { readonly input?: unknown; readonly output: Value } | undefined
+    readonly types?: { readonly input?: Raw | undefined; readonly output: Value } | undefined
   }
 }
 
@@ -32,12 +35,14 @@ export type Infer<Source> = Source extends { readonly '~standard': { readonly ty
     : unknown
   : Record<string, unknown>
 
-/** The type of a value as it is written for a schema, before defaults and transforms. */
-export type InferInput<Source> = Source extends { readonly '~standard': { readonly types?: infer Types } }
+/** The type of a value as it is written for a schema, before defaults and transforms. For JSON Schema it is `Plain`. */
+export type InferInput<Source, Plain = JsonObject> = Source extends {
+  readonly '~standard': { readonly types?: infer Types }
+}
   ? NonNullable<Types> extends { readonly input: infer Value }
     ? Value
     : unknown
-  : JsonObject
+  : Plain
 
 /** The record of a call of one tool. Its `input` has this type unless it failed validation or had to be repaired. */
 export interface NamedCall<Name extends string, Input, Output> extends Omit<ToolCall, 'name' | 'input' | 'output'> {
@@ -79,6 +84,14 @@ export interface Runnable<Output = unknown> {
 /** An agent or a workflow that can run with this input and these `deps`. */
 export type Child<Output, In, Deps> = Runnable<Output> & { readonly '~accepts'?: (input: In, deps: Deps) => void }
 
+/** What code passes to a tool: its schema's input, or for a plain `Tool` its `Input`. An `AnyTool` takes anything. */
+export type ToolArguments<Called> =
+  Called extends Tool<infer Input, unknown, never>
+    ? '~input' extends keyof Called
+      ? Required<Called>['~input']
+      : Input | ([Input] extends [never] ? unknown : never)
+    : never
+
 /** Options for running an agent inside a tool or a workflow. */
 export interface ChildRunOptions<Output = unknown, Deps = unknown> {
   /** Replaces the agent's `output`. */
@@ -99,7 +112,7 @@ export interface ChildRunOptions<Output = unknown, Deps = unknown> {
  */
 export interface ChildTasks<Deps = unknown> {
   /** Calls a tool as if the model had: with validation, middleware and approval, and at most once. A failure is in the record's `status`. */
-  runTool(key: string, tool: AnyTool<Deps>, input: unknown): Promise<ToolCall>
+  runTool<Called extends AnyTool<Deps>>(key: string, tool: Called, input: ToolArguments<Called>): Promise<ToolCall>
   /** Runs an agent or a workflow in a fresh conversation. It resolves and rejects as a call of that agent does. */
   runAgent<Output, Typed = Output, In = unknown, Given = Deps>(
     key: string,
@@ -205,11 +218,13 @@ export interface Tool<Input = never, Output = unknown, Deps = unknown>
 }
 
 /** A tool whose calls the compiler knows: its own, and with `Inner` those of the sub-agent behind it. */
-export interface NamedTool<Input, Output, Deps, Own extends { name: string }, Inner = never>
+export interface NamedTool<Input, Output, Deps, Own extends { name: string }, Inner = never, Raw = Input>
   extends Tool<Input, Output, Deps> {
   readonly name: Own['name']
   /** Carries the call types for the compiler. It does not exist at run time. */
   readonly '~calls'?: { own: Own; inner: Inner }
+  /** The same for its arguments, before defaults and transforms. */
+  readonly '~input'?: Raw
 }
 
 /** The record of a call of a tool with this name, schema and output. */

@@ -3,7 +3,7 @@ import type { JsonSchema } from '../protocol/json.js'
 import type { ToolDefinition } from '../protocol/model.js'
 import { atLeast, checkOptions, is, type Rules, required, rule } from '../protocol/options.js'
 import type { ToolCall } from '../protocol/result.js'
-import type { AnyTool, CallOf, Infer, NamedTool, Schema, ToolBehavior } from '../protocol/tool.js'
+import type { AnyTool, CallOf, Infer, InferInput, NamedTool, Schema, ToolBehavior } from '../protocol/tool.js'
 import { isRecord } from '../support/objects.js'
 import { compileSchema } from './schema.js'
 
@@ -103,7 +103,8 @@ export function tool<
   Deps & ApprovalDeps,
   CallOf<NoInfer<Name>, Source, OutputOf<Output, Answer>>,
   // Its child tasks can wait for approval, under names that the compiler does not know.
-  [Resumable] extends [true] ? ToolCall : never
+  [Resumable] extends [true] ? ToolCall : never,
+  InferInput<Source, unknown>
 >
 export function tool(options: AnyOptions): AnyTool {
   const owner = typeof options?.name === 'string' ? `Tool ${JSON.stringify(options.name)}` : 'tool()'

@@ -13,6 +13,7 @@ import type {
   Schema,
   StandardSchema,
   Tool,
+  ToolArguments,
   ToolBehavior,
   ToolContext,
 } from '../protocol/tool.js'
@@ -25,18 +26,18 @@ import { answerFields, schemaRule, TOOL_RULES } from '../tools/tool.js'
 import type { UnawaitedSteps } from './unawaited.js'
 
 /** Options of a step. They have the same meaning as for a tool. */
-export interface StepOptions<Output, Deps>
+export interface StepOptions<Output, Deps = unknown, Input = unknown>
   extends Pick<ToolBehavior<unknown, Output, Deps>, 'readOnly' | 'idempotent' | 'timeoutMs' | 'retries'> {
   /** What the step works on, as JSON. An approver sees it, and a resume throws if it has changed since it was recorded. */
-  input?: unknown
+  input?: Input
   /** Pauses the workflow until `resume` brings a decision. Default: false. */
   needsApproval?: boolean
   /** Looks up the outcome of an interrupted step. Return its output if it took effect, and otherwise `undefined`. */
-  recover?(context: StepContext<Deps>): Output | undefined | PromiseLike<Output | undefined>
+  recover?(context: StepContext<Deps, NoInfer<Input>>): Output | undefined | PromiseLike<Output | undefined>
 }
 
 /** The argument of a step's function. `input` is the option of that name, or the approver's edit of it. */
-export type StepContext<Deps> = ToolContext<Deps> & { readonly input: JsonValue }
+export type StepContext<Deps = unknown, Input = unknown> = ToolContext<Deps> & { readonly input: Stored<Input> }
 
 /** A step's result as the code receives it: stored as JSON, or `undefined` if the step returned nothing. */
 export type StepResult<Output> = Stored<Output> | (undefined extends Output ? undefined : never)
@@ -52,13 +53,17 @@ export interface Flow<Deps = unknown> {
   /** Aborts when the run stops or pauses. */
   readonly signal: AbortSignal
   /** Runs a function at most once, unless it is `readOnly` or `idempotent`. The result goes through JSON. It throws if the step fails. */
-  step<Output>(
+  step<Output, Input = unknown>(
     name: string,
-    work: (context: StepContext<Deps>) => Output | PromiseLike<Output>,
-    options?: StepOptions<Output, Deps>,
+    work: (context: StepContext<Deps, NoInfer<Input>>) => Output | PromiseLike<Output>,
+    options?: StepOptions<Output, Deps, Input>,
   ): Promise<StepResult<Output>>
   /** Runs a tool as a step. */
-  tool<Input, Output>(name: string, tool: Tool<Input, Output, Deps>, input: Input): Promise<StepResult<Output>>
+  tool<Called extends AnyTool<Deps>>(
+    name: string,
+    tool: Called,
+    input: ToolArguments<Called>,
+  ): Promise<Called extends Tool<never, infer Output, never> ? StepResult<Output> : never>
   /** Runs an agent or a workflow in a fresh conversation. It throws unless that run completes. */
   agent<Output, Typed = Output, In = unknown, Given = Deps>(
     name: string,
@@ -125,8 +130,8 @@ function refusalAsFailure(outcome: unknown): unknown {
 }
 
 /** A step's function as a tool's. */
-function withInput(action: (context: StepContext<unknown>) => unknown): AnyTool['execute'] {
-  return (input: JsonValue, context) => {
+function withInput<Input>(action: (context: StepContext<unknown, Input>) => unknown): AnyTool['execute'] {
+  return (input: Stored<Input>, context) => {
     try {
       const outcome = action(Object.assign(context, { input }))
       return isThenable(outcome) ? outcome.then(refusalAsFailure, rethrow) : refusalAsFailure(outcome)

@@ -1,16 +1,16 @@
 import { AGENT_RULES, DEFAULT_FALLBACK_REPLY, limitsOf } from '../agent/options.js'
 import { SessionOwner } from '../agent/owner.js'
 import { type SubAgentOptions, subAgentTool } from '../agent/sub-agent.js'
-import type { AgentFacts, NeedsDeps, ParentDeps, StoredOutput } from '../agent/typing.js'
+import type { AgentFacts, Declared, NeedsDeps, OwnDeps, ParentDeps, Passed, StoredOutput } from '../agent/typing.js'
 import { AgentError } from '../protocol/errors.js'
 import { toContent } from '../protocol/input.js'
-import type { JsonSchema, JsonValue } from '../protocol/json.js'
+import type { JsonSchema, JsonValue, Stored } from '../protocol/json.js'
 import type { Limits } from '../protocol/limits.js'
 import type { Middleware } from '../protocol/middleware.js'
 import { checkOptions, is, type Rules, required } from '../protocol/options.js'
 import type { RunResult, ToolCall } from '../protocol/result.js'
 import type { Store } from '../protocol/store.js'
-import type { ChildTasks, Schema, StandardSchema, Tool } from '../protocol/tool.js'
+import type { ChildTasks, InferInput, NamedCall, NamedTool, Schema, StandardSchema } from '../protocol/tool.js'
 import { Children } from '../runtime/children.js'
 import { failedWith } from '../runtime/drive.js'
 import type { Hooks } from '../runtime/hooks.js'
@@ -37,7 +37,7 @@ export interface WorkflowOptions<Input = unknown, Output = unknown, Deps = unkno
    * The workflow's code. It runs again from the top after a pause or a crash, so put side effects and values that
    * change, such as the time, inside steps. What it returns is the run's `output`.
    */
-  run(flow: Flow<Deps>, input: Input): Output | Promise<Output>
+  run: (flow: Flow<Deps>, input: Input) => Output | Promise<Output>
   /** A schema for the input. Default: any JSON value. */
   input?: StandardSchema<Input> | JsonSchema
   /** A schema for what `run` returns. Default: any JSON value. */
@@ -186,12 +186,29 @@ function untransformed(schema: Schema): Schema {
   return { '~standard': { vendor: 'loopwright', validate, jsonSchema: { input: () => exact.jsonSchema } } }
 }
 
-/** A workflow, as `workflow()` returns it. It is itself one conversation, and creates others with `session()`. */
+/** What a workflow's tool takes: the input of the schema that `asTool` was given, if any. */
+type ArgumentsOf<Source, Default> = [Source] extends [never] ? Default : InferInput<Source, unknown>
+
+/** `WorkflowOptions`, in the form from which the compiler learns both sides of each schema. @inline */
+interface InferredOptions<Input, Output, Deps, RawInput, Parsed>
+  extends Omit<WorkflowOptions<Input, Output, Deps>, 'input' | 'output'> {
+  /** A schema for the input. Default: any JSON value. */
+  input?: StandardSchema<Input, RawInput> | JsonSchema
+  /** A schema for what `run` returns. Default: any JSON value. */
+  output?: StandardSchema<Parsed, Output> | JsonSchema
+}
+
+/**
+ * A workflow, as `workflow()` returns it. It is itself one conversation, and creates others with `session()`. `Input` is
+ * what a call passes, `Arguments` what its tool takes by default, and `ToolOptions` what `asTool` must be given.
+ */
 export class Workflow<
   Input = unknown,
   Output = unknown,
   Deps = unknown,
   Facts extends AgentFacts = AgentFacts,
+  Arguments = unknown,
+  ToolOptions = unknown,
 > extends SessionOwner<Deps, Output, Input, Facts> {
   /** The `input` option. */
   readonly input?: Schema
@@ -203,7 +220,24 @@ export class Workflow<
   }
 
   /** This workflow as an agent's tool. The tool takes the workflow's `input` schema, or else `{ input: string }`. */
-  asTool(options: SubAgentOptions): Tool<Input, Output, ParentDeps<Deps, Facts>> {
+  asTool<
+    Source extends StandardSchema<Input> | JsonSchema = never,
+    Name extends string = string,
+    Background extends boolean = false,
+  >(
+    options: SubAgentOptions<Source, Name> & { background?: Background } & ToolOptions,
+  ): NamedTool<
+    unknown,
+    Output,
+    ParentDeps<Deps, Facts>,
+    NamedCall<
+      NoInfer<Name>,
+      Stored<ArgumentsOf<Source, Arguments>>,
+      Stored<Output> | (Background extends true ? string : never)
+    >,
+    ToolCall,
+    ArgumentsOf<Source, Arguments>
+  > {
     const typed = this.input ? { input: untransformed(this.input), ...options } : options
     return subAgentTool(this, typed, { readOnly: false, toInput: (input) => input }) as never
   }
@@ -218,14 +252,20 @@ export function workflow<
   Output = unknown,
   Deps = unknown,
   Given extends keyof WorkflowOptions = keyof WorkflowOptions,
+  RawInput = Input,
+  Parsed = Output,
+  Own extends OwnDeps = OwnDeps,
 >(
-  options: WorkflowOptions<Input, Output, Deps> & { [Name in Given]?: unknown },
+  options: InferredOptions<Input, Output, Deps, RawInput, Parsed> & Passed<Given, Own>,
 ): Workflow<
-  Input,
+  RawInput,
   // With no schema to parse it, the output is returned as it was stored.
-  'output' extends Given ? Output : StoredOutput<Output> | Extract<Output, undefined>,
-  Deps,
-  AgentFacts<ToolCall, NeedsDeps<Deps, Given, keyof WorkflowOptions>>
+  'output' extends Given ? Parsed : StoredOutput<Output> | Extract<Output, undefined>,
+  Declared<Deps, Own>,
+  AgentFacts<ToolCall, NeedsDeps<Declared<Deps, Own>, Given, keyof WorkflowOptions, Own>>,
+  keyof WorkflowOptions extends Given ? unknown : 'input' extends Given ? RawInput : { input: string },
+  // With no schema, its tool would pass text to code that expects something else.
+  'input' extends Given ? unknown : string extends Input ? unknown : { input: Schema }
 > {
   return new Workflow(options as WorkflowOptions)
 }

@@ -1,6 +1,8 @@
 import {
   Agent,
   type AnyTool,
+  type Flow,
+  type Middleware,
   type Model,
   type ResumeOptions,
   type RunOptions,
@@ -21,6 +23,7 @@ import { z } from 'zod'
 declare const model: Model
 declare const unknownTools: AnyTool[]
 declare const anyName: string
+declare const audit: Middleware<User>
 type User = { userId: string }
 
 const about = { description: 'A.', input: z.object({ n: z.number() }) }
@@ -145,4 +148,43 @@ test('an eval needs the deps that the agent lacks, for all cases or in each', ()
   generic(needy, deps)
   const loaded: EvalCase[] = JSON.parse('[]')
   evaluate({ agent: needy, cases: loaded })
+})
+
+describe('deps: undefined', () => {
+  test('is the same as no deps', () => {
+    const unset = new Agent({ model, tools: [me], deps: undefined, systemPrompt: (deps) => deps.userId })
+    const audited = new Agent({ model, middleware: [audit], deps: undefined })
+    const report = workflow({ name: 'w', deps: undefined, run: (flow: Flow<User>) => flow.deps.userId })
+    unset('Hi', { deps })
+    audited('Hi', { deps })
+    report('Hi', { deps })
+    new Agent({ model, deps: undefined })('Hi')
+    new Agent({ model, deps: undefined })('Hi', { deps })
+    workflow({ name: 'w', deps: undefined, run: () => 1 })('Hi', { deps })
+    // @ts-expect-error no deps
+    unset('Hi')
+    // @ts-expect-error no deps
+    audited('Hi')
+    // @ts-expect-error no deps
+    report('Hi')
+    // @ts-expect-error no deps
+    new Agent({ model, handoffs: [unset] })('Hi')
+  })
+
+  test('is not assumed of a value that may be there', () => {
+    const create = (deps?: User) => new Agent({ model, tools: [me], deps })
+    create(deps)('Hi')
+    create()('Hi', { deps })
+    new Agent({ model, tools: [me], deps: JSON.parse('{}') })('Hi')
+    const run = <Deps>(deps: Deps) => workflow({ name: 'w', deps, run: () => 1 })('Hi')
+    run(deps)
+  })
+})
+
+test('stopBackground needs the deps that a turn needs', () => {
+  needy.session('a').stopBackground('task', { deps })
+  supplied.session('a').stopBackground('task')
+  agent.stopBackground('task')
+  // @ts-expect-error no deps
+  needy.session('a').stopBackground('task')
 })
