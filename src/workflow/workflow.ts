@@ -38,7 +38,7 @@ export interface WorkflowOptions<Input = unknown, Output = unknown, Deps = unkno
    * change, such as the time, inside steps. What it returns is the run's `output`.
    */
   run: (flow: Flow<Deps>, input: Input) => Output | Promise<Output>
-  /** A schema for the input. Default: any JSON value. */
+  /** A schema for the input, which `run` gets parsed. Default: any JSON value. */
   input?: StandardSchema<Input> | JsonSchema
   /** A schema for what `run` returns. Default: any JSON value. */
   output?: StandardSchema<Output> | JsonSchema
@@ -186,13 +186,16 @@ function untransformed(schema: Schema): Schema {
   return { '~standard': { vendor: 'loopwright', validate, jsonSchema: { input: () => exact.jsonSchema } } }
 }
 
+/** The schema of a workflow's tool must parse to the workflow's `Input`, unless its type says nothing. */
+type SchemaFor<Input, Source extends Schema> = Schema extends Source ? Source : StandardSchema<Input> | JsonSchema
+
 /** What a workflow's tool takes: the input of the schema that `asTool` was given, if any. */
 type ArgumentsOf<Source, Default> = [Source] extends [never] ? Default : InferInput<Source, unknown>
 
 /** `WorkflowOptions`, in the form from which the compiler learns both sides of each schema. @inline */
 interface InferredOptions<Input, Output, Deps, RawInput, Parsed>
   extends Omit<WorkflowOptions<Input, Output, Deps>, 'input' | 'output'> {
-  /** A schema for the input. Default: any JSON value. */
+  /** A schema for the input, which `run` gets parsed. Default: any JSON value. */
   input?: StandardSchema<Input, RawInput> | JsonSchema
   /** A schema for what `run` returns. Default: any JSON value. */
   output?: StandardSchema<Parsed, Output> | JsonSchema
@@ -220,12 +223,8 @@ export class Workflow<
   }
 
   /** This workflow as an agent's tool. The tool takes the workflow's `input` schema, or else `{ input: string }`. */
-  asTool<
-    Source extends StandardSchema<Input> | JsonSchema = never,
-    Name extends string = string,
-    Background extends boolean = false,
-  >(
-    options: SubAgentOptions<Source, Name> & { background?: Background } & ToolOptions,
+  asTool<Source extends Schema = never, Name extends string = string, Background extends boolean = false>(
+    options: SubAgentOptions<SchemaFor<Input, Source>, Name> & { background?: Background } & ToolOptions,
   ): NamedTool<
     unknown,
     Output,

@@ -17,6 +17,14 @@ test('a function can be generic in the output or the deps of the agent that it c
   expectTypeOf((await ask({ userId: 'ann' })).text).toBeString()
 })
 
+test('deps can be declared without type arguments, which keeps the type of the output', async () => {
+  type User = { userId: string }
+  const output = z.object({ total: z.number() })
+  const declared = new Agent({ model, output, systemPrompt: (_: User) => 'Add up.' })
+  expectTypeOf((await declared('Hi', { deps: { userId: 'ann' } })).output?.total).toEqualTypeOf<number | undefined>()
+  expectTypeOf((await new Agent<User>({ model, output })('Hi')).output).toBeUnknown()
+})
+
 test('one of several agents can be chosen at run time', async () => {
   const about = { description: 'A.', input: z.object({}) }
   const teams = {

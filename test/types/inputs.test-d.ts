@@ -4,6 +4,7 @@ import {
   type Flow,
   type JsonValue,
   type Model,
+  type SubAgentOptions,
   type Tool,
   type ToolContext,
   tool,
@@ -18,6 +19,7 @@ declare const model: Model
 declare const flow: Flow
 declare const context: ToolContext
 declare const unknownTool: AnyTool
+declare const anyOptions: SubAgentOptions
 interface Payee {
   name: string
 }
@@ -128,6 +130,7 @@ describe('a workflow as a tool', () => {
     const input = z.object({ usd: z.number().transform(String) })
     flow.tool('a', paying.asTool({ ...about, input }), { usd: 5 })
     paying.asTool({ ...about, input: { type: 'object' } })
+    paying.asTool(anyOptions)
     // @ts-expect-error the workflow would get a number
     paying.asTool({ ...about, input: Payment })
   })
