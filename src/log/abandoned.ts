@@ -88,10 +88,10 @@ export function afterEntry(
     return { ...abandoned, replayable: [], suspended: replayable }
   if (entry.type !== 'toolFinished' || entry.replayOf === undefined) return abandoned
   const used = replayable.findIndex(({ effect }) => effect === entry.replayOf)
-  const rest = replayable.filter((_, index) => index !== used)
+  const rest = used < 0 ? replayable : replayable.toSpliced(used, 1)
   const { group } = replayable[0] as PastEffect
-  if (replayable[used]?.group !== group) return { ...abandoned, replayable: rest }
-  // The rest of the group takes this call's group. If this branch skips them, a later one can still replay them here.
   const own = groupOf(tree, tree.callOf(entry))
+  if (replayable[used]?.group !== group || own === group) return { ...abandoned, replayable: rest }
+  // The rest of the group takes this call's group. If this branch skips them, a later one can still replay them here.
   return { ...abandoned, replayable: rest.map((one) => (one.group === group ? { ...one, group: own } : one)) }
 }

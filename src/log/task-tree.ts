@@ -26,6 +26,8 @@ export class TaskTree {
   readonly waits = new Set<CallState>()
   /** The calls that wait or once did, by the fingerprint of each input that they have had. */
   readonly waitsByKey = new Map<string, CallState[]>()
+  /** The steps of workflows whose wait was answered or denied, in that order. */
+  readonly answeredSteps: CallState[] = []
   /** The last call that started or was replayed, apart from those that only hold other tasks. */
   lastStarted?: CallState
   /** The calls that got a `firstStart` since the root was last resumed. */
@@ -144,7 +146,7 @@ export class TaskTree {
         for (const call of this.waits) call.announced = true
         this.#comeToRest()
         break
-      case 'turnEnded':
+      case 'turnEnded': {
         run.end = entry
         run.endedAt = this.entries.length
         if (entry.stopReason === 'max_rounds') run.outOfRoundsAt = run.rounds.length
@@ -153,8 +155,11 @@ export class TaskTree {
         if ('value' in run.start && entry.stopReason === 'completed' && entry.text) {
           run.add({ role: 'assistant', content: [{ type: 'text', text: entry.text }] })
         }
-        for (const callId of entry.failedSteps ?? []) this.callOf({ task: run.path, callId }).failRun()
+        if (!entry.failedSteps) break
+        const abandoned = new Set(entry.abandonedSteps)
+        for (const callId of entry.failedSteps) this.callOf({ task: run.path, callId }).failRun(abandoned)
         break
+      }
     }
   }
 
@@ -265,13 +270,14 @@ export class TaskTree {
   #finishCall(call: CallState, entry: ToolFinished): void {
     const { run, finished: earlier } = call
     if (earlier && earlier.status !== 'unknown') throw new Error(`the tool call "${call.id}" finishes twice`)
-    if (earlier && !call.failedRun && call.owner.lastChildAt > call.finishedAt)
+    if (earlier && !call.failedRun && (entry.midRun || call.owner.lastChildAt > call.finishedAt))
       call.actedOn = { outcome: earlier, finishedAt: call.finishedAt }
     call.finished = entry
     call.finishedAt = this.entries.length
     call.running = false
     call.retryable = entry.interrupted === true && !call.actedOn
     this.waits.delete(call)
+    if (call.wait?.kind === 'answer' && !call.round && entry.status !== 'cancelled') this.answeredSteps.push(call)
     if (entry.handoff !== undefined) run.activeAgent = entry.handoff === run.owner.agent ? undefined : entry.handoff
     if (entry.replayOf !== undefined) this.lastStarted = call
     call.settledLate = earlier !== undefined

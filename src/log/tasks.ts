@@ -89,7 +89,9 @@ export class CallState {
   generation = 0
   notes?: Map<string, JsonValue | undefined>
   /** The keys of the conversation's state that it has set, itself or through a call inside it. */
-  state?: Map<string, JsonValue | undefined>
+  state?: Map<string, { value?: JsonValue }>
+  /** For each key, the call of `calls` that set it last. */
+  lastWriters?: Map<string, CallState>
   calls?: Map<string, CallState>
   subRuns?: RunState[]
   /** The run that the call belongs to, through any calls in between. */
@@ -146,23 +148,27 @@ export class CallState {
     return [this, ...inner.flatMap((call) => call.withDescendants())]
   }
 
-  /** Notes that this call has set state. The calls of one reply share a key's last value, as they can repeat in any order. */
+  /** Notes that this call has set state. Calls that ran together share a key's last value, as they can repeat in any order. */
   noteState(key: string, value: JsonValue | undefined): void {
     for (const call of [this, ...callsAbove(this)]) {
-      call.state = (call.state ?? new Map()).set(key, value)
-      const together = call.fromModel ? call.run.rounds[call.round - 1]?.calls : undefined
-      for (const { state } of together ?? []) if (state?.has(key)) state.set(key, value)
+      const { owner } = call
+      const last = owner.lastWriters?.get(key)
+      const overlaps = last?.round === call.round && (!last.finished || last.finishedAt > call.openedAt)
+      const shared = (overlaps && last.state?.get(key)) || {}
+      call.state = (call.state ?? new Map()).set(key, Object.assign(shared, { value }))
+      owner.lastWriters = (owner.lastWriters ?? new Map()).set(key, call)
     }
   }
 
   /** Notes that this step's error has just ended its workflow. */
-  failRun(): void {
+  failRun(abandoned: ReadonlySet<string>): void {
     const { run, finished, failedRun } = this
     if (!finished) return
     const seen = failedRun?.laterEffects.length ? failedRun : this.actedOn
     const { outcome, finishedAt } = seen ?? { outcome: finished, finishedAt: this.finishedAt }
     const laterEffects = [...run.calls.values()].filter(
-      (step) => step.openedAt > finishedAt && step.withDescendants().some(({ acted }) => acted),
+      (step) =>
+        step.openedAt > finishedAt && !abandoned.has(step.id) && step.withDescendants().some(({ acted }) => acted),
     )
     this.failedRun = { outcome, finishedAt, endedAt: run.endedAt, laterEffects }
     this.actedOn = undefined
@@ -230,6 +236,8 @@ export class RunState {
   cited?: Map<string, Source>
   /** The records of the background sub-agents that reported to it. */
   backgroundRuns?: RunResult[]
+  /** For each key of the conversation's state, the call of `calls` that set it last. */
+  lastWriters?: Map<string, CallState>
   paused = false
   end?: TurnEnded
   /** The indexes of `end`, and of the entry that began its latest step, among the entries of its tree. */

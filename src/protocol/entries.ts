@@ -153,6 +153,8 @@ export interface ToolFinished extends Timing {
   keep?: true
   /** The call was interrupted and is safe to run again, which the code that asked for it may do. */
   interrupted?: true
+  /** It settles an `unknown` outcome while the run is active, so running code may already have gone on from that one. */
+  midRun?: true
   /** The tool did not run. This outcome was copied from the call with this id, which a rewind or a fork removed. */
   replayOf?: string
   /** The call handed the conversation to this agent. */
@@ -221,6 +223,8 @@ export interface TurnEnded {
   interrupted?: AssistantMessage
   /** The steps whose errors failed a workflow. A resume runs them again where that is safe. */
   failedSteps?: string[]
+  /** The steps that its code was still awaiting when it threw. */
+  abandonedSteps?: string[]
 }
 
 /** An imported history was put at the start of the conversation. */
@@ -270,7 +274,7 @@ export interface PastEffect extends Pick<ToolStarted, 'effect'> {
   started?: string
   /** The state that it set, which is set again with its outcome. */
   state?: Pick<StateSet, 'key' | 'value'>[]
-  /** For a step: the fingerprints of the last answers that its workflow had got before it, by the name of their wait. */
+  /** For a step: the fingerprints of the last answers and denials that its run had got before it, by the name of their wait. */
   answers?: [name: string, fingerprint: string][]
 }
 

@@ -14,7 +14,7 @@ import { closeCall, FORCED_ENDINGS } from './close.js'
 import { drive, withAgentMiddleware } from './drive.js'
 import { exhaustedLimit, startClock } from './limits.js'
 import { childCallId, childSetup } from './locate.js'
-import { Replay } from './replay.js'
+import { ANSWERED_FAILURE, Replay } from './replay.js'
 import { repeatResult } from './results.js'
 import { Run, toStoredLimits, withLimits } from './run.js'
 import { runCall, SUSPENDED } from './run-call.js'
@@ -25,6 +25,9 @@ import type { RunInput } from './typed-input.js'
 /** Levels of sub-agents below the top one. */
 const MAX_DEPTH = 5
 const BLOCKED = Symbol('blocked')
+
+/** The reason with which a workflow's code is stopped when it must run again from the top at once. */
+export const START_OVER = new DOMException('The workflow is run again from the top.', 'AbortError')
 
 /** Runs a checked call, which may start child tasks. `heldBy` names a tool above it that cannot wait. */
 export function runJob(job: Job, scope: Scope, readyAt: number, heldBy = job.run.heldBy): Promise<void> {
@@ -71,7 +74,10 @@ export class Children implements ChildTasks {
     /** The code's own timeout, which does not run while a child does. */
     readonly countdown?: Countdown,
   ) {
-    this.#replay = new Replay(run.thrown)
+    this.#replay = new Replay(run, owner, scope, ({ id }) => {
+      run.record({ type: 'noted', callId: id, key: ANSWERED_FAILURE, value: true }, owner.path)
+      scope.stop(START_OVER)
+    })
   }
 
   async runTool(key: string, given: AnyTool<never>, value: unknown): Promise<ToolCall> {
@@ -86,7 +92,7 @@ export class Children implements ChildTasks {
     // A tool may have been renamed since its call finished.
     const name = known?.finished && !known.retryable ? known.part.name : tool.name
     if (known) this.#checkSame(key, [known.part.name, known.part.input], [name, input])
-    const recorded = known && this.#replay.asksFor(known) && (await this.#replay.outcomeOf(known))
+    const recorded = known && this.#replay.asksFor(known) && (await this.#track(this.#replay.outcomeOf(known)))
     if (recorded) return recorded
 
     const readyAt = Date.now()

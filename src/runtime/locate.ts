@@ -1,11 +1,11 @@
 import { CallState, childPath, type RunState } from '../log/tasks.js'
 import { AgentError } from '../protocol/errors.js'
 import { type AnyTool, type ChildRunOptions, type ChildTasks, PROGRAM, type Runnable } from '../protocol/tool.js'
-import { Scope } from '../support/scope.js'
+import { Countdown, Scope } from '../support/scope.js'
 import { fingerprint } from '../support/text.js'
 import { compileSchema } from '../tools/schema.js'
 import { Emitter } from './listeners.js'
-import { Replay } from './replay.js'
+import { patienceFor, Replay } from './replay.js'
 import { repeatResult } from './results.js'
 import type { Program, Run, RunSetup } from './run.js'
 import { invokeTool, type Job, validJob } from './tool-context.js'
@@ -13,8 +13,9 @@ import { invokeTool, type Job, validJob } from './tool-context.js'
 // The log names a call, but only code knows its tool. For a call that code asked for, that code is run again as far
 // as the call, with recorded results and with nothing started.
 
+/** How long the code may take between two recorded tasks, on top of its patience. */
 const REPLAY_TIMEOUT_MS = 10_000
-/** How long the rest of the code gets once a part of it waits for a task that has never started. */
+/** How long the rest of the code gets once a part of it waits for a task that is newer than the one to be found. */
 const NEW_TASK_TIMEOUT_MS = 1_000
 
 /** The id of the call that a task asks for under this key. */
@@ -41,8 +42,8 @@ export function childSetup(
 /** What replays came to. Look-ups that share it replay the code once for all tasks that wait together. */
 export class Reached {
   readonly openTasks = new Map<RunState | CallState, AnyTool | Run>()
-  /** The code asked for a task that the log does not have, as it does after a deploy has added a step. */
-  newTask = false
+  /** The name of a task that the code now asks for before the one to be found, as after a deploy has added a step. */
+  newTask?: string
   /** What the code threw. */
   thrown?: unknown
 }
@@ -76,29 +77,34 @@ async function replayUntil(
   const { openTasks } = reached
   if (openTasks.has(target)) return openTasks.get(target)
   const scope = new Scope(run.scope)
-  const giveUpAfter = (ms: number): void => scope.stopAfter(ms, () => new Error('The replay did not reach the task.'))
-  giveUpAfter(REPLAY_TIMEOUT_MS)
+  const notReached = (): Error => new Error('The replay did not reach the task.')
+  const patience = patienceFor(run, target instanceof CallState ? target.startedAt : target.start.at)
+  const countdown = new Countdown(scope, REPLAY_TIMEOUT_MS + patience, notReached)
+  countdown.start()
+  let isWaitingForNew = false
   const reach = (task: RunState | CallState, value: AnyTool | Run): Promise<never> => {
     openTasks.set(task, value)
     if (task === target) scope.stop()
     return new Promise(() => {})
   }
-  const reachNew = (): Promise<never> => {
-    if (!reached.newTask) giveUpAfter(NEW_TASK_TIMEOUT_MS)
-    reached.newTask = true
+  const reachNew = (key: string): Promise<never> => {
+    if (!isWaitingForNew) scope.stopAfter(NEW_TASK_TIMEOUT_MS, notReached)
+    isWaitingForNew = true
+    reached.newTask = key
     return new Promise(() => {})
   }
-  const replay = new Replay()
+  const replay = new Replay(run, owner, scope)
   const children: ChildTasks & { close(): Promise<void> } = {
     async runTool(key, tool) {
       const call = owner.calls?.get(childCallId(owner, key))
-      if (!call) return reachNew()
-      const recorded = replay.asksFor(call) && call !== target && (await replay.outcomeOf(call))
+      if (!call) return reachNew(key)
+      const recorded = replay.asksFor(call) && call !== target && (await countdown.pauseFor(replay.outcomeOf(call)))
+      if (!recorded && target instanceof CallState && call.openedAt > target.openedAt) void reachNew(key)
       return recorded || reach(call, tool.foreground ?? (tool as AnyTool))
     },
     async runAgent(key, agent, _input, options) {
       const state = run.tree.task(childPath(owner.path, key)) as RunState | undefined
-      if (!state) return reachNew()
+      if (!state) return reachNew(key)
       const child = run.relative(state, childSetup(run, agent, options))
       const isOver = state.end && state !== target && (state.end.stopReason !== 'failed' || state.wasActedOn)
       if (!isOver) return reach(state, child)
@@ -120,6 +126,7 @@ async function replayUntil(
   } catch (thrown) {
     if (!scope.stopped) reached.thrown = thrown
   } finally {
+    countdown.cancel()
     scope.end()
   }
   return openTasks.get(target)

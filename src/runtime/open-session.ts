@@ -23,7 +23,7 @@ export type InboxMessage = Omit<Steered, 'type'> & { state?: StateSet[] }
 /** Turns whatever a store threw into an `AgentError`. */
 export function storeFailure(cause: unknown): never {
   if (cause instanceof AgentError) throw cause
-  const message = `The store failed: ${messageOf(cause)}. No further tool was started. Fix that, then call resume().`
+  const message = `The store failed: ${messageOf(cause).replace(/\.$/, '')}. No further tool was started. Fix that, then call resume().`
   throw new AgentError('store_failed', message, { cause })
 }
 

@@ -4,6 +4,7 @@ import { CallState, callsAbove, effectKey, type RunState } from '../log/tasks.js
 import type { PastEffect } from '../protocol/entries.js'
 import { textOf } from '../protocol/messages.js'
 import type { ToolResponse } from '../protocol/middleware.js'
+import { memoize } from '../support/memo.js'
 import { isSameJson } from '../support/objects.js'
 import { excerpt } from '../support/text.js'
 import { toJson } from '../support/to-json.js'
@@ -113,25 +114,23 @@ export function findReplay(job: Job): PastEffect | undefined {
   )
 }
 
-/** The steps in a tree that have got their answer, in that order. */
-function answeredSteps({ waitsByKey }: TaskTree): { step: CallState; answer: [string, string] }[] {
-  return [...new Set([...waitsByKey.values()].flat())]
-    .filter(({ wait, finished, round }) => wait?.kind === 'answer' && finished?.status === 'ok' && round === 0)
-    .sort((first, second) => first.finishedAt - second.finishedAt)
-    .map((step) => ({ step, answer: [step.part.name, effectKey('', step.finished?.output)] }))
-}
+/** One item of `PastEffect.answers`. */
+const answerOf = memoize((step: CallState): [string, string] => [
+  JSON.stringify([step, ...callsAbove(step)].map(({ part }) => part.name)),
+  effectKey(step.finished?.status ?? '', step.finished?.output ?? null),
+])
 
 /** A step's function may read an answer from its closure, so another answer makes it another side effect. */
-function wasAnsweredOtherwise({ run, call }: Job, before: PastEffect['answers']): boolean {
-  if (!before) return false
-  const own = answeredSteps(run.tree).filter(({ step }) => step.owner === call.owner)
-  const now = new Map(own.map(({ answer }) => answer))
-  return before.some(([name, answer]) => (now.get(name) ?? answer) !== answer)
+function wasAnsweredOtherwise({ run }: Job, before: PastEffect['answers'] = []): boolean {
+  return before.some(([name, old]) => {
+    // Steps that call the same tool have the same name.
+    const same = run.tree.answeredSteps.filter((step) => answerOf(step)[0] === name)
+    return same.length > 0 && !same.some((step) => answerOf(step)[1] === old)
+  })
 }
 
 /** Those of a tree's calls that acted or may have, as a rewind or a fork records them. */
 export function pastEffectsOf(tree: TaskTree, calls: readonly CallState[]): PastEffect[] {
-  const answered = answeredSteps(tree)
   return calls.flatMap((call) => {
     // A tool that is answered from its record does not start its child tasks again.
     if (!call.acted || callsAbove(call).some((parent) => parent.acted)) return []
@@ -140,18 +139,19 @@ export function pastEffectsOf(tree: TaskTree, calls: readonly CallState[]): Past
     const error = { kind: 'unknown', message: 'It was still running.' } as const
     const content = [{ type: 'text', text: 'It may or may not have taken effect.' } as const]
     const timing = { attempts: call.attempts, startedAt: call.startedAt, queuedMs: 0, durationMs: 0 }
-    const outcome = call.finished ?? {
-      type: 'toolFinished',
-      callId: call.id,
-      status: 'unknown',
-      error,
-      content,
-      ...timing,
-    }
+    const outcome = call.actedOn?.outcome ??
+      call.finished ?? {
+        type: 'toolFinished',
+        callId: call.id,
+        status: 'unknown',
+        error,
+        content,
+        ...timing,
+      }
     const past: PastEffect = { name, input, effect: call.effect, group, outcome }
-    if (call.state) past.state = Array.from(call.state, ([key, value]) => ({ key, value }))
-    const before = answered.filter(({ step }) => step.owner === call.owner && step.finishedAt < call.openedAt)
-    if (before.length) past.answers = before.slice(-MAX_ANSWERS).map(({ answer }) => answer)
+    if (call.state) past.state = Array.from(call.state, ([key, { value }]) => ({ key, value }))
+    const before = tree.answeredSteps.filter(({ finishedAt }) => finishedAt < call.openedAt)
+    if (before.length) past.answers = before.slice(-MAX_ANSWERS).map(answerOf)
     return past
   })
 }

@@ -8,7 +8,7 @@ import { USER_DECIDES } from '../protocol/input.js'
 import { checkOptions, is, type Rules, required } from '../protocol/options.js'
 import type { Decision } from '../protocol/tool.js'
 import { forgetFatalLookUps } from './close.js'
-import { checkAnswer, checkDecision, notReached, refuse } from './decisions.js'
+import { checkAgainstStored, checkAnswer, checkDecision, notReached, refuse } from './decisions.js'
 import { locate, Reached } from './locate.js'
 import type { Run } from './run.js'
 import { type CallOptions, checkSameKind, notOwner, owns, raisesLimit } from './turn.js'
@@ -47,7 +47,8 @@ export async function planResume(
   log: SessionLog,
   options: CallOptions,
   runOf: (tree: TaskTree) => Run,
-  catchUp?: (run: Run) => Promise<void>,
+  catchUp: (run: Run) => Promise<void>,
+  caughtUp: TaskTree[] = [],
 ): Promise<Target[]> {
   const { decisions = {}, answers = {}, requestId } = options
   const named = requestId ? log.requests.get(requestId)?.tree : log.latest
@@ -92,9 +93,11 @@ export async function planResume(
       throw refuse(`"${call.part.name}" waits for approval, not an answer. Pass it in decisions.`)
     const located = decision ? undefined : await locate(target.run, call, reached)
     if (!decision && !located) {
-      if (!catchUp || !reached.newTask) throw notReached(call, reached)
+      const { tree } = target.run
+      if (!reached.newTask || caughtUp.includes(tree)) throw notReached(call, reached)
+      await checkAgainstStored(call, answers[id])
       await catchUp(target.run)
-      return planResume(log, options, runOf)
+      return planResume(log, options, runOf, catchUp, [...caughtUp, tree])
     }
     const record = await (located
       ? checkAnswer(located, answers[id])

@@ -11,7 +11,7 @@ import { checkOptions, is, type Rules, required } from '../protocol/options.js'
 import type { RunResult, ToolCall } from '../protocol/result.js'
 import type { Store } from '../protocol/store.js'
 import type { ChildTasks, InferInput, NamedCall, NamedTool, Schema, StandardSchema } from '../protocol/tool.js'
-import { Children } from '../runtime/children.js'
+import { Children, START_OVER } from '../runtime/children.js'
 import { failedWith } from '../runtime/drive.js'
 import type { Hooks } from '../runtime/hooks.js'
 import { hooksOf } from '../runtime/hooks.js'
@@ -143,15 +143,22 @@ class WorkflowProgram implements Program {
       return { stopReason: 'completed', output, text: asText(output) }
     } catch (cause) {
       if (run.scope.stopped) throw cause
+      if (cause === START_OVER) return await this.advance(run)
       const stopReason = children.limitReached ?? exhaustedLimit(run)
       if (cause === SUSPENDED) return stopReason && { stopReason }
       const message = `The workflow "${this.name}" threw: ${messageOf(cause)}`
       const error = cause instanceof AgentError ? cause : new AgentError('workflow_failed', message, { cause })
       // Steps that failed while the code was already giving up never reached it.
-      const thrownBy = causeChain(cause).flatMap((link) => failedStepOf.get(link) ?? [])
+      const links = causeChain(cause).flatMap((link) => (link instanceof AggregateError ? link.errors : link))
+      const thrownBy = links.flatMap(causeChain).flatMap((link) => failedStepOf.get(link) ?? [])
+      // Code that throws does not count on the steps that it was still awaiting, such as the next jobs of a pool.
+      const abandonedSteps = unfinished.length && !unawaited.size ? unfinished : undefined
       return {
         ...failedWith(error),
-        failedSteps: [...thrownBy, ...unfinished].filter((id) => run.state.calls.get(id)?.finished?.error),
+        failedSteps: [...new Set([...thrownBy, ...unfinished])].filter(
+          (id) => run.state.calls.get(id)?.finished?.error,
+        ),
+        abandonedSteps,
       }
     } finally {
       scope.end()

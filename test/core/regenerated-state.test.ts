@@ -1,5 +1,5 @@
 // A rewind reverts the state and the answers, while the side effects stand.
-import { Agent, MemoryStore, workflow } from 'loopwright'
+import { Agent, MemoryStore, tool, workflow } from 'loopwright'
 import { ScriptedModel } from 'loopwright/testing'
 import { describe, expect, it } from 'vitest'
 import { z } from 'zod'
@@ -85,6 +85,15 @@ describe('the state that a replayed call had set', () => {
     expect([await agent.state(), add.runs.length]).toEqual([before, 2])
   })
 
+  it('holds what parallel steps added, although they finished in another order than they began', async () => {
+    const add = (flow, item: string, ms: number) =>
+      flow.step(item, ({ state }) => sleep(ms).then(() => state.set('items', [...(state.get('items') ?? []), item])))
+    const made = workflow({ name: 'w', run: (flow) => Promise.all([add(flow, 'hotel', 20), add(flow, 'car', 1)]) })
+    await made('Go.')
+    await regenerate(made)
+    expect(await made.state()).toEqual({ items: ['car', 'hotel'] })
+  })
+
   it('is set for a call of a sub-agent', async () => {
     const order = ordering()
     const clerk = new Agent({
@@ -106,12 +115,13 @@ describe('the state that a replayed call had set', () => {
 })
 
 describe('a step after an answer, in a workflow that is run again', () => {
-  function paying(options = {}) {
+  const askAmount = (flow) => flow.wait('amount', z.number())
+  function paying(options = {}, ask = askAmount) {
     const paid = []
     const made = workflow({
       name: 'pay',
       async run(flow) {
-        const amount = await flow.wait('amount', z.number())
+        const amount = await ask(flow)
         return flow.step('pay', () => `paid ${paid[paid.push(amount) - 1]}`, options)
       },
     })
@@ -126,6 +136,40 @@ describe('a step after an answer, in a workflow that is run again', () => {
     for (const amount of [10, 20, 20]) outputs.push(await answer(await regenerate(made), amount))
     expect(outputs).toEqual(['paid 10', 'paid 10', 'paid 20', 'paid 20'])
     expect(paid).toEqual([10, 20])
+  })
+
+  it('runs if the other answer came to a nested workflow', async () => {
+    const form = workflow({ name: 'form', run: askAmount })
+    const { made, paid, answer } = paying({}, async (flow) => (await flow.agent('form', form, 'Go.')).output)
+    await answer(await made('Go.'), 10)
+    for (const amount of [10, 20]) await answer(await regenerate(made), amount)
+    expect(paid).toEqual([10, 20])
+  })
+
+  it('runs if the wait had been denied', async () => {
+    const { made, paid, answer } = paying({}, (flow) => askAmount(flow).catch(() => 5))
+    await made.resume({ decisions: { [(await made('Go.')).pending[0].id]: { approved: false } } })
+    await answer(await regenerate(made), 20)
+    expect(paid).toEqual([5, 20])
+  })
+
+  it('tells the answers of two calls of one tool apart', async () => {
+    const question = tool({
+      name: 'ask',
+      description: 'Asks.',
+      input: z.object({}),
+      answer: z.number(),
+      repeatable: true,
+    })
+    const { made, paid, answer } = paying(
+      {},
+      async (flow) => (await flow.tool('a', question, {})) + (await flow.tool('b', question, {})),
+    )
+    for (const start of [() => made('Go.'), () => regenerate(made)]) {
+      await answer(await start(), 1)
+      await answer(await made.status(), 2)
+    }
+    expect(paid).toEqual([3])
   })
 
   it('goes by its input alone if it declares one', async () => {

@@ -1,10 +1,11 @@
 // A workflow's code must take the same path each time that it runs again.
 import { Agent, MemoryStore, ToolError, tool, workflow } from 'loopwright'
 import { ScriptedModel } from 'loopwright/testing'
-import { describe, expect, it } from 'vitest'
+import pLimit from 'p-limit'
+import { describe, expect, it, onTestFinished, vi } from 'vitest'
 import { z } from 'zod'
 import { seeded } from '../support/mocks/server.js'
-import { calls, counting, failure, promptOf, sleep } from './helpers.js'
+import { approve, calls, counting, failure, promptOf, sleep } from './helpers.js'
 
 const answering = ({ pending }, value: unknown = true) => ({ answers: { [pending[0].id]: value } })
 
@@ -66,6 +67,96 @@ describe('the order of outcomes', () => {
       expect([output, toolCalls.length, new Set(paths).size]).toEqual([true, 10, 1])
     },
   )
+
+  it.each([
+    ['a timer', () => sleep(2)],
+    [
+      'a long chain of promises',
+      () =>
+        Array(200)
+          .fill(0)
+          .reduce((chain) => chain.then(), Promise.resolve()),
+    ],
+  ])('gives a race the same winner when a branch awaits %s between steps', async (_, between) => {
+    const booked = []
+    const made = workflow({
+      name: 'w',
+      async run(flow) {
+        const polled = flow.step('poll-0', () => 'none').then(between)
+        const slow = flow.step('slow', () => sleep(150).then(() => 'b'))
+        const winner = await Promise.race([polled.then(() => flow.step('poll-1', () => 'a')), slow])
+        await flow.step(`book-${winner}`, () => void booked.push(winner))
+        await flow.wait('confirm', z.boolean())
+        return winner
+      },
+    })
+    const paused = await made('x')
+    const [first] = booked
+    expect([(await made.resume(answering(paused))).output, booked]).toEqual([first, [first]])
+  })
+
+  it('gives workers that sleep between jobs the same jobs', async () => {
+    const sent = []
+    const run = async (flow) => {
+      const jobs = [0, 1, 2, 3, 4, 5]
+      const worker = async (id) => {
+        for (let job = jobs.shift(); job !== undefined; job = await sleep(1).then(() => jobs.shift()))
+          await flow.step(`${id}-${job}`, () => sleep(job ? 1 : 150).then(() => void sent.push(job)))
+      }
+      await Promise.all([0, 1].map(worker))
+      await flow.wait('end', z.boolean())
+    }
+    const made = workflow({ name: 'w', run })
+    await made.resume(answering(await made('x')))
+    expect(sent.sort()).toEqual([0, 1, 2, 3, 4, 5])
+  })
+
+  it('keeps a timeout that the code has seen, although the result came later', async () => {
+    const shipped = []
+    const run = async (flow) => {
+      const booking = flow.step('book-ups', () => sleep(30).then(() => 'ups'), { timeoutMs: 5 })
+      const carrier = await booking.catch(() => sleep(100).then(() => 'dhl'))
+      await flow.step(`ship-${carrier}`, () => void shipped.push(carrier))
+      await flow.wait('delivered', z.boolean())
+    }
+    const made = workflow({ name: 'w', run })
+    const { runId } = await made.resume(answering(await made('x')))
+    await made.rewind({ before: runId })
+    await made('x')
+    expect(shipped).toEqual(['dhl'])
+  })
+
+  it('takes an answer after back-offs that add up to minutes', async () => {
+    vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout', 'Date'] })
+    onTestFinished(() => void vi.useRealTimers())
+    const run = async (flow) => {
+      for (let n = 0; !(await flow.step(`poll-${n}`, () => n === 4, { readOnly: true })); n++) await sleep(30_000)
+      return flow.wait('review', { type: 'boolean' })
+    }
+    const made = workflow({ name: 'w', run })
+    let output: unknown
+    const done = made('x').then(async (paused) => ({ output } = await made.resume(answering(paused))))
+    await Promise.all([
+      done,
+      vi.waitUntil(() => vi.advanceTimersByTimeAsync(10_000).then(() => output), { interval: 1 }),
+    ])
+    expect(output).toBe(true)
+  })
+
+  it.each([
+    ['p-limit(1)', (send) => pLimit(1).map([0, 1, 2, 3], send)],
+    ['p-limit(2)', (send) => pLimit(2).map([0, 1, 2, 3, 4, 5], send)],
+    ['Promise.any', (send) => Promise.any([0, 1].map(send))],
+  ])('lets failed steps under %s run again', async (_, combine) => {
+    let isDown = true
+    const work = (n) => () =>
+      sleep(n < 2 ? 1 : 5).then(() => (isDown && n < 2 ? Promise.reject(new Error('Down.')) : n))
+    const run = (flow) => combine((n) => flow.step(`send-${n}`, work(n), { idempotent: true }))
+    const made = workflow({ name: 'w', run })
+    await failure(made('x'))
+    isDown = false
+    expect((await made.resume()).stopReason).toBe('completed')
+  })
 
   it('lets every step that failed together run again in one resume', async () => {
     let isDown = true
@@ -145,6 +236,26 @@ describe('a step whose error failed the run', () => {
     expect(done).toEqual(['flight', 'mail', 'cancel'])
   })
 
+  it.each(['awaits', 'does not await'])(
+    'still wins its race once the code, which %s that, has undone a step',
+    async (how) => {
+      const done = []
+      const run = async (flow) => {
+        const primary = flow.step('primary', () => ToolError.business('No.'))
+        await Promise.race([primary, flow.step('backup', () => sleep(20))]).catch(async (error) => {
+          const released = flow.step('release', () => void done.push('release'))
+          await (how === 'awaits' ? released : sleep(1))
+          throw error
+        })
+        await flow.step('charge', () => void done.push('charge'))
+      }
+      const made = workflow({ name: 'w', run })
+      for (const call of [() => made('x'), () => made.resume(), () => made.resume()])
+        expect((await failure(call())).code).toBe('step_failed')
+      expect(done).toEqual(['release'])
+    },
+  )
+
   it('stays failed for that code when its unknown outcome is found', async () => {
     let lookUps = 0
     const { made, done } = trip(failingOnce(ToolError.unknown('Timeout.')), { recover: () => lookUps++ > 0 })
@@ -170,6 +281,53 @@ describe('after a deploy', () => {
       return flow.wait('review', z.string())
     })
     expect([(await session.resume(answering(paused, 'fine'))).output, notified]).toEqual(['fine', [1]])
+  })
+
+  describe.concurrent('that has added a step before a wait', () => {
+    const review = (flow) => flow.wait('review', z.boolean())
+    const notifying = (work, options?) => (flow) => flow.step('notify', work, options).then(() => review(flow))
+
+    it('runs nothing for an invalid answer', async () => {
+      const [sessionWith, notify] = [deployed(), vi.fn()]
+      const paused = await sessionWith(review)('x')
+      const error = await failure(sessionWith(notifying(notify)).resume(answering(paused, 'maybe')))
+      expect([error.code, notify.mock.calls]).toEqual(['invalid_decision', []])
+    })
+
+    it('names that step while it waits for approval, and takes the answer afterwards', async () => {
+      const sessionWith = deployed()
+      const paused = await sessionWith(review)('x')
+      const session = sessionWith(notifying(() => 1, { needsApproval: true }))
+      expect((await failure(session.resume(answering(paused)))).message).toMatch(/"notify" before "review"/)
+      await session.resume(approve((await session.status()).pending.find(({ name }) => name === 'notify')))
+      expect((await session.resume(answering(paused))).output).toBe(true)
+    })
+
+    it('takes the answers for two open runs', async () => {
+      const sessionWith = deployed()
+      await sessionWith(review)('x')
+      const answers = Object.fromEntries((await sessionWith(review)('y')).pending.map(({ id }) => [id, true]))
+      expect(Object.keys(answers)).toHaveLength(2)
+      expect((await sessionWith(notifying(() => 1)).resume({ answers })).pending).toEqual([])
+    })
+
+    it('takes the answer again after that step has failed', async () => {
+      const sessionWith = deployed()
+      const paused = await sessionWith(review)('x')
+      const session = sessionWith(notifying(vi.fn().mockRejectedValueOnce(new Error('Down.')), { readOnly: true }))
+      await failure(session.resume(answering(paused)))
+      expect((await session.resume(answering(paused))).output).toBe(true)
+    })
+  })
+
+  it('goes on without steps that ran beside others and were removed', async () => {
+    const sessionWith = deployed()
+    const rounds = (names) => async (flow) => {
+      for (let n = 0; n < 50; n++) await Promise.all(names.map((name) => flow.step(`${name}-${n}`, () => n)))
+      return flow.wait('review', z.boolean())
+    }
+    const paused = await sessionWith(rounds(['log', 'work']))('x')
+    expect((await sessionWith(rounds(['work'])).resume(answering(paused))).output).toBe(true)
   })
 
   it('says what the code threw on its way to the wait, and keeps the wait', async () => {

@@ -131,6 +131,8 @@ async function leaveBranch(users: Users, before?: string, forks = users.world.di
 async function regenerate(users: Users) {
   const { world } = users
   world.calm = true
+  // A fault that was drawn just before still strikes.
+  await sleep(10)
   await comeToRest(users)
   const text = users.newText()
   world.refusing = world.dice.chance(0.5)
