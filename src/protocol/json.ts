@@ -25,5 +25,8 @@ export type Stored<Value> = unknown extends Value
             : Value extends (...args: never[]) => unknown
               ? never
               : Value extends object
-                ? { -readonly [Key in keyof Value]: Stored<Value[Key]> }
+                ? { -readonly [Key in keyof Value]: Stored<Value[Key]> | Missing<Value[Key]> }
                 : never
+
+/** A field that is `undefined` is not stored, so it reads as `undefined` again. */
+type Missing<Value> = unknown extends Value ? never : Extract<Value, undefined>

@@ -179,3 +179,8 @@ test("a step's context has its input option, as JSON", async () => {
   flow.step('a', ({ input }) => expectTypeOf(input).toEqualTypeOf<JsonValue>())
   flow.step<number>('a', () => 1, { input: payee })
 })
+
+test('a stored field that may be undefined still may be', () => {
+  const read = (flow: Flow) => flow.step('read', () => ({ note: 'x' as string | undefined, at: new Date() }))
+  expectTypeOf(read).returns.resolves.toEqualTypeOf<{ note: string | undefined; at: string }>()
+})
