@@ -193,6 +193,18 @@ describe('a change that the conversation has not seen', () => {
     expect((await call('write_file', { path: 'a.txt', content: 'new' })).shown).toContain('Read it first')
     expect(read('a.txt')).toBe('precious')
   })
+
+  test('is not overwritten by a model that has only edited a piece of it', async () => {
+    const { call, read } = setUp({ 'a.txt': 'precius words' })
+    await call('edit_file', { path: 'a.txt', oldText: 'precius', newText: 'precious' })
+    expect((await call('write_file', { path: 'a.txt', content: 'new' })).shown).toContain('Read it first')
+    expect(read('a.txt')).toBe('precious words')
+
+    await call('read_file', { path: 'a.txt' })
+    await call('edit_file', { path: 'a.txt', oldText: 'words', newText: 'text' })
+    await call('write_file', { path: 'a.txt', content: 'new' })
+    expect(read('a.txt')).toBe('new')
+  })
 })
 
 describe('the root', () => {

@@ -2,7 +2,7 @@ import { renameSync, type Stats, statSync } from 'node:fs'
 import { type FileHandle, mkdir, open, rm, unlink } from 'node:fs/promises'
 import { dirname, join } from 'node:path'
 import { type ToolContext, ToolError } from '../../index.js'
-import { hashOf, rememberVersion, type Snapshot, takeSnapshot } from './files.js'
+import { hashOf, type Snapshot, takeSnapshot } from './files.js'
 import { fileError, type Location } from './paths.js'
 
 /** The versions of a file before and after a write. It is stored once the temporary file is complete. */
@@ -25,14 +25,14 @@ const identityOf = (stats?: Stats): string => String([stats?.ino, stats?.size, s
 
 /**
  * Replaces the file in one step, by renaming a complete temporary file over it. It keeps the mode and the owner of
- * `before`, and refuses if the file is no longer `before`.
+ * `before`, and refuses if the file is no longer `before`. Returns the new version.
  */
 export async function writeAtomically(
   location: Location,
   before: Snapshot | undefined,
   bytes: Buffer,
   context: ToolContext,
-): Promise<void> {
+): Promise<string> {
   const temporary = temporaryPath(location, context)
   const intent: Intent = { before: before?.version ?? null, after: hashOf(bytes) }
   await mkdir(dirname(temporary), { recursive: true })
@@ -49,7 +49,7 @@ export async function writeAtomically(
     await rm(temporary, { force: true })
     throw error
   }
-  rememberVersion(context, location, intent.after)
+  return intent.after
 }
 
 async function fill(file: FileHandle, bytes: Buffer, original: Stats | undefined): Promise<void> {
@@ -62,8 +62,11 @@ async function fill(file: FileHandle, bytes: Buffer, original: Stats | undefined
   await file.sync()
 }
 
-/** Returns if an interrupted write took effect. Otherwise it makes sure that it never will, and throws `cancelled`. */
-export async function recoverWrite(location: Location, context: ToolContext): Promise<void> {
+/**
+ * Returns the new version if an interrupted write took effect. Otherwise it makes sure that it never will, and throws
+ * `cancelled`.
+ */
+export async function recoverWrite(location: Location, context: ToolContext): Promise<string> {
   const intent = context.notes.get<Intent>(INTENT)
   // Removing the temporary file also stops a process that is only frozen: its rename fails.
   const wasPending = await unlink(temporaryPath(location, context)).then(
@@ -74,5 +77,5 @@ export async function recoverWrite(location: Location, context: ToolContext): Pr
   if (!intent || wasPending || ((await takeSnapshot(location))?.version ?? null) === intent.before) {
     throw notWritten()
   }
-  rememberVersion(context, location, intent.after)
+  return intent.after
 }

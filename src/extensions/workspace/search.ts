@@ -74,7 +74,7 @@ export function searchFilesTool(
   return tool({
     name: 'search_files',
     description:
-      'Search the text of the files in the workspace, and list the matching lines as path:line:text. ' +
+      'Search the text of the files in the workspace, and list the matching lines with their paths and line numbers. ' +
       'Binary files and files in .gitignore are left out.',
     input: searchInput,
     readOnly: true,

@@ -79,7 +79,7 @@ function changingFile<Input extends { path: string }>(
   { allowEnvFiles, allowGitSettings }: Permissions,
   change: (input: Input, file: Snapshot | undefined, wasRead: boolean) => Buffer,
 ): Pick<Tool<Input, string>, 'execute' | 'recover' | 'sequential' | 'stopGraceMs'> {
-  async function save(input: Input, location: Location, context: ToolContext): Promise<void> {
+  async function save(input: Input, location: Location, context: ToolContext): Promise<string> {
     const { path } = input
     // Git runs what its hooks and its configuration name, so a write there would get around the approval of commands.
     const folders = `${location.path}/${relative(root, resolve(root, path))}`.toLowerCase().split('/')
@@ -96,20 +96,24 @@ function changingFile<Input extends { path: string }>(
 
     const bytes = change(input, file, known !== undefined)
     if (bytes.length > MAX_FILE_BYTES) throw fileError(path, 'would be larger than 32 MB. Write smaller files.')
-    if (file?.bytes.equals(bytes)) rememberVersion(context, location, file.version)
-    else await writeAtomically(location, file, bytes, context)
+    return file?.bytes.equals(bytes) ? file.version : writeAtomically(location, file, bytes, context)
   }
 
-  async function onFile({ path }: Input, operation: (location: Location) => Promise<void>): Promise<string> {
-    const location = locate(root, path)
-    await inOrder(location, () => operation(location))
+  /** Runs a write, which returns the file's new version. */
+  async function onFile(input: Input, context: ToolContext, write: (location: Location) => Promise<string>) {
+    const location = locate(root, input.path)
+    await inOrder(location, async () => {
+      const version = await write(location)
+      // An edit shows the model nothing of the rest of the file, so it does not count as reading it.
+      if ('content' in input || knownVersion(context, location)) rememberVersion(context, location, version)
+    })
     return `Saved ${location.path}.`
   }
 
   return {
     sequential: true,
     stopGraceMs: STOP_GRACE_MS,
-    execute: (input, context) => onFile(input, (location) => save(input, location, context)),
-    recover: (input, context) => onFile(input, (location) => recoverWrite(location, context)),
+    execute: (input, context) => onFile(input, context, (location) => save(input, location, context)),
+    recover: (input, context) => onFile(input, context, (location) => recoverWrite(location, context)),
   }
 }
