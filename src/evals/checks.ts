@@ -1,6 +1,6 @@
 import { dollars } from '../inspect/format.js'
 import { allCalls, dataText, hasChildren, mainRounds, requestKey } from '../inspect/results.js'
-import type { RunResult, ToolCall } from '../protocol/result.js'
+import type { PendingCall, RunResult, ToolCall } from '../protocol/result.js'
 import { isRecord } from '../support/objects.js'
 import { oneLine } from '../support/printable.js'
 import { toJson } from '../support/to-json.js'
@@ -85,6 +85,11 @@ function callProblem(
 export const scoreOf = (name: string, problem: string | false): Score =>
   problem ? { name, passed: false, score: 0, reason: oneLine(problem, 500) } : { name, passed: true, score: 1 }
 
+function explainPause({ name, kind }: PendingCall): string {
+  const fix = kind === 'approval' ? 'Set approve in the case' : `Put the answer in the case's toolResults`
+  return `${name} waits for its ${kind}. ${fix}`
+}
+
 /** One score for the ending, and one for each other thing that is expected. */
 export function checkExpectation(
   expectation: Expectation,
@@ -97,7 +102,7 @@ export function checkExpectation(
   const check = (name: string, wanted: unknown, problem: () => string | false): void => {
     if (wanted !== undefined) scores.push(scoreOf(name, problem()))
   }
-  const why = error ? `: ${error.message}` : pending[0] ? `: ${pending[0].name} waits for its ${pending[0].kind}` : ''
+  const why = error ? `: ${error.message}` : pending[0] ? `: ${explainPause(pending[0])}` : ''
   check(
     'outcome',
     stopReason,

@@ -84,7 +84,10 @@ test('cases from a session use its history, results and decisions, and notice ot
   expect(reworded.model.requests.some(({ messages }) => messages.length > 8)).toBe(true)
 
   for (const [plan, reason] of [
-    [[FIND, refund('B2', 'It came too late')], /paused: refund waits.*expected refund.*A1.*B2/],
+    [
+      [FIND, refund('B2', 'It came too late')],
+      /paused: refund waits.*Set approve in the case.*expected refund.*A1.*B2/,
+    ],
     [[refund('A1', 'It came too late')], /expected find/],
     [[FIND, refund('A1', 'It came too late'), ['email', { id: 'A1' }]], /did not expect email/],
   ]) {
