@@ -20,6 +20,7 @@ const LEAST_LEDGER = 0.1
 /** The rest is a margin for the estimate of text that the provider has not counted yet. */
 const SQUEEZED = 0.9
 const KEPT_RESULTS = 0.8
+const WAITING_CALLS = 0.2
 
 /** A strategy that compacts early wants a small context, and would otherwise store a huge ledger every few turns. */
 const MOST_EFFECTS_WITHIN_BUDGET = 200
@@ -40,13 +41,14 @@ export async function compact(
   strategies: readonly ContextStrategy[],
   insisting: readonly ContextStrategy[],
   whole: ContextRequest,
+  isWaiting: (callId: string) => boolean,
 ): Promise<CompactionResult> {
   const hasKeyFacts = strategies.some(({ name }) => name === 'keyFacts')
   // After `keyFacts`, a plain sliding window would drop the user's words and keep what tools said.
   const last = strategies.at(-1)
   if (hasKeyFacts && last?.name === 'slidingWindow' && !last.wantsCut) strategies = strategies.slice(0, -1)
 
-  const context = new WorkingContext(whole, hasKeyFacts)
+  const context = new WorkingContext(whole, keptResults(whole, isWaiting), hasKeyFacts)
   const failures: CompactionResult['failures'] = []
   for (const strategy of strategies) {
     if (whole.signal.aborted) break
@@ -97,10 +99,10 @@ class WorkingContext {
   /** The size of the messages and the ledger. */
   size: number
 
-  constructor(whole: ContextRequest, listsReads: boolean) {
+  constructor(whole: ContextRequest, kept: KeptResults, listsReads: boolean) {
     const { messages, current } = whole
     this.#whole = whole
-    this.#kept = keptResults(whole)
+    this.#kept = kept
     this.#messages = messages.filter((message) => !isLedger(message))
     this.#ledger = messages.find(isLedger)
     this.size = sizeOf(messages, this)
@@ -170,22 +172,24 @@ class WorkingContext {
   }
 }
 
-/** The results of `keep` tools by call id, each after a reply with only its call. */
+/** The results that no strategy may remove, by call id, each after a reply with only its call. */
 type KeptResults = Map<string, [Message, ToolMessage]>
 
-/** As many of the newest as fit. */
-function keptResults(request: ContextRequest): KeptResults {
+/** The results of `keep` tools, and those that tell the model how to withdraw a waiting call: the newest that fit. */
+function keptResults(request: ContextRequest, isWaiting: (callId: string) => boolean): KeptResults {
   const { messages, budgetTokens, current, tokensOf } = request
   const kept: [Message, ToolMessage][] = []
   let room = (budgetTokens - tokensOf(current)) * KEPT_RESULTS
+  let waitingRoom = (budgetTokens - tokensOf(current)) * WAITING_CALLS
   for (let index = messages.length - 1; index >= 0; index--) {
     const result = messages[index] as Message
-    if (result.role !== 'tool' || !result.keep) continue
+    if (result.role !== 'tool' || !(result.keep || isWaiting(result.callId))) continue
     const reply = messages.findLast((message, at) => at < index && message.role === 'assistant')
     const call: Message = { role: 'assistant', content: [callOf(result, reply) as ToolCallPart] }
     const tokens = tokensOf(call) + tokensOf(result)
-    if (tokens > room) continue
+    if (tokens > room || (!result.keep && tokens > waitingRoom)) continue
     room -= tokens
+    if (!result.keep) waitingRoom -= tokens
     kept.unshift([call, result])
   }
   return new Map(kept.map((pair) => [pair[1].callId, pair]))

@@ -54,10 +54,16 @@ export class DraftContext {
     return this.#draft?.messages ?? this.recorded
   }
 
-  /** The run's first user message. If it has left the context, the latest user message takes its place. */
+  /**
+   * The message that the run answers, which is never shortened. The latest user message takes its place if it has left
+   * the context, or is a notice of late results that fills over half of the room.
+   */
   get current(): Message {
     const { current, context } = this.#run.state.transcript
-    return current && context.lastIndexOf(current) >= 0
+    const sizes = this.#sizes
+    const isLongNotice =
+      current && !startsTurn(current) && sizes.count([current]) > (sizes.count([]) + sizes.budget) / 2
+    return current && !isLongNotice && context.lastIndexOf(current) >= 0
       ? current
       : ((context.findLast(startsTurn) ?? context[0]) as Message)
   }
@@ -97,7 +103,7 @@ export class DraftContext {
     },
   ): Promise<boolean> {
     const sizes = this.#sizes
-    const { scope } = this.#run
+    const { scope, state } = this.#run
     const { current, messages: before, budget } = this
     const tokensOf = (message: Message): number => estimateMessage(message) * sizes.scale
     const budgetTokens = Math.max(0, Math.floor(budget - sizes.count([]) - sizes.readerTokens * sizes.scale))
@@ -117,8 +123,13 @@ export class DraftContext {
 
     const spends: Spend[] = []
     const request = { messages: draft.messages, current, budgetTokens, targetTokens, tokensOf, signal: scope.signal }
+    const isWaiting = (callId: string): boolean => {
+      const call = state.transcript.calls.get(callId)
+      return call !== undefined && !call.finished
+    }
     try {
-      const result = await scope.race(compact(strategies, insisting, { ...request, ...this.#callsFor(draft, spends) }))
+      const whole = { ...request, ...this.#callsFor(draft, spends) }
+      const result = await scope.race(compact(strategies, insisting, whole, isWaiting))
       const hasChanged = result.strategies.length + oversized.length > 0
       if (result.failures.length) draft.provisional = true
       draft.strategies = [...new Set([...draft.strategies, ...result.strategies])]

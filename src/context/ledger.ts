@@ -42,14 +42,22 @@ function entryOf(call: Omit<Entry, 'input' | 'result'>, input: unknown, result: 
   return entry
 }
 
-/** The ledger's entry for a side effect that the model learns of from a notice, and not from a tool result. */
-export function noticedEntryOf({ name, input, outcome }: Pick<PastEffect, 'name' | 'input' | 'outcome'>): Entry {
-  const { callId, status, content, output } = outcome
+/** The ledger's entry for an outcome that the model learns of from a notice, and not from a tool result. */
+export function noticedEntryOf(call: Pick<PastEffect, 'name' | 'input' | 'outcome'>, acted: boolean): Entry {
+  const { callId, status, content, output } = call.outcome
   const text = content ? textOf(content) : typeof output === 'string' ? output : JSON.stringify(output ?? null)
-  return entryOf({ callId, name, sideEffect: true, isError: status !== 'ok' || undefined }, input, text)
+  const flags = { sideEffect: acted || undefined, isError: status !== 'ok' || undefined }
+  return entryOf({ callId, name: call.name, ...flags }, call.input, text)
 }
 
 const effectsOf = (message: Message): Entry[] => (message.role === 'user' && message.effects) || []
+
+/** Whether `late` is the outcome of a call whose entry `open` has none. Sub-agents reuse ids, so more must match. */
+const settles = (late: Entry, open: Entry): boolean =>
+  late.callId === open.callId &&
+  late.name === open.name &&
+  late.input === open.input &&
+  (open.isError || !open.sideEffect)
 
 /** A call on one line. Its result is quoted, so that no text in it can pass for another line. */
 function lineOf({ callId, name, input, result, isError, sideEffect }: Entry): string {
@@ -114,23 +122,25 @@ export function ledgerOf(
   const earlier = before.find(isLedger)
   const present = new Set<string>()
   for (const message of after) if (message.role === 'tool') present.add(message.callId)
-  const removed: [ToolMessage, Message | undefined][] = []
+  const isRemoved = (message: Message): message is ToolMessage =>
+    message.role === 'tool' && !present.has(message.callId) && (message.sideEffect || (listsReads && !message.isError))
+  const recent = new Set(newest(before.filter(isRemoved)))
+  const stillNoticed = new Set(after.flatMap(effectsOf))
+  const noticed = new Set(before.flatMap(effectsOf).filter((entry) => !stillNoticed.has(entry)))
+  if (!recent.size && !noticed.size && (!earlier || estimateMessage(earlier) <= maxTokens)) return earlier
+
+  // A call's result may say only that it waits, or that its outcome is unknown. Then a notice has the last word.
+  let entries = [...(earlier?.ledger.calls ?? [])]
+  const earlierIds = new Set(entries.map(({ callId }) => callId))
   let reply: Message | undefined
   for (const message of before) {
     if (message.role === 'assistant') reply = message
-    if (message.role !== 'tool' || present.has(message.callId)) continue
-    if (message.sideEffect || (listsReads && !message.isError)) removed.push([message, reply])
-  }
-  const stillNoticed = new Set(after.flatMap(effectsOf))
-  const noticed = before.flatMap(effectsOf).filter((entry) => !stillNoticed.has(entry))
-  if (!removed.length && !noticed.length && (!earlier || estimateMessage(earlier) <= maxTokens)) return earlier
-
-  const entries = [...(earlier?.ledger.calls ?? []), ...noticed]
-  const recent = new Set(newest(removed.map(([result]) => result)))
-  for (const [result, reply] of removed) {
-    const isRecent = recent.has(result)
-    if (!isRecent && !result.sideEffect) continue
-    entries.push(entryOf(result, callOf(result, reply)?.input ?? {}, isRecent ? plainText(result) : ''))
+    for (const entry of effectsOf(message)) {
+      if (noticed.has(entry)) entries = [...entries.filter((other) => !settles(entry, other)), entry]
+    }
+    if (!isRemoved(message) || !(recent.has(message) || message.sideEffect)) continue
+    const entry = entryOf(message, callOf(message, reply)?.input ?? {}, recent.has(message) ? plainText(message) : '')
+    if (!earlierIds.has(entry.callId) || !entries.some((other) => settles(other, entry))) entries.push(entry)
   }
   const counts = new Map(earlier?.ledger.unlisted)
   const listed = fitEntries(entries, maxTokens - estimateText(HEADING) - 16 - counts.size * 8, maxEffects)

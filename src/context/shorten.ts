@@ -23,7 +23,7 @@ export function plainText(message: Exclude<Message, { role: 'assistant' }>): str
 export function withText<Kind extends Message>(message: Kind, text: string): Kind {
   const content = [{ type: 'text', text: text + markerOf(message) }]
   if (message.role === 'tool') return { ...message, content, shortened: true }
-  // A shortened notice may no longer name its side effects. Without this field, the ledger lists them.
+  // A shortened notice may no longer name its calls. Without this field, the ledger lists them.
   const { effects, typed, ...rest } = message as Kind & { effects?: unknown; typed?: unknown }
   return { ...(rest as Kind), content }
 }

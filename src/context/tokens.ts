@@ -1,4 +1,4 @@
-import type { AssistantPart, ContentPart, Message } from '../protocol/messages.js'
+import { type AssistantPart, type ContentPart, type Message, textOf } from '../protocol/messages.js'
 import type { ToolDefinition } from '../protocol/model.js'
 import { memoize } from '../support/memo.js'
 
@@ -134,6 +134,12 @@ export interface Tally {
   isShortened: boolean
 }
 
+/** A notice of late results quotes each of them, with its marker if it was truncated. */
+function namesShortened(message: Message): boolean {
+  if (message.role !== 'user') return message.role === 'tool' && message.shortened === true
+  return 'ledger' in message || ('effects' in message && textOf(message.content).includes('; call id '))
+}
+
 const tallies = memoize(
   (_context: object): Tally => ({ messages: 0, tokens: 0, doubtfulTokens: 0, isShortened: false }),
 )
@@ -144,7 +150,7 @@ export function tallyOf(context: readonly Message[]): Readonly<Tally> {
   while (tally.messages < context.length) {
     const message = context[tally.messages++] as Message
     tally.tokens += rememberedSizes.get(message) ?? measureMessage(message)
-    tally.isShortened ||= message.role === 'tool' ? message.shortened === true : 'ledger' in message
+    tally.isShortened ||= namesShortened(message)
     for (const part of message.content) {
       if (part.type !== 'text' && part.type !== 'toolCall') tally.doubtfulTokens += estimatePart(part)
     }
