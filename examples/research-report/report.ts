@@ -4,6 +4,7 @@ import { z } from 'zod'
 /** Where reports are published. It can look a page up by the key that it was made with. */
 export interface Site {
   publish(text: string, key: string): Promise<string>
+  /** If there is no such page, it must also cancel the key, so that a request still on its way is refused. */
   findPage(key: string): Promise<string | undefined>
 }
 

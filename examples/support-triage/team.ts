@@ -4,6 +4,7 @@ import { z } from 'zod'
 /** The payment provider. It can look a refund up by the key that it was made with. */
 export interface Payments {
   refund(orderId: string, key: string): Promise<string>
+  /** If there is no such refund, it must also cancel the key, so that a request still on its way is refused. */
   findRefund(key: string): Promise<string | undefined>
 }
 
