@@ -8,6 +8,8 @@ const ENVELOPES = ['arguments', 'args', 'parameters', 'params', 'input', 'proper
 const PYTHON_TOKEN = /'[^']*'|True|TRUE|False|FALSE|None/g
 /** Text that cannot be meant as several items. */
 const SINGLE_ITEM = /^[^\s,;|[\]{}"'，、；]+$/
+/** In shorter symbols the case has a meaning: `1m` is a minute and `1M` a month. */
+const WORD = /\p{L}{3}/u
 
 /** Fixes encoding mistakes that have exactly one interpretation, and leaves the rest. Validate the result again. */
 export function repair(given: JsonValue, shapes: Shape[], toolName?: unknown): JsonValue {
@@ -42,9 +44,10 @@ function readingsOf(value: JsonValue, shapes: Shape[]): JsonValue[] {
   const readings = new Set([decoded])
   // A fraction is left alone, since 1.10 and 1.1 are different texts.
   if (Number.isSafeInteger(value)) readings.add(String(value))
-  const lowerCase = typeof value === 'string' && value.trim().toLowerCase()
+  const plain = (text: string): string => (WORD.test(text) ? text.toLowerCase() : text)
+  const written = typeof value === 'string' && plain(value.trim())
   for (const listed of shapes.flatMap(({ values = [] }) => values)) {
-    if (typeof listed === 'string' && listed.toLowerCase() === lowerCase) readings.add(listed)
+    if (typeof listed === 'string' && plain(listed) === written) readings.add(listed)
   }
   const items = shapesAt(intendedShapes(shapes, []), 0)
   const isOneItem = isRecord(decoded)
@@ -64,23 +67,32 @@ function repairFields(object: JsonObject, shapes: Shape[]): JsonValue {
   const fields = Object.entries(object).flatMap(([name, field]) => {
     const inner = shapesAt(shapes, name)
     const repaired = repair(field, inner)
-    const isOptional = shapes.every(({ required }) => !required.includes(name))
-    return isOptional && !fits(inner, repaired) && decode(field) === null ? [] : [[name, repaired]]
+    const isOptional = declares(shapes, name) && shapes.every(({ required }) => !required.includes(name))
+    const isAbsent = isOptional && !fits(inner, repaired) && !fits(inner, null) && decode(field) === null
+    return isAbsent ? [] : [[name, repaired]]
   })
   return Object.fromEntries(fields)
 }
 
 /** Removes a wrapper such as `arguments` and any `name: toolName` beside it, and corrects the spelling of fields. */
-export function repairNames(object: JsonObject, shapes: Shape[], toolName?: unknown): JsonObject {
+function repairNames(object: JsonObject, shapes: Shape[], toolName?: unknown): JsonObject {
   const declared = [...new Set(shapes.flatMap(({ fields }) => fields))]
   const keys = Object.keys(object)
   const repeatsCall = object.name === toolName && !declared.includes('name')
   const [first = '', ...rest] = keys.filter((key) => key !== 'name' || !repeatsCall)
   const inner = !rest.length && ENVELOPES.includes(first) && !declared.includes(first) && decode(object[first] ?? null)
-  if (isRecord(inner) && usesDeclaredFields(inner, shapes)) return inner as JsonObject
+  const unwrapped = isRecord(inner) && repairNames(inner as JsonObject, shapes)
+  if (unwrapped && usesDeclaredFields(unwrapped, shapes)) return unwrapped
   const [meant, written] = [bySpelling(declared), bySpelling(keys)]
   const nameOf = (key: string): string => (written.get(spelling(key)) && meant.get(spelling(key))) || key
   return Object.fromEntries(Object.entries(object).map(([key, field]) => [nameOf(key), field]))
+}
+
+/** Whether an undeclared field is a declared one in another spelling, or a wrapper that holds one. */
+export function standsForField(name: string, value: JsonValue, shapes: Shape[]): boolean {
+  const inner = ENVELOPES.includes(name) && decode(value)
+  const written = new Set([name, ...(isRecord(inner) ? Object.keys(inner) : [])].map(spelling))
+  return shapes.some(({ fields }) => fields.some((field) => written.has(spelling(field))))
 }
 
 /** Each name by its spelling. Names that share a spelling are ambiguous, and map to `undefined`. */

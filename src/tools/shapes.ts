@@ -13,13 +13,23 @@ export interface Shape {
   required: string[]
   /** The declared fields. */
   fields: string[]
+  /** Whether the schema says anything of fields that it does not declare, other than to forbid them. */
+  isOpen: boolean
   /** The alternatives for a field or a list item. */
   at(key: string | number): Shape[]
 }
 
 /** Past this many alternatives, a schema is treated as having no known shape. */
 const MAX_SHAPES = 500
-const ANYTHING: Shape[] = [{ required: [], fields: [], at: () => ANYTHING }]
+const ANYTHING: Shape[] = [{ required: [], fields: [], isOpen: true, at: () => ANYTHING }]
+const OPENING_KEYWORDS = [
+  'additionalProperties',
+  'unevaluatedProperties',
+  'patternProperties',
+  'if',
+  'dependencies',
+  'dependentSchemas',
+]
 
 const listOf = <Item>(value: unknown): Item[] => (Array.isArray(value) ? value : [])
 
@@ -66,6 +76,7 @@ function ownShape(node: JsonSchema, expand: (node: unknown) => Shape[]): Shape {
     default: node.default as JsonValue | undefined,
     required: listOf(node.required),
     fields: Object.keys(properties),
+    isOpen: OPENING_KEYWORDS.some((keyword) => node[keyword]),
     at(key) {
       if (typeof key === 'number') return expand(tuple[key] ?? otherItems)
       return expand(Object.hasOwn(properties, key) ? properties[key] : otherFields)
@@ -84,6 +95,7 @@ function intersect(left: Shape[], right: Shape[]): Shape[] {
       default: first.default === undefined ? second.default : first.default,
       required: [...first.required, ...second.required],
       fields: [...new Set([...first.fields, ...second.fields])],
+      isOpen: first.isOpen || second.isOpen,
       at: (key: string | number) => intersect(first.at(key), second.at(key)),
     })),
   )

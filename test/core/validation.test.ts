@@ -24,7 +24,8 @@ async function received(schema, input) {
 describe.each([
   ['zod 4', z4, (schema) => schema],
   ['zod 3', z3, (schema) => schema],
-  ['JSON Schema', z4, (schema) => z4.toJSONSchema(schema, { io: 'input' })],
+  // Without the copy, zod's own validator would come along.
+  ['JSON Schema', z4, (schema) => structuredClone(z4.toJSONSchema(schema, { io: 'input' }))],
 ])('repair with %s', (_name, z, convert) => {
   const stop = z.object({ town: z.string(), nights: z.number() })
   const stops = [{ town: 'Eastmere', nights: 2 }]
@@ -84,7 +85,11 @@ describe.each([
     ['', z.number().optional()],
     [1.1, z.string()],
     ['2.5', z.number().int()],
-    ['mb', z.enum(['Mb', 'MB'])],
+    ['mbps', z.enum(['Mbps', 'MBps'])],
+    ['1M', z.enum(['1m', '1h'])],
+    ['MW', z.enum(['mW', 'kW'])],
+    ['None', z.enum(['none', 'full']).nullable().default('full')],
+    [{ DEBUG: null }, z.record(z.string(), z.string())],
     ['5', z.union([z.number(), z.array(z.number())])],
     [{ item: [] }, z.array(z.object({ town: z.string().optional() }))],
   ])('refuses %j (case %#)', async (sent, field) => {
@@ -100,6 +105,24 @@ describe.each([
     [{ exclude: { orderId: 'A1' } }, undefined],
   ])('reads the whole arguments %j', async (sent, expected) => {
     expect((await define(convert(z.object({ orderId: z.string() }))).validate(sent)).value).toEqual(expected)
+  })
+
+  it.each([
+    [{ note_id: 7 }, { noteId: 7 }],
+    [{ arguments: { noteId: 7 } }, { noteId: 7 }],
+    [{ arguments: { note_id: 7 } }, { noteId: 7 }],
+    [{ value: { noteId: 'A7' } }, REFUSED],
+    [{ arguments: { noteId: 7, remark: 'x' } }, REFUSED],
+    [{ params: { noteId: 7 }, remark: 'x' }, REFUSED],
+    [{ note_id: 7, noteId: 8 }, REFUSED],
+    [{ note_id: 7, NoteID: 7 }, REFUSED],
+  ])('does not ignore an optional field that is misspelt or wrapped: %j', async (sent, expected) => {
+    expect(await received(convert(z.object({ noteId: z.number().optional() })), sent)).toEqual(expected)
+  })
+
+  it('takes a name as it is where the schema invites other fields', async () => {
+    const row = z.object({ id: z.number().optional() }).catchall(z.number())
+    expect(await received(convert(row), { ID: 7 })).toEqual({ ID: 7 })
   })
 
   it('corrects no name that three fields are spelt like', async () => {
@@ -163,12 +186,11 @@ describe.each([
     expect(await received(tagged, { kind: 'a', n: 1 })).toEqual({ kind: 'a' })
   })
 
-  it.each([
-    [{ note_id: 7, remark: 'x' }, { noteId: 7 }],
-    [{ arguments: { noteId: 7 } }, { noteId: 7 }],
-    [{ value: { noteId: 'A7' } }, REFUSED],
-  ])('does not ignore an optional field that is misspelt or wrapped: %j', async (sent, expected) => {
-    expect(await received(z.object({ noteId: z.number().optional() }), sent)).toEqual(expected)
+  it('corrects a name beside an unknown field, and under a transform', async () => {
+    const note = z.object({ noteId: z.number().optional() })
+    expect(await received(note, { note_id: 7, remark: 'x' })).toEqual({ noteId: 7 })
+    const asList = note.transform(({ noteId }) => [noteId])
+    expect(await received(asList, { note_id: 7 })).toEqual([7])
   })
 
   it('lets no coercion round a number', async () => {
