@@ -8,6 +8,7 @@ import { afterAll, beforeAll, describe, expect, test, vi } from 'vitest'
 import { checkRandomListings, note, write } from '../stores/support/basics.js'
 import { checkCrowdedPrefix } from '../stores/support/crowded-prefix.js'
 import { SAMPLE_ID, sampleAgent, writeEveryEntry } from '../stores/support/every-entry.js'
+import { checkRestoredLog } from '../stores/support/restored-log.js'
 import { startPooler, startPostgres } from './support/servers.js'
 
 let server
@@ -45,6 +46,17 @@ describe.each([
   })
   const checks = storeConformance({ create: () => create({ pool: shared, leaseMs: 600_000 }), expire })
   for (const { name, run } of checks) test(name, run)
+})
+
+test.each([1, 2])('a process forgets what a restored backup lacks, after %i turns elsewhere', (turns) => {
+  const store = create()
+  const { prefix } = store
+  const backUp = () => pool.query(`create table ${prefix}_backup as select entries, bytes from ${prefix}_sessions`)
+  const restore = () =>
+    pool.query(`
+      update ${prefix}_sessions set entries = b.entries, bytes = b.bytes from ${prefix}_backup b;
+      delete from ${prefix}_entries where seq > (select entries from ${prefix}_backup)`)
+  return checkRestoredLog({ store, other: new PostgresStore({ pool, tablePrefix: prefix }), backUp, restore, turns })
 })
 
 test('replicas that start together create the tables once', async () => {

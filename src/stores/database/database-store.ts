@@ -22,7 +22,7 @@ import { BLANK_SUMMARY, stateOf } from '../shared/session-query.js'
 import type { Backend, Claim, LogHead, StoredSession } from './backend.js'
 import { Heartbeat } from './heartbeat.js'
 import { listSessions } from './listing.js'
-import { additionOf, readSlice } from './log-codec.js'
+import { additionOf, positionAfter, readSlice } from './log-codec.js'
 
 const claimOn = (id: string): Claim => ({ id, key: digest(id), holder: randomUUID() })
 const hasCode = (error: unknown, ...codes: string[]): boolean =>
@@ -163,7 +163,7 @@ export class DatabaseStore implements Store {
         failure = error
         throw error
       }
-      position = addition.end
+      if (entries.length > 0) position = positionAfter(addition.end, addition.lines)
       return position
     }
   }

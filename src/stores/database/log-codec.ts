@@ -5,14 +5,26 @@ import { messageOf } from '../../support/text.js'
 import { parseEntry } from '../shared/entry-shape.js'
 import { splitLargeValues } from '../shared/hashed-values.js'
 import { largeValueNames, restoreLargeValues, type StoredEntry } from '../shared/large-values.js'
-import { checkVersion } from '../shared/leases.js'
-import type { Addition, Backend, LogHead } from './backend.js'
+import { checkVersion, digest } from '../shared/leases.js'
+import type { Addition, Backend, LogHead, LogStart } from './backend.js'
 
 const STATE_AFTER: Partial<Record<LogEntry['type'], SessionSummary['state']>> = {
   turnStarted: 'running',
   resumed: 'running',
   paused: 'paused',
   turnEnded: 'idle',
+}
+
+/**
+ * A restored backup keeps its `logId`, and can then grow to the same length with other entries. `lastLine` is the digest
+ * of the entry before the position, which shows whether a log still leads up to it.
+ */
+type Position = LogPosition & { lastLine?: string }
+
+/** The position at the `end` of a log whose last lines these are. */
+export function positionAfter({ logId, entries, bytes }: LogPosition, lines: readonly string[]): Position {
+  const last = lines.at(-1)
+  return last === undefined ? { logId, entries, bytes } : { logId, entries, bytes, lastLine: digest(last) }
 }
 
 /** Prepares entries for the log that ends at `start`. */
@@ -41,19 +53,56 @@ export async function readSlice<Head extends LogHead>(
   { after, checkpoints }: ReadOptions,
 ): Promise<LogSlice> {
   checkVersion(head.version, `The session with log_id ${head.logId}`)
-  const position = { logId: head.logId, entries: head.entries, bytes: head.bytes }
-  const continues = head.entries > 0 && after?.logId === head.logId && after.entries <= head.entries
+  const isInLog = head.entries > 0 && after?.logId === head.logId && after.entries <= head.entries
+  const next = isInLog ? await sliceAfter(backend, head, after) : undefined
+  if (next) return next
   // No log has more checkpoints than entries, so a larger number asks for all of it.
   const fromCheckpoint = checkpoints !== undefined && checkpoints >= 1 && checkpoints <= head.entries
-  const start = continues ? { from: after.entries } : { from: 0, checkpoints: fromCheckpoint ? checkpoints : undefined }
-  if (start.from === head.entries) return { entries: [], continues, position }
+  const { from, lines } = await linesOf(backend, head, {
+    from: 0,
+    checkpoints: fromCheckpoint ? checkpoints : undefined,
+  })
+  return { entries: await decode(backend, head, from, lines), continues: false, position: positionAfter(head, lines) }
+}
 
-  const { from, lines } = await backend.lines(head, start)
-  const missing = head.entries - from - lines.length
+/** What follows a position, or `undefined` if the log no longer leads up to it. */
+async function sliceAfter<Head extends LogHead>(
+  backend: Backend<Head>,
+  head: Head,
+  after: Position,
+): Promise<LogSlice | undefined> {
+  // This is the usual case, so only the sizes are compared, which takes no query.
+  if (after.entries === head.entries) {
+    return after.bytes === head.bytes ? { entries: [], continues: true, position: after } : undefined
+  }
+  const overlap = after.lastLine === undefined ? 0 : 1
+  const { lines } = await linesOf(backend, head, { from: after.entries - overlap })
+  if (overlap && digest(lines.shift() as string) !== after.lastLine) return undefined
+  const entries = await decode(backend, head, after.entries, lines)
+  return { entries, continues: true, position: positionAfter(head, lines) }
+}
+
+async function linesOf<Head extends LogHead>(
+  backend: Backend<Head>,
+  head: Head,
+  start: LogStart,
+): Promise<{ from: number; lines: string[] }> {
+  const found = head.entries === 0 ? { from: 0, lines: [] } : await backend.lines(head, start)
+  const missing = head.entries - found.from - found.lines.length
   if (missing) throw damaged(head, `by the loss of ${missing} of its entries`)
-  const atSeq = <Value>(index: number, decode: () => Value): Value => {
+  return found
+}
+
+/** Parses the lines that follow the first `from` entries, and puts their large values back. */
+async function decode<Head extends LogHead>(
+  backend: Backend<Head>,
+  head: Head,
+  from: number,
+  lines: string[],
+): Promise<LogEntry[]> {
+  const atSeq = <Value>(index: number, step: () => Value): Value => {
     try {
-      return decode()
+      return step()
     } catch (error) {
       throw damaged(head, `at seq ${from + index + 1}: ${messageOf(error)}`)
     }
@@ -67,7 +116,7 @@ export async function readSlice<Head extends LogHead>(
     const textOf = decoderOf(await backend.values(head, [...names]))
     for (const [index, entry] of entries.entries()) atSeq(index, () => restoreLargeValues(entry, textOf))
   }
-  return { entries, continues, position }
+  return entries
 }
 
 /** Parses each value once, so that the entries that share it share one string. */
