@@ -5,12 +5,14 @@ import type { SessionPage, SessionState } from '../../protocol/store.js'
 import { type ListedSession, type ParsedQuery, pageOf } from '../shared/session-query.js'
 import { type Folder, isFileFault } from './folder.js'
 import type { SessionFile } from './format.js'
-import { ifExists, PRIVATE_FOLDER, withFile } from './io.js'
+import { ifExists, PRIVATE_FOLDER, unless, withFile } from './io.js'
 import { readSummary } from './reading.js'
 import { keyOfName, type Marker, SHELVES, type Shelf, timeOfName } from './session-index.js'
 
 /** Two readings of the boot time that are this close are the same boot. */
 const BOOT_TOLERANCE_S = 5
+/** A file system's clock is coarser than `Date.now()`, by up to a second. */
+const FILE_CLOCK_LAG_MS = 1000
 const CARDS_BETWEEN_PAUSES = 256
 
 const bootTime = (): number => Math.round(Date.now() / 1000 - uptime())
@@ -27,12 +29,14 @@ export const shelfOf = (state: SessionState): Shelf => (state === 'running' ? 'i
 
 /**
  * Answers `sessions()`. The index is not synced, so it is trusted only after it has been compared with the session
- * files since the machine started. The same comparison adds the files of 0.1.0 and those restored from a backup.
+ * files since the machine started. Each store also compares the files that have changed since the last comparison, once,
+ * which adds those that 0.1.0 wrote and those restored from a backup.
  */
 export class Listing {
   readonly #folder: Folder
   readonly #checkedPath: string
   #checking: Promise<void> | undefined
+  #hasChecked = false
 
   constructor(folder: Folder) {
     this.#folder = folder
@@ -42,14 +46,16 @@ export class Listing {
   /** Call it before a first write. The index of an empty folder is complete, and never needs the comparison. */
   async noteIfEmpty(): Promise<void> {
     if (existsSync(this.#folder.indexDir)) return
+    const startedAt = Date.now()
     for await (const _ of this.#folder.fileNames()) return
-    this.#noteChecked()
+    this.#noteChecked(startedAt)
+    this.#hasChecked = true
   }
 
   async page(query: ParsedQuery): Promise<SessionPage> {
-    const checkedAt = Number(ifExists(() => readFileSync(this.#checkedPath, 'utf8')))
-    if (!(Math.abs(checkedAt - bootTime()) <= BOOT_TOLERANCE_S)) {
-      this.#checking ??= this.#checkIndex().finally(() => {
+    const checkedAt = this.#checkedAt()
+    if (!checkedAt || !this.#hasChecked) {
+      this.#checking ??= this.#checkIndex(checkedAt && checkedAt - FILE_CLOCK_LAG_MS).finally(() => {
         this.#checking = undefined
       })
       await this.#checking
@@ -118,13 +124,15 @@ export class Listing {
     return status && { id, state: status.state, title: status.title, updatedAt, key: marker.name }
   }
 
-  async #checkIndex(): Promise<void> {
+  async #checkIndex(changedSince: number): Promise<void> {
+    const startedAt = Date.now()
     let isEmpty = true
-    for await (const file of this.#folder.files()) {
+    for await (const file of this.#folder.files(changedSince)) {
       isEmpty = false
       await this.#checkSession(file, file.modifiedAt)
     }
-    if (!isEmpty) this.#noteChecked()
+    if (!isEmpty) this.#noteChecked(startedAt)
+    this.#hasChecked = true
   }
 
   /** It takes no lease. If a writer moves the marker meanwhile, the move here fails and the writer's stands. */
@@ -144,9 +152,21 @@ export class Listing {
       index.remove(file, (path) => rmSync(path, { force: true }))
   }
 
-  #noteChecked(): void {
-    mkdirSync(this.#folder.indexDir, PRIVATE_FOLDER)
-    writeFileSync(this.#checkedPath, String(bootTime()))
+  /** When the last comparison began, or 0 if there has been none since the machine started. */
+  #checkedAt(): number {
+    const [boot, time] = (ifExists(() => readFileSync(this.#checkedPath, 'utf8')) ?? '').split(' ')
+    return (Math.abs(Number(boot) - bootTime()) <= BOOT_TOLERANCE_S && Number(time)) || 0
+  }
+
+  /** A process that may only read the folder can still list it, as long as the index is right. */
+  #noteChecked(startedAt: number): void {
+    unless(['EACCES', 'EROFS'], () => {
+      mkdirSync(this.#folder.indexDir, PRIVATE_FOLDER)
+      // It is not truncated first, since a reader that found it empty would compare every file.
+      writeFileSync(this.#checkedPath, `${bootTime()} ${startedAt}`, {
+        flag: existsSync(this.#checkedPath) ? 'r+' : 'w',
+      })
+    })
   }
 }
 

@@ -1,0 +1,52 @@
+import { cpSync, rmSync } from 'node:fs'
+import { basename, join } from 'node:path'
+import { FileStore } from 'loopwright/file'
+import { SqliteStore } from 'loopwright/sqlite'
+import { expect, test } from 'vitest'
+import { scratchFolders } from './support/basics.js'
+import { checkRestoredLog } from './support/restored-log.js'
+import { approvalOf, shopAgent } from './support/shop.js'
+
+const scratch = scratchFolders()
+const listed = async (agent, state?) => (await agent.sessions({ state })).sessions.map(({ id }) => id).sort()
+
+test.each([1, 2])('SQLite: a process forgets what a restored backup lacks, after %i turns elsewhere', (turns) => {
+  const [path, backup] = [join(scratch(), 'sessions.db'), join(scratch(), 'backup.db')]
+  const store = new SqliteStore({ path })
+  const copy = (from, to) => {
+    store.close()
+    cpSync(from, to)
+  }
+  const [backUp, restore] = [() => copy(path, backup), () => copy(backup, path)]
+  return checkRestoredLog({ store, other: new SqliteStore({ path }), backUp, restore, turns })
+})
+
+test('session files that were restored are listed in their own states after a restart', async () => {
+  const [dir, backup] = [scratch(), scratch()]
+  const start = () => shopAgent({ store: new FileStore({ dir: join(dir, 'sessions') }), dir })
+  const agent = start()
+  const paused = await agent.session('ann/paused')('refund_large A')
+  await agent.session('ann/cleared')('thanks')
+  const paths = ['ann/paused', 'ann/cleared'].map((id) => agent.store.pathOf(id))
+  for (const path of paths) cpSync(path, join(backup, basename(path)), { preserveTimestamps: true })
+  await agent.session('ann/paused').resume({ decisions: approvalOf(paused) })
+  await agent.session('ann/cleared').clear()
+  expect(await listed(start(), 'idle')).toEqual(['ann/paused'])
+
+  for (const path of paths) cpSync(join(backup, basename(path)), path, { preserveTimestamps: true })
+  expect([await listed(start(), 'paused'), await listed(start(), 'idle')]).toEqual([['ann/paused'], ['ann/cleared']])
+})
+
+test('a backup of a folder that was in use lists every session', async () => {
+  const dir = scratch()
+  const [live, backup] = [join(dir, 'live'), join(dir, 'backup')]
+  const agent = shopAgent({ store: new FileStore({ dir: live }), dir })
+  await agent.session('first')('thanks')
+  cpSync(join(live, '.index'), join(dir, 'index'), { recursive: true })
+  await agent.session('first')('refund_large A')
+  await agent.session('second')('refund_large B')
+  cpSync(live, backup, { recursive: true })
+  rmSync(join(backup, '.index'), { recursive: true })
+  cpSync(join(dir, 'index'), join(backup, '.index'), { recursive: true })
+  expect(await listed(new FileStore({ dir: backup }), 'paused')).toEqual(['first', 'second'])
+})
