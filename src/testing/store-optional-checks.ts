@@ -6,11 +6,15 @@ import { A, AWKWARD_TEXTS, B, C, holding, holds, note, outcomeOf, same, write } 
 type Check = (store: Store) => Promise<void>
 type Having<Member extends keyof Store> = Store & Required<Pick<Store, Member>>
 
+/** A store may use one of these names for a field of its own, such as a `Map` called `sessions`. */
+const has = <Member extends keyof Store>(store: Store, member: Member): store is Having<Member> =>
+  store[member] === true || typeof store[member] === 'function'
+
 /** A check that applies only to a store with these members. */
 const given =
   <Member extends keyof Store>(members: Member[], check: (store: Having<Member>) => Promise<void>): Check =>
   async (store) => {
-    if (members.every((member) => store[member])) await check(store as Having<Member>)
+    if (members.every((member) => has(store, member))) await check(store as Having<Member>)
   }
 
 const sleep = (delayMs: number): Promise<void> => new Promise((resolve) => setTimeout(resolve, delayMs))
@@ -56,9 +60,10 @@ async function listed(store: Having<'sessions'>, query: SessionQuery): Promise<s
 
 /** Checks that `status` and `sessions`, where the store has them, agree on the state of the only session, `s`. */
 async function hasState(store: Store, state: string): Promise<void> {
-  if (store.status) same('the state', (await store.status('s'))?.state, state)
-  for (const asked of store.sessions ? ([undefined, 'idle', 'running', 'paused', 'interrupted'] as const) : []) {
-    const states = (await store.sessions?.({ state: asked }))?.sessions.map((session) => session.state)
+  if (has(store, 'status')) same('the state', (await store.status('s'))?.state, state)
+  if (!has(store, 'sessions')) return
+  for (const asked of [undefined, 'idle', 'running', 'paused', 'interrupted'] as const) {
+    const states = (await store.sessions({ state: asked })).sessions.map((session) => session.state)
     same(`the sessions that are ${asked ?? 'stored'}`, states, !asked || asked === state ? [state] : [])
   }
 }
@@ -225,7 +230,7 @@ export const OPTIONAL_CHECKS: Record<string, Check> = {
   'delete waits for the lease, and removes the inbox too': given(['delete'], async (store) => {
     let deleting: Promise<void> | undefined
     await holding(store.open('s'), async (lease) => {
-      await store.send?.('s', message('m'))
+      if (has(store, 'send')) await store.send('s', message('m'))
       deleting = store.delete('s')
       await sleep(50)
       await lease.append([A], summary('running'))
@@ -234,7 +239,7 @@ export const OPTIONAL_CHECKS: Record<string, Check> = {
     await deleting
     await store.delete('unknown')
     same('what is left', [await store.list(), await waitingItems(store, 's')], [[], []])
-    same('the sessions', (await store.sessions?.({}))?.sessions ?? [], [])
+    if (has(store, 'sessions')) same('the sessions', (await store.sessions({})).sessions, [])
   }),
 }
 
@@ -251,8 +256,8 @@ export async function checkAbandonedRun(store: Store, expire: () => unknown): Pr
     await outcomeOf(frozen.append([B], summary('idle')))
     await frozen.publish?.({ text: 'late' }).catch(() => {})
     await hasState(store, 'paused')
-    same('the draft', (await store.status?.('s'))?.draft, undefined)
-    if (!store.send) return
+    if (has(store, 'status')) same('the draft', (await store.status('s'))?.draft, undefined)
+    if (!has(store, 'send')) return
     await store.send('s', message('m'))
     await frozen.inbox?.remove(['m']).catch(() => {})
     same('the inbox', await waitingItems(store, 's'), [message('m')])

@@ -21,6 +21,11 @@ describe('a store with none of the optional members', () => {
   for (const { name, run } of storeConformance({ create })) test(name, run)
 })
 
+test('a field of the store that has the name of an optional member is not checked', async () => {
+  const create = () => ({ ...flawed((id, options) => [id, options]), sessions: new Map(), status: 'connected' })
+  for (const { run } of storeConformance({ create })) await run()
+})
+
 test.each([
   ['readsFromCheckpoints', true, 'a read can start at a checkpoint'],
   ['status', async () => undefined, 'status returns the latest summary'],
