@@ -5,7 +5,7 @@ import type { Store } from '../protocol/store.js'
 import { backgroundPrefix } from '../runtime/internal-ids.js'
 import { messageOf } from '../support/text.js'
 import { type Command, misuse } from './command.js'
-import { type CopyPlan, copySession } from './copy-session.js'
+import { Copier, ownerOf } from './copy-parts.js'
 import { redact, storeAt } from './store-address.js'
 import { unlistedFiles } from './unlisted-files.js'
 
@@ -24,7 +24,7 @@ interface Totals {
 }
 
 /** Whether a session is that of a background sub-agent, in a conversation whose id starts with `prefix`. */
-const isBackground = (id: string, prefix = ''): boolean =>
+const isBackground = (id: string, prefix: string): boolean =>
   id.startsWith(backgroundPrefix(prefix).slice(0, -'":'.length))
 
 /** The ids with the prefix, and their background sub-agents. Copying in this order keeps the order of `sessions()`. */
@@ -32,7 +32,8 @@ async function oldestFirst(store: Store, all: string[], prefix: string): Promise
   const ranks = new Map<string, number>()
   let cursor: string | undefined
   do {
-    const page = await store.sessions?.({ prefix, limit: 1000, cursor })
+    const page =
+      typeof store.sessions === 'function' ? await store.sessions({ prefix, limit: 1000, cursor }) : undefined
     for (const { id } of page?.sessions ?? []) ranks.set(id, ranks.size + 1)
     cursor = page?.cursor
   } while (cursor)
@@ -40,19 +41,17 @@ async function oldestFirst(store: Store, all: string[], prefix: string): Promise
   return ids.sort((a, b) => (ranks.get(b) ?? 0) - (ranks.get(a) ?? 0))
 }
 
-async function copyAll(options: Omit<CopyPlan, 'arrived'>, ids: string[]): Promise<Totals> {
-  const plan = { ...options, arrived: new Set<string>() }
+async function copyAll(copier: Copier, ids: string[]): Promise<Totals> {
   const totals: Totals = { copied: 0, replaced: 0, unchanged: 0, problems: [] }
   let failuresInARow = 0
   let previous: Promise<unknown> = Promise.resolve()
   const copyOne = (id: string): Promise<void> | undefined => {
     if (failuresInARow >= MAX_FAILURES_IN_A_ROW) return undefined
-    const copying = copySession(plan, id, previous).then(
+    const copying = copier.copy(id, previous).then(
       (outcome) => {
         failuresInARow = 0
         if (outcome === 'conflict') return void totals.problems.push({ id, message: CONFLICT })
         totals[outcome]++
-        plan.arrived.add(id)
       },
       (error) => {
         if (error?.code === 'store_failed') failuresInARow++
@@ -62,8 +61,8 @@ async function copyAll(options: Omit<CopyPlan, 'arrived'>, ids: string[]): Promi
     previous = previous.then(() => copying)
     return copying
   }
-  // Background sub-agents go first, since a conversation is copied only once they have arrived.
-  for (const group of [ids.filter((id) => isBackground(id)), ids.filter((id) => !isBackground(id))]) {
+  const isPart = (id: string): boolean => ownerOf(id) !== undefined
+  for (const group of [ids.filter(isPart), ids.filter((id) => !isPart(id))]) {
     await pLimit(SESSIONS_AT_ONCE).map(group, copyOne)
   }
   return totals
@@ -95,7 +94,8 @@ export const copy: Command = {
     if (count === 0) throw misuse(`The source has no sessions${prefix ? ' with that prefix' : ''}.`)
     await destination.store.read('loopwright connection check').catch(fail('destination'))
     const plan = { source: source.store, destination: destination.store, overwrite: overwrite === true, waitMs }
-    const totals = await copyAll(plan, ids)
+    const existing = plan.overwrite ? await destination.store.list().catch(fail('destination')) : []
+    const totals = await copyAll(new Copier(plan, ids, existing), ids)
     destination.close?.()
 
     const { copied, replaced, unchanged, problems } = totals

@@ -23,7 +23,8 @@ export interface CopyPlan {
 /** A session up to this size is copied in one write, so that it appears whole or not at all. */
 const WRITE_CHARS = 32 * 1024 * 1024
 
-async function holding<Value>(
+/** Does some work under a session's lease, for which it waits up to `waitMs`. */
+export async function holding<Value>(
   store: Store,
   id: string,
   waitMs: number,
@@ -34,6 +35,19 @@ async function holding<Value>(
     throw signal.aborted ? new Error('It is in use. Stop the process that runs it, then copy again.') : error
   })
   return work(lease).finally(() => lease.release())
+}
+
+/** Whether neither log is the start of the other. */
+export const differs = (one: LogEntry[], other: LogEntry[]): boolean =>
+  !one.slice(0, other.length).every((entry, index) => isDeepStrictEqual(entry, other[index]))
+
+/** Deletes a session in the destination, even a damaged one. `first` runs once the session is known not to be in use. */
+export async function remove({ destination, waitMs }: CopyPlan, id: string, first = async () => {}): Promise<void> {
+  await holding(destination, id, waitMs, (lease) => first().then(() => lease.delete())).catch(async (error) => {
+    if (error?.code !== 'store_corrupt' || typeof destination.delete !== 'function') throw error
+    await first()
+    await destination.delete(id)
+  })
 }
 
 async function appendAll(lease: Lease, entries: LogEntry[], summary: SessionSummary): Promise<void> {
@@ -73,16 +87,13 @@ export function copySession(plan: CopyPlan, id: string, turn: Promise<unknown>):
     const summary = summaryOf(log)
     const messages: InboxItem[] = []
     inbox?.watch((item) => item.type === 'message' && messages.push(item))
-    if (messages.length > 0 && !destination.send) {
+    if (messages.length > 0 && typeof destination.send !== 'function') {
       throw new Error('It has unread messages, and the destination has no inbox. Resume it, then copy again.')
     }
 
     const write = async (lease: Lease): Promise<CopyOutcome> => {
       const existing = lease.entries
-      if (!existing.slice(0, entries.length).every((entry, index) => isDeepStrictEqual(entry, entries[index]))) {
-        if (overwrite) await lease.delete()
-        return 'conflict'
-      }
+      if (differs(existing, entries)) return 'conflict'
       // The conversation has continued in the destination, which has then had these messages too.
       if (existing.length > entries.length) return 'unchanged'
       await turn
@@ -90,12 +101,12 @@ export function copySession(plan: CopyPlan, id: string, turn: Promise<unknown>):
       for (const message of messages) await destination.send?.(id, message)
       return existing.length < entries.length ? 'copied' : 'unchanged'
     }
-    const outcome = await holding(destination, id, waitMs, write).catch(async (error) => {
-      if (error?.code !== 'store_corrupt' || !overwrite || !destination.delete) throw error
-      await destination.delete(id)
+    const outcome = await holding(destination, id, waitMs, write).catch((error) => {
+      if (error?.code !== 'store_corrupt' || !overwrite) throw error
       return 'conflict' as const
     })
     if (outcome !== 'conflict' || !overwrite) return outcome
+    await remove(plan, id)
     await holding(destination, id, waitMs, write)
     return 'replaced'
   })

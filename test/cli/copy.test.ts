@@ -14,6 +14,7 @@ import { pathToFileURL } from 'node:url'
 import { build } from 'esbuild'
 import { Agent } from 'loopwright'
 import { FileStore } from 'loopwright/file'
+import { memory } from 'loopwright/memory'
 import { SqliteStore } from 'loopwright/sqlite'
 import { ScriptedModel } from 'loopwright/testing'
 import { afterAll, beforeAll, expect, test } from 'vitest'
@@ -133,6 +134,72 @@ test('a conversation is copied with its background sub-agent or not at all, so t
   await expect.poll(() => session.background(), { timeout: 30_000 }).toEqual([])
   await (await sqlite.open(sessionId)).release()
   expect(journal(dir, 'refunds').lines()).toEqual(['A'])
+})
+
+test('a conversation that differs in the destination keeps its own background sub-agents, or loses them all', async () => {
+  const { dir, files, sqlite, copy } = setUp()
+  for (const [index, store] of [files, sqlite].entries()) {
+    const toolCalls = [{ name: 'shop', input: { input: `refund_large ${index}` } }]
+    const model = new ScriptedModel([{ toolCalls }, 'Started.'])
+    const tools = [shopAgent({ dir }).asTool({ name: 'shop', description: 'Refunds.', background: true })]
+    const session = new Agent({ store, model, tools }).session('ann')
+    await session('Refund it.')
+    await expect.poll(async () => (await store.status('ann')).state, { timeout: 30_000 }).toBe('paused')
+    await (await store.open((await session.background())[0].sessionId)).release()
+  }
+  const idsIn = async (store) => (await store.list()).sort()
+  const own = await idsIn(sqlite)
+  expect((await copy('file:files', 'sqlite:sessions.db')).out).toContain('0 copied')
+  expect(await idsIn(sqlite)).toEqual(own)
+  expect((await copy('file:files', 'sqlite:sessions.db', '--overwrite')).code).toBe(0)
+  expect(await idsIn(sqlite)).toEqual(await idsIn(files))
+})
+
+/** Runs one of the memory tools for Ann, and returns what is then remembered. */
+async function memoriesAfter(store, name?, inputOf?) {
+  const remembered = memory({ scope: () => 'ann', store })
+  if (name) {
+    const model = new ScriptedModel([{ toolCalls: [{ name, input: inputOf(await remembered.list('ann')) }] }, 'Done.'])
+    await new Agent({ model, middleware: [remembered] })('Please.')
+  }
+  return (await remembered.list('ann')).map(({ text }) => text)
+}
+const remember = (store, text) => memoriesAfter(store, 'remember', () => ({ text }))
+const forget = (store, text) => memoriesAfter(store, 'forget', (all) => ({ id: all.find((it) => it.text === text).id }))
+
+test("a user's memories in the destination are replaced only by --overwrite, and then as a whole", async () => {
+  for (const isRewrittenInSource of [true, false]) {
+    const { files, sqlite, copy } = setUp()
+    await remember(files, 'Likes tea.')
+    await remember(sqlite, 'Lives in Rome.')
+    await remember(isRewrittenInSource ? files : sqlite, 'Has a cat.')
+    await forget(isRewrittenInSource ? files : sqlite, 'Has a cat.')
+    expect((await copy('file:files', 'sqlite:sessions.db')).code).toBe(1)
+    expect(await memoriesAfter(sqlite)).toEqual(['Lives in Rome.'])
+    expect((await copy('file:files', 'sqlite:sessions.db', '--overwrite')).code).toBe(0)
+    expect(await memoriesAfter(sqlite)).toEqual(['Likes tea.'])
+  }
+})
+
+test('memories that have changed in the destination since the copy are left alone', async () => {
+  const { files, sqlite, copy } = setUp()
+  for (const text of ['Likes tea.', 'Lives in Rome.', 'Has a cat.']) await remember(files, text)
+  await copy('file:files', 'sqlite:sessions.db')
+  await forget(sqlite, 'Likes tea.')
+  const kept = await forget(sqlite, 'Has a cat.')
+  expect((await copy('file:files', 'sqlite:sessions.db', '--overwrite')).code).toBe(0)
+  expect(await memoriesAfter(sqlite)).toEqual(kept)
+})
+
+test('a custom store may have a field called sessions', async () => {
+  const { dir, files, copy, next } = setUp()
+  await next.session('ann')('thanks')
+  const source = `
+    import { SqliteStore } from ${JSON.stringify(join(bundle, 'sqlite.mjs'))}
+    const inner = new SqliteStore({ path: 'sessions.db' })
+    export const store = { sessions: new Map(), open: (id) => inner.open(id), read: (id) => inner.read(id), list: () => inner.list() }`
+  writeFileSync(join(dir, 'custom.mjs'), source)
+  expect([(await copy('custom.mjs', 'file:files')).err, await files.list()]).toEqual(['', ['ann']])
 })
 
 test('a file that list() leaves out is reported, and --overwrite replaces a damaged destination', async () => {
