@@ -1,6 +1,6 @@
 import type { ContextRequest, ContextStrategy } from '../protocol/context.js'
 import type { Message, ToolCallPart, ToolMessage } from '../protocol/messages.js'
-import { deepFreeze } from '../support/objects.js'
+import { deepFreeze, isSameJson } from '../support/objects.js'
 import { keyFacts } from './key-facts.js'
 import { isLedger, type LedgerOptions, ledgerOf } from './ledger.js'
 import { callOf, isSame, isTrusted, note, sizeOf, startsTurn } from './messages.js'
@@ -183,7 +183,9 @@ function keptResults(request: ContextRequest, isWaiting: (callId: string) => boo
   let waitingRoom = (budgetTokens - tokensOf(current)) * WAITING_CALLS
   for (let index = messages.length - 1; index >= 0; index--) {
     const result = messages[index] as Message
-    if (result.role !== 'tool' || !(result.keep || isWaiting(result.callId))) continue
+    if (result.role !== 'tool' || result.shortened || !(result.keep || isWaiting(result.callId))) continue
+    // Of a result that was loaded several times, one copy is enough.
+    if (kept.some(([, newer]) => newer.name === result.name && isSameJson(newer.content, result.content))) continue
     const reply = messages.findLast((message, at) => at < index && message.role === 'assistant')
     const call: Message = { role: 'assistant', content: [callOf(result, reply) as ToolCallPart] }
     const tokens = tokensOf(call) + tokensOf(result)

@@ -59,13 +59,14 @@ export class DraftContext {
    * the context, or is a notice of late results that fills over half of the room.
    */
   get current(): Message {
-    const { current, context } = this.#run.state.transcript
+    const { current } = this.#run.state.transcript
+    const { messages } = this
     const sizes = this.#sizes
     const isLongNotice =
       current && !startsTurn(current) && sizes.count([current]) > (sizes.count([]) + sizes.budget) / 2
-    return current && !isLongNotice && context.lastIndexOf(current) >= 0
+    return current && !isLongNotice && messages.lastIndexOf(current) >= 0
       ? current
-      : ((context.findLast(startsTurn) ?? context[0]) as Message)
+      : ((messages.findLast(startsTurn) ?? messages[0]) as Message)
   }
 
   /** The size of the whole request. */

@@ -50,7 +50,8 @@ export function noticedEntryOf(call: Pick<PastEffect, 'name' | 'input' | 'outcom
   return entryOf({ callId, name: call.name, ...flags }, call.input, text)
 }
 
-const effectsOf = (message: Message): Entry[] => (message.role === 'user' && message.effects) || []
+/** The calls that a notice tells of. */
+export const effectsOf = (message: Message): Entry[] => (message.role === 'user' && message.effects) || []
 
 /** Whether `late` is the outcome of a call whose entry `open` has none. Sub-agents reuse ids, so more must match. */
 const settles = (late: Entry, open: Entry): boolean =>
@@ -60,13 +61,15 @@ const settles = (late: Entry, open: Entry): boolean =>
   (open.isError || !open.sideEffect)
 
 /** A call on one line. Its result is quoted, so that no text in it can pass for another line. */
-function lineOf({ callId, name, input, result, isError, sideEffect }: Entry): string {
+export function lineOf({ callId, name, input, result, isError, sideEffect }: Entry): string {
   const status = isError ? 'failed or unknown' : sideEffect ? 'done' : 'read'
   return `${name} ${input} ${status}${result && `\t${JSON.stringify(result)} [call id ${callId}]`}`
 }
 
 const tokensOf = memoize((entry: Entry) => estimateText(lineOf(entry)) + 1)
-const bareOf = memoize((entry: Entry): Entry => (entry.result ? { ...entry, result: '' } : entry))
+
+/** An entry without its result. */
+export const bareOf = memoize((entry: Entry): Entry => (entry.result ? { ...entry, result: '' } : entry))
 
 /**
  * Fits entries into `room` tokens. The newest side effects get a bare line first. What is left goes to results, in

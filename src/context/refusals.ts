@@ -1,7 +1,8 @@
 import { AgentError, ModelError } from '../protocol/errors.js'
 import { type ContentPart, isMedia, type Message, textOf } from '../protocol/messages.js'
 import { httpStatusOf, isNetworkFailure } from '../support/failures.js'
-import { hasMedia, isSame, newestRoundAt, startsTurn } from './messages.js'
+import { bareOf, effectsOf, lineOf } from './ledger.js'
+import { hasMedia, isNote, isSame, newestRoundAt, startsTurn } from './messages.js'
 
 // What a provider or a guardrail refuses once, it refuses in every later turn. Errors do not say which content is at
 // fault, so the round is tried again without each suspect. A removal is recorded only if that request is accepted.
@@ -31,12 +32,10 @@ export function isDoubtful({ status, contextWindow }: ModelError, messages: read
   return (status === 413 && hasMedia(messages)) || (contextWindow !== undefined && messages.some(quotes))
 }
 
-/** The input and tool results that earlier turns ended on, and that no accepted request has held. */
+/** The input, tool results and notices that earlier turns ended on, and that no accepted request has held. */
 export function unansweredBefore(current: Message, messages: readonly Message[]): Message[] {
   const from = messages.findLastIndex((message) => message.role === 'assistant') + 1
-  return messages
-    .slice(from, Math.max(from, messages.lastIndexOf(current)))
-    .filter((message) => message.role === 'tool' || startsTurn(message))
+  return messages.slice(from, Math.max(from, messages.lastIndexOf(current))).filter((message) => !isNote(message))
 }
 
 /** Whole messages, or single media parts. */
@@ -44,7 +43,7 @@ type Suspects = readonly (Message | ContentPart)[]
 
 const mediaOf = (messages: readonly Message[]) => messages.flatMap((message) => [...message.content].filter(isMedia))
 
-/** The context without some content. A tool result keeps its place and its status, so that the call is not repeated. */
+/** The context without some content. Each call keeps its place and its status, so that it is not repeated. */
 export function without(suspects: Suspects, messages: readonly Message[]): Message[] {
   const removed = new Set<unknown>(suspects)
   const marker = (what: string): ContentPart => ({
@@ -54,15 +53,22 @@ export function without(suspects: Suspects, messages: readonly Message[]): Messa
   return messages.flatMap((message): Message | Message[] => {
     if (message.role === 'assistant') return message
     if (removed.has(message)) {
-      if (message.role === 'user') return []
-      return { ...message, content: [marker(`The call ${message.isError ? 'failed' : 'succeeded'}. Its result is`)] }
+      if (message.role === 'tool')
+        return { ...message, content: [marker(`The call ${message.isError ? 'failed' : 'succeeded'}. Its result is`)] }
+      const effects = effectsOf(message).map(bareOf)
+      if (!effects.length) return []
+      return {
+        ...message,
+        effects,
+        content: [marker(`Earlier calls:\n${effects.map(lineOf).join('\n')}\nTheir results are`)],
+      }
     }
     if (!message.content.some((part) => removed.has(part))) return message
     return { ...message, content: message.content.map((part) => (removed.has(part) ? marker(part.type) : part)) }
   })
 }
 
-/** What to leave out of each retry, the smallest loss first. The current request is never a suspect. */
+/** What to leave out of each retry, the smallest loss first. The user's current request is never a suspect. */
 export function suspectsOf(thrown: unknown, current: Message, messages: readonly Message[]): Suspects[] {
   const singly = (group: Suspects): Suspects[] => [...group.slice(0, SINGLE_TRIES).map((one) => [one]), group]
   const unanswered = unansweredBefore(current, messages)
@@ -71,7 +77,7 @@ export function suspectsOf(thrown: unknown, current: Message, messages: readonly
   if (refuserOf(thrown) === 'provider') {
     const newestAt = newestRoundAt({ messages, current })
     const older = mediaOf(messages.slice(0, newestAt).filter((message) => message !== current))
-    const results = messages.slice(newestAt).filter((message) => message.role === 'tool')
+    const results = messages.slice(newestAt).filter((message) => message.role === 'tool' || effectsOf(message).length)
     const media = [...older, ...mediaOf(results)]
     tries.push(
       ...singly(older.filter((part) => part.url)),

@@ -1,3 +1,4 @@
+import { windowOf } from '../context/window.js'
 import type { CallState } from '../log/tasks.js'
 import type { ContextStrategy } from '../protocol/context.js'
 import { AgentError } from '../protocol/errors.js'
@@ -9,6 +10,7 @@ import type { Run } from '../runtime/run.js'
 import { WITHDRAW_TOOL } from '../runtime/turn.js'
 import { memoize } from '../support/memo.js'
 import { fingerprint } from '../support/text.js'
+import { builtInReadResult } from '../tools/read-result.js'
 import { ToolRegistry } from '../tools/registry.js'
 import { tool } from '../tools/tool.js'
 import type { RetryPolicy } from './attempts.js'
@@ -111,6 +113,11 @@ export function toolOf(owner: AgentConfig, agent: string | undefined, name: stri
 /** The tool behind a call, among those of the agent that made it. */
 export function toolFor(run: Run, owner: AgentConfig, { agent, part }: CallState): AnyTool | undefined {
   const own = toolOf(owner, agent, part.name)
+  if (part.name === 'read_result' && own === builtInReadResult()) {
+    // A page must reach the model whole, even if each of its characters takes a token.
+    const { budget } = windowOf(agentNamed(owner, agent).model)
+    return builtInReadResult(Math.min(run.limits.maxToolResultChars * 0.8, budget / 2))
+  }
   const found = own ?? run.tools?.find(({ name }) => name === part.name)
   // A tool that one call brought along would not be found again by a later call or process.
   if (found?.foreground && !(own && run.isOutermost)) return found.foreground

@@ -62,10 +62,12 @@ async function withOutput(run: Run, schema: CompiledSchema, text: string, ending
 /** Reads an answer as JSON and validates it. A code fence or a sentence around the JSON is passed over. */
 export async function parseOutput(schema: CompiledSchema, text: string): Promise<Validation> {
   // Only a fence that starts a line counts: any other may be part of a string in the JSON.
-  const fenced = /^```(?:json)?([\s\S]*)```/im.exec(text)?.[1]
+  const [fence = '', inside = ''] = /^```(?:json)?([\s\S]*)```/im.exec(text) ?? []
+  // With another object beside it, the fence may hold only an example.
+  const fenced = /\{\s*"/.test(text.replace(fence, '')) ? '' : inside
   const braced = text.slice(text.indexOf('{'), text.lastIndexOf('}') + 1)
   let syntaxError: unknown
-  for (const candidate of [text, fenced ?? '', braced]) {
+  for (const candidate of [text, fenced, braced]) {
     let json: Parameters<CompiledSchema['validate']>[0]
     try {
       json = parseExactJson(candidate)

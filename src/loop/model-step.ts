@@ -7,8 +7,8 @@ import { fitterOf } from './context-host.js'
 import { ModelCall } from './model-call.js'
 import { loadOutputParser, ReplyEvents } from './reply-events.js'
 
-const LAST_ROUND_NOTICE =
-  'No more tools can be used for this request. Answer the user now in plain words, from the results above. ' +
+const lastRoundNotice = (form: string): string =>
+  `No more tools can be used for this request. Answer the user now in ${form}, from the results above. ` +
   'If part of the request is not done, say so.'
 
 const brokeOffAfter = (tool: string): string =>
@@ -22,7 +22,8 @@ export async function askModel(run: Run, agent: ActiveAgent): Promise<Ending | u
   const { state, scope } = run
   const { model } = agent.config
   const isLast = state.rounds.length + 1 >= run.limits.maxRounds && agent.definitions.length > 0
-  if (isLast && !state.wasTold('last_round')) run.notice('last_round', LAST_ROUND_NOTICE)
+  if (isLast && !state.wasTold('last_round'))
+    run.notice('last_round', lastRoundNotice(run.output ? 'the required JSON' : 'plain words'))
   if (exhaustedLimit(run)) return undefined
   const context = fitterOf(run, agent)
   const fitting = context.fit()

@@ -10,7 +10,9 @@ export interface ReadResultOptions {
   pageChars?: number
 }
 
-const RULES: Rules<ReadResultOptions> = { pageChars: atLeast(100) }
+const PAGE_CHARS = 8_000
+const LEAST_PAGE_CHARS = 100
+const RULES: Rules<ReadResultOptions> = { pageChars: atLeast(LEAST_PAGE_CHARS) }
 
 /** The number of characters shown on each side of a search match. */
 const AROUND_CHARS = 150
@@ -21,7 +23,7 @@ const AROUND_CHARS = 150
  */
 export function readResultTool(options: ReadResultOptions = {}): AnyTool {
   checkOptions('readResultTool', options, RULES)
-  const { pageChars = 8_000 } = options
+  const { pageChars = PAGE_CHARS } = options
   return tool({
     name: 'read_result',
     description:
@@ -55,7 +57,8 @@ let builtIn: AnyTool | undefined
 /**
  * The default `read_result`. It is offered once a result has been shortened, unless the agent has a tool of that name.
  */
-export function builtInReadResult(): AnyTool {
+export function builtInReadResult(mostChars = PAGE_CHARS): AnyTool {
+  if (mostChars < PAGE_CHARS) return readResultTool({ pageChars: Math.max(LEAST_PAGE_CHARS, Math.floor(mostChars)) })
   builtIn ??= readResultTool()
   return builtIn
 }

@@ -1,4 +1,4 @@
-import { keyFacts, slidingWindow, summarize, textOf } from 'loopwright'
+import { keyFacts, ModelError, slidingWindow, summarize, textOf } from 'loopwright'
 import { ScriptedModel } from 'loopwright/testing'
 import { describe, expect, test } from 'vitest'
 import { call, notesOf, scripted, shown, talk, toolOf, words } from './support.js'
@@ -69,4 +69,18 @@ test('a late result over maxToolResultChars can be read with read_result', async
   const { decide, last } = await waiting({ result: words(20_000), contextWindow: 100_000 })
   await decide()
   expect(last().tools.map(({ name }) => name)).toContain('read_result')
+})
+
+test.each([
+  ['guardrail', new Error('Blocked.')],
+  ['provider', new ModelError('bad_request', 'Filtered.')],
+])('a late result that a %s refuses fails no later turn, and its call is not forgotten', async (_name, error) => {
+  const filter = { model: (request, next) => (shown(request).includes('forbidden') ? Promise.reject(error) : next()) }
+  const { agent, decide, last, ledgerLines } = await waiting({ result: 'It is forbidden.', middleware: [filter] })
+  await decide().catch(() => {})
+  expect((await agent('Hello?')).stopReason).toBe('completed')
+  expect(shown(last())).toMatch(/refund \S+A1\S+ done/)
+  expect(shown(last())).toContain('Any news?')
+  await talk(agent, 20)
+  expect(ledgerLines()).toEqual(['refund {"order":"A1"} done'])
 })

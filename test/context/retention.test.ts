@@ -179,6 +179,15 @@ test('after a handoff the context is fitted to the new model', async () => {
   expect([rounds.map(({ usage }) => usage.inputTokens > 3_000), failedAttempts]).toEqual([[true, false], []])
 })
 
+test('a keep result that is loaded again and again is protected once, and leaves room for the rest', async () => {
+  const policy = words(500, 'rule ')
+  const tools = [toolOf('load', () => policy, { keep: true, readOnly: true })]
+  const { agent, model, cuts } = small(callThenAnswer('load'), { tools })
+  await talk(agent, 60)
+  expect(cuts.length).toBeLessThan(15)
+  for (const request of model.requests.slice(1)) expect(resultsIn(request)).toContain(policy)
+})
+
 describe('read_result', () => {
   test('reads a result that left the context long ago, after a restart', async () => {
     const [store, tools] = [new MemoryStore(), [reader(({ n }) => `Result ${n}. ${words(600)}`)]]
@@ -201,6 +210,23 @@ describe('read_result', () => {
       expect(toolsIn(request).includes('read_result')).toBe(shown(request).includes('call id'))
     }
     expect((await agent('Who signed?')).toolCalls[0].output).toContain('the neighbour signed')
+  })
+
+  test.each([
+    ['maxToolResultChars', { limits: { maxToolResultChars: 2_000, maxRounds: 100 } }],
+    ['the window', { model: { contextWindow: 4_000 } }],
+  ])('pages through a whole result in pieces that fit %s', async (_name, options) => {
+    const text = Array.from({ length: 12_000 }, (_, n) => String.fromCharCode(0x4e00 + n)).join('')
+    let read = ''
+    const script = ({ messages }) => {
+      const { role, name, content } = messages.at(-1)
+      if (role !== 'tool') return call('read')
+      const [, page = '', offset = 0] = /^(.*)\n\[characters.*?(?:offset (\d+))?\]/s.exec(textOf(content)) ?? []
+      read += page
+      return name === 'read' || offset ? call('read_result', { callId: 'call_1', offset: Number(offset) }) : 'Done.'
+    }
+    await scripted(script, { tools: [reader(() => text)], ...options }).agent('Read it all.')
+    expect(read === text).toBe(true)
   })
 
   test('is offered for a result over maxToolResultChars', async () => {

@@ -54,6 +54,20 @@ test('any JSON is read back exactly, however it is wrapped', async () => {
   )
 })
 
+test.each([
+  'The format:\n```json\n{"total":0}\n```\nMy answer: {"total":3}',
+  'It is {"total":3}. Before, it was:\n```\n{"total":0}\n```',
+])('an answer with two JSON objects goes back, since either may be meant: %j', async (text) => {
+  expect((await setUp([text, '{"total":3}']).agent('Sum?')).output).toEqual({ total: 3 })
+})
+
+test('the last round asks for the JSON, and not for plain words', async () => {
+  const { agent, model } = setUp([calls('lookup'), '{"total":3}'], { tools: [lookup], limits: { maxRounds: 2 } })
+  await agent('Sum?')
+  expect(lastSeen(model)).toMatch(/JSON/)
+  expect(lastSeen(model)).not.toMatch(/plain words/)
+})
+
 test('an invalid answer goes back with its problems', async () => {
   const { agent, model } = setUp(['Three.', '{"total":"three"}', '{"total":3}'])
   expect(await agent('Sum?')).toMatchObject({ stopReason: 'completed', output: { total: 3 } })
