@@ -1,5 +1,6 @@
 import { cpSync, rmSync } from 'node:fs'
 import { basename, join } from 'node:path'
+import { setTimeout as sleep } from 'node:timers/promises'
 import { FileStore } from 'loopwright/file'
 import { SqliteStore } from 'loopwright/sqlite'
 import { expect, test } from 'vitest'
@@ -8,6 +9,8 @@ import { checkRestoredLog } from './support/restored-log.js'
 import { approvalOf, shopAgent } from './support/shop.js'
 
 const scratch = scratchFolders()
+/** A change that comes at once after the store's own write is taken to be that write. */
+const aMomentLater = () => sleep(200)
 const listed = async (agent, state?) => (await agent.sessions({ state })).sessions.map(({ id }) => id).sort()
 
 test.each([1, 2])('SQLite: a process forgets what a restored backup lacks, after %i turns elsewhere', (turns) => {
@@ -33,6 +36,7 @@ test('session files that were restored are listed in their own states after a re
   await agent.session('ann/cleared').clear()
   expect(await listed(start(), 'idle')).toEqual(['ann/paused'])
 
+  await aMomentLater()
   for (const path of paths) cpSync(join(backup, basename(path)), path, { preserveTimestamps: true })
   expect([await listed(start(), 'paused'), await listed(start(), 'idle')]).toEqual([['ann/paused'], ['ann/cleared']])
 })
@@ -45,6 +49,7 @@ test('a backup of a folder that was in use lists every session', async () => {
   cpSync(join(live, '.index'), join(dir, 'index'), { recursive: true })
   await agent.session('first')('refund_large A')
   await agent.session('second')('refund_large B')
+  await aMomentLater()
   cpSync(live, backup, { recursive: true })
   rmSync(join(backup, '.index'), { recursive: true })
   cpSync(join(dir, 'index'), join(backup, '.index'), { recursive: true })

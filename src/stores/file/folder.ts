@@ -1,4 +1,4 @@
-import { fstatSync, lstatSync, readFileSync } from 'node:fs'
+import { fstatSync, readFileSync } from 'node:fs'
 import { opendir } from 'node:fs/promises'
 import { sep } from 'node:path'
 import { AgentError } from '../../protocol/errors.js'
@@ -49,15 +49,11 @@ export class Folder {
     for await (const { name } of entries) if (SESSION_FILE_NAME.test(name)) yield name
   }
 
-  /**
-   * Every session that has entries, or those whose files were written or put in place since a time. A file whose header
-   * cannot be read has no known id, and is left out.
-   */
-  async *files(changedSince = 0): AsyncGenerator<SessionFile & { modifiedAt: number }> {
+  /** Every `wanted` session that has entries. A file whose header cannot be read has no known id, and is left out. */
+  async *files(wanted?: (path: string) => boolean): AsyncGenerator<SessionFile & { modifiedAt: number }> {
     for await (const name of this.fileNames()) {
       const path = this.dir + name
-      // Backup tools restore a file's modification time, but cannot set its change time.
-      if (changedSince && (lstatSync(path, { throwIfNoEntry: false })?.ctimeMs ?? 0) < changedSince) continue
+      if (wanted && !wanted(path)) continue
       const file = await withFile(path, async (fd) => {
         const { size, mtimeMs } = fstatSync(fd)
         const header = await readHeader(fd, size, path)

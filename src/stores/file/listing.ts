@@ -1,5 +1,6 @@
-import { existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
+import { existsSync, lstatSync, mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { uptime } from 'node:os'
+import { basename } from 'node:path'
 import { setImmediate } from 'node:timers/promises'
 import type { SessionPage, SessionState } from '../../protocol/store.js'
 import { type ListedSession, type ParsedQuery, pageOf } from '../shared/session-query.js'
@@ -13,6 +14,8 @@ import { keyOfName, type Marker, SHELVES, type Shelf, timeOfName } from './sessi
 const BOOT_TOLERANCE_S = 5
 /** A file system's clock is coarser than `Date.now()`, by up to a second. */
 const FILE_CLOCK_LAG_MS = 1000
+/** The store's own write follows the time on the marker within this long. After a slower one, the file is just read. */
+const WRITE_LAG_MS = 100
 const CARDS_BETWEEN_PAUSES = 256
 
 const bootTime = (): number => Math.round(Date.now() / 1000 - uptime())
@@ -29,7 +32,7 @@ export const shelfOf = (state: SessionState): Shelf => (state === 'running' ? 'i
 
 /**
  * Answers `sessions()`. The index is not synced, so it is trusted only after it has been compared with the session
- * files since the machine started. Each store also compares the files that have changed since the last comparison, once,
+ * files since the machine started. Each store also compares the files that something else has changed since, once,
  * which adds those that 0.1.0 wrote and those restored from a backup.
  */
 export class Listing {
@@ -55,7 +58,7 @@ export class Listing {
   async page(query: ParsedQuery): Promise<SessionPage> {
     const checkedAt = this.#checkedAt()
     if (!checkedAt || !this.#hasChecked) {
-      this.#checking ??= this.#checkIndex(checkedAt && checkedAt - FILE_CLOCK_LAG_MS).finally(() => {
+      this.#checking ??= this.#checkIndex(checkedAt).finally(() => {
         this.#checking = undefined
       })
       await this.#checking
@@ -124,10 +127,27 @@ export class Listing {
     return status && { id, state: status.state, title: status.title, updatedAt, key: marker.name }
   }
 
-  async #checkIndex(changedSince: number): Promise<void> {
+  /** Returns a test for the files that have changed since a time, other than by a write that the index has. */
+  async #changedSince(time: number): Promise<(path: string) => boolean> {
+    const writtenAt = new Map<string, number>()
+    const resting = SHELVES.filter((shelf) => shelf !== 'leased')
+    for (const name of merged(resting.map((shelf) => this.#folder.index.names(shelf, '')))) {
+      const markedAt = timeOfName(name) / 1000
+      if (markedAt < time) break
+      if (writtenAt.set(keyOfName(name), markedAt).size % CARDS_BETWEEN_PAUSES === 0) await setImmediate()
+    }
+    return (path) => {
+      // Backup tools restore a file's modification time, but cannot set its change time.
+      const changedAt = lstatSync(path, { throwIfNoEntry: false })?.ctimeMs ?? 0
+      return changedAt >= time && changedAt > (writtenAt.get(keyOfName(basename(path, '.jsonl'))) ?? 0) + WRITE_LAG_MS
+    }
+  }
+
+  async #checkIndex(checkedAt: number): Promise<void> {
     const startedAt = Date.now()
-    let isEmpty = true
-    for await (const file of this.#folder.files(changedSince)) {
+    const wanted = checkedAt ? await this.#changedSince(checkedAt - FILE_CLOCK_LAG_MS) : undefined
+    let isEmpty = !checkedAt
+    for await (const file of this.#folder.files(wanted)) {
       isEmpty = false
       await this.#checkSession(file, file.modifiedAt)
     }
