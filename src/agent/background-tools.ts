@@ -2,13 +2,14 @@ import type { CallState } from '../log/tasks.js'
 import type { Background } from '../protocol/entries.js'
 import { ToolError } from '../protocol/errors.js'
 import type { JsonValue } from '../protocol/json.js'
-import { type AnyTool, PROGRAM, type Runnable, type ToolContext } from '../protocol/tool.js'
+import { type AnyTool, PROGRAM, type Runnable } from '../protocol/tool.js'
+import { taskIdOf } from '../runtime/internal-ids.js'
 import { spentBy } from '../runtime/limits.js'
 import { type Program, type Run, toStoredLimits } from '../runtime/run.js'
 import { taskOf } from '../runtime/tool-context.js'
 import { memoize } from '../support/memo.js'
 import { Scope } from '../support/scope.js'
-import { excerpt, fingerprint } from '../support/text.js'
+import { excerpt } from '../support/text.js'
 import { ToolRegistry } from '../tools/registry.js'
 import { tool } from '../tools/tool.js'
 import { BackgroundRun, logFailure, stopTask } from './background.js'
@@ -20,9 +21,6 @@ const HALT_POLL_MS = 20
 /** Turns in a row that reports may start before the model can start no more background work without a user. */
 const MAX_UNATTENDED_TURNS = 10
 
-/** The id of the background task that a call starts. */
-export const taskIdOf = ({ runId, callId }: Pick<ToolContext, 'runId' | 'callId'>): string =>
-  `task_${fingerprint(`${runId} ${callId}`)}`
 const started = (id: string): string =>
   `Started in the background as ${id}. Its result will come as a message. Do not wait for it, and do not start it again.`
 
@@ -45,9 +43,9 @@ export function inBackground(foreground: AnyTool, agent: Runnable, toTask: (inpu
     resumable: false,
     readOnly: false,
     background: true,
-    foreground,
     async execute(input, context) {
-      const { run, call } = taskOf(context)
+      const { run, call, tool: called } = taskOf(context)
+      if (!called.background) return foreground.execute(input, context)
       const task = toTask(input) as JsonValue
       program.readInput(task)
       const replaces = replacedBy(run, call)

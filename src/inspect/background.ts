@@ -1,6 +1,5 @@
-import { taskIdOf } from '../agent/background-tools.js'
 import type { RunResult } from '../protocol/result.js'
-import { backgroundPrefix } from '../runtime/internal-ids.js'
+import { backgroundPrefix, taskIdOf } from '../runtime/internal-ids.js'
 import { clone } from '../support/objects.js'
 import { checkResults } from './results.js'
 

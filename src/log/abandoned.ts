@@ -14,7 +14,7 @@ export interface Abandoned {
   replayable: PastEffect[]
   /** The top-level run whose different side effect has ended the replay, and the background tasks that it did not repeat. */
   divergence?: { task: string; starts: PastEffect[] }
-  /** The first top-level run that a caller has started since, which stands in for those that were left. */
+  /** The first top-level run that a caller has started since, apart from any that failed or were aborted. */
   firstTurn?: string
   /** See `Rewound.failed`. */
   failed?: string[]
@@ -50,7 +50,11 @@ export const replayableWithout = ({ replayable, retriedIn, suspended }: Abandone
 export function afterLeaving(abandoned: Abandoned, { before, effects, failed = [], earlier }: Rewound): Abandoned {
   const { standing, failed: failedEarlier = [] } = earlier ?? abandoned
   const leftOver = earlier?.replayable ?? replayableWithout(abandoned, before)
-  const replayable = [...effects, ...leftOver]
+  const { task, starts = [] } = abandoned.divergence ?? {}
+  // A run that is left may have been stopped before it had started the tasks that replace those.
+  const isReplaced = ({ name }: PastEffect): boolean => effects.some((past) => past.started && past.name === name)
+  const unreplaced = Number(before) <= Number(task) ? starts.filter((start) => !isReplaced(start)) : []
+  const replayable = [...effects, ...unreplaced, ...leftOver]
   const suspended = replayable.length ? undefined : abandoned.suspended
   const all = [...standing, ...effects.filter(({ outcome }) => outcome.replayOf === undefined)]
   return {
@@ -72,12 +76,15 @@ export function afterEntry(
   tree: TaskTree,
   trees: ReadonlyMap<string, TaskTree>,
 ): Abandoned {
-  const { replayable, retriedIn } = abandoned
+  const { replayable, retriedIn, firstTurn } = abandoned
   if (entry.type === 'noticed' && entry.reason === 'side_effects') return { ...abandoned, told: true }
   const startsEffect = entry.type === 'toolStarted' && entry.effect && !entry.resumable
   if (!replayable.length)
     return startsEffect && abandoned.suspended ? { ...abandoned, suspended: undefined } : abandoned
-  if (entry === tree.root.start && !entry.origin) return { firstTurn: entry.task, ...abandoned }
+  if (entry === tree.root.start && !entry.origin) {
+    const ending = firstTurn === undefined ? 'failed' : trees.get(firstTurn)?.root.end?.stopReason
+    return ending === 'failed' || ending === 'aborted' ? { ...abandoned, firstTurn: entry.task } : abandoned
+  }
   if (startsEffect) {
     const task = tree.root.path
     if (hadFailed(abandoned, tree.callOf(entry))) return { ...abandoned, retriedIn: task }

@@ -146,7 +146,7 @@ export class TaskTree {
         for (const call of this.waits) call.announced = true
         this.#comeToRest()
         break
-      case 'turnEnded': {
+      case 'turnEnded':
         run.end = entry
         run.endedAt = this.entries.length
         if (entry.stopReason === 'max_rounds') run.outOfRoundsAt = run.rounds.length
@@ -155,11 +155,8 @@ export class TaskTree {
         if ('value' in run.start && entry.stopReason === 'completed' && entry.text) {
           run.add({ role: 'assistant', content: [{ type: 'text', text: entry.text }] })
         }
-        if (!entry.failedSteps) break
-        const abandoned = new Set(entry.abandonedSteps)
-        for (const callId of entry.failedSteps) this.callOf({ task: run.path, callId }).failRun(abandoned)
+        for (const callId of entry.failedSteps ?? []) this.callOf({ task: run.path, callId }).failRun()
         break
-      }
     }
   }
 
@@ -197,7 +194,7 @@ export class TaskTree {
     transcript.measured = reply
   }
 
-  #openCall(owner: RunState | CallState, { callId: id, name, input, at }: At<CallOpened>): void {
+  #openCall(owner: RunState | CallState, { callId: id, name, input, afterMs, at }: At<CallOpened>): void {
     const known = owner.calls?.get(id)
     if (known) {
       if (!known.safe) Object.assign(known, { generation: known.generation + 1, notes: undefined })
@@ -211,6 +208,7 @@ export class TaskTree {
     if (owner instanceof CallState) owner.calls ??= new Map()
     const call = new CallState(owner, { type: 'toolCall', id, name, input }, round, at)
     call.openedAt = owner.lastChildAt
+    call.afterMs = afterMs
     owner.calls?.set(id, call)
   }
 

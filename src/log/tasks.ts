@@ -41,6 +41,9 @@ export function splitPath(path: string): [parent: string, name: string] {
 /** See `ToolStarted.effect`. */
 export const effectKey = (name: string, input: unknown): string => fingerprint(`${name} ${canonicalJson(input)}`)
 
+/** The errors that do not say that nothing happened. An MCP server reports all of its own as `business`. */
+const MAY_HAVE_ACTED: readonly unknown[] = ['unexpected', 'systemic', 'business']
+
 /** An outcome that code has received, and its index among the entries of its tree. */
 interface SeenOutcome {
   outcome: ToolFinished
@@ -81,6 +84,8 @@ export class CallState {
   failedRun?: SeenOutcome & { endedAt: number; laterEffects: CallState[] }
   /** The index of the entry with which code first asked for it. */
   openedAt = 0
+  /** See `CallOpened.afterMs`. */
+  afterMs?: number
   /** The index of the entry that began its latest child task. */
   lastChildAt = 0
   /** Code that asks for this call again runs it again, instead of getting its outcome. */
@@ -139,7 +144,7 @@ export class CallState {
     if (!this.effect || this.resumable) return false
     if (!this.finished || this.wait?.kind === 'answer' || this.finished.replayOf !== undefined) return true
     const { status, error } = this.finished
-    return status === 'ok' || status === 'unknown' || error?.kind === 'unexpected' || error?.kind === 'systemic'
+    return status === 'ok' || status === 'unknown' || MAY_HAVE_ACTED.includes(error?.kind)
   }
 
   /** This call and every call inside it, at any depth. */
@@ -161,14 +166,13 @@ export class CallState {
   }
 
   /** Notes that this step's error has just ended its workflow. */
-  failRun(abandoned: ReadonlySet<string>): void {
+  failRun(): void {
     const { run, finished, failedRun } = this
     if (!finished) return
     const seen = failedRun?.laterEffects.length ? failedRun : this.actedOn
     const { outcome, finishedAt } = seen ?? { outcome: finished, finishedAt: this.finishedAt }
     const laterEffects = [...run.calls.values()].filter(
-      (step) =>
-        step.openedAt > finishedAt && !abandoned.has(step.id) && step.withDescendants().some(({ acted }) => acted),
+      (step) => step.openedAt > finishedAt && step.withDescendants().some(({ acted }) => acted),
     )
     this.failedRun = { outcome, finishedAt, endedAt: run.endedAt, laterEffects }
     this.actedOn = undefined

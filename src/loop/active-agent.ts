@@ -12,7 +12,7 @@ import { memoize } from '../support/memo.js'
 import { fingerprint } from '../support/text.js'
 import { builtInReadResult } from '../tools/read-result.js'
 import { ToolRegistry } from '../tools/registry.js'
-import { tool } from '../tools/tool.js'
+import { inForeground, tool } from '../tools/tool.js'
 import type { RetryPolicy } from './attempts.js'
 import { checkPriced } from './spend.js'
 import { hasEarlierWaits, withdrawTool } from './withdraw.js'
@@ -120,7 +120,7 @@ export function toolFor(run: Run, owner: AgentConfig, { agent, part }: CallState
   }
   const found = own ?? run.tools?.find(({ name }) => name === part.name)
   // A tool that one call brought along would not be found again by a later call or process.
-  if (found?.foreground && !(own && run.isOutermost)) return found.foreground
+  if (found?.background && !(own && run.isOutermost)) return inForeground(found)
   return found ?? (part.name === WITHDRAW_TOOL && !run.parent ? withdrawTool(run) : undefined)
 }
 

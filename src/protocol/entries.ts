@@ -112,6 +112,8 @@ export interface CallOpened {
   callId: string
   name: string
   input: JsonValue
+  /** Set if the code slept before it asked, and did not react to an outcome: how long it had been running by then. */
+  afterMs?: number
 }
 
 /** A tool is about to run. With no `toolFinished` after it, it may or may not have. */
@@ -223,8 +225,6 @@ export interface TurnEnded {
   interrupted?: AssistantMessage
   /** The steps whose errors failed a workflow. A resume runs them again where that is safe. */
   failedSteps?: string[]
-  /** The steps that its code was still awaiting when it threw. */
-  abandonedSteps?: string[]
 }
 
 /** An imported history was put at the start of the conversation. */

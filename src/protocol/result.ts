@@ -89,7 +89,8 @@ export type ToolCallStatus = 'ok' | 'error' | 'denied' | 'cancelled' | 'unknown'
 
 /** Why a tool call is not `ok`. */
 export interface ToolCallError {
-  kind: 'transient' | 'invalid_input' | 'systemic' | 'unexpected' | 'unknown' | 'denied' | 'cancelled'
+  /** Only a call that code asked for can fail with `business`. */
+  kind: 'transient' | 'invalid_input' | 'business' | 'systemic' | 'unexpected' | 'unknown' | 'denied' | 'cancelled'
   message: string
   /**
    * Set when what was thrown shows a mistake of the caller, such as `ENOENT` or `HTTP 404`, which the model is told. On an

@@ -209,8 +209,6 @@ export interface Tool<Input = never, Output = unknown, Deps = unknown>
   readonly subAgent?: Runnable
   /** @internal Whether that sub-agent works in the background. */
   readonly background?: true
-  /** @internal For such a tool: the one that is called in its place where no report could be read. */
-  readonly foreground?: AnyTool
   /** @internal For a step whose input is not declared: what else must be the same for a new branch to repeat it. */
   readonly effectScope?: string
   /** @internal For a handoff: the name of the agent that the call makes active. */

@@ -8,7 +8,7 @@ import { AgentError } from '../protocol/errors.js'
 import type { PendingCall, ToolCall } from '../protocol/result.js'
 import { Scope } from '../support/scope.js'
 import { closeRun } from './close.js'
-import { backgroundPrefix } from './internal-ids.js'
+import { backgroundPrefix, taskIdOf } from './internal-ids.js'
 import { Emitter } from './listeners.js'
 import type { OpenSession } from './open-session.js'
 import { indexOfRun, unknownRun } from './reading.js'
@@ -65,14 +65,15 @@ export function effectsIn(log: SessionLog, runs: TaskTree[]): [TaskTree, CallSta
 
 /** These calls of a session's log, as a `rewound` entry records them. */
 export function toPast({ id }: Session, log: SessionLog, effects: [TaskTree, CallState[]][]): PastEffect[] {
-  const tasks = [...[...log.requests.values()].flatMap(({ reports }) => reports ?? []), ...log.background.values()]
-  const sessions = new Map([
-    ...log.abandoned.standing.map(({ effect, started }) => [effect, started] as const),
-    ...tasks.map((task) => [task.effect, backgroundPrefix(id) + task.id] as const),
-  ])
-  return effects
-    .flatMap((own) => pastEffectsOf(...own))
-    .map((past) => ({ ...past, started: sessions.get(past.effect) }))
+  const { background, requests, abandoned } = log
+  const startedBy = ({ root }: TaskTree, { outcome: { callId, replayOf } }: PastEffect): string | undefined => {
+    if (replayOf !== undefined) return abandoned.standing.findLast(({ effect }) => effect === replayOf)?.started
+    const task = taskIdOf({ runId: root.start.runId, callId })
+    return background.has(task) || requests.has(task) ? backgroundPrefix(id) + task : undefined
+  }
+  return effects.flatMap(([tree, calls]) =>
+    pastEffectsOf(tree, calls).map((past) => ({ ...past, started: startedBy(tree, past) })),
+  )
 }
 
 /**

@@ -9,6 +9,7 @@ import { isSameJson } from '../support/objects.js'
 import { type Countdown, Scope } from '../support/scope.js'
 import { toJson } from '../support/to-json.js'
 import { definitionOf } from '../tools/registry.js'
+import { inForeground } from '../tools/tool.js'
 import { checkCall } from './check-call.js'
 import { closeCall, FORCED_ENDINGS } from './close.js'
 import { drive, withAgentMiddleware } from './drive.js'
@@ -59,8 +60,6 @@ export class Children implements ChildTasks {
   /** The last `sequential` call, and the calls since then that have not ended. */
   #barrier?: Promise<unknown>
   readonly #sinceBarrier = new Set<Promise<unknown>>()
-  /** The children that the code waits for, apart from those with a recorded outcome. */
-  #unanswered = 0
   #blocked = false
   /** How the code has ended. */
   #closed?: 'returned' | 'threw'
@@ -82,13 +81,14 @@ export class Children implements ChildTasks {
 
   async runTool(key: string, given: AnyTool<never>, value: unknown): Promise<ToolCall> {
     const { run, owner } = this
-    const tool = given?.foreground ?? (given as AnyTool)
+    const tool = inForeground(given as AnyTool)
     this.#claim(key)
     if (typeof tool?.validate !== 'function')
       throw new AgentError('invalid_config', 'runTool() and flow.tool() take a name, a tool and its input.')
     const input = toJson(value) ?? null
     const id = childCallId(owner, key)
     const known = owner.calls?.get(id)
+    const { afterMs } = this.#replay
     // A tool may have been renamed since its call finished.
     const name = known?.finished && !known.retryable ? known.part.name : tool.name
     if (known) this.#checkSame(key, [known.part.name, known.part.input], [name, input])
@@ -103,7 +103,7 @@ export class Children implements ChildTasks {
     }
     const attempt = async (): Promise<CallState> => {
       if (owner.calls?.get(id)?.finished || !owner.calls?.has(id)) {
-        run.record({ type: 'callOpened', callId: id, name: tool.name, input }, owner.path)
+        run.record({ type: 'callOpened', callId: id, name: tool.name, input, afterMs }, owner.path)
       }
       this.unseen.add(id)
       const call = owner.calls?.get(id) as CallState
@@ -111,24 +111,28 @@ export class Children implements ChildTasks {
       if (job) await runJob(job, this.scope, readyAt, this.heldBy)
       return call
     }
-    this.#unanswered++
-    const finished = await this.#track(
-      this.#schedule(tool, async () => {
-        await definitionOf(tool)
-        if (this.#replay.catchingUp) await this.#replay.catchingUp
-        if (!this.#mayStart(!known, isInTime)) return this.#passOver(known)
-        const wasInterrupted = known?.running
-        let call = await attempt()
-        // `recover` has found that a start from before a crash came to nothing.
-        if (wasInterrupted && call.retryable && this.#mayStart(false, isInTime)) call = await attempt()
-        if (!call.finished || this.scope.stopped) return BLOCKED
-        run.flush()?.catch(() => {})
-        return call
-      }),
-    )
-    const record = toolCallOf(finished, run.thrown)
-    await this.#turnOf(finished.finishedAt)
-    this.unseen.delete(id)
+    const carryOut = async (): Promise<CallState | typeof BLOCKED> => {
+      await definitionOf(tool)
+      if (this.#replay.catchingUp) await this.#replay.catchingUp
+      if (!this.#mayStart(!known, isInTime)) return this.#passOver(known)
+      const wasInterrupted = known?.running
+      let call = await attempt()
+      // `recover` has found that a start from before a crash came to nothing.
+      if (wasInterrupted && call.retryable && this.#mayStart(false, isInTime)) call = await attempt()
+      if (!call.finished || this.scope.stopped) return BLOCKED
+      run.flush()?.catch(() => {})
+      return call
+    }
+    return this.#track(this.#schedule(tool, carryOut).then((call) => this.#handOut(call)))
+  }
+
+  /** The record of a call that has just finished, once it is its turn. */
+  async #handOut(call: CallState | typeof BLOCKED): Promise<ToolCall | typeof BLOCKED> {
+    if (call === BLOCKED) return call
+    const record = toolCallOf(call, this.run.thrown)
+    // A pool asks for its next job when one fails, and that job must not start if the failure ends the code.
+    await (record.error ? this.#replay.turnAlone(call.finishedAt) : this.#replay.turnOf(call.finishedAt))
+    this.unseen.delete(call.id)
     return record
   }
 
@@ -176,8 +180,7 @@ export class Children implements ChildTasks {
       const stoppedByParent = this.#canSuspend && FORCED_ENDINGS.includes(result?.stopReason) && !this.#mayStart(false)
       return run.state?.paused || stoppedByParent || !result ? BLOCKED : (result as RunResult<never>)
     }
-    this.#unanswered++
-    return this.#track(finish()).finally(() => this.#turnOf(run.state?.endedAt ?? Infinity))
+    return this.#track(finish()).finally(() => this.#replay.turnOf(run.state?.endedAt ?? Infinity))
   }
 
   async delayPause<Value>(work: PromiseLike<Value>): Promise<Value> {
@@ -192,11 +195,7 @@ export class Children implements ChildTasks {
     this.#closed = ending
     clearTimeout(this.#idleTimer)
     await Promise.allSettled(this.#running)
-  }
-
-  /** Holds back a new outcome while the code may get another at about the same time, as a replay would. */
-  #turnOf(position: number): Promise<void> | undefined {
-    return --this.#unanswered || this.#replay.isBusy ? this.#replay.turnOf(position) : undefined
+    await this.#replay.draining
   }
 
   get #canSuspend(): boolean {

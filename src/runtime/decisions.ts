@@ -6,7 +6,6 @@ import { Scope } from '../support/scope.js'
 import { messageOf } from '../support/text.js'
 import { toJson } from '../support/to-json.js'
 import { failure } from '../tools/failures.js'
-import { compileSchema } from '../tools/schema.js'
 import { locate, type Reached } from './locate.js'
 import { filterOutcome, finishCall } from './outcomes.js'
 import type { Run } from './run.js'
@@ -16,10 +15,7 @@ const DENY_INSTEAD = 'Deny the call in decisions to go on without an answer.'
 
 /** The error for a decision or an answer that cannot be taken. */
 export const refuse = (problem: string): AgentError =>
-  new AgentError('invalid_decision', `${problem} Nothing was changed.`)
-
-const invalid = (subject: string, problems: readonly string[]): AgentError =>
-  refuse(`${subject} is invalid (${problems.join('; ')}).`)
+  new AgentError('invalid_decision', `${problem} No decision or answer was recorded.`)
 
 /** Validates a decision, and returns the function that records it. */
 export async function checkDecision(
@@ -45,21 +41,12 @@ export async function checkDecision(
 export function notReached({ part: { name }, fromModel }: CallState, { thrown, newTask }: Reached): AgentError {
   if (newTask) {
     const problem = `The code now comes to the step ${JSON.stringify(newTask)} before "${name}", and that has not finished.`
-    return new AgentError('invalid_decision', `${problem} The answer was not recorded. Send it again once it has.`)
+    return refuse(`${problem} Answer again once it has.`)
   }
   if (thrown)
     return refuse(`The code threw before it came to "${name}" (${messageOf(thrown)}). Fix it, and answer again.`)
   const problem = fromModel ? `The tool "${name}" is gone.` : `The code no longer comes to "${name}".`
   return refuse(`${problem} ${DENY_INSTEAD}`)
-}
-
-/** Checks an answer against the schema that was stored with its wait, which needs no code to run. */
-export async function checkAgainstStored({ part, wait }: CallState, answer: unknown): Promise<void> {
-  if (!wait?.answerSchema) return
-  const { problems } = await compileSchema('The answer schema', wait.answerSchema).exact.validate(
-    toJson(answer) ?? null,
-  )
-  if (problems) throw invalid(`The answer to "${part.name}"`, problems)
 }
 
 /** Validates an answer, and returns the function that records it. */
@@ -93,6 +80,6 @@ async function checked(
 ): Promise<unknown> {
   const validation = await invokeTool(job, validate).catch((thrown): Validation => ({ problems: [messageOf(thrown)] }))
   if (job.run.scope.stopped) throw job.run.scope.reason
-  if (validation.problems) throw invalid(subject, validation.problems)
+  if (validation.problems) throw refuse(`${subject} is invalid: ${validation.problems.join('; ').replace(/\.?$/, '.')}`)
   return validation.value
 }

@@ -1,3 +1,5 @@
+import { fingerprint } from '../support/text.js'
+
 /** The ids of sessions in which the library and its extensions keep data that is no conversation. */
 export const INTERNAL_PREFIX = 'loopwright:'
 
@@ -12,3 +14,7 @@ export const backgroundPrefix = (parentId = ''): string => `${BACKGROUND_PREFIX}
 
 /** The conversation that a session of background work belongs to. */
 export const parentOf = (id: string): string => JSON.parse(id.slice(BACKGROUND_PREFIX.length, id.lastIndexOf(':')))
+
+/** The id of the background task that a call starts. */
+export const taskIdOf = ({ runId, callId }: { runId: string; callId: string }): string =>
+  `task_${fingerprint(`${runId} ${callId}`)}`

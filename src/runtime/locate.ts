@@ -4,8 +4,9 @@ import { type AnyTool, type ChildRunOptions, type ChildTasks, PROGRAM, type Runn
 import { Countdown, Scope } from '../support/scope.js'
 import { fingerprint } from '../support/text.js'
 import { compileSchema } from '../tools/schema.js'
+import { inForeground } from '../tools/tool.js'
 import { Emitter } from './listeners.js'
-import { patienceFor, Replay } from './replay.js'
+import { Replay } from './replay.js'
 import { repeatResult } from './results.js'
 import type { Program, Run, RunSetup } from './run.js'
 import { invokeTool, type Job, validJob } from './tool-context.js'
@@ -13,7 +14,7 @@ import { invokeTool, type Job, validJob } from './tool-context.js'
 // The log names a call, but only code knows its tool. For a call that code asked for, that code is run again as far
 // as the call, with recorded results and with nothing started.
 
-/** How long the code may take between two recorded tasks, on top of its patience. */
+/** How long code that has never slept may take between two recorded tasks. */
 const REPLAY_TIMEOUT_MS = 10_000
 /** How long the rest of the code gets once a part of it waits for a task that is newer than the one to be found. */
 const NEW_TASK_TIMEOUT_MS = 1_000
@@ -78,8 +79,8 @@ async function replayUntil(
   if (openTasks.has(target)) return openTasks.get(target)
   const scope = new Scope(run.scope)
   const notReached = (): Error => new Error('The replay did not reach the task.')
-  const patience = patienceFor(run, target instanceof CallState ? target.startedAt : target.start.at)
-  const countdown = new Countdown(scope, REPLAY_TIMEOUT_MS + patience, notReached)
+  const sleeps = [...(owner.calls?.values() ?? [])].some(({ afterMs }) => afterMs !== undefined)
+  const countdown = new Countdown(scope, REPLAY_TIMEOUT_MS + (sleeps ? run.limits.toolTimeoutMs : 0), notReached)
   countdown.start()
   let isWaitingForNew = false
   const reach = (task: RunState | CallState, value: AnyTool | Run): Promise<never> => {
@@ -100,7 +101,7 @@ async function replayUntil(
       if (!call) return reachNew(key)
       const recorded = replay.asksFor(call) && call !== target && (await countdown.pauseFor(replay.outcomeOf(call)))
       if (!recorded && target instanceof CallState && call.openedAt > target.openedAt) void reachNew(key)
-      return recorded || reach(call, tool.foreground ?? (tool as AnyTool))
+      return recorded || reach(call, inForeground(tool as AnyTool))
     },
     async runAgent(key, agent, _input, options) {
       const state = run.tree.task(childPath(owner.path, key)) as RunState | undefined

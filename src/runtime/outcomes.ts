@@ -161,7 +161,7 @@ async function intercept(
     }
   } catch (thrown) {
     threw = true
-    response = scope.stopped ? stoppedBeforeStart().response : classifyThrow(thrown, true)
+    response = scope.stopped ? stoppedBeforeStart().response : classifyThrow(thrown, true, call)
   }
   scope.end()
   if (stopGraceMs) chainScope.end()
@@ -213,11 +213,11 @@ export async function recover(job: Job): Promise<Outcome | undefined> {
 }
 
 /** What came of work that was still running at a timeout or a stop; `undefined` if that shows nothing. */
-export async function lateOutcome(work: PromiseLike<unknown>): Promise<Outcome | undefined> {
+export async function lateOutcome(work: PromiseLike<unknown>, call: CallState): Promise<Outcome | undefined> {
   const output = await work.then(undefined, (thrown) => (thrown instanceof ToolError ? thrown : ToolError.unknown('')))
   if (!(output instanceof ToolError)) return { response: { status: 'ok', output } }
   const isKnown = output.kind === 'cancelled' || output.kind === 'business'
-  return isKnown ? { response: classifyThrow(output, false), plain: true } : undefined
+  return isKnown ? { response: classifyThrow(output, false, call), plain: true } : undefined
 }
 
 /** Records what a tool returns after its call was written off as `unknown`, also when the run has ended by then. */
@@ -227,7 +227,7 @@ export async function recordLateResult(job: Job, work: PromiseLike<unknown>): Pr
   // This is made first, since a checkpoint may take the run out of the fold before the work ends.
   const { emitter, parent } = job.run
   const run = job.run.relative(call.run, { scope: new Scope(), emitter, parent })
-  const late = await lateOutcome(work)
+  const late = await lateOutcome(work, call)
   if (!late || awaitsAnswer(tool, late)) return
   const timing = { startedAt: call.startedAt, durationMs: Math.max(0, Date.now() - call.startedAt) }
   try {

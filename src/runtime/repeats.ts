@@ -114,19 +114,23 @@ export function findReplay(job: Job): PastEffect | undefined {
   )
 }
 
-/** One item of `PastEffect.answers`. */
-const answerOf = memoize((step: CallState): [string, string] => [
-  JSON.stringify([step, ...callsAbove(step)].map(({ part }) => part.name)),
-  effectKey(step.finished?.status ?? '', step.finished?.output ?? null),
-])
+/** One item of `PastEffect.answers`. Steps that call the same tool have the same name, so they are numbered. */
+const answerOf = memoize((step: CallState): [string, string] => {
+  const namesakes = [...(step.owner.calls?.values() ?? [])].filter(({ part }) => part.name === step.part.name)
+  const name = JSON.stringify([namesakes.indexOf(step), ...[step, ...callsAbove(step)].map(({ part }) => part.name)])
+  return [name, effectKey(step.finished?.status ?? '', step.finished?.output ?? null)]
+})
+
+/** The waits whose answers a step's code may have read: those of its workflow, and of the workflows inside that. */
+const answeredBefore = ({ answeredSteps }: TaskTree, { owner, openedAt }: CallState): CallState[] =>
+  answeredSteps.filter(
+    (step) => step.finishedAt < openedAt && (step.owner === owner || step.path.startsWith(`${owner.path}/`)),
+  )
 
 /** A step's function may read an answer from its closure, so another answer makes it another side effect. */
-function wasAnsweredOtherwise({ run }: Job, before: PastEffect['answers'] = []): boolean {
-  return before.some(([name, old]) => {
-    // Steps that call the same tool have the same name.
-    const same = run.tree.answeredSteps.filter((step) => answerOf(step)[0] === name)
-    return same.length > 0 && !same.some((step) => answerOf(step)[1] === old)
-  })
+function wasAnsweredOtherwise({ run, call }: Job, before: PastEffect['answers']): boolean {
+  const now = before && new Map(answeredBefore(run.tree, call).map(answerOf))
+  return !!before?.some(([name, answer]) => (now?.get(name) ?? answer) !== answer)
 }
 
 /** Those of a tree's calls that acted or may have, as a rewind or a fork records them. */
@@ -150,7 +154,7 @@ export function pastEffectsOf(tree: TaskTree, calls: readonly CallState[]): Past
       }
     const past: PastEffect = { name, input, effect: call.effect, group, outcome }
     if (call.state) past.state = Array.from(call.state, ([key, { value }]) => ({ key, value }))
-    const before = tree.answeredSteps.filter(({ finishedAt }) => finishedAt < call.openedAt)
+    const before = answeredBefore(tree, call)
     if (before.length) past.answers = before.slice(-MAX_ANSWERS).map(answerOf)
     return past
   })

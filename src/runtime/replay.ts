@@ -6,18 +6,11 @@ import type { Run } from './run.js'
 
 /** The microtasks that code gets to react to one outcome before the next. A level of `async` calls takes up to three. */
 const REACTION_TICKS = 50
-/** What code gets, on top of its patience, to ask for a recorded call again. */
+/** How much later than twice its first time code may ask for a call again. */
 const SLACK_MS = 200
 
 /** The note on a failed step which says that the code has made side effects because of its failure. */
 export const ANSWERED_FAILURE = 'loopwright:answeredFailure'
-
-/** How long to wait for code to ask again for a task that began `at` that time: twice what it took, `since` then or its resume. */
-export function patienceFor({ tree: { root }, limits }: Run, at: number, since = 0): number {
-  const resumes = root.pauses.map(({ startedAt, durationMs }) => startedAt + durationMs)
-  const from = Math.max(since, resumes.findLast((resumedAt) => resumedAt <= at) ?? root.start.at)
-  return Math.min(2 * Math.max(0, at - from), limits.toolTimeoutMs)
-}
 
 /** An outcome that is ready, with its index in the log. `call` is set for one from an earlier execution. */
 interface Turn {
@@ -31,15 +24,18 @@ interface Turn {
  * execution thus takes the same path, also through a race or a pool of workers.
  */
 export class Replay {
-  /** Set while recorded outcomes are handed out. No task may start before it resolves, since the code may yet fail. */
+  /** Set while recorded outcomes or failures are handed out. No task may start before it resolves, since the code may yet fail. */
   catchingUp?: Promise<void>
+  /** Set while outcomes are handed out, or the code may be reacting to one. */
+  draining?: Promise<void>
   /** In ascending order of position. */
   readonly #queue: Turn[] = []
   readonly #asked = new Set<CallState>()
   /** The calls of earlier executions that may still be asked for, the first of them last. */
   readonly #expected: CallState[]
-  #slackMs = SLACK_MS
-  #draining?: Promise<void>
+  readonly #startedAt = Date.now()
+  /** How often it has waited for a call in vain. */
+  #misses = 0
   #onAsked?: () => void
 
   constructor(
@@ -50,10 +46,12 @@ export class Replay {
     readonly onFinalFailure?: (step: CallState) => void,
   ) {
     this.#expected = [...(owner.calls?.values() ?? [])].reverse()
+    this.draining = this.#drain()
   }
 
-  get isBusy(): boolean {
-    return this.#draining !== undefined
+  /** The value of `CallOpened.afterMs` for a call that the code asks for now. */
+  get afterMs(): number | undefined {
+    return this.draining ? undefined : Math.max(0, Date.now() - this.#startedAt)
   }
 
   /** Notes that the code has asked for a call, and says whether the log may hold its outcome. */
@@ -68,14 +66,14 @@ export class Replay {
     const { failedRun } = call
     let seen = call.notes?.get(ANSWERED_FAILURE) ? failedRun : call.actedOn
     if (failedRun?.laterEffects.length && seen !== failedRun) {
-      await this.#recorded(failedRun.endedAt)
+      await this.turnAlone(failedRun.endedAt)
       // What the code has not asked for by now, it did because of the failure, for example to undo earlier steps.
       if (!failedRun.laterEffects.every((later) => this.#asked.has(later))) {
         this.onFinalFailure?.(call)
         seen = failedRun
       } else if (call.retryable) return undefined
     }
-    await this.#recorded(seen?.finishedAt ?? call.finishedAt, call)
+    await this.turnAlone(seen?.finishedAt ?? call.finishedAt, call)
     return replayedCallOf(call, this.run.thrown, seen?.outcome)
   }
 
@@ -84,13 +82,14 @@ export class Replay {
     return new Promise((release) => {
       const queue = this.#queue
       queue.splice(queue.findLastIndex((other) => other.position <= position) + 1, 0, { position, call, release })
-      this.#draining ??= this.#drain()
+      this.draining ??= this.#drain()
     })
   }
 
-  #recorded(position: number, call?: CallState): Promise<void> {
+  /** The same, and no task starts until the code has reacted to the outcome. */
+  turnAlone(position: number, call?: CallState): Promise<void> {
     const turn = this.turnOf(position, call)
-    this.catchingUp = this.#draining
+    this.catchingUp = this.draining
     return turn
   }
 
@@ -99,34 +98,37 @@ export class Replay {
       for (let tick = 0; tick < REACTION_TICKS; tick++) await undefined
       const [next] = this.#queue
       if (!next) break
-      const rival = next.call && this.#missingRival(next.call, next.position)
-      if (rival) await this.#waitFor(rival, next.call as CallState)
+      const sleeper = next.call && this.#sleeperBefore(next.call, next.position)
+      if (sleeper) await this.#waitFor(sleeper)
       else this.#queue.shift()?.release()
     }
-    this.#draining = this.catchingUp = undefined
+    this.draining = this.catchingUp = undefined
   }
 
-  /** A call that ran beside this one and has not been asked for yet, as when its branch sleeps between two steps. */
-  #missingRival(call: CallState, position: number): CallState | undefined {
+  /** A call that is yet to be asked for after a sleep, if its branch ran beside this call. */
+  #sleeperBefore(call: CallState, position: number): CallState | undefined {
     const expected = this.#expected
-    for (let other = expected.at(-1); other && other.openedAt < position; other = expected.at(-1)) {
-      if (!this.#asked.has(other) && (!other.finished || other.finishedAt > call.openedAt)) return other
-      expected.pop()
+    let [sleeper, isRival]: [CallState | undefined, boolean] = [undefined, false]
+    let count = expected.length
+    for (let other = expected[count - 1]; other && other.openedAt < position; other = expected[--count - 1]) {
+      if (this.#asked.has(other)) continue
+      if (other.afterMs !== undefined) sleeper ??= other
+      isRival ||= !other.finished || other.finishedAt > call.openedAt
+      if (sleeper && isRival) return sleeper
     }
+    expected.length = count
     return undefined
   }
 
-  /** A deploy may have removed the rival. It may have removed many, so each leaves less slack for the next. */
-  async #waitFor(rival: CallState, held: CallState): Promise<void> {
-    const timeoutMs = patienceFor(this.run, rival.startedAt, held.startedAt) + this.#slackMs
-    const asked = new Promise<void>((resolve) => {
-      this.#onAsked = resolve
+  /** A deploy may have removed the call. It may have removed many, so each miss halves the next wait. */
+  async #waitFor(sleeper: CallState): Promise<void> {
+    const leftMs = this.#startedAt + 2 * (sleeper.afterMs as number) + SLACK_MS - Date.now()
+    const timeoutMs = Math.min(leftMs, this.run.limits.toolTimeoutMs / 2 ** this.#misses)
+    const asked = new Promise<boolean>((resolve) => {
+      this.#onAsked = () => resolve(true)
     })
-    try {
-      await this.scope.within(asked, timeoutMs, () => 'It was not asked for.')
-    } catch {
-      this.#slackMs /= 2
-      this.#expected.pop()
-    }
+    if (timeoutMs >= 1 && (await this.scope.within(asked, timeoutMs, () => 'missed').catch(() => false))) return
+    this.#misses++
+    this.#expected.splice(this.#expected.lastIndexOf(sleeper), 1)
   }
 }

@@ -8,7 +8,7 @@ import { USER_DECIDES } from '../protocol/input.js'
 import { checkOptions, is, type Rules, required } from '../protocol/options.js'
 import type { Decision } from '../protocol/tool.js'
 import { forgetFatalLookUps } from './close.js'
-import { checkAgainstStored, checkAnswer, checkDecision, notReached, refuse } from './decisions.js'
+import { checkAnswer, checkDecision, notReached, refuse } from './decisions.js'
 import { locate, Reached } from './locate.js'
 import type { Run } from './run.js'
 import { type CallOptions, checkSameKind, notOwner, owns, raisesLimit } from './turn.js'
@@ -95,7 +95,6 @@ export async function planResume(
     if (!decision && !located) {
       const { tree } = target.run
       if (!reached.newTask || caughtUp.includes(tree)) throw notReached(call, reached)
-      await checkAgainstStored(call, answers[id])
       await catchUp(target.run)
       return planResume(log, options, runOf, catchUp, [...caughtUp, tree])
     }

@@ -87,8 +87,8 @@ function recordStart(job: Job): Promise<void> | undefined {
   return run.flush()
 }
 
-function outcomeWithin(work: PromiseLike<unknown>, timeoutMs: number): Promise<Outcome | undefined> {
-  return new Scope().within(lateOutcome(work), timeoutMs, () => 'too late').catch(() => undefined)
+function outcomeWithin(work: PromiseLike<unknown>, { call }: Job, timeoutMs: number): Promise<Outcome | undefined> {
+  return new Scope().within(lateOutcome(work, call), timeoutMs, () => 'too late').catch(() => undefined)
 }
 
 /** The attempts at one call that this process makes. */
@@ -152,13 +152,13 @@ class Attempts {
     const safe = isSafe(tool)
     this.suspended = thrown === SUSPENDED
     if (this.suspended) return { response: failure('cancelled', SUSPENDED.message) }
-    const ended = this.abandoned && tool.stopGraceMs && (await outcomeWithin(this.abandoned, tool.stopGraceMs))
+    const ended = this.abandoned && tool.stopGraceMs && (await outcomeWithin(this.abandoned, job, tool.stopGraceMs))
     if (ended) return { ...ended, interrupted: scope.stopped && ended.response.status === 'cancelled' }
     if (scope.stopped) {
       const response = failure(safe ? 'cancelled' : 'unknown', 'It was stopped while the tool was running.')
       return { response, interrupted: safe }
     }
-    const response = classifyThrow(thrown, safe)
+    const response = classifyThrow(thrown, safe, job.call)
     const mayLackDeps = thrown instanceof TypeError && /undefined/.test(thrown.message)
     if (mayLackDeps && response.error && run.depsOf(job.call.agent) === undefined) {
       response.error.message += '. This run has no deps. If the tool reads them, pass deps to the agent or the call.'

@@ -35,7 +35,7 @@ export interface Execution {
 const TASK = Symbol.for('loopwright.task')
 
 /** The call that a tool's context belongs to, for the library's own tools. */
-export function taskOf(context: ToolContext): Pick<Job, 'run' | 'call'> {
+export function taskOf(context: ToolContext): Omit<Job, 'input'> {
   return (context as ToolContext & { [TASK]: Job })[TASK]
 }
 

@@ -34,12 +34,13 @@ export function failure(kind: ToolCallError['kind'], message: string, cause?: un
 
 /**
  * Classifies what a tool threw. A lost connection or a server error is `transient` for a `safe` tool, otherwise
- * `unknown`.
+ * `unknown`. A model reads a refusal as the tool's result. Code would take it for the tool's value, so it gets an error.
  */
-export function classifyThrow(thrown: unknown, safe: boolean): ToolResponse {
+export function classifyThrow(thrown: unknown, safe: boolean, { fromModel } = { fromModel: true }): ToolResponse {
   const message = messageOf(thrown)
   if (thrown instanceof ToolError) {
-    return thrown.kind === 'business' ? { status: 'ok', output: message } : failure(thrown.kind, message, thrown)
+    const isResult = thrown.kind === 'business' && fromModel
+    return isResult ? { status: 'ok', output: message } : failure(thrown.kind, message, thrown)
   }
   const status = httpStatusOf(thrown) ?? 0
   const isServerError = status === 408 || status >= 500

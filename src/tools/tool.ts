@@ -138,3 +138,7 @@ export function answerFields(
 export function isSafe(tool: Pick<AnyTool, 'readOnly' | 'idempotent' | 'resumable'>): boolean {
   return tool.readOnly === true || tool.idempotent === true || tool.resumable === true
 }
+
+/** A tool as it is called where no report could be read. A background sub-agent then runs like any other. */
+export const inForeground = (given: AnyTool): AnyTool =>
+  given?.background ? { ...given, background: undefined, resumable: true, recover: undefined } : given

@@ -115,7 +115,8 @@ function outputOf(name: string, call: ToolCall): never {
     status === 'unknown'
       ? ' It is never run again. To look up its outcome, add the recover option and call resume().'
       : ''
-  const message = `The step ${JSON.stringify(name)} ${what ?? 'failed'}: ${error.message}${fix}`
+  const reason = fix ? error.message.replace(/\.?$/, '.') : error.message
+  const message = `The step ${JSON.stringify(name)} ${what ?? 'failed'}: ${reason}${fix}`
   // Only these fields survive a pause. Code that saw the thrown value itself could take another path in a replay.
   const cause = error.thrown && Object.assign(new Error(error.message, { cause: error.cause }), error.thrown)
   const failure = new AgentError(status === 'unknown' ? 'step_unknown' : 'step_failed', message, { cause })
@@ -123,7 +124,7 @@ function outputOf(name: string, call: ToolCall): never {
   throw failure
 }
 
-/** A model reads a tool's "no" as its result. Code would take that message for the step's value, so it gets an error. */
+/** A step that refuses has done nothing, so it may run again. */
 function refusalAsFailure(outcome: unknown): unknown {
   if (!(outcome instanceof ToolError) || outcome.kind !== 'business') return outcome
   return ToolError.invalidInput(outcome.message, { cause: outcome })

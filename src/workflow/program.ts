@@ -158,15 +158,11 @@ export class WorkflowProgram implements Program {
       // Steps that failed while the code was already giving up never reached it.
       const links = causeChain(cause).flatMap((link) => (link instanceof AggregateError ? link.errors : link))
       const thrownBy = links.flatMap(causeChain).flatMap((link) => failedStepOf.get(link) ?? [])
-      // Code that throws does not count on the steps that it was still awaiting, such as the next jobs of a pool.
-      const abandonedSteps = unfinished.length && !unawaited.size ? unfinished : undefined
-      return {
-        ...failedWith(error),
-        failedSteps: [...new Set([...thrownBy, ...unfinished])].filter(
-          (id) => run.state.calls.get(id)?.finished?.error,
-        ),
-        abandonedSteps,
-      }
+      const failedSteps = [...new Set([...thrownBy, ...unfinished])].filter((id) => {
+        const step = run.state.calls.get(id)
+        return step?.actedOn ?? step?.finished?.error
+      })
+      return { ...failedWith(error), failedSteps }
     } finally {
       scope.end()
     }
@@ -174,11 +170,14 @@ export class WorkflowProgram implements Program {
 
   /** The output is stored as parsed, and must not be transformed twice. `text` is what the code returned, or its JSON. */
   async readOutput(schema: CompiledSchema, { text, output }: RunResult): Promise<unknown> {
+    const readings: unknown[] = []
     for (const read of [() => JSON.parse(text), () => text, () => output]) {
       const parsed = await tryToParse(schema, read)
       if (parsed && isSameJson(toJson(parsed.value), output)) return parsed.value
+      if (parsed) readings.push(parsed.value)
     }
-    return output
+    // The schema has changed since, or it generates a value.
+    return readings.length ? readings[0] : output
   }
 
   async #parse(

@@ -20,10 +20,6 @@ class WatchedPromise<Value> extends Promise<Value> {
 export class UnawaitedSteps {
   readonly #steps = new Map<Promise<unknown>, { error: unknown } | undefined>()
 
-  get size(): number {
-    return this.#steps.size
-  }
-
   /** Returns the promise to hand to the workflow's code. */
   watch<Value>(step: Promise<Value>): Promise<Value> {
     const watched = new WatchedPromise<Value>((resolve, reject) => step.then(resolve, reject))

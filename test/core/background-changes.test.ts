@@ -193,6 +193,52 @@ describe('a regenerated turn that rewords a task', () => {
     expect(pay.runs.length).toBe(1)
   })
 
+  it('stops the old task also if its first try was aborted', async () => {
+    const [finish, pay] = [gate(), counting('pay')]
+    const session = lead(worker([counting('look', () => finish.opened, { readOnly: true, sequential: true }), pay]))
+    await session.rewind({ before: (await session('Do pay.')).runId })
+    const stop = new AbortController()
+    await session('Do the payment.', { signal: stop.signal, onAccepted: () => stop.abort() })
+    await session('Do the payment.')
+    finish.open()
+    await settled(session)
+    expect(pay.runs.length).toBe(1)
+  })
+
+  it('does not repeat them if it is aborted while it stops the old task, and regenerated again', async () => {
+    const [finish, looking, stop] = [gate(), gate(), new AbortController()]
+    const wait = (_input, { signal }) => {
+      signal.addEventListener('abort', () => stop.abort())
+      looking.open()
+      return finish.opened
+    }
+    const pay = counting('pay')
+    const session = lead(worker([pay, counting('look', wait, { readOnly: true, sequential: true })]))
+    const first = await session('Do pay.')
+    await looking.opened
+    await session.rewind({ before: first.runId })
+    const second = await session('Do the payment.', { signal: stop.signal })
+    finish.open()
+    await settled(session)
+    await session.rewind({ before: second.runId })
+    await session('Do pay it.')
+    await settled(session)
+    expect([second.stopReason, pay.runs.length]).toEqual(['aborted', 1])
+  })
+
+  it('leaves alone the task of an earlier turn that has the same words', async () => {
+    const session = lead(worker([counting('pay', undefined, { needsApproval: true })])).session('s')
+    await session('Do pay.')
+    const [earlier] = await pendingOf(session)
+    const { runId } = await session('Do pay.')
+    await session.resume(approve((await pendingOf(session, 2)).find(({ id }) => id !== earlier.id)))
+    await until(async () => expect(await session.background()).toHaveLength(1))
+    await session.rewind({ before: runId })
+    await session('Do the payment.')
+    await until(async () => expect(await session.background()).toHaveLength(1))
+    expect((await session.status()).pending).toEqual([earlier])
+  })
+
   it('is only the first turn after the rewind, so a later task stops none', async () => {
     const pay = counting('pay', undefined, { needsApproval: true })
     const session = lead(worker([pay])).session('s')
@@ -271,6 +317,13 @@ describe('a background task', () => {
     expect(pending).toMatchObject([{ name: 'pay' }])
     const { stopReason } = await session.resume({ ...approve(...pending), ...options })
     expect([stopReason, pay.runs.length]).toEqual(['completed', 1])
+  })
+
+  it('still needs the approval that a copy of its tool asks for, in the foreground', async () => {
+    const pay = counting('pay')
+    const guarded = { ...inBackground(worker([pay])), needsApproval: true }
+    const { pending } = await workflow({ name: 'w', run: (flow) => flow.tool('a', guarded, { input: 'Do pay.' }) })('x')
+    expect([pending.map(({ name }) => name), pay.runs]).toEqual([['delegate'], []])
   })
 
   it('continues after the prompt of its unnamed agent has changed', async () => {

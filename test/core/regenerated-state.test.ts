@@ -1,7 +1,7 @@
 // A rewind reverts the state and the answers, while the side effects stand.
 import { Agent, MemoryStore, tool, workflow } from 'loopwright'
 import { ScriptedModel } from 'loopwright/testing'
-import { describe, expect, it } from 'vitest'
+import { describe, expect, it, vi } from 'vitest'
 import { z } from 'zod'
 import { calls, counting, setup, sleep } from './helpers.js'
 
@@ -163,13 +163,30 @@ describe('a step after an answer, in a workflow that is run again', () => {
     })
     const { made, paid, answer } = paying(
       {},
-      async (flow) => (await flow.tool('a', question, {})) + (await flow.tool('b', question, {})),
+      async (flow) => 10 * (await flow.tool('a', question, {})) + (await flow.tool('b', question, {})),
     )
-    for (const start of [() => made('Go.'), () => regenerate(made)]) {
-      await answer(await start(), 1)
-      await answer(await made.status(), 2)
+    for (const [index, [first, second]] of [
+      [1, 2],
+      [1, 2],
+      [2, 1],
+    ].entries()) {
+      await answer(await (index ? regenerate(made) : made('Go.')), first)
+      await answer(await made.status(), second)
     }
-    expect(paid).toEqual([3])
+    expect(paid).toEqual([12, 21])
+  })
+
+  it("ignores the answers in another of an agent's workflows", async () => {
+    const refund = vi.fn()
+    const flows = { survey: askAmount, refund: (flow) => flow.step('refund', refund) }
+    const tools = Object.entries(flows).map(([name, run]) =>
+      workflow({ name, run }).asTool({ name, description: name }),
+    )
+    const turn = [calls(['survey', { input: 'A1' }]), calls(['refund', { input: 'A1' }]), 'Done.']
+    const { agent } = setup([...turn, ...turn], { tools })
+    await agent.resume({ answers: { [(await agent('Go.')).pending[0].id]: 1 } })
+    await agent.resume({ answers: { [(await regenerate(agent)).pending[0].id]: 2 } })
+    expect(refund).toHaveBeenCalledTimes(1)
   })
 
   it('goes by its input alone if it declares one', async () => {

@@ -15,6 +15,20 @@ function deployed() {
   return (run) => workflow({ name: 'w', store, run }).session('s')
 }
 
+/** Makes timers and the date virtual. The function that it returns moves them on until some work has ended. */
+function virtualTime() {
+  vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout', 'Date'] })
+  onTestFinished(() => void vi.useRealTimers())
+  return async (work) => {
+    let hasEnded = false
+    void Promise.allSettled([work]).then(() => {
+      hasEnded = true
+    })
+    while (!hasEnded) await vi.advanceTimersByTimeAsync(250)
+    return work
+  }
+}
+
 describe('the order of outcomes', () => {
   it('gives a race between branches of several steps the same winner', async () => {
     const booked = []
@@ -126,21 +140,40 @@ describe('the order of outcomes', () => {
     expect(shipped).toEqual(['dhl'])
   })
 
-  it('takes an answer after back-offs that add up to minutes', async () => {
-    vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout', 'Date'] })
-    onTestFinished(() => void vi.useRealTimers())
+  it('gives a race the same winner when the other branch begins a step late in a sleep', async () => {
+    const [pass, booked] = [virtualTime(), []]
     const run = async (flow) => {
-      for (let n = 0; !(await flow.step(`poll-${n}`, () => n === 4, { readOnly: true })); n++) await sleep(30_000)
-      return flow.wait('review', { type: 'boolean' })
+      const polled = sleep(20_000).then(() => flow.step('poll', () => 'a'))
+      const quoted = flow.step('search', () => sleep(20_000 - 1)).then(() => flow.step('quote', () => sleep(500)))
+      const winner = await Promise.race([polled, quoted.then(() => 'b')])
+      await flow.step(`book-${winner}`, () => void booked.push(winner))
+      await flow.wait('confirm', z.boolean())
     }
     const made = workflow({ name: 'w', run })
-    let output: unknown
-    const done = made('x').then(async (paused) => ({ output } = await made.resume(answering(paused))))
-    await Promise.all([
-      done,
-      vi.waitUntil(() => vi.advanceTimersByTimeAsync(10_000).then(() => output), { interval: 1 }),
-    ])
-    expect(output).toBe(true)
+    await pass(made.resume(answering(await pass(made('x')))))
+    expect(booked).toEqual(['a'])
+  })
+
+  it('takes an answer after back-offs that add up to minutes', async () => {
+    const pass = virtualTime()
+    const run = async (flow) => {
+      for (let n = 0; !(await flow.step(`poll-${n}`, () => n === 4, { readOnly: true })); n++) await sleep(30_000)
+      return flow.wait('review', z.boolean())
+    }
+    const made = workflow({ name: 'w', run })
+    expect((await pass(made.resume(answering(await pass(made('x')))))).output).toBe(true)
+  })
+
+  it('uses a result that came late, while the timeout was failing the run', async () => {
+    const [charge, ship] = [vi.fn(() => sleep(30)), vi.fn()]
+    const run = async (flow) => {
+      await Promise.all([flow.step('charge', charge, { timeoutMs: 5 }), flow.step('reserve', () => sleep(100))])
+      await flow.step('ship', ship)
+    }
+    const made = workflow({ name: 'w', run })
+    expect((await failure(made('x'))).code).toBe('step_unknown')
+    await made.resume()
+    expect([charge.mock.calls.length, ship.mock.calls.length]).toEqual([1, 1])
   })
 
   it.each([
@@ -256,6 +289,22 @@ describe('a step whose error failed the run', () => {
     },
   )
 
+  it('does not run again if the code threw while an undo step was still running', async () => {
+    const done = []
+    const hotel = failingOnce(ToolError.business('No rooms.'))
+    const run = (flow) =>
+      flow
+        .step('hotel', () => hotel(done))
+        .catch(async (error) => {
+          const flight = flow.step('cancel-flight', () => sleep(20).then(() => void done.push('cancel')))
+          await failure(Promise.all([flight, flow.step('cancel-car', () => ToolError.business('None was booked.'))]))
+          throw error
+        })
+    const made = workflow({ name: 'w', run })
+    await failure(made('x'))
+    expect([(await failure(made.resume())).code, done]).toEqual(['step_failed', ['cancel']])
+  })
+
   it('stays failed for that code when its unknown outcome is found', async () => {
     let lookUps = 0
     const { made, done } = trip(failingOnce(ToolError.unknown('Timeout.')), { recover: () => lookUps++ > 0 })
@@ -287,11 +336,12 @@ describe('after a deploy', () => {
     const review = (flow) => flow.wait('review', z.boolean())
     const notifying = (work, options?) => (flow) => flow.step('notify', work, options).then(() => review(flow))
 
-    it('runs nothing for an invalid answer', async () => {
+    it('runs that step once, and keeps the wait, if the answer is invalid', async () => {
       const [sessionWith, notify] = [deployed(), vi.fn()]
       const paused = await sessionWith(review)('x')
-      const error = await failure(sessionWith(notifying(notify)).resume(answering(paused, 'maybe')))
-      expect([error.code, notify.mock.calls]).toEqual(['invalid_decision', []])
+      const session = sessionWith(notifying(notify))
+      expect((await failure(session.resume(answering(paused, 'maybe')))).code).toBe('invalid_decision')
+      expect([(await session.resume(answering(paused))).output, notify.mock.calls.length]).toEqual([true, 1])
     })
 
     it('names that step while it waits for approval, and takes the answer afterwards', async () => {
@@ -320,14 +370,23 @@ describe('after a deploy', () => {
     })
   })
 
-  it('goes on without steps that ran beside others and were removed', async () => {
-    const sessionWith = deployed()
-    const rounds = (names) => async (flow) => {
-      for (let n = 0; n < 50; n++) await Promise.all(names.map((name) => flow.step(`${name}-${n}`, () => n)))
+  it.each([
+    ['at once', 0, 1],
+    ['within a few minutes, if it slept between them', 10_000, 300],
+  ])('goes on without a removed branch of slow steps %s', async (_, sleepMs, mostSeconds) => {
+    const [pass, sessionWith] = [virtualTime(), deployed()]
+    const withPages = (count) => async (flow) => {
+      const pages = async () => {
+        for (let n = 0; n < count; n++)
+          await flow.step(`page-${n}`, () => sleep(5_000)).then(() => sleepMs && sleep(sleepMs))
+      }
+      await Promise.all([flow.step('render', () => sleep(500_000), { timeoutMs: 600_000 }), pages()])
       return flow.wait('review', z.boolean())
     }
-    const paused = await sessionWith(rounds(['log', 'work']))('x')
-    expect((await sessionWith(rounds(['work'])).resume(answering(paused))).output).toBe(true)
+    const paused = await pass(sessionWith(withPages(30))('x'))
+    const began = Date.now()
+    expect((await pass(sessionWith(withPages(0)).resume(answering(paused)))).output).toBe(true)
+    expect(Date.now() - began).toBeLessThan(mostSeconds * 1_000)
   })
 
   it('says what the code threw on its way to the wait, and keeps the wait', async () => {
@@ -409,5 +468,24 @@ describe('a step that is asked for after the code has returned', () => {
     await made('x')
     expect(done).toEqual([])
     expect(warnings).toMatchObject([{ code: 'step_skipped', message: expect.stringContaining('"mail"') }])
+  })
+})
+
+describe("a tool's refusal", () => {
+  const refusing = () => counting('refund', () => ToolError.business('The window has closed.'))
+
+  it('fails the step that called it, and is not tried again', async () => {
+    const refund = refusing()
+    const made = workflow({ name: 'w', run: (flow) => flow.tool('refund', refund, {}) })
+    expect((await failure(made('x'))).message).toContain('The window has closed.')
+    expect([(await failure(made.resume())).code, refund.runs.length]).toEqual(['step_failed', 1])
+  })
+
+  it('is an error for a tool that called it, and a result for a model', async () => {
+    const refund = refusing()
+    const outer = counting('outer', async (_input, { runTool }) => (await runTool('a', refund, { n: 1 })).error.kind)
+    const model = new ScriptedModel([calls('outer', 'refund'), 'Done.'])
+    const { toolCalls } = await new Agent({ model, tools: [outer, refund] })('Go.')
+    expect(toolCalls.map(({ output }) => output)).toEqual(['business', 'The window has closed.'])
   })
 })

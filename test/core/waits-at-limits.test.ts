@@ -54,6 +54,16 @@ describe('a run that reaches a limit', () => {
     ])
   })
 
+  it('lets a sub-agent go on from such a denial once the limit is raised', async () => {
+    const tools = [counting('refund', undefined, { needsApproval: true })]
+    const clerk = setup(cheaply(onRequest('refund')), { tools }).agent.asTool({ name: 'clerk', description: 'x' })
+    const { agent } = setup(cheaply(onRequest(['clerk', { input: 'Go.' }])), { tools: [clerk] })
+    const { pending } = await agent('Go.')
+    const denied = await agent.resume({ decisions: { [pending[0].id]: { approved: false } }, limits: { maxTokens: 1 } })
+    const raised = await agent.resume({ limits: { maxTokens: 1e6 } })
+    expect([denied.stopReason, denied.pending, statuses(raised)]).toEqual(['max_tokens', [], ['ok']])
+  })
+
   it('keeps a wait for a webhook at max_duration, and records its answer', async () => {
     const sign = counting('sign', undefined, { answer: z.string() })
     const tools = [sign, counting('hang', never, { readOnly: true })]

@@ -20,6 +20,13 @@ describe("a workflow's output schema", () => {
     expect(results.map((result) => result.output)).toEqual([parsed, parsed, parsed, parsed])
   })
 
+  it('restores a date beside a value that it generates', async () => {
+    const output = z.object({ at: z.coerce.date() }).transform((plan) => ({ ...plan, id: crypto.randomUUID() }))
+    expect((await workflow({ name: 'w', output, run: () => ({ at: new Date(0) }) })('x')).output.at).toEqual(
+      new Date(0),
+    )
+  })
+
   it('restores a date', async () => {
     const made = workflow({ name: 'w', output: z.object({ at: z.coerce.date() }), run: () => ({ at: new Date(0) }) })
     expect([(await made('x')).output, (await made.resume()).output]).toEqual([{ at: new Date(0) }, { at: new Date(0) }])

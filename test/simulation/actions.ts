@@ -156,6 +156,9 @@ async function regenerate(users: Users) {
   world.calm = false
 }
 
+/** A call that is approved after its run has reached a limit waits until that is raised. */
+const NO_LIMITS = { maxTokens: Infinity, maxCostUsd: Infinity, maxDurationMs: Infinity }
+
 /** Sweeps up after crashes and says yes to all that waits, until nothing is left. The world must be calm. */
 export async function comeToRest(users: Users) {
   for (let tries = 0; tries < 100; tries++) {
@@ -165,7 +168,7 @@ export async function comeToRest(users: Users) {
     const mustReport = (await session.background()).some(({ state }) => state === 'idle')
     if (mustReport || sessions.some(({ id }) => id === users.sessionId))
       await users.resume({ onlyInterrupted: true }).then(() => sleep(50))
-    else if (await users.decide({ share: 1, approves: 1 })) continue
+    else if (await users.decide({ share: 1, approves: 1, limits: tries > 20 ? NO_LIMITS : undefined })) continue
     else if ((await session.status()).state === 'idle' && !(await session.background()).length) return
     else await sleep(200)
   }

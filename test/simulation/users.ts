@@ -108,7 +108,7 @@ export class Users {
   }
 
   /** Decides on, or answers, this share of the calls that wait. It returns whether any waited. */
-  async decide({ share = 0.8, approves = 0.8, isAlone = true } = {}) {
+  async decide({ share = 0.8, approves = 0.8, isAlone = true, limits = undefined } = {}) {
     const { world } = this
     const { pending = [] } = (await this.attempt((session) => session.status())) ?? {}
     const decisions = {}
@@ -123,7 +123,7 @@ export class Users {
     }
     if (!pending.length) return false
     if (!isAlone) await sleep(world.dice.upTo(50))
-    const result = await this.resume({ decisions, answers })
+    const result = await this.resume({ decisions, answers, limits })
     if (!result || ['aborted', 'failed'].includes(result.stopReason)) return true
     const kept = result.pending.filter(({ id }) => id in decisions || id in answers)
     // An approved call stays listed while a call before it keeps it from starting.
