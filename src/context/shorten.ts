@@ -8,6 +8,7 @@ import { estimateMessage } from './tokens.js'
 const LEAST_TOKENS = 40
 /** A smaller gain is not worth the loss. */
 const LEAST_GAIN_TOKENS = 10
+const LEFT_OUT = '[left out to save space]'
 
 const markerOf = (message: Message): string =>
   message.role === 'tool' ? `\n[shortened; call id ${message.callId}]` : '\n[shortened]'
@@ -28,16 +29,20 @@ export function withText<Kind extends Message>(message: Kind, text: string): Kin
   return { ...(rest as Kind), content }
 }
 
-/** A message without its media and reasoning, and with no text over `maxChars`. */
+/** A message without its media and reasoning, with no text over `maxChars`, and with lists cut to match. */
 function withMaxChars(message: Message, maxChars: number): Message {
   if (message.role !== 'assistant') return withText(message, digest(plainText(message), maxChars))
-  const short = (_key: string, value: unknown): unknown => (typeof value === 'string' ? digest(value, maxChars) : value)
+  const maxItems = Math.ceil(maxChars / 4)
+  const short = (_key: string, value: unknown): unknown => {
+    if (typeof value === 'string') return digest(value, maxChars)
+    return Array.isArray(value) && value.length > maxItems ? [...value.slice(0, maxItems - 1), LEFT_OUT] : value
+  }
   const content = message.content.flatMap((part): AssistantPart[] => {
     if (part.type === 'toolCall') return [{ ...part, input: JSON.parse(JSON.stringify(part.input, short)) }]
     return part.type === 'text' ? [{ type: 'text', text: digest(part.text, maxChars) }] : []
   })
   // With no `model`, adapters replay none of the signatures that went with the original.
-  return content.length ? { role: 'assistant', content } : message
+  return { role: 'assistant', content: content.length ? content : [{ type: 'text', text: LEFT_OUT }] }
 }
 
 /** A message of about `maxTokens` by the estimate. One that would gain little is returned as it is. */

@@ -188,6 +188,24 @@ test('a keep result that is loaded again and again is protected once, and leaves
   for (const request of model.requests.slice(1)) expect(resultsIn(request)).toContain(policy)
 })
 
+test.each([keyFacts, slidingWindow])('a long reply with no text does not fail the next turn: %o', async (strategy) => {
+  const { agent } = small([{ reasoning: words(4_000), ending: 'truncated' }, 'Proved.'], { context: strategy() })
+  await agent('Prove it.')
+  expect((await agent(`Try this lemma. ${words(4_500)}`)).text).toBe('Proved.')
+})
+
+test('a call with a long list of short values is shortened for the smaller model after a handoff', async () => {
+  const rows = Array.from({ length: 1_500 }, (_, n) => ({ n, cents: n * 7 }))
+  const model = new ScriptedModel(['Imported.'], { contextWindow: 4_000 })
+  const { agent } = scripted([{ toolCalls: [{ name: 'save', input: { rows } }, { name: 'transfer_to_clerk' }] }], {
+    name: 'importer',
+    tools: [toolOf('save', () => 'Saved.')],
+    handoffs: [new Agent({ name: 'clerk', description: 'Reports.', model })],
+  })
+  expect((await agent('Import.')).text).toBe('Imported.')
+  expect(shown(model.requests[0])).toMatch(/"rows":\[\{"n":0,"cents":0\},.*left out/)
+})
+
 describe('read_result', () => {
   test('reads a result that left the context long ago, after a restart', async () => {
     const [store, tools] = [new MemoryStore(), [reader(({ n }) => `Result ${n}. ${words(600)}`)]]
