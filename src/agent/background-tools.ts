@@ -50,7 +50,7 @@ export function inBackground(foreground: AnyTool, agent: Runnable, toTask: (inpu
       program.readInput(task)
       const replaces = replacedBy(run, call)
       // A later turn is more likely to be about something else.
-      if (run.open.log.abandoned.firstTurn === run.path)
+      if (run.open.log.abandoned.firstTurn?.task === run.path)
         for (const sessionId of replaces) await halt(run, sessionId, context.signal)
       if (hasLimits(run)) await shareLimits(run).createTotal()
       // If the call was given up meanwhile, `recover` may have told the model that it was not started.

@@ -14,8 +14,8 @@ export interface Abandoned {
   replayable: PastEffect[]
   /** The top-level run whose different side effect has ended the replay, and the background tasks that it did not repeat. */
   divergence?: { task: string; starts: PastEffect[] }
-  /** The first top-level run that a caller has started since, apart from any that failed or were aborted. */
-  firstTurn?: string
+  /** The first top-level run that a caller has started since. If it fails or is aborted, the next takes its place. */
+  firstTurn?: { task: string; wasCutShort: boolean }
   /** See `Rewound.failed`. */
   failed?: string[]
   /** The top-level run that has retried one of the `failed` calls. The replay ends when that run completes. */
@@ -81,9 +81,11 @@ export function afterEntry(
   const startsEffect = entry.type === 'toolStarted' && entry.effect && !entry.resumable
   if (!replayable.length)
     return startsEffect && abandoned.suspended ? { ...abandoned, suspended: undefined } : abandoned
-  if (entry === tree.root.start && !entry.origin) {
-    const ending = firstTurn === undefined ? 'failed' : trees.get(firstTurn)?.root.end?.stopReason
-    return ending === 'failed' || ending === 'aborted' ? { ...abandoned, firstTurn: entry.task } : abandoned
+  if (entry === tree.root.start && !entry.origin && (firstTurn?.wasCutShort ?? true))
+    return { ...abandoned, firstTurn: { task: entry.task, wasCutShort: false } }
+  if (entry === tree.root.end && entry.task === firstTurn?.task) {
+    const wasCutShort = entry.stopReason === 'failed' || entry.stopReason === 'aborted'
+    abandoned = { ...abandoned, firstTurn: { task: entry.task, wasCutShort } }
   }
   if (startsEffect) {
     const task = tree.root.path
