@@ -5,6 +5,7 @@ import type { PendingCall } from '../protocol/result.js'
 import type { SessionState, Store, StoredStatus } from '../protocol/store.js'
 import { backgroundPrefix } from '../runtime/internal-ids.js'
 import { bounded, type OpenSession } from '../runtime/open-session.js'
+import { hasIndex } from '../runtime/reading.js'
 import { isInterrupted } from '../runtime/resume.js'
 import { Session } from '../runtime/session.js'
 import type { ConversationSetup } from '../runtime/setup.js'
@@ -54,7 +55,7 @@ export async function listBackground(session: Session): Promise<BackgroundTask[]
 
 /** The ids of the background sub-agents whose sessions the store lists as `interrupted`. */
 export async function interruptedTasks({ store, id: parentId }: Session): Promise<string[]> {
-  if (!store?.sessions) return []
+  if (!hasIndex(store)) return []
   const prefix = backgroundPrefix(parentId)
   const { sessions } = await bounded(store.sessions({ prefix, state: 'interrupted' }))
   return sessions.map(({ id }) => id.slice(prefix.length))
@@ -64,7 +65,7 @@ export async function interruptedTasks({ store, id: parentId }: Session): Promis
 export async function statusWithBackground({ session, program }: ConversationSetup): Promise<StoredStatus> {
   const status = await session.status()
   if (!session.store || !program.startsBackground?.()) return status
-  if (session.store.sessions && !(await interruptedTasks(session)).length) return status
+  if (hasIndex(session.store) && !(await interruptedTasks(session)).length) return status
   const cutOff = (await listBackground(session)).filter(({ state }) => state === 'interrupted')
   if (!cutOff.length) return status
   const pending = new Map([status, ...cutOff].flatMap((one) => one.pending).map((call) => [call.id, call]))
@@ -94,7 +95,7 @@ export async function clearBackground({ session: parent }: ConversationSetup): P
   const store = storeOf(parent)
   const prefix = backgroundPrefix(parent.id)
   const remaining = async (): Promise<Session[]> => {
-    const ids = store.sessions
+    const ids = hasIndex(store)
       ? (await store.sessions({ prefix, limit: 1_000 })).sessions.map(({ id }) => id)
       : await store.list()
     const own = ids.filter((id) => id.startsWith(prefix)).map((id) => id.slice(prefix.length))

@@ -3,6 +3,7 @@ import pLimit from 'p-limit'
 import { plural, printable } from '../inspect/format.js'
 import type { Store } from '../protocol/store.js'
 import { backgroundPrefix } from '../runtime/internal-ids.js'
+import { hasIndex } from '../runtime/reading.js'
 import { messageOf } from '../support/text.js'
 import { type Command, misuse } from './command.js'
 import { Copier, ownerOf } from './copy-parts.js'
@@ -32,8 +33,7 @@ async function oldestFirst(store: Store, all: string[], prefix: string): Promise
   const ranks = new Map<string, number>()
   let cursor: string | undefined
   do {
-    const page =
-      typeof store.sessions === 'function' ? await store.sessions({ prefix, limit: 1000, cursor }) : undefined
+    const page = hasIndex(store) ? await store.sessions({ prefix, limit: 1000, cursor }) : undefined
     for (const { id } of page?.sessions ?? []) ranks.set(id, ranks.size + 1)
     cursor = page?.cursor
   } while (cursor)

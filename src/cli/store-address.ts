@@ -44,7 +44,8 @@ async function postgresAt(address: string, role: Role): Promise<NamedStore> {
   // Looking at a database must not upgrade it under the processes that use it.
   const migrate = role !== 'store'
   const store = new PostgresStore({ pool: new pg.Pool({ connectionString: url.href }), tablePrefix, migrate })
-  return { store, identity: address, secrets: [url.password, url.searchParams.get('password') ?? ''] }
+  const identity = address.replace(/^postgresql:/, 'postgres:')
+  return { store, identity, secrets: [url.password, url.searchParams.get('password') ?? ''] }
 }
 
 async function s3At(address: string, role: Role): Promise<NamedStore> {
@@ -55,7 +56,7 @@ async function s3At(address: string, role: Role): Promise<NamedStore> {
   const { S3Client } = await import('@aws-sdk/client-s3').catch(missing('@aws-sdk/client-s3'))
   const { S3Store } = await import('../entries/s3.js')
   const store = new S3Store({ client: new S3Client(), bucket, prefix: folders.join('/') || undefined })
-  return { store, identity: address, secrets: [] }
+  return { store, identity: address.replace(/\/$/, ''), secrets: [] }
 }
 
 async function storeInModule(path: string, role: Role): Promise<NamedStore> {

@@ -199,7 +199,8 @@ export class TaskTree {
     if (known) {
       if (!known.safe) Object.assign(known, { generation: known.generation + 1, notes: undefined })
       Object.assign(known, { finished: undefined, retryable: false, failedRun: undefined })
-      if (!known.decision) known.wait = undefined
+      if (known.decision) this.waits.add(known)
+      else known.wait = undefined
       this.#forgetStarts(known)
       return
     }

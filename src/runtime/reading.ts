@@ -165,8 +165,12 @@ export async function listSessions(store: Store, query: SessionQuery): Promise<S
 
 type PageQuery = SessionQuery & { limit: number }
 
+/** Whether a store has the method `sessions`. A custom store may well have a field of that name. */
+export const hasIndex = (store: Store | undefined): store is Store & Required<Pick<Store, 'sessions'>> =>
+  typeof store?.sessions === 'function'
+
 function pageOf(store: Store, query: PageQuery): Promise<SessionPage> {
-  return store.sessions ? bounded(store.sessions(query)) : listByReading(store, query)
+  return hasIndex(store) ? bounded(store.sessions(query)) : listByReading(store, query)
 }
 
 /** An interrupted background sub-agent is listed as its conversation, since resuming that continues it. */
@@ -200,9 +204,14 @@ async function listByReading(
   for (const id of await bounded(store.list())) {
     if (!id.startsWith(prefix)) continue
     const session = new Session(store, id)
-    const status = await session.status()
-    const updatedAt = (await session.read()).log.latest?.root.lastEntryAt ?? 0
-    if (!state || state === status.state) all.push({ id, state: status.state, title: status.title, updatedAt })
+    try {
+      const status = await session.status()
+      const updatedAt = (await session.read()).log.latest?.root.lastEntryAt ?? 0
+      if (!state || state === status.state) all.push({ id, state: status.state, title: status.title, updatedAt })
+    } catch (error) {
+      // One damaged session must not hide the others.
+      if ((error as AgentError).code !== 'store_corrupt') throw error
+    }
   }
   const end = Number(cursor) + limit
   const sessions = all.sort((first, second) => second.updatedAt - first.updatedAt).slice(Number(cursor), end)

@@ -268,6 +268,7 @@ test('a bad address is a clear error that shows no password', async () => {
     ['file:files', 'file:link', 'the same store'],
     ['file:missing', 'sqlite:a.db', 'does not exist'],
     ['file:files', 'file:./files/', 'the same store'],
+    ['s3://bucket/app', 's3://bucket/app/', 'the same store'],
     ['file:files', 'env:NOT_SET', 'not set'],
     ['file:files', 'host=127.0.0.1 password=hunter2', 'names no store'],
     ['file:files', 'postgres://app:hunter2@[bad/db', 'not a valid URL'],
