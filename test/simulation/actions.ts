@@ -119,6 +119,9 @@ async function leaveBranch(users: Users, before?: string, forks = users.world.di
   world.calm = calm
   const removed = tasks.filter((text) => !kept.includes(text))
   for (const text of removed) users.removed.add(text)
+  // A report's turn may have taken a message from the inbox between the first reading and the rewind.
+  for (const { type, input } of (await users.store.read(users.sessionId)).entries)
+    if (type === 'steered' && !kept.includes(input[0].text)) users.removed.add(input[0].text)
   users.acknowledged.clear()
   users.last = undefined
   if (removed.length && !calm && !forks && users.connect().owner.name !== 'flow' && world.dice.chance(0.5))
