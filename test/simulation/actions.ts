@@ -84,6 +84,8 @@ async function keepCrashing(users: Users) {
 async function raiseLimit(users: Users) {
   const before = users.last.result
   const after = await users.resume({ limits: RAISED[before.stopReason] })
+  // A run that a fork has copied continues only in the original.
+  if (before.startedAt <= users.forkedAt) return
   if (after?.runId !== before.runId || after.stopReason !== before.stopReason) return users.world.count('raised limit')
   // A background report may have come in between, and then the run is no longer the latest.
   assert(after.rounds.length > before.rounds.length, 'a raised limit stopped the run again')
@@ -111,6 +113,7 @@ async function leaveBranch(users: Users, before?: string, forks = users.world.di
     // Messages that wait in the original's inbox stay there.
     for (const text of world.accepted) if (!tasks.includes(text)) users.removed.add(text)
     users.sessionId = id
+    users.forkedAt = Date.now()
     world.count('fork')
   } else await users.attempt((session) => session.rewind({ before }))
 

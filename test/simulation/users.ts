@@ -14,6 +14,7 @@ const EXPECTED = /^(store_failed|lease_lost|context_overflow|step_failed|step_un
 export class Users {
   readonly store = new MemoryStore()
   sessionId = 's0'
+  forkedAt = -Infinity
   /** The messages that a rewind or a fork has taken out. */
   readonly removed = new Set<string>()
   /** The latest result that a caller got for each run that had ended for good. */
