@@ -102,7 +102,7 @@ export interface Noticed {
   text: string
   /** Images and documents that follow the text. */
   media?: ContentPart[]
-  /** The side effects that the text tells of. */
+  /** The calls that the text tells of. */
   effects?: Ledger['calls']
 }
 

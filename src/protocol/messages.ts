@@ -92,7 +92,7 @@ export interface UserMessage {
   origin?: 'loop' | 'context'
   /** On the note that lists the tool calls which compaction removed: the data that its text is written from. */
   ledger?: Ledger
-  /** The side effects that this notice tells of. The ledger lists them once compaction has removed it. */
+  /** The calls that this notice tells of. The ledger lists them once compaction has removed it. */
   effects?: Ledger['calls']
 }
 

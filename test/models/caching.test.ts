@@ -34,6 +34,15 @@ describe('cache points', () => {
     }
   })
 
+  test.each(['anthropic', 'bedrock'])('on %s stay within the limit when replies follow each other', async (name) => {
+    const says = (role: string) => ({ role, content: [{ type: 'text', text: `The ${role} speaks.` }] })
+    const messages = ['user', ...Array(5).fill('assistant')].map(says)
+    const { mock, agent } = await setup(name, { systemPrompt: 'You help with orders.', messages })
+    mock.reply({ text: 'Hello.' })
+    await agent('Hi.')
+    expect(marksIn(mock.requests[0].body)).toBeLessThanOrEqual(4)
+  })
+
   test.each(['anthropic', 'bedrock'])('on %s can be turned off, or kept for an hour', async (name) => {
     expect(marksIn((await converse(name, { cache: false })).at(-1).body)).toBe(0)
     const { body, raw } = (await converse(name, { cache: '1h' })).at(-1)

@@ -70,18 +70,20 @@ export function writeTurns(body: JsonBody, pieces: readonly Piece[], cache?: Cac
     if (turn && isReply(turn[0]) === isReply(piece)) turn.push(piece)
     else turns.push([piece])
   }
-  const marked = new Set<Piece | undefined>()
+  // A piece that fills a gap can be in several turns.
+  const marked = new Set<Turn>()
   for (let index = turns.length - 1; cache && index >= 0 && marked.size < cache.turns; index--) {
     const turn = turns[index] as Turn
-    if (!isReply(turn[0]) && cache.allows(turn)) marked.add(turn.at(-1))
+    if (!isReply(turn[0]) && cache.allows(turn)) marked.add(turn)
   }
   body.syntax('"messages":[')
   for (const turn of turns) {
     if (turn !== turns[0]) body.syntax(']},')
     body.syntax(isReply(turn[0]) ? '{"role":"assistant","content":[' : '{"role":"user","content":[')
-    for (const piece of turn) {
-      if (cache && marked.has(piece)) cache.write(body, piece)
-      else body.items(piece)
+    const markedAt = marked.has(turn) ? turn.length - 1 : -1
+    for (let index = 0; index < turn.length; index++) {
+      if (index === markedAt) cache?.write(body, turn[index] as Piece)
+      else body.items(turn[index] as Piece)
     }
   }
   body.syntax(']}],')
