@@ -88,7 +88,7 @@ export class Children implements ChildTasks {
     const input = toJson(value) ?? null
     const id = childCallId(owner, key)
     const known = owner.calls?.get(id)
-    const { afterMs } = this.#replay
+    const afterMs = this.#replay.afterMs()
     // A tool may have been renamed since its call finished.
     const name = known?.finished && !known.retryable ? known.part.name : tool.name
     if (known) this.#checkSame(key, [known.part.name, known.part.input], [name, input])
@@ -131,7 +131,9 @@ export class Children implements ChildTasks {
     if (call === BLOCKED) return call
     const record = toolCallOf(call, this.run.thrown)
     // A pool asks for its next job when one fails, and that job must not start if the failure ends the code.
-    await (record.error ? this.#replay.turnAlone(call.finishedAt) : this.#replay.turnOf(call.finishedAt))
+    if (record.error) await this.#replay.turnAlone(call.finishedAt)
+    else if (this.#hasRivals) await this.#replay.turnOf(call.finishedAt)
+    else this.#replay.watchReaction()
     this.unseen.delete(call.id)
     return record
   }
@@ -180,7 +182,7 @@ export class Children implements ChildTasks {
       const stoppedByParent = this.#canSuspend && FORCED_ENDINGS.includes(result?.stopReason) && !this.#mayStart(false)
       return run.state?.paused || stoppedByParent || !result ? BLOCKED : (result as RunResult<never>)
     }
-    return this.#track(finish()).finally(() => this.#replay.turnOf(run.state?.endedAt ?? Infinity))
+    return this.#track(finish().finally(() => this.#hasRivals && this.#replay.turnOf(run.state?.endedAt ?? Infinity)))
   }
 
   async delayPause<Value>(work: PromiseLike<Value>): Promise<Value> {
@@ -195,7 +197,12 @@ export class Children implements ChildTasks {
     this.#closed = ending
     clearTimeout(this.#idleTimer)
     await Promise.allSettled(this.#running)
-    await this.#replay.draining
+    if (this.#replay.draining) await this.#replay.draining
+  }
+
+  /** For a child that has just finished: whether the code may get another outcome at about the same time. */
+  get #hasRivals(): boolean {
+    return this.#running.size > 1 || this.#replay.isOrdering
   }
 
   get #canSuspend(): boolean {

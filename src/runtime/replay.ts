@@ -28,6 +28,8 @@ export class Replay {
   catchingUp?: Promise<void>
   /** Set while outcomes are handed out, or the code may be reacting to one. */
   draining?: Promise<void>
+  /** The same, if an outcome has had to wait its turn meanwhile. */
+  isOrdering = false
   /** In ascending order of position. */
   readonly #queue: Turn[] = []
   readonly #asked = new Set<CallState>()
@@ -36,6 +38,8 @@ export class Replay {
   readonly #startedAt = Date.now()
   /** How often it has waited for a call in vain. */
   #misses = 0
+  #hasBegun = false
+  #ticksLeft = 0
   #onAsked?: () => void
 
   constructor(
@@ -46,12 +50,23 @@ export class Replay {
     readonly onFinalFailure?: (step: CallState) => void,
   ) {
     this.#expected = [...(owner.calls?.values() ?? [])].reverse()
-    this.draining = this.#drain()
   }
 
   /** The value of `CallOpened.afterMs` for a call that the code asks for now. */
-  get afterMs(): number | undefined {
-    return this.draining ? undefined : Math.max(0, Date.now() - this.#startedAt)
+  afterMs(): number | undefined {
+    if (this.draining) return undefined
+    const afterMs = Math.max(0, Date.now() - this.#startedAt)
+    if (this.#hasBegun) return afterMs
+    // The calls that come with the first are no sleepers either.
+    this.#hasBegun = true
+    this.watchReaction()
+    return afterMs || undefined
+  }
+
+  /** Gives the code its time to react to an outcome that it has just got. */
+  watchReaction(): void {
+    this.#ticksLeft = REACTION_TICKS
+    this.draining ??= this.#drain()
   }
 
   /** Notes that the code has asked for a call, and says whether the log may hold its outcome. */
@@ -82,7 +97,8 @@ export class Replay {
     return new Promise((release) => {
       const queue = this.#queue
       queue.splice(queue.findLastIndex((other) => other.position <= position) + 1, 0, { position, call, release })
-      this.draining ??= this.#drain()
+      this.isOrdering = true
+      if (!this.draining) this.watchReaction()
     })
   }
 
@@ -95,7 +111,8 @@ export class Replay {
 
   async #drain(): Promise<void> {
     for (;;) {
-      for (let tick = 0; tick < REACTION_TICKS; tick++) await undefined
+      while (this.#ticksLeft-- > 0) await undefined
+      this.#ticksLeft = REACTION_TICKS
       const [next] = this.#queue
       if (!next) break
       const sleeper = next.call && this.#sleeperBefore(next.call, next.position)
@@ -103,6 +120,7 @@ export class Replay {
       else this.#queue.shift()?.release()
     }
     this.draining = this.catchingUp = undefined
+    this.isOrdering = false
   }
 
   /** A call that is yet to be asked for after a sleep, if its branch ran beside this call. */

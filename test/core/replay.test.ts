@@ -389,6 +389,22 @@ describe('after a deploy', () => {
     expect(Date.now() - began).toBeLessThan(mostSeconds * 1_000)
   })
 
+  it('records a sleep only for a step that follows one', async () => {
+    const made = workflow({
+      name: 'w',
+      async run(flow) {
+        for (let n = 0; n < 20; n++) await flow.step(`chain-${n}`, () => n)
+        await pLimit(2).map([0, 1, 2, 3, 4], (n) => flow.step(`pool-${n}`, () => sleep(n)))
+        await sleep(2)
+        await flow.step('late', () => 1)
+      },
+    })
+    await made.session('s')('x')
+    const slept = (await made.store.read('s')).entries.filter(({ afterMs }) => afterMs !== undefined)
+    // A slow start of the code counts as a sleep too.
+    expect(slept.map(({ name }) => name).filter((name) => name !== 'chain-0')).toEqual(['late'])
+  })
+
   it('says what the code threw on its way to the wait, and keeps the wait', async () => {
     const sessionWith = deployed()
     const review = (flow) => flow.wait('review', z.string())
