@@ -3,7 +3,7 @@ import { AgentError } from '../protocol/errors.js'
 import type { JsonValue } from '../protocol/json.js'
 import type { Decision, Validation } from '../protocol/tool.js'
 import { Scope } from '../support/scope.js'
-import { messageOf } from '../support/text.js'
+import { messageOf, withFullStop } from '../support/text.js'
 import { toJson } from '../support/to-json.js'
 import { failure } from '../tools/failures.js'
 import { locate, type Reached } from './locate.js'
@@ -80,6 +80,6 @@ async function checked(
 ): Promise<unknown> {
   const validation = await invokeTool(job, validate).catch((thrown): Validation => ({ problems: [messageOf(thrown)] }))
   if (job.run.scope.stopped) throw job.run.scope.reason
-  if (validation.problems) throw refuse(`${subject} is invalid: ${validation.problems.join('; ').replace(/\.?$/, '.')}`)
+  if (validation.problems) throw refuse(`${subject} is invalid: ${withFullStop(validation.problems.join('; '))}`)
   return validation.value
 }

@@ -4,7 +4,7 @@ import type { LogEntry, StateSet, Steered } from '../protocol/entries.js'
 import { AgentError } from '../protocol/errors.js'
 import type { InboxItem, Lease, LogPosition, SessionSummary } from '../protocol/store.js'
 import { Scope } from '../support/scope.js'
-import { messageOf } from '../support/text.js'
+import { messageOf, withFullStop } from '../support/text.js'
 import { type Draft, snapshotOf } from './events.js'
 
 /** The longest wait for one store operation. */
@@ -23,7 +23,7 @@ export type InboxMessage = Omit<Steered, 'type'> & { state?: StateSet[] }
 /** Turns whatever a store threw into an `AgentError`. */
 export function storeFailure(cause: unknown): never {
   if (cause instanceof AgentError) throw cause
-  const message = `The store failed: ${messageOf(cause).replace(/\.$/, '')}. No further tool was started. Fix that, then call resume().`
+  const message = `The store failed: ${withFullStop(messageOf(cause))} No further tool was started. Fix that, then call resume().`
   throw new AgentError('store_failed', message, { cause })
 }
 

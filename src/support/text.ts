@@ -68,3 +68,6 @@ export function messageOf(thrown: unknown): string {
     return 'a value that cannot be printed'
   }
 }
+
+/** Ends a text with a full stop, so that another sentence can follow it. */
+export const withFullStop = (text: string): string => (text.endsWith('.') ? text : `${text}.`)

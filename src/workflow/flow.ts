@@ -21,7 +21,7 @@ import { childSetup } from '../runtime/locate.js'
 import type { Run } from '../runtime/run.js'
 import { canonicalJson, clone } from '../support/objects.js'
 import { isThenable } from '../support/scope.js'
-import { fingerprint } from '../support/text.js'
+import { fingerprint, withFullStop } from '../support/text.js'
 import { answerFields, schemaRule, TOOL_RULES } from '../tools/tool.js'
 import type { UnawaitedSteps } from './unawaited.js'
 
@@ -115,7 +115,7 @@ function outputOf(name: string, call: ToolCall): never {
     status === 'unknown'
       ? ' It is never run again. To look up its outcome, add the recover option and call resume().'
       : ''
-  const reason = fix ? error.message.replace(/\.?$/, '.') : error.message
+  const reason = fix ? withFullStop(error.message) : error.message
   const message = `The step ${JSON.stringify(name)} ${what ?? 'failed'}: ${reason}${fix}`
   // Only these fields survive a pause. Code that saw the thrown value itself could take another path in a replay.
   const cause = error.thrown && Object.assign(new Error(error.message, { cause: error.cause }), error.thrown)
