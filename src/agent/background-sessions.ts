@@ -78,14 +78,16 @@ export async function statusWithBackground({ session, program }: ConversationSet
  */
 export async function adoptWaits(parent: Session, open: OpenSession, ids: string[]): Promise<void> {
   const { background } = open.log
+  const isListed = (wanted: string): boolean =>
+    [...background.values()].some(({ pending }) => pending.some((call) => call.id === wanted))
   for (const id of [...background.keys()]) {
+    if (ids.every(isListed)) return
     const { log } = await sessionOf(parent, id).read()
     const started = (log.latest?.effects ?? [])
       .filter(isInterrupted)
       .map((call): PendingCall => ({ ...waitOf(call), kind: 'answer', outOfBand: true }))
     const entry = background.get(id)
-    const unlisted = ids.filter((wanted) => !entry?.pending.some((call) => call.id === wanted))
-    const missing = [...pendingIn(log), ...started].filter((call) => unlisted.includes(call.id))
+    const missing = [...pendingIn(log), ...started].filter((call) => ids.includes(call.id) && !isListed(call.id))
     if (entry && missing.length) open.record({ ...entry, pending: [...entry.pending, ...missing], at: Date.now() })
   }
 }
