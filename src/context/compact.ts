@@ -1,9 +1,10 @@
 import type { ContextRequest, ContextStrategy } from '../protocol/context.js'
-import type { Message, ToolCallPart, ToolMessage } from '../protocol/messages.js'
-import { deepFreeze, isSameJson } from '../support/objects.js'
+import type { Message } from '../protocol/messages.js'
+import { deepFreeze } from '../support/objects.js'
+import { type KeptResults, keptResults } from './kept.js'
 import { keyFacts } from './key-facts.js'
 import { isLedger, type LedgerOptions, ledgerOf } from './ledger.js'
-import { callOf, isSame, isTrusted, note, sizeOf, startsTurn } from './messages.js'
+import { isSame, isTrusted, note, sizeOf, startsTurn } from './messages.js'
 import { repair } from './repair.js'
 import { squeeze } from './shorten.js'
 import { dropOldRounds, dropOldTurns } from './sliding-window.js'
@@ -19,8 +20,6 @@ const LEDGER = 0.25
 const LEAST_LEDGER = 0.1
 /** The rest is a margin for the estimate of text that the provider has not counted yet. */
 const SQUEEZED = 0.9
-const KEPT_RESULTS = 0.8
-const WAITING_CALLS = 0.2
 
 /** A strategy that compacts early wants a small context, and would otherwise store a huge ledger every few turns. */
 const MOST_EFFECTS_WITHIN_BUDGET = 200
@@ -170,29 +169,4 @@ class WorkingContext {
     const opening = this.#ledger ?? (opensWithReply ? note('The earlier conversation was removed to save space.') : [])
     return messages.toSpliced(at, 0, ...[opening, ...missing.values()].flat())
   }
-}
-
-/** The results that no strategy may remove, by call id, each after a reply with only its call. */
-type KeptResults = Map<string, [Message, ToolMessage]>
-
-/** The results of `keep` tools, and those that tell the model how to withdraw a waiting call: the newest that fit. */
-function keptResults(request: ContextRequest, isWaiting: (callId: string) => boolean): KeptResults {
-  const { messages, budgetTokens, current, tokensOf } = request
-  const kept: [Message, ToolMessage][] = []
-  let room = (budgetTokens - tokensOf(current)) * KEPT_RESULTS
-  let waitingRoom = (budgetTokens - tokensOf(current)) * WAITING_CALLS
-  for (let index = messages.length - 1; index >= 0; index--) {
-    const result = messages[index] as Message
-    if (result.role !== 'tool' || result.shortened || !(result.keep || isWaiting(result.callId))) continue
-    // Of a result that was loaded several times, one copy is enough.
-    if (kept.some(([, newer]) => newer.name === result.name && isSameJson(newer.content, result.content))) continue
-    const reply = messages.findLast((message, at) => at < index && message.role === 'assistant')
-    const call: Message = { role: 'assistant', content: [callOf(result, reply) as ToolCallPart] }
-    const tokens = tokensOf(call) + tokensOf(result)
-    if (tokens > room || (!result.keep && tokens > waitingRoom)) continue
-    room -= tokens
-    if (!result.keep) waitingRoom -= tokens
-    kept.unshift([call, result])
-  }
-  return new Map(kept.map((pair) => [pair[1].callId, pair]))
 }

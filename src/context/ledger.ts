@@ -1,4 +1,4 @@
-import type { PastEffect } from '../protocol/entries.js'
+import type { LateResult } from '../log/transcript.js'
 import { type Ledger, type Message, type ToolMessage, textOf, type UserMessage } from '../protocol/messages.js'
 import { memoize } from '../support/memo.js'
 import { digest } from './digest.js'
@@ -43,11 +43,15 @@ function entryOf(call: Omit<Entry, 'input' | 'result'>, input: unknown, result: 
 }
 
 /** The ledger's entry for an outcome that the model learns of from a notice, and not from a tool result. */
-export function noticedEntryOf(call: Pick<PastEffect, 'name' | 'input' | 'outcome'>, acted: boolean): Entry {
-  const { callId, status, content, output } = call.outcome
+export function noticedEntryOf(call: Pick<LateResult, 'name' | 'input' | 'outcome' | 'keep'>, acted: boolean): Entry {
+  const { name, input, keep } = call
+  const { callId, status, content, output, excerptOf } = call.outcome
   const text = content ? textOf(content) : typeof output === 'string' ? output : JSON.stringify(output ?? null)
   const flags = { sideEffect: acted || undefined, isError: status !== 'ok' || undefined }
-  return entryOf({ callId, name: call.name, ...flags }, call.input, text)
+  const entry = entryOf({ callId, name, ...flags }, input, text)
+  if (excerptOf) entry.shortened = true
+  if (keep) entry.kept = { input, content: content ?? [{ type: 'text', text }] }
+  return entry
 }
 
 /** The calls that a notice tells of. */
@@ -58,7 +62,7 @@ const settles = (late: Entry, open: Entry): boolean =>
   late.callId === open.callId &&
   late.name === open.name &&
   late.input === open.input &&
-  (open.isError || !open.sideEffect)
+  (open.isError || !open.sideEffect || late.kept !== undefined)
 
 /** A call on one line. Its result is quoted, so that no text in it can pass for another line. */
 export function lineOf({ callId, name, input, result, isError, sideEffect }: Entry): string {
@@ -68,8 +72,11 @@ export function lineOf({ callId, name, input, result, isError, sideEffect }: Ent
 
 const tokensOf = memoize((entry: Entry) => estimateText(lineOf(entry)) + 1)
 
+/** An entry without the fields that only a notice has. */
+const listedOf = ({ shortened, kept, ...entry }: Entry): Entry => entry
+
 /** An entry without its result. */
-export const bareOf = memoize((entry: Entry): Entry => (entry.result ? { ...entry, result: '' } : entry))
+export const bareOf = memoize((entry: Entry): Entry => (entry.result ? { ...listedOf(entry), result: '' } : entry))
 
 /**
  * Fits entries into `room` tokens. The newest side effects get a bare line first. What is left goes to results, in
@@ -123,8 +130,8 @@ export function ledgerOf(
   { maxTokens, listsReads, maxEffects }: LedgerOptions,
 ): Message | undefined {
   const earlier = before.find(isLedger)
-  const present = new Set<string>()
-  for (const message of after) if (message.role === 'tool') present.add(message.callId)
+  const present = new Map<string, ToolMessage>()
+  for (const message of after) if (message.role === 'tool') present.set(message.callId, message)
   const isRemoved = (message: Message): message is ToolMessage =>
     message.role === 'tool' && !present.has(message.callId) && (message.sideEffect || (listsReads && !message.isError))
   const recent = new Set(newest(before.filter(isRemoved)))
@@ -139,7 +146,9 @@ export function ledgerOf(
   for (const message of before) {
     if (message.role === 'assistant') reply = message
     for (const entry of effectsOf(message)) {
-      if (noticed.has(entry)) entries = [...entries.filter((other) => !settles(entry, other)), entry]
+      if (!noticed.has(entry)) continue
+      entries = entries.filter((other) => !settles(entry, other))
+      if (!(entry.kept && present.get(entry.callId)?.keep)) entries.push(listedOf(entry))
     }
     if (!isRemoved(message) || !(recent.has(message) || message.sideEffect)) continue
     const entry = entryOf(message, callOf(message, reply)?.input ?? {}, recent.has(message) ? plainText(message) : '')

@@ -73,6 +73,11 @@ export function suspectsOf(thrown: unknown, current: Message, messages: readonly
   const singly = (group: Suspects): Suspects[] => [...group.slice(0, SINGLE_TRIES).map((one) => [one]), group]
   const unanswered = unansweredBefore(current, messages)
   const tries = [mediaOf(unanswered), ...singly(unanswered.toReversed())]
+  // Compaction may have moved a late `keep` result out of its notice, to the place of its call.
+  if (unanswered.some((message) => message.role === 'user' && message.origin)) {
+    const kept = messages.filter((message) => message.role === 'tool' && message.keep)
+    tries.push(...singly(kept.toReversed()).map((some) => [...unanswered, ...some]))
+  }
   // A guardrail that refuses this turn's own content means to fail the turn.
   if (refuserOf(thrown) === 'provider') {
     const newestAt = newestRoundAt({ messages, current })

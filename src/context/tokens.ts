@@ -1,4 +1,4 @@
-import { type AssistantPart, type ContentPart, type Message, textOf } from '../protocol/messages.js'
+import type { AssistantPart, ContentPart, Message } from '../protocol/messages.js'
 import type { ToolDefinition } from '../protocol/model.js'
 import { memoize } from '../support/memo.js'
 
@@ -134,10 +134,10 @@ export interface Tally {
   isShortened: boolean
 }
 
-/** A notice of late results quotes each of them, with its marker if it was truncated. */
+/** Whether a message holds or lists a result that `read_result` has more of. */
 function namesShortened(message: Message): boolean {
   if (message.role !== 'user') return message.role === 'tool' && message.shortened === true
-  return 'ledger' in message || ('effects' in message && textOf(message.content).includes('; call id '))
+  return 'ledger' in message || message.effects?.some((call) => call.shortened) === true
 }
 
 const tallies = memoize(

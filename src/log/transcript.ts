@@ -13,6 +13,8 @@ export interface LateResult extends Pick<PastEffect, 'name' | 'input' | 'outcome
   path: string
   fromModel: boolean
   acted: boolean
+  /** Its tool has `keep: true`, and this conversation's own model called it. */
+  keep?: true
 }
 
 /** A transcript at one moment. It is cheap to take, since a context list only grows. */
@@ -34,7 +36,7 @@ export interface TranscriptSnapshot {
 }
 
 /** The messages of one conversation: its whole history, and the context that the model sees. */
-export class Transcript<Call> {
+export class Transcript<Call extends { path: string }> {
   /** The messages since the checkpoint that the fold began at. */
   history: Message[] = []
   /** The number of messages before `history`. */
@@ -68,7 +70,12 @@ export class Transcript<Call> {
   }
 
   get unreported(): LateResult[] {
-    return this.late.slice(this.reported)
+    return this.late.slice(this.reported).map((late) => {
+      const { path, outcome } = late
+      // A parent is told of its sub-agents' late results too. A checkpoint may have left its own calls out of `calls`.
+      const isOwn = path.split('/').length === 2 || this.calls.get(outcome.callId)?.path === path
+      return outcome.keep && late.fromModel && isOwn ? { ...late, keep: true } : late
+    })
   }
 
   add(message: Message): void {
@@ -141,7 +148,8 @@ export class Transcript<Call> {
   #noteCallIds(messages: readonly Message[]): void {
     for (const message of messages) {
       if (message.role === 'user') {
-        for (const { callId } of message.ledger?.calls ?? []) this.calls.set(callId, this.calls.get(callId))
+        for (const { callId } of message.ledger?.calls ?? message.effects ?? [])
+          this.calls.set(callId, this.calls.get(callId))
       }
       if (message.role !== 'assistant') continue
       for (const { id } of toolCallsOf(message.content)) this.calls.set(id, this.calls.get(id))

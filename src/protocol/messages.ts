@@ -99,7 +99,18 @@ export interface UserMessage {
 /** The tool calls that have left the model's context. */
 export interface Ledger {
   /** Oldest first. `input` and `result` are shortened, and `result` is empty once there is no room for it. */
-  calls: { callId: string; name: string; input: string; result: string; isError?: true; sideEffect?: true }[]
+  calls: {
+    callId: string
+    name: string
+    input: string
+    result: string
+    isError?: true
+    sideEffect?: true
+    /** Only in a notice: it quotes only part of the result. `read_result` returns all of it. */
+    shortened?: true
+    /** Only in a notice: the whole call of a tool with `keep: true`. Compaction makes it an ordinary kept result. */
+    kept?: { input: JsonValue; content: ContentPart[] }
+  }[]
   /** How many side effects are too old to be listed, by tool. */
   unlisted: [name: string, count: number][]
 }

@@ -1,12 +1,15 @@
-import { keyFacts, ModelError, slidingWindow, summarize, textOf } from 'loopwright'
+import { Agent, keyFacts, MemoryStore, ModelError, slidingWindow, summarize, textOf } from 'loopwright'
 import { ScriptedModel } from 'loopwright/testing'
 import { describe, expect, test } from 'vitest'
-import { call, notesOf, scripted, shown, talk, toolOf, words } from './support.js'
+import { call, largestRequest, notesOf, scripted, shown, talk, toolOf, words } from './support.js'
+
+const POLICY = `Policy. ${words(400, 'rule ')}The end.`
+const copiesOf = (text, request) => shown(request).split(text).length - 1
 
 /** An agent whose first turn has left a refund waiting for each order. It makes the calls that are pushed to `queue`. */
-async function waiting({ orders = ['A1'], result = 'Refunded as R77.', contextWindow = 4_000, ...options } = {}) {
+async function waiting({ orders = ['A1'], result = 'Refunded as R77.', contextWindow = 4_000, keep, ...options } = {}) {
   const queue = [{ toolCalls: orders.map((order) => ({ name: 'refund', input: { order } })) }]
-  const tools = [toolOf('refund', () => result, { needsApproval: true }), toolOf('book', () => 'Booked.')]
+  const tools = [toolOf('refund', () => result, { needsApproval: true, keep }), toolOf('book', () => 'Booked.')]
   const made = scripted(() => queue.shift() ?? words(300), { model: { contextWindow }, tools, ...options })
   const ids = (await made.agent('Refund my orders.')).pending.map(({ id }) => id)
   await made.agent('Any news?')
@@ -54,6 +57,38 @@ describe.each([
     expect(ledgerLines().map((line) => line.split(' ')[0])).toEqual(['book', 'refund'])
   })
 
+  test('a late keep result stays whole, also in another process', async () => {
+    const options = { context: strategy(), store: new MemoryStore(), sessionId: 's' }
+    const { agent, decide, model, last } = await waiting({ ...options, result: POLICY, keep: true })
+    await decide()
+    const from = model.requests.length - 1
+    await talk(agent, 20)
+    await talk(new Agent({ ...options, model }), 20)
+    expect(model.requests.slice(from).filter((request) => !copiesOf(POLICY, request))).toEqual([])
+    expect(copiesOf(POLICY, last())).toBe(1)
+    expect(shown(last())).not.toContain('No result yet')
+    expect(notesOf(last()).join()).not.toContain('refund {')
+  })
+
+  test('a late keep result stays whole when the others in its notice do not fit', async () => {
+    const tools = [
+      toolOf('policy', () => POLICY, { needsApproval: true, keep: true }),
+      toolOf('export', () => words(7_000), { needsApproval: true }),
+    ]
+    const queue = [{ toolCalls: ['export', 'policy', 'export'].map((name, n) => ({ name, input: { n } })) }]
+    const options = { model: { contextWindow: 4_000 }, tools, context: strategy() }
+    const { agent, last } = scripted(() => queue.shift() ?? words(300), options)
+    const { pending } = await agent('Go.')
+    await agent('Any news?')
+    const result = await agent.resume({
+      decisions: Object.fromEntries(pending.map(({ id }) => [id, { approved: true }])),
+    })
+    expect(largestRequest(result)).toBeLessThanOrEqual(3_000)
+    expect(copiesOf(POLICY, last())).toBe(1)
+    await talk(agent, 20)
+    expect(copiesOf(POLICY, last())).toBe(1)
+  })
+
   test('late results that exceed the window are shortened, and each outcome is told', async () => {
     const orders = ['A1', 'B2', 'C3']
     const options = { context: strategy(), orders, result: words(7_000), contextWindow: 8_000 }
@@ -83,4 +118,59 @@ test.each([
   expect(shown(last())).toContain('Any news?')
   await talk(agent, 20)
   expect(ledgerLines()).toEqual(['refund {"order":"A1"} done'])
+})
+
+test('a late result that only mentions a call id does not bring in read_result', async () => {
+  const { decide, last } = await waiting({ result: 'Phoned the customer; call id 7.', contextWindow: 100_000 })
+  await decide()
+  expect(last().tools.map(({ name }) => name)).not.toContain('read_result')
+})
+
+/** A keep tool that times out, and returns the policy once `finish` is called. */
+function slowPolicy() {
+  const made = { tools: [toolOf('load', () => result, { keep: true, timeoutMs: 1 })] }
+  const result = new Promise((resolve) => {
+    made.finish = () => resolve(POLICY)
+  })
+  return made
+}
+
+test('a keep result that comes after its timeout stays whole', async () => {
+  const { tools, finish } = slowPolicy()
+  const queue = [call('load')]
+  const { agent, last } = scripted(() => queue.shift() ?? words(300), { model: { contextWindow: 4_000 }, tools })
+  await agent('Load it.')
+  finish()
+  await expect.poll(async () => (await agent.runs())[0].toolCalls[0].status).toBe('ok')
+  await talk(agent, 20)
+  expect(copiesOf(POLICY, last())).toBe(1)
+})
+
+test("a sub-agent's late keep result does not become a result of its parent", async () => {
+  const { tools, finish } = slowPolicy()
+  const helper = scripted([call('load'), 'It timed out.'], { tools }).agent
+  const queue = [call('ask', { input: 'Load it.' })]
+  const { agent, last } = scripted(() => queue.shift() ?? words(300), {
+    model: { contextWindow: 4_000 },
+    tools: [helper.asTool({ name: 'ask', description: 'Asks the helper.' })],
+  })
+  await agent('Load it.')
+  finish()
+  await expect.poll(async () => (await agent.runs())[0].toolCalls[0].subRuns[0].toolCalls[0].status).toBe('ok')
+  await talk(agent, 20)
+  expect(last().messages.filter(({ name }) => name === 'load')).toEqual([])
+})
+
+test.each([
+  ['small', 100],
+  ['too large for its notice to stay whole', 1_700],
+])('a late keep result that is refused does not come back (%s)', async (_size, tokens) => {
+  const error = new Error('Blocked.')
+  const filter = { model: (request, next) => (shown(request).includes('forbidden') ? Promise.reject(error) : next()) }
+  const result = `${words(tokens / 2)}forbidden ${words(tokens / 2)}`
+  const { agent, decide, warnings } = await waiting({ result, keep: true, middleware: [filter] })
+  await talk(agent, 4)
+  await decide().catch(() => {})
+  await talk(agent, 20)
+  expect(warnings).toMatchObject([{ code: 'content_removed' }])
 })
