@@ -4,7 +4,7 @@ import { describe, expect, test } from 'vitest'
 import { call, largestRequest, notesOf, scripted, shown, talk, toolOf, words } from './support.js'
 
 const POLICY = `Policy. ${words(400, 'rule ')}The end.`
-const copiesOf = (text, request) => shown(request).split(text).length - 1
+const copiesOf = (text, { messages }) => messages.filter(({ content }) => textOf(content).includes(text)).length
 
 /** An agent whose first turn has left a refund waiting for each order. It makes the calls that are pushed to `queue`. */
 async function waiting({ orders = ['A1'], result = 'Refunded as R77.', contextWindow = 4_000, keep, ...options } = {}) {
