@@ -15,6 +15,9 @@ import { type RoundSizes, SILENT_WINDOW_SHARE } from './sizes.js'
 import { estimateMessage, estimateMessages, tallyOf } from './tokens.js'
 import { statsOf } from './window.js'
 
+/** How many budgets a context may fill while it waits for a failing strategy. Each turn has to compact all of it again. */
+const MOST_UNCOMPACTED_BUDGETS = 3
+
 type Spend = Pick<Compacted, 'usage' | 'costUsd' | 'unreported'>
 
 /** Calls a model for a strategy, with retries. It throws once a limit is reached. */
@@ -132,16 +135,24 @@ export class DraftContext {
       const whole = { ...request, ...this.#callsFor(draft, spends) }
       const result = await scope.race(compact(strategies, insisting, whole, isWaiting))
       const hasChanged = result.strategies.length + oversized.length > 0
-      if (result.failures.length) draft.provisional = true
+      const isFinal = hasChanged && this.#hasWaitedTooLong
+      if (result.failures.length && !isFinal) draft.provisional = true
       draft.strategies = [...new Set([...draft.strategies, ...result.strategies])]
       if (hasChanged) this.#draft = { ...draft, messages: result.messages }
       if (hasChanged && record) this.record(spends.splice(0))
-      for (const { strategy, cause } of result.failures) this.reportFailure(strategy, cause)
+      for (const { strategy, cause } of result.failures) this.reportFailure(strategy, cause, isFinal)
       return hasChanged
     } finally {
       // What a strategy spent counts even if it then failed, the run was stopped or the draft is discarded.
       this.#recordSpend(draft, spends)
     }
+  }
+
+  /** Whether a strategy failed in the previous turn too, and the context that is kept for it has grown too large. */
+  get #hasWaitedTooLong(): boolean {
+    const sizes = this.#sizes
+    const most = sizes.budgetAround([this.current]) * MOST_UNCOMPACTED_BUDGETS
+    return this.#run.state.transcript.undidCompaction && sizes.count(this.recorded) > most
   }
 
   /** The means for strategies to call models. What the calls use is added to `spends`. */
@@ -207,9 +218,11 @@ export class DraftContext {
   }
 
   /** Warns that a strategy failed. A mistake in the setup is thrown instead. */
-  reportFailure(strategy: string, cause: unknown): void {
+  reportFailure(strategy: string, cause: unknown, isFinal = false): void {
     if (cause instanceof AgentError && cause.code === 'invalid_config') throw cause
-    const message = `The context strategy ${strategy} failed, and nothing is lost: ${messageOf(cause)}`
-    this.#run.warn('strategy_failed', message, cause)
+    const outcome = isFinal
+      ? 'keeps failing, so older messages now stay only in the history'
+      : 'failed, and nothing is lost'
+    this.#run.warn('strategy_failed', `The context strategy ${strategy} ${outcome}: ${messageOf(cause)}`, cause)
   }
 }

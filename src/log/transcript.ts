@@ -59,6 +59,8 @@ export class Transcript<Call extends { path: string }> {
   restoredMediaChars = 0
   /** Roughly the size of the context as JSON, without its media. */
   contextChars = 0
+  /** Whether the turn began by undoing a provisional compaction. */
+  undidCompaction = false
   /** What context fitting has learned about this conversation. It is never stored. */
   readonly fitting = {}
   readonly #rewritten = new WeakSet<Message>()
@@ -92,6 +94,7 @@ export class Transcript<Call extends { path: string }> {
 
   /** Undoes a provisional compaction, and marks where the new turn begins. */
   startTurn(): TranscriptMark {
+    this.undidCompaction = this.#uncompacted !== undefined
     if (this.#uncompacted) this.#setContext(this.#uncompacted)
     this.#uncompacted = undefined
     const { context, messageCount, reported } = this

@@ -147,6 +147,30 @@ test.each([
   expect(listQuestions(last())).toBe(questions(22))
 })
 
+test('a summarizer that keeps failing is given no more to read as the conversation grows', async () => {
+  const { agent, writer, warnings } = summarizing(() => '')
+  const longestIn = async (turns) => {
+    const from = writer.requests.length
+    expect(largestRequest(await talk(agent, turns))).toBeLessThanOrEqual(3_000)
+    return Math.max(...writer.requests.slice(from).map((request) => shown(request).length))
+  }
+  const [early, late] = [await longestIn(60), await longestIn(120)]
+  expect(late).toBeLessThan(early * 1.2)
+  expect(warnings.some(({ message }) => /only in the history/.test(message))).toBe(true)
+  expect(await agent.history()).toHaveLength(360)
+})
+
+test.each([
+  ['for ten turns', 20, 10],
+  ['once on a very long history', 80, 1],
+])('nothing is lost when a summarizer fails %s', async (_when, turns, failures) => {
+  let calls = 0
+  const script = (request) => (calls++ < failures ? '' : listQuestions(request))
+  const { agent, last } = summarizing(script, { messages: chat(turns) })
+  await talk(agent, failures + 1, (turn) => `Question ${turns + turn}.`)
+  expect(listQuestions(last())).toBe(questions(turns + failures + 1))
+})
+
 test("budgets its input by its own model's window, in parts that lose nothing", async () => {
   const { agent, writer, last } = summarizing(listQuestions, { writer: { contextWindow: 4_000 }, messages: chat(80) })
   await agent('Go.')
