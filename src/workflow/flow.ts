@@ -22,7 +22,9 @@ import type { Run } from '../runtime/run.js'
 import { canonicalJson, clone } from '../support/objects.js'
 import { isThenable } from '../support/scope.js'
 import { fingerprint, withFullStop } from '../support/text.js'
+import { toJson } from '../support/to-json.js'
 import { answerFields, schemaRule, TOOL_RULES } from '../tools/tool.js'
+import { validatorOfEdits } from './edits.js'
 import type { UnawaitedSteps } from './unawaited.js'
 
 /** Options of a step. They have the same meaning as for a tool. */
@@ -150,6 +152,23 @@ function rethrow(thrown: unknown): never {
 export function flowOf(run: Run, children: ChildTasks, signal: () => AbortSignal, unawaited: UnawaitedSteps): Flow {
   // A function reads what it likes from its closure, so only the workflow's input shows that it is the same side effect.
   const inputDigest = fingerprint(canonicalJson(run.state.start.value))
+  // A step inside another would wait for a slot that the outer one holds. Only what precedes its first `await` is seen.
+  let isInsideStep = false
+  const insideStep = (work: () => unknown): unknown => {
+    isInsideStep = true
+    try {
+      return work()
+    } finally {
+      isInsideStep = false
+    }
+  }
+  const watched =
+    <Args extends [string, ...unknown[]], Value>(start: (...args: Args) => Promise<Value>) =>
+    (...args: Args): Promise<Value> => {
+      if (!isInsideStep) return unawaited.watch(start(...args))
+      const problem = `A step's function cannot use flow, and this one started ${JSON.stringify(args[0])}.`
+      throw new AgentError('invalid_config', `${problem} To group steps, write a plain function that takes flow.`)
+    }
   const steps: Pick<Flow, 'step' | 'tool' | 'wait' | 'agent'> = {
     async step(name, work, options = NO_OPTIONS) {
       if (options !== NO_OPTIONS) checkOptions(`The step ${JSON.stringify(name)}`, options, STEP_RULES)
@@ -165,10 +184,11 @@ export function flowOf(run: Run, children: ChildTasks, signal: () => AbortSignal
         timeoutMs,
         retries,
         needsApproval,
-        execute: withInput(work),
+        execute: withInput((context) => insideStep(() => work(context as never))),
         recover: recover && withInput(recover),
         effectScope: options.input === undefined ? inputDigest : undefined,
       })
+      if (needsApproval) tool.validate = validatorOfEdits(toJson(input) ?? null)
       return outputOf(name, await children.runTool(name, tool, input))
     },
 
@@ -212,9 +232,9 @@ export function flowOf(run: Run, children: ChildTasks, signal: () => AbortSignal
     get signal() {
       return signal()
     },
-    step: (...args) => unawaited.watch(steps.step(...args)),
-    tool: (...args) => unawaited.watch(steps.tool(...args)),
-    wait: (...args) => unawaited.watch(steps.wait(...args)),
-    agent: (...args) => unawaited.watch(steps.agent(...args)),
+    step: watched(steps.step),
+    tool: watched(steps.tool),
+    wait: watched(steps.wait),
+    agent: watched(steps.agent),
   }
 }
