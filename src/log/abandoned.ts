@@ -56,9 +56,9 @@ export function afterLeaving(abandoned: Abandoned, { before, effects, failed = [
   const unreplaced = Number(before) <= Number(task) ? starts.filter((start) => !isReplaced(start)) : []
   const replayable = [...effects, ...unreplaced, ...leftOver]
   const suspended = replayable.length ? undefined : abandoned.suspended
-  const all = [...standing, ...effects.filter(({ outcome }) => outcome.replayOf === undefined)]
+  const all = [...standing, ...effects.filter(({ outcome, caught }) => outcome.replayOf === undefined && !caught)]
   return {
-    standing: all.slice(-MAX_STANDING_EFFECTS).map(({ state, answers, ...told }) => told),
+    standing: all.slice(-MAX_STANDING_EFFECTS).map(({ state, answers, finishedAt, ...told }) => told),
     told: all.length === 0,
     replayable,
     failed: [...new Set([...failed, ...(leftOver.length || suspended ? failedEarlier : [])])],

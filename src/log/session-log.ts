@@ -95,8 +95,10 @@ export class SessionLog {
   #skippedBytes = 0
   #runCount = 0
   #requestIndex: string[] = []
-  /** The branch when the last run stopped. State that run middleware sets after that belongs to the next run. */
-  #branchAtRest = this.branch
+  /** The values that a run's `Start` or a checkpoint holds, so that they must not be changed in place. */
+  #sharedValues = this.branch.values
+  /** What the state that was set for the next run has replaced. Rewinding that run restores it. */
+  readonly #replaced = new Map<string, JsonValue | undefined>()
   readonly #trees = new Map<string, TaskTree>()
   readonly #starts = new Map<TaskTree, Start>()
 
@@ -192,15 +194,30 @@ export class SessionLog {
     return { type: 'checkpoint', at: Date.now(), position: this.position, snapshot: snapshot as unknown as JsonObject }
   }
 
-  #setValue({ key, value, call: path }: StateSet): void {
+  #setValue({ key, value, call: path, before }: StateSet): void {
     const call = path && this.treeOf(path)?.task(path)
     if (call instanceof CallState) call.noteState(key, value)
-    if (this.branch.values === this.#branchAtRest.values)
-      this.branch = { ...this.branch, values: { ...this.branch.values } }
     const { values } = this.branch
-    Reflect.deleteProperty(values, key)
-    // An assignment would treat the key `__proto__` as the prototype.
-    if (value !== undefined) Object.defineProperty(values, key, { value, enumerable: true, configurable: true })
+    if (!before) this.#replaced.delete(key)
+    else if (!this.#replaced.has(key)) this.#replaced.set(key, Object.hasOwn(values, key) ? values[key] : undefined)
+    if (values === this.#sharedValues) this.branch = { ...this.branch, values: { ...values } }
+    setOrDelete(this.branch.values, key, value)
+  }
+
+  /** The branch without the state that was set for the run that now begins. */
+  #branchBeforeRun(): Branch {
+    this.#sharedValues = this.branch.values
+    if (!this.#replaced.size) return this.branch
+    const values = { ...this.branch.values }
+    for (const [key, value] of this.#replaced) setOrDelete(values, key, value)
+    this.#replaced.clear()
+    return { ...this.branch, values }
+  }
+
+  #restoreBranch(branch: Branch): void {
+    this.branch = branch
+    this.#sharedValues = branch.values
+    this.#replaced.clear()
   }
 
   #passCheckpoint({ position, snapshot }: Checkpoint): void {
@@ -220,7 +237,7 @@ export class SessionLog {
     this.latest = undefined
     this.partial = true
     this.firstByte = snapshot.bytes
-    this.branch = this.#branchAtRest = snapshot.branch
+    this.#restoreBranch(snapshot.branch)
     this.abandoned = snapshot.abandoned
     this.background = new Map()
     for (const entry of snapshot.background ?? []) this.#followBackground(entry)
@@ -241,7 +258,6 @@ export class SessionLog {
     const isRoot = !entry.task.includes('/')
     const tree = entry.type === 'turnStarted' && isRoot ? this.#startTree(entry) : this.treeOf(entry.task)
     if (!tree) throw this.partial ? new NeedsEarlierEntries() : new Error(`a ${entry.type} entry belongs to no turn`)
-    const wasActive = tree.active
     if (tree.entries[0] !== entry) tree.apply(entry)
     this.abandoned = afterEntry(this.abandoned, entry, tree, this.#trees)
     if (entry.type === 'waiting') this.waited.set(entry.callId, tree.callOf(entry))
@@ -264,14 +280,13 @@ export class SessionLog {
       const handoff = agent === undefined ? undefined : { owner: owner.agent, agent }
       if (handoff || this.branch.handoff) this.branch = { ...this.branch, handoff }
     }
-    if (wasActive && !tree.active) this.#branchAtRest = this.branch
   }
 
   #startTree(entry: Extract<TaskEntry, { type: 'turnStarted' }>): TaskTree {
     if (this.latest?.root.lastRound?.unanswered) throw new Error('a turn starts while tool calls have no result')
     const { position, latest } = this
     const mark = this.transcript.startTurn()
-    const start: Start = { mark, branch: this.#branchAtRest, position, latest, earlier: new Map() }
+    const start: Start = { mark, branch: this.#branchBeforeRun(), position, latest, earlier: new Map() }
     const tree = new TaskTree(entry, this.transcript)
     const { unattendedTurns = 0 } = this.branch
     if (entry.origin || unattendedTurns)
@@ -318,7 +333,7 @@ export class SessionLog {
       transcript.late = transcript.late.filter(
         ({ path }, index) => index < transcript.reported || !removed.has(this.treeOf(path)),
       )
-      this.branch = this.#branchAtRest = start.branch
+      this.#restoreBranch(start.branch)
       this.latest = start.latest
       transcript.current = this.latest?.root.messages[0]
       if (this.latest) this.unsettled.add(this.latest)
@@ -326,6 +341,12 @@ export class SessionLog {
     }
     this.abandoned = afterLeaving(this.abandoned, entry)
   }
+}
+
+function setOrDelete(values: Branch['values'], key: string, value: JsonValue | undefined): void {
+  Reflect.deleteProperty(values, key)
+  // An assignment would treat the key `__proto__` as the prototype.
+  if (value !== undefined) Object.defineProperty(values, key, { value, enumerable: true, configurable: true })
 }
 
 /** Whether an entry records work that the next process will not do again. */

@@ -7,7 +7,7 @@ import type {
   ToolStarted,
   TurnStarted,
 } from '../protocol/entries.js'
-import { type ContentPart, toolCallsOf, usedProviderTools } from '../protocol/messages.js'
+import { type ContentPart, textOf, toolCallsOf, usedProviderTools } from '../protocol/messages.js'
 import { newSourcesOf } from './provider-calls.js'
 import { CallState, effectKey, RunState, splitPath } from './tasks.js'
 import { Transcript } from './transcript.js'
@@ -198,10 +198,12 @@ export class TaskTree {
     const known = owner.calls?.get(id)
     if (known) {
       if (!known.safe) Object.assign(known, { generation: known.generation + 1, notes: undefined })
+      // A model's call continues. The history may already hold its first outcome, so the next one is a late result.
+      if (known.fromModel) known.placeholder = textOf(known.toMessage().content)
+      else this.#forgetStarts(known)
       Object.assign(known, { finished: undefined, retryable: false, failedRun: undefined })
       if (known.decision) this.waits.add(known)
       else known.wait = undefined
-      this.#forgetStarts(known)
       return
     }
     owner.lastChildAt = this.entries.length

@@ -106,7 +106,7 @@ export interface Noticed {
   effects?: Ledger['calls']
 }
 
-/** Code asked for a call: a workflow began a step, or a tool called another. A second one runs that call again. */
+/** Code asked for a call: a workflow began a step, or a tool called another. One for a known call runs it again. */
 export interface CallOpened {
   type: 'callOpened'
   callId: string
@@ -240,6 +240,8 @@ export interface StateSet {
   value?: JsonValue
   /** The path of the call that set it. */
   call?: string
+  /** The path of the run that it was set for, by an option or by middleware, before that run began. */
+  before?: string
 }
 
 /** The latest state of a background sub-agent. It is open until a message with its `id` as `requestId` is stored. */
@@ -263,13 +265,17 @@ export interface Background extends Pick<ToolStarted, 'effect'> {
   ended?: true
 }
 
-/** A call that took effect, or may have, in a run that a rewind or a fork removed. */
+/** A call that took effect, or may have, in a run that a rewind or a fork removed. See `caught` for the exception. */
 export interface PastEffect extends Pick<ToolStarted, 'effect'> {
   name: string
   input: JsonValue
   /** Calls of one group ran together, so their order does not count. */
   group: string
   outcome: ToolFinished
+  /** A step that failed without effect, after which its code made side effects, such as one that undoes an earlier step. */
+  caught?: true
+  /** For a step: the index of its outcome among the entries of its run. */
+  finishedAt?: number
   /** The session of the background task that it started. */
   started?: string
   /** The state that it set, which is set again with its outcome. */

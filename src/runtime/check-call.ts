@@ -1,5 +1,4 @@
 import type { CallState } from '../log/tasks.js'
-import type { PastEffect } from '../protocol/entries.js'
 import type { JsonValue } from '../protocol/json.js'
 import type { ToolResponse } from '../protocol/middleware.js'
 import type { AnyTool, Validation } from '../protocol/tool.js'
@@ -11,7 +10,8 @@ import { failure } from '../tools/failures.js'
 import { isSafe } from '../tools/tool.js'
 import { closeChildren, MAX_RESTARTS, settleInterrupted } from './close.js'
 import { finishCall } from './outcomes.js'
-import { findReplay, refuseRepeat, reportEffects } from './repeats.js'
+import { awaitEarlierSteps, findPastEffect, repeatPastEffect } from './past-effects.js'
+import { refuseRepeat, reportEffects } from './repeats.js'
 import type { Run } from './run.js'
 import { invokeTool, type Job, validate, validJob } from './tool-context.js'
 
@@ -38,6 +38,8 @@ export async function checkCall(
     } else {
       const validation = validate({ run, call, tool }, call.input)
       verdict = judge(run, call, tool, isThenable(validation) ? await validation : validation)
+      const mayRepeat = !call.attempts && run.open.log.abandoned.replayable.length
+      if (mayRepeat && verdict && 'tool' in verdict) verdict = await checkPast(verdict)
       const mayWait = !call.attempts && (tool.needsApproval || tool.awaited)
       if (mayWait && verdict && 'tool' in verdict) verdict = await checkWait(verdict, heldBy)
     }
@@ -53,29 +55,23 @@ export async function checkCall(
   return void (await finishCall(run, call, { response: verdict }))
 }
 
-/** The job of a call with this validation, or its refusal. It returns neither if the call waits or has been replayed. */
+/** The job of a call with this validation, or its refusal. It returns neither if the call waits. */
 function judge(run: Run, call: CallState, tool: AnyTool, validation: Validation): Job | ToolResponse | undefined {
   if (validation.problems) {
     return failure(mismatchKind(call), `Correct these arguments and call it again:\n${validation.problems.join('\n')}`)
   }
   if (call.waiting) return undefined
   const job: Job = { run, call, tool, input: validation.value, keys: undefined }
-  if (call.attempts) return job
-  const refusal = refuseRepeat(job)
-  if (refusal) return refusal
-  const past = findReplay(job)
-  return past ? void recordReplay(job, past) : job
+  return (!call.attempts && refuseRepeat(job)) || job
 }
 
-/** Gives a call the outcome of the same call on a branch that was left. */
-function recordReplay({ run, call }: Job, past: PastEffect): void {
-  const { at, task, ...outcome } = past.outcome as typeof past.outcome & { at?: number; task?: string }
-  const timing = { attempts: 0, startedAt: Date.now(), queuedMs: 0, durationMs: 0 }
-  const replay = { callId: call.id, sideEffect: true, replayOf: past.effect, ...timing } as const
-  const content = outcome.content ?? (call.fromModel && typeof outcome.output !== 'string' ? shown(outcome) : undefined)
-  for (const change of past.state ?? [])
-    run.open.record({ type: 'stateSet', at: Date.now(), ...change, call: call.path })
-  run.record({ ...outcome, content, ...replay }, call.owner.path)
+/** Returns the job, unless it repeats a side effect of a branch that was left and has now got its outcome. */
+async function checkPast(job: Job): Promise<Job | undefined> {
+  const expected = findPastEffect(job)
+  if (expected?.finishedAt) await awaitEarlierSteps(job, expected)
+  // An identical call may have used it up meanwhile.
+  const past = expected && findPastEffect(job)
+  return past ? void repeatPastEffect(job, past) : job
 }
 
 /** Returns the job if it can run now, a refusal if it would have to wait and cannot, or nothing if it now waits for approval. */
@@ -92,13 +88,6 @@ async function checkWait(job: Job, heldBy?: string): Promise<Job | ToolResponse 
   const input = await inputToApprove(job)
   return void run.record({ type: 'waiting', callId: call.id, kind: 'approval', input }, call.owner.path)
 }
-
-const shown = ({ output, error }: { output?: JsonValue; error?: { kind: string } }) => [
-  {
-    type: 'text' as const,
-    text: error ? 'It may have taken effect. Do not repeat it.' : JSON.stringify(output ?? null),
-  },
-]
 
 /** A call from before a resume was written for the tools of that time, which a deploy may have changed. */
 export function mismatchKind({ fromModel, round, run }: CallState): 'cancelled' | 'invalid_input' {

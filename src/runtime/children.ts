@@ -11,10 +11,10 @@ import { toJson } from '../support/to-json.js'
 import { definitionOf } from '../tools/registry.js'
 import { inForeground } from '../tools/tool.js'
 import { checkCall } from './check-call.js'
-import { closeCall, FORCED_ENDINGS } from './close.js'
+import { closeCall } from './close.js'
 import { drive, withAgentMiddleware } from './drive.js'
-import { exhaustedLimit, startClock } from './limits.js'
-import { childCallId, childSetup } from './locate.js'
+import { exhaustedLimit, FORCED_ENDINGS, startClock } from './limits.js'
+import { childCallId, childSetup, isOver } from './locate.js'
 import { ANSWERED_FAILURE, Replay } from './replay.js'
 import { repeatResult } from './results.js'
 import { Run, toStoredLimits, withLimits } from './run.js'
@@ -35,13 +35,6 @@ export function runJob(job: Job, scope: Scope, readyAt: number, heldBy = job.run
   const { run, call, tool } = job
   const held = heldBy ?? (tool.resumable ? undefined : tool.name)
   return runCall(job, { scope, readyAt, children: (own, countdown) => new Children(run, call, own, held, countdown) })
-}
-
-/** Whether a child run has its result for good. Otherwise it continues when the code asks for it again. */
-function isOver({ state, limits }: Run): boolean {
-  const stopReason = state.end?.stopReason
-  if (stopReason === 'max_rounds') return state.wasActedOn || limits.maxRounds <= state.rounds.length
-  return stopReason === 'failed' ? state.wasActedOn : !!stopReason && !FORCED_ENDINGS.includes(stopReason)
 }
 
 /**

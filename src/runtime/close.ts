@@ -1,6 +1,7 @@
 import { toolCallOf } from '../log/results.js'
 import type { CallState } from '../log/tasks.js'
 import { failure } from '../tools/failures.js'
+import { FORCED_ENDINGS } from './limits.js'
 import { locate } from './locate.js'
 import { awaitsAnswer, filterOutcome, finishCall, type Outcome, recover } from './outcomes.js'
 import { reportEffects } from './repeats.js'
@@ -9,8 +10,6 @@ import { type Job, validJob } from './tool-context.js'
 
 /** How often a safe call, or a `recover`, is started again after a crash. It may be what kills the process. */
 export const MAX_RESTARTS = 3
-/** Endings that were forced on a run from outside. It keeps its waits, and continues when its parent does. */
-export const FORCED_ENDINGS: readonly unknown[] = ['aborted', 'failed', 'max_cost', 'max_tokens', 'max_duration']
 /** The note that counts the look-ups of a call's outcome that have not returned. */
 const RECOVERING = 'loopwright:recovering'
 

@@ -6,7 +6,7 @@ import { Scope } from '../support/scope.js'
 import { contextOf, effectsIn, runsFrom, toPast } from './branches.js'
 import { closeRun, neverLookUp } from './close.js'
 import type { OpenSession } from './open-session.js'
-import { pastEffectsOf } from './repeats.js'
+import { pastEffectsOf } from './past-effects.js'
 import type { Session } from './session.js'
 import type { ConversationSetup } from './setup.js'
 
@@ -20,7 +20,10 @@ export async function fork(setup: ConversationSetup, target: Session, before: st
   const left = before === undefined ? [] : runsFrom(source, before)
   const end = left[0] && source.startOf(left[0])?.position
   // Checkpoints name positions, which the copy does not keep.
-  const copied = entries.slice(0, end).filter(({ type }) => type !== 'checkpoint' && type !== 'forked')
+  const copied = entries
+    .slice(0, end)
+    .filter(({ type }) => type !== 'checkpoint' && type !== 'forked')
+    .filter((entry) => !left[0] || entry.type !== 'stateSet' || entry.before !== left[0].root.path)
   if (setup.seed?.length && !entries.some(({ type }) => type === 'seeded' || type === 'turnStarted'))
     copied.push({ type: 'seeded', at: Date.now(), messages: setup.seed })
   const effects = toPast(setup.session, source, effectsIn(source, left))

@@ -3,6 +3,9 @@ import type { Charge } from '../protocol/middleware.js'
 import type { Scope } from '../support/scope.js'
 import type { Ending, Run } from './run.js'
 
+/** Endings that were forced on a run from outside. It keeps its waits, and continues when its parent does. */
+export const FORCED_ENDINGS: readonly unknown[] = ['aborted', 'failed', 'max_cost', 'max_tokens', 'max_duration']
+
 /** The reason of a scope that ran into `maxDurationMs`. */
 class OutOfTime extends Error {
   override name = 'TimeoutError'

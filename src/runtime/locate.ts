@@ -5,6 +5,7 @@ import { Countdown, Scope } from '../support/scope.js'
 import { fingerprint } from '../support/text.js'
 import { compileSchema } from '../tools/schema.js'
 import { inForeground } from '../tools/tool.js'
+import { FORCED_ENDINGS } from './limits.js'
 import { Emitter } from './listeners.js'
 import { Replay } from './replay.js'
 import { repeatResult } from './results.js'
@@ -38,6 +39,13 @@ export function childSetup(
   const output = options.output ? compileSchema('The output schema', options.output) : program.output
   const interceptors = [...parent.interceptors, ...(parent.program.hooks(parent.state.activeAgent).forSubAgents ?? [])]
   return { program, emitter: new Emitter(program.listeners), deps, output, parent, interceptors }
+}
+
+/** Whether a child run has its result for good. Otherwise it continues when the code asks for it again. */
+export function isOver({ state, limits }: Run): boolean {
+  const stopReason = state.end?.stopReason
+  if (stopReason === 'max_rounds') return state.wasActedOn || limits.maxRounds <= state.rounds.length
+  return stopReason === 'failed' ? state.wasActedOn : !!stopReason && !FORCED_ENDINGS.includes(stopReason)
 }
 
 /** What replays came to. Look-ups that share it replay the code once for all tasks that wait together. */
@@ -107,8 +115,7 @@ async function replayUntil(
       const state = run.tree.task(childPath(owner.path, key)) as RunState | undefined
       if (!state) return reachNew(key)
       const child = run.relative(state, childSetup(run, agent, options))
-      const isOver = state.end && state !== target && (state.end.stopReason !== 'failed' || state.wasActedOn)
-      if (!isOver) return reach(state, child)
+      if (state === target || !(isOver(child) || state.wasActedOn)) return reach(state, child)
       return repeatResult(child).finally(() => replay.turnOf(state.endedAt)) as never
     },
     delayPause: async (work) => work,

@@ -1,18 +1,12 @@
-import { groupOf, hadFailed } from '../log/abandoned.js'
-import type { TaskTree } from '../log/task-tree.js'
 import { CallState, callsAbove, effectKey, type RunState } from '../log/tasks.js'
 import type { PastEffect } from '../protocol/entries.js'
 import { textOf } from '../protocol/messages.js'
 import type { ToolResponse } from '../protocol/middleware.js'
-import { memoize } from '../support/memo.js'
 import { isSameJson } from '../support/objects.js'
 import { excerpt } from '../support/text.js'
 import { toJson } from '../support/to-json.js'
 import { failure } from '../tools/failures.js'
 import type { Job } from './tool-context.js'
-
-/** How many of the answers before a step are recorded with it. */
-const MAX_ANSWERS = 20
 
 // Two calls are identical if their input is, either as it was written or as it was parsed: a default may be a fresh id
 // each time, or be spelt out only once.
@@ -28,7 +22,8 @@ export function keysOf(job: Job): NonNullable<Job['keys']> {
   return job.keys
 }
 
-function isIdentical(job: Job, name: string, input: unknown): boolean {
+/** Whether a job is the same call as one with this name and input. */
+export function isIdentical(job: Job, name: string, input: unknown): boolean {
   const { effect, written } = keysOf(job)
   return [effect, written].includes(effectKey(name, input))
 }
@@ -96,68 +91,6 @@ function refuseAfter({ run, call }: Job, identical: Iterable<CallState>): ToolRe
     if (++times >= run.limits.maxRepeats) return refuse(`was already made ${times} times for this request.`)
   }
   return undefined
-}
-
-/** The side effect of a branch that was left, if this call repeats the next one of them. */
-export function findReplay(job: Job): PastEffect | undefined {
-  const { abandoned } = job.run.open.log
-  const { replayable } = abandoned
-  if (!replayable.length || job.tool.readOnly || job.tool.resumable) return undefined
-  // A call that failed at this point may have succeeded at a later one.
-  const mayComeEarly = hadFailed(abandoned, job.call)
-  return replayable.find(
-    ({ group, effect, name, input, answers }) =>
-      (mayComeEarly || group === replayable[0]?.group) &&
-      (job.tool.effectScope
-        ? effect === keysOf(job).effect && !wasAnsweredOtherwise(job, answers)
-        : effect === keysOf(job).effect || isIdentical(job, name, input)),
-  )
-}
-
-/** One item of `PastEffect.answers`. Steps that call the same tool have the same name, so they are numbered. */
-const answerOf = memoize((step: CallState): [string, string] => {
-  const namesakes = [...(step.owner.calls?.values() ?? [])].filter(({ part }) => part.name === step.part.name)
-  const name = JSON.stringify([namesakes.indexOf(step), ...[step, ...callsAbove(step)].map(({ part }) => part.name)])
-  return [name, effectKey(step.finished?.status ?? '', step.finished?.output ?? null)]
-})
-
-/** The waits whose answers a step's code may have read: those of its workflow, and of the workflows inside that. */
-const answeredBefore = ({ answeredSteps }: TaskTree, { owner, openedAt }: CallState): CallState[] =>
-  answeredSteps.filter(
-    (step) => step.finishedAt < openedAt && (step.owner === owner || step.path.startsWith(`${owner.path}/`)),
-  )
-
-/** A step's function may read an answer from its closure, so another answer makes it another side effect. */
-function wasAnsweredOtherwise({ run, call }: Job, before: PastEffect['answers']): boolean {
-  const now = before && new Map(answeredBefore(run.tree, call).map(answerOf))
-  return !!before?.some(([name, answer]) => (now?.get(name) ?? answer) !== answer)
-}
-
-/** Those of a tree's calls that acted or may have, as a rewind or a fork records them. */
-export function pastEffectsOf(tree: TaskTree, calls: readonly CallState[]): PastEffect[] {
-  return calls.flatMap((call) => {
-    // A tool that is answered from its record does not start its child tasks again.
-    if (!call.acted || callsAbove(call).some((parent) => parent.acted)) return []
-    const { name, input } = call.part
-    const group = groupOf(tree, call)
-    const error = { kind: 'unknown', message: 'It was still running.' } as const
-    const content = [{ type: 'text', text: 'It may or may not have taken effect.' } as const]
-    const timing = { attempts: call.attempts, startedAt: call.startedAt, queuedMs: 0, durationMs: 0 }
-    const outcome = call.actedOn?.outcome ??
-      call.finished ?? {
-        type: 'toolFinished',
-        callId: call.id,
-        status: 'unknown',
-        error,
-        content,
-        ...timing,
-      }
-    const past: PastEffect = { name, input, effect: call.effect, group, outcome }
-    if (call.state) past.state = Array.from(call.state, ([key, { value }]) => ({ key, value }))
-    const before = answeredBefore(tree, call)
-    if (before.length) past.answers = before.slice(-MAX_ANSWERS).map(answerOf)
-    return past
-  })
 }
 
 /** One line about a side effect, for a model to read. */

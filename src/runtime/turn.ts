@@ -170,8 +170,17 @@ export async function resumeTurn(run: Run, options: CallOptions, settle?: () => 
 export function recordResume(run: Run, fields?: Omit<Resumed, 'type'>): void {
   const { state } = run
   run.record({ type: 'resumed', ...fields })
+  // In a later turn, the model has seen those calls cancelled, and may have had their work done again.
+  if (run.parent || run.tree === run.open.log.runs.at(-1)) reopenStoppedCalls(run)
   if (state.outOfRoundsAt === state.rounds.length && !state.wasTold('limit_raised')) {
     run.notice('limit_raised', 'You can use tools again. Go on with the request.')
+  }
+}
+
+/** Lets the sub-agents and scripts that were stopped with a run continue, so that their work is not paid for again. */
+function reopenStoppedCalls(run: Run): void {
+  for (const { id: callId, part, retryable, calls, subRuns } of run.state.lastRound?.calls ?? []) {
+    if (retryable && (calls || subRuns)) run.record({ type: 'callOpened', callId, name: part.name, input: part.input })
   }
 }
 

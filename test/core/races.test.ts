@@ -326,12 +326,15 @@ describe('work that was cut short is not done again', () => {
     }
     const tools = [workflow({ name: 'order', run }).asTool({ name: 'order', description: 'x' })]
     const order = calls(['order', { input: 'Go.' }])
-    const session = setup([order, order, 'Done.'], { tools }).agent.session('s')
-    const stopped = session('Order.', { requestId: 'r' })
+    const sign = counting('sign', undefined, { answer: z.string() })
+    const script = [calls('sign', ['order', { input: 'Go.' }]), 'Hello.', order, 'Done.']
+    const session = setup(script, { tools: [sign, ...tools] }).agent.session('s')
+    const stopped = session('Order.')
     await reached.opened
     await session.stop()
-    await stopped
-    expect(statuses(await session('Order.', { requestId: 'r' }))).toEqual(['cancelled', 'denied'])
+    const answers = { [(await stopped).pending[0].id]: 'Signed.' }
+    await session('Hi.')
+    expect(statuses(await session.resume({ answers }))).toEqual(['ok', 'cancelled', 'denied'])
     expect(pay).toHaveBeenCalledOnce()
   })
 

@@ -3,7 +3,7 @@ import { Agent, MemoryStore, tool, workflow } from 'loopwright'
 import { ScriptedModel } from 'loopwright/testing'
 import { describe, expect, it, vi } from 'vitest'
 import { z } from 'zod'
-import { calls, counting, setup, sleep } from './helpers.js'
+import { calls, counting, crashedCopy, gate, onRequest, setup, sleep } from './helpers.js'
 
 async function regenerate(session, input = 'Go.') {
   await session.rewind({ before: (await session.runs({ last: 1 }))[0].runId })
@@ -86,9 +86,14 @@ describe('the state that a replayed call had set', () => {
   })
 
   it('holds what parallel steps added, although they finished in another order than they began', async () => {
-    const add = (flow, item: string, ms: number) =>
-      flow.step(item, ({ state }) => sleep(ms).then(() => state.set('items', [...(state.get('items') ?? []), item])))
-    const made = workflow({ name: 'w', run: (flow) => Promise.all([add(flow, 'hotel', 20), add(flow, 'car', 1)]) })
+    const add = (flow, item: string, after?: Promise<unknown>) =>
+      flow.step(item, async ({ state }) => {
+        await after
+        state.set('items', [...(state.get('items') ?? []), item])
+      })
+    const car = gate()
+    const run = (flow) => Promise.all([add(flow, 'hotel', car.opened), add(flow, 'car').then(car.open)])
+    const made = workflow({ name: 'w', run })
     await made('Go.')
     await regenerate(made)
     expect(await made.state()).toEqual({ items: ['car', 'hotel'] })
@@ -111,6 +116,42 @@ describe('the state that a replayed call had set', () => {
     await agent('Go.')
     await regenerate(agent)
     expect([await agent.state(), order.runs.length]).toEqual([{ order: 'A-1' }, 1])
+  })
+})
+
+describe('the state that a turn sets outside its tools', () => {
+  const add = (state, key) => state.set(key, (state.get(key) ?? 0) + 1)
+  const counter = {
+    name: 'counter',
+    async run(request, next) {
+      add(request.state, 'begun')
+      const result = await next(request)
+      add(request.state, 'ended')
+      return result
+    },
+  }
+  const read = counting('read', (_, { state }) => ['page', 'begun', 'ended'].map((key) => state.get(key) ?? 0), {
+    readOnly: true,
+  })
+  const open = (store) =>
+    setup(onRequest('read'), { name: 'a', tools: [read], middleware: [counter], store }).agent.session('s')
+  const leave = {
+    rewind: (session, before) => session.rewind({ before }).then(() => session),
+    fork: (session, before) => session.fork('t', { before }),
+  }
+
+  it.each([
+    ['rewind', 'completed', ['cart', 2, 1]],
+    ['fork', 'completed', ['cart', 2, 1]],
+    ['rewind', 'crashed', ['cart', 2, 0]],
+    ['fork', 'crashed', ['cart', 2, 0]],
+  ])('is taken out with it by a %s, and that of a turn before it that %s stays', async (how, ending, expected) => {
+    let store = new MemoryStore()
+    await open(store)('One.', { state: { page: 'cart' } })
+    if (ending === 'crashed') store = await crashedCopy(store, 's', 4)
+    const { runId } = await open(store)('Two.', { state: { page: 'checkout' } })
+    const session = await leave[how](open(store), runId)
+    expect((await session('Three.')).toolCalls[0].output).toEqual(expected)
   })
 })
 

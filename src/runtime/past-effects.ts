@@ -1,0 +1,129 @@
+import { groupOf, hadFailed } from '../log/abandoned.js'
+import type { TaskTree } from '../log/task-tree.js'
+import { type CallState, callsAbove, effectKey } from '../log/tasks.js'
+import type { PastEffect } from '../protocol/entries.js'
+import type { JsonValue } from '../protocol/json.js'
+import { memoize } from '../support/memo.js'
+import { isIdentical, keysOf } from './repeats.js'
+import type { Job } from './tool-context.js'
+
+// A rewind or a fork records the side effects of the branch that it leaves. The new branch gets their outcomes.
+
+/** How many of the answers before a step are recorded with it. */
+const MAX_ANSWERS = 20
+
+/** Those of a tree's calls that acted or may have, as a rewind or a fork records them. */
+export function pastEffectsOf(tree: TaskTree, calls: readonly CallState[]): PastEffect[] {
+  // A tool that is answered from its record does not start its child tasks again.
+  const acted = calls.filter((call) => call.acted && !callsAbove(call).some((parent) => parent.acted))
+  const lastAskedAt = new Map<CallState['owner'], number>()
+  for (const { owner, round, openedAt } of acted.flatMap((call) => [call, ...callsAbove(call)])) {
+    if (!round) lastAskedAt.set(owner, Math.max(openedAt, lastAskedAt.get(owner) ?? 0))
+  }
+  // Each owner's failures are listed once, before its first side effect.
+  const takeCaught = ({ owner }: CallState): CallState[] => {
+    const before = lastAskedAt.get(owner) ?? 0
+    if (!lastAskedAt.delete(owner)) return []
+    return [...(owner.calls?.values() ?? [])].filter((step) => step.finishedAt < before && hasFailedCleanly(step))
+  }
+  return acted
+    .flatMap((call) => [...[call, ...callsAbove(call)].flatMap(takeCaught), call])
+    .map((call) => pastEffectOf(tree, call))
+}
+
+/** Whether a step that may have side effects failed without any of its own. A person may decide otherwise next time. */
+function hasFailedCleanly(step: CallState): boolean {
+  const { finished, acted, effect = finished?.replayOf } = step
+  if (!finished?.error || finished.interrupted || acted || !effect) return false
+  return !step.withDescendants().some((call) => call.finished?.status === 'denied')
+}
+
+function pastEffectOf(tree: TaskTree, call: CallState): PastEffect {
+  const { name, input } = call.part
+  const outcome = call.actedOn?.outcome ??
+    call.finished ?? {
+      type: 'toolFinished',
+      callId: call.id,
+      status: 'unknown',
+      error: { kind: 'unknown', message: 'It was still running.' },
+      content: [{ type: 'text', text: 'It may or may not have taken effect.' }],
+      attempts: call.attempts,
+      startedAt: call.startedAt,
+      queuedMs: 0,
+      durationMs: 0,
+    }
+  const past: PastEffect = { name, input, effect: call.effect ?? outcome.replayOf, group: groupOf(tree, call), outcome }
+  if (!call.acted) past.caught = true
+  if (!call.fromModel && call.finished) past.finishedAt = (call.actedOn ?? call).finishedAt
+  if (call.state) past.state = Array.from(call.state, ([key, { value }]) => ({ key, value }))
+  const before = answeredBefore(tree, call)
+  if (before.length) past.answers = before.slice(-MAX_ANSWERS).map(answerOf)
+  return past
+}
+
+/** The side effect of a branch that was left, if this call repeats the next one of them. */
+export function findPastEffect(job: Job): PastEffect | undefined {
+  const { call, tool } = job
+  const { abandoned } = job.run.open.log
+  const { replayable } = abandoned
+  if (!replayable.length || tool.readOnly) return undefined
+  // A call that failed at this point may have succeeded at a later one.
+  const mayComeEarly = hadFailed(abandoned, call)
+  return replayable.find(
+    ({ group, effect, name, input, answers, caught }) =>
+      (mayComeEarly || group === replayable[0]?.group) &&
+      (caught ? !call.round : !tool.resumable) &&
+      (tool.effectScope
+        ? effect === keysOf(job).effect && !wasAnsweredOtherwise(job, answers)
+        : effect === keysOf(job).effect || isIdentical(job, name, input)),
+  )
+}
+
+/** Lets the steps that had finished before this one be repeated first, so that a race has the same winner. */
+export async function awaitEarlierSteps({ run }: Job, { group, finishedAt = 0 }: PastEffect): Promise<void> {
+  const isEarlier = (other: PastEffect): boolean => other.group === group && (other.finishedAt ?? Infinity) < finishedAt
+  // The code may never ask for them, so this waits only while their number falls.
+  for (let before = Infinity; ; ) {
+    const left = run.open.log.abandoned.replayable.filter(isEarlier).length
+    if (!left || left >= before) return
+    before = left
+    await new Promise((resolve) => setTimeout(resolve))
+  }
+}
+
+/** Gives a call the outcome of the same call on a branch that was left. */
+export function repeatPastEffect({ run, call }: Job, past: PastEffect): void {
+  const { at, task, ...outcome } = past.outcome as typeof past.outcome & { at?: number; task?: string }
+  const timing = { attempts: 0, startedAt: Date.now(), queuedMs: 0, durationMs: 0 }
+  const sideEffect = past.caught ? undefined : true
+  const content = outcome.content ?? (call.fromModel && typeof outcome.output !== 'string' ? shown(outcome) : undefined)
+  for (const change of past.state ?? [])
+    run.open.record({ type: 'stateSet', at: Date.now(), ...change, call: call.path })
+  run.record({ ...outcome, ...timing, callId: call.id, content, sideEffect, replayOf: past.effect }, call.owner.path)
+}
+
+const shown = ({ output, error }: { output?: JsonValue; error?: { kind: string } }) => [
+  {
+    type: 'text' as const,
+    text: error ? 'It may have taken effect. Do not repeat it.' : JSON.stringify(output ?? null),
+  },
+]
+
+/** One item of `PastEffect.answers`. Steps that call the same tool have the same name, so they are numbered. */
+const answerOf = memoize((step: CallState): [string, string] => {
+  const namesakes = [...(step.owner.calls?.values() ?? [])].filter(({ part }) => part.name === step.part.name)
+  const name = JSON.stringify([namesakes.indexOf(step), ...[step, ...callsAbove(step)].map(({ part }) => part.name)])
+  return [name, effectKey(step.finished?.status ?? '', step.finished?.output ?? null)]
+})
+
+/** The waits whose answers a step's code may have read: those of its workflow, and of the workflows inside that. */
+const answeredBefore = ({ answeredSteps }: TaskTree, { owner, openedAt }: CallState): CallState[] =>
+  answeredSteps.filter(
+    (step) => step.finishedAt < openedAt && (step.owner === owner || step.path.startsWith(`${owner.path}/`)),
+  )
+
+/** A step's function may read an answer from its closure, so another answer makes it another side effect. */
+function wasAnsweredOtherwise({ run, call }: Job, before: PastEffect['answers']): boolean {
+  const now = before && new Map(answeredBefore(run.tree, call).map(answerOf))
+  return !!before?.some(([name, answer]) => (now?.get(name) ?? answer) !== answer)
+}

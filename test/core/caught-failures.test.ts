@@ -1,0 +1,141 @@
+import { MemoryStore, ToolError, workflow } from 'loopwright'
+import { describe, expect, it } from 'vitest'
+import { approve, failure, onRequest, promptOf, remote, setup, sleep } from './helpers.js'
+
+/** Steps that note what they do. Those in `broken` refuse. */
+function world(...failing: string[]) {
+  const done: string[] = []
+  const broken = new Set(failing)
+  const act = (name: string) => () => {
+    if (broken.has(name)) throw ToolError.business(`${name} is not possible.`)
+    done.push(name)
+    return name
+  }
+  return { done, broken, act }
+}
+
+const saga =
+  ({ act }, rethrows = false) =>
+  async (flow) => {
+    const flight = await flow.step('flight', act('flight'))
+    try {
+      return [flight, await flow.step('hotel', act('hotel'))]
+    } catch (error) {
+      await flow.step('cancel', act('cancel'))
+      if (rethrows) throw error
+      return []
+    }
+  }
+
+async function regenerate(session, input = 'Rome') {
+  await session.rewind({ before: (await session.runs()).at(-1).runId })
+  return session(input)
+}
+
+describe('a workflow that runs again after a rewind', () => {
+  it('does not build on a step that it had undone, however often it is rewound', async () => {
+    const shop = world('hotel')
+    const store = new MemoryStore()
+    const open = () => workflow({ name: 'trip', run: saga(shop), store: remote(store) }).session('s')
+    await open()('Rome')
+    shop.broken.clear()
+    for (let times = 0; times < 3; times++) {
+      const { output, toolCalls } = await regenerate(open())
+      expect([output, shop.done]).toEqual([[], ['flight', 'cancel']])
+      expect(toolCalls.map(({ replayed, sideEffect }) => [replayed, sideEffect])).toEqual([
+        [true, true],
+        [true, undefined],
+        [true, true],
+      ])
+    }
+    const { sideEffects } = await open().rewind({ before: (await open().runs())[0].runId })
+    expect(sideEffects.map(({ name }) => name)).toEqual(['flight', 'cancel'])
+  })
+
+  it('does not in a fork either, or when the run had failed', async () => {
+    const shop = world('hotel')
+    const session = workflow({ name: 'trip', run: saga(shop, true) }).session('s')
+    const first = await failure(session('Rome'))
+    shop.broken.clear()
+    const copy = await session.fork('t', { before: first.result.runId })
+    for (const error of [await failure(copy('Rome')), await failure(copy.resume()), await failure(regenerate(session))])
+      expect(error.message).toBe(first.message)
+    expect(shop.done).toEqual(['flight', 'cancel'])
+  })
+
+  it('does not pay by the first method after it has paid by the second', async () => {
+    const shop = world('card')
+    const run = (flow) => flow.step('card', shop.act('card')).catch(() => flow.step('bank', shop.act('bank')))
+    const session = workflow({ name: 'pay', run }).session('s')
+    await session('Rome')
+    shop.broken.clear()
+    expect([(await regenerate(session)).output, shop.done]).toEqual(['bank', ['bank']])
+  })
+
+  it('runs every step for another input, and in the turn after', async () => {
+    const shop = world('hotel')
+    const session = workflow({ name: 'trip', run: saga(shop) }).session('s')
+    await session('Rome')
+    shop.broken.clear()
+    await regenerate(session)
+    expect((await session('Rome')).output).toEqual(['flight', 'hotel'])
+    expect((await regenerate(session, 'Oslo')).output).toEqual(['flight', 'hotel'])
+    expect(shop.done).toEqual(['flight', 'cancel', 'flight', 'hotel', 'flight', 'hotel'])
+  })
+
+  it('tries a failed step again if no side effect came after it', async () => {
+    const shop = world('hotel')
+    const run = async (flow) => [
+      await flow.step('flight', shop.act('flight')),
+      await flow.step('hotel', shop.act('hotel')),
+    ]
+    const session = workflow({ name: 'trip', run }).session('s')
+    await failure(session('Rome'))
+    shop.broken.clear()
+    expect([(await regenerate(session)).output, shop.done]).toEqual([
+      ['flight', 'hotel'],
+      ['flight', 'hotel'],
+    ])
+  })
+
+  it('asks again for an approval that was denied', async () => {
+    const shop = world()
+    const run = (flow) =>
+      flow.step('pay', shop.act('pay'), { needsApproval: true }).catch(() => flow.step('decline', shop.act('decline')))
+    const session = workflow({ name: 'pay', run }).session('s')
+    const { pending } = await session('Rome')
+    await session.resume({ decisions: { [pending[0].id]: { approved: false } } })
+    const again = await regenerate(session)
+    expect((await session.resume(approve(...again.pending))).output).toBe('pay')
+  })
+
+  it('gives an agent the same outcome, and does not tell it that the failed step took effect', async () => {
+    const shop = world('hotel')
+    const trip = workflow({ name: 'trip', run: saga(shop) }).asTool({ name: 'trip', description: 'Books a trip.' })
+    const { agent, model } = setup(onRequest(['trip', { input: 'Rome' }]), { tools: [trip] })
+    await agent('Rome')
+    shop.broken.clear()
+    const { toolCalls } = await regenerate(agent)
+    expect([toolCalls[0].output, shop.done]).toEqual([[], ['flight', 'cancel']])
+    expect(promptOf(model)).toContain('cancel')
+    expect(promptOf(model)).not.toContain('hotel')
+  })
+
+  it.each([2, 3, 8])('has the same winner in a race of %i side effects', async (count) => {
+    const shop = world()
+    const offers = Array.from({ length: count }, (_, index) => `offer-${index}`)
+    const run = async (flow) => {
+      const ask = (name, index) => flow.step(name, () => sleep(5 * (count - index)).then(shop.act(name)))
+      const asked = offers.map(ask)
+      const winner = await Promise.race(asked)
+      await flow.step('book', shop.act(`book ${winner}`), { input: { winner } })
+      await Promise.all(asked)
+      return winner
+    }
+    const session = workflow({ name: 'race', run }).session('s')
+    const { output } = await session('Rome')
+    const before = [...shop.done]
+    for (let times = 0; times < 2; times++)
+      expect([(await regenerate(session)).output, shop.done]).toEqual([output, before])
+  })
+})
