@@ -19,7 +19,8 @@ const LONGEST_PLAIN_VALUE = 60
 const MOST_SEARCHED_CHARS = 200_000
 
 /** The distinct identifiers in a text, in order, with where each first ends: ids, codes, paths, symbols and dates. */
-function identifiersOf(text: string): Map<string, number> {
+function identifiersOf(whole: string): Map<string, number> {
+  const text = whole.slice(0, MOST_SEARCHED_CHARS)
   const found = new Map<string, number>()
   const isInWord = (index: number): boolean => WORD_CHARACTER.test(text.charAt(index))
   const shape = new RegExp(ID_SHAPE, 'g')
@@ -51,8 +52,7 @@ function labelled(text: string, word: string, end: number): string {
  * is one identifier.
  */
 export function findIdentifiers(text: string): Map<string, string> {
-  const found = identifiersOf(text.slice(0, MOST_SEARCHED_CHARS))
-  return new Map(Array.from(found, ([word, end]) => [word, labelled(text, word, end)]))
+  return new Map(Array.from(identifiersOf(text), ([word, end]) => [word, labelled(text, word, end)]))
 }
 
 /** As many words as fit in `maxChars`, from the start. */
@@ -64,15 +64,13 @@ function listOf(words: readonly string[], maxChars: number): string {
 
 /** The start and the end of a text, around the identifiers in what is left out. */
 function digestProse(text: string, maxChars: number): string {
-  const all = [...identifiersOf(text.slice(0, MOST_SEARCHED_CHARS))]
+  const all = [...identifiersOf(text)]
   const around = (chars: number, listChars: number): [head: string, list: string, tail: string] => {
     const to = wordBoundary(text, Math.floor(chars * 0.7), -1)
     const from = wordBoundary(text, text.length - Math.floor(chars * 0.3), 1)
     const missing = all.filter(([word, end]) => end > to && end - word.length < from)
-    const bare = listOf(
-      missing.map(([word]) => word),
-      listChars,
-    )
+    const words = missing.map(([word]) => word)
+    const bare = listOf(words, listChars)
     // A model may not recognize an identifier without its label, but labels never take an identifier's place.
     const full = missing.length < bare.length && missing.map(([word, end]) => labelled(text, word, end)).join(' ')
     return [text.slice(0, to), full && full.length < listChars ? full : bare, text.slice(from)]

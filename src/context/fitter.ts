@@ -9,7 +9,7 @@ import { type CallModel, DraftContext } from './draft.js'
 import { hasMedia } from './messages.js'
 import { doesNotFit, Recovery } from './recovery.js'
 import { type RequestSetup, RoundSizes } from './sizes.js'
-import { estimatePreamble, measureMessage } from './tokens.js'
+import { estimateMessage, estimatePreamble } from './tokens.js'
 import { windowOf } from './window.js'
 
 /** How often a round is fitted again because middleware called another model than expected. */
@@ -21,7 +21,7 @@ export function checkInputFits({ model, system, tools, hasModelMiddleware }: Req
   // Middleware may call a larger model, or shorten the input.
   if (known === Infinity || hasModelMiddleware) return
   const content = input.filter((part) => part.type === 'text')
-  const tokens = estimatePreamble(system, tools) + measureMessage({ role: 'user', content })
+  const tokens = estimatePreamble(system, tools) + estimateMessage({ role: 'user', content })
   if (tokens <= known) return
   throw doesNotFit(`It is about ${tokens} tokens, and the window of ${model.id} is ${known}.`, { contextWindow: known })
 }
@@ -31,7 +31,6 @@ export function checkInputFits({ model, system, tools, hasModelMiddleware }: Req
  * attempt, and `recover` if that fails; and `accept` just before it records the reply.
  */
 export class ContextFitter {
-  readonly #setup: RequestSetup
   readonly #sizes: RoundSizes
   readonly #context: DraftContext
   #recovery?: Recovery
@@ -40,7 +39,6 @@ export class ContextFitter {
   #refits = 0
 
   constructor(run: Run, setup: RequestSetup, callModel: CallModel) {
-    this.#setup = setup
     this.#sizes = new RoundSizes(run, setup)
     this.#context = new DraftContext(run, this.#sizes, callModel)
   }
@@ -48,7 +46,7 @@ export class ContextFitter {
   /** Compacts the context if it is over its budget, or if a strategy asks for that. */
   fit(): Promise<void> | undefined {
     const context = this.#context
-    const insisting = this.#sizes.isFirstRound ? this.#setup.strategies.filter((one) => this.#wantsCut(one)) : []
+    const insisting = this.#sizes.isFirstRound ? this.#sizes.setup.strategies.filter((one) => this.#wantsCut(one)) : []
     if (!insisting.length && context.size <= context.budget) return undefined
     // The real window may be larger than the assumed one.
     return this.#sizes.model.ready?.()?.then(() => this.fit()) ?? this.#compact(insisting)
@@ -82,7 +80,7 @@ export class ContextFitter {
   /** Sees the request after middleware, and throws if it was not fitted to this model. Some servers would truncate it. */
   check(model: Model, request: ModelRequest): void {
     const { messages } = this.#context
-    if (this.#setup.hasModelMiddleware) this.#followMiddleware(model, request)
+    if (this.#sizes.setup.hasModelMiddleware) this.#followMiddleware(model, request)
     if (this.#misfitted || (this.#sizes.exceedsWindow(messages) && !hasMedia(request.messages))) {
       const message = `The request is about ${this.#sizes.estimate(messages)} tokens, and was not fitted to ${model.id}.`
       throw new ModelError('context_overflow', message)

@@ -1,6 +1,7 @@
 import type { LateResult } from '../log/transcript.js'
 import { type Ledger, type Message, type ToolMessage, textOf, type UserMessage } from '../protocol/messages.js'
 import { memoize } from '../support/memo.js'
+import { defined } from '../support/objects.js'
 import { digest } from './digest.js'
 import { callOf, note } from './messages.js'
 import { largest, plainText } from './shorten.js'
@@ -31,15 +32,8 @@ const newest = <Call extends { sideEffect?: true }>(calls: readonly Call[]): Cal
 
 function entryOf(call: Omit<Entry, 'input' | 'result'>, input: unknown, result: string): Entry {
   const { callId, name, isError, sideEffect } = call
-  const entry: Entry = {
-    callId,
-    name,
-    input: digest(JSON.stringify(input), INPUT_CHARS),
-    result: digest(result, MOST_RESULT_CHARS),
-  }
-  if (isError) entry.isError = true
-  if (sideEffect) entry.sideEffect = true
-  return entry
+  const digests = { input: digest(JSON.stringify(input), INPUT_CHARS), result: digest(result, MOST_RESULT_CHARS) }
+  return defined({ callId, name, ...digests, isError, sideEffect })
 }
 
 /** The ledger's entry for an outcome that the model learns of from a notice, and not from a tool result. */
@@ -84,10 +78,8 @@ export const bareOf = memoize((entry: Entry): Entry => (entry.result ? { ...list
  */
 function fitEntries(entries: readonly Entry[], room: number, maxEffects: number): Map<Entry, Entry> {
   const listed = new Map<Entry, Entry>()
-  for (const entry of entries
-    .filter((one) => one.sideEffect)
-    .slice(-maxEffects)
-    .reverse()) {
+  const effects = entries.filter((entry) => entry.sideEffect)
+  for (const entry of effects.slice(-maxEffects).reverse()) {
     const bare = bareOf(entry)
     if (tokensOf(bare) > room && listed.size) return listed
     room -= tokensOf(bare)

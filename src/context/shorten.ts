@@ -16,6 +16,7 @@ const markerOf = (message: Message): string =>
 /** The text of a user or tool message, with a mention of each media part and without the marker of an earlier pass. */
 export function plainText(message: Exclude<Message, { role: 'assistant' }>): string {
   const text = message.content.map((part) => (part.type === 'text' ? part.text : `[${part.type} left out]`)).join('\n')
+  // In a context that 0.1.0 stored, the marker is the only record of that pass.
   const marker = markerOf(message)
   return text.endsWith(marker) ? text.slice(0, -marker.length) : text
 }

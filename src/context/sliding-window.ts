@@ -44,28 +44,23 @@ function limitOf(request: ContextRequest): number {
   return Math.max(targetTokens, needed + Math.max(room / 2, Math.min(room * 0.75, (budgetTokens - needed) * 0.6)))
 }
 
-/** Splits messages before each one that starts a group. */
+/** Splits messages before each one that starts a group. Notes belong to no group. */
 function groupsOf(messages: readonly Message[], starts: (message: Message) => boolean): Message[][] {
   const groups: Message[][] = []
   for (const message of messages) {
+    if (isNote(message)) continue
     if (starts(message) || !groups.length) groups.push([])
     groups.at(-1)?.push(message)
   }
   return groups
 }
 
-/** The turns among some messages. Notes belong to none. */
-function turnsOf(messages: readonly Message[]): Message[][] {
-  return groupsOf(
-    messages.filter((message) => !isNote(message)),
-    startsTurn,
-  )
-}
+const turnsOf = (messages: readonly Message[]): Message[][] => groupsOf(messages, startsTurn)
 
 /** The replies among some messages, each with its results and the loop's notices. */
 const roundsOf = (messages: readonly Message[]): Message[][] =>
   groupsOf(
-    messages.filter((message) => !startsTurn(message) && !isNote(message)),
+    messages.filter((message) => !startsTurn(message)),
     (message) => message.role === 'assistant',
   )
 

@@ -101,31 +101,21 @@ function estimatePart(part: ContentPart | AssistantPart): number {
   }
 }
 
-/** The size of one message. */
-export function measureMessage({ content }: Message): number {
+function measureMessage({ content }: Message): number {
   let tokens = TOKENS_PER_MESSAGE
   for (const part of content) tokens += estimatePart(part)
   return tokens
 }
 
-const rememberedSizes = new WeakMap<Message, number>()
-
-/** The same, remembered, since compaction asks for it many times. */
-export function estimateMessage(message: Message): number {
-  let tokens = rememberedSizes.get(message)
-  if (tokens === undefined) {
-    tokens = measureMessage(message)
-    rememberedSizes.set(message, tokens)
-  }
-  return tokens
-}
+/** The size of one message, remembered, since compaction asks for it many times. */
+export const estimateMessage = memoize(measureMessage)
 
 /** The size of a list of messages. */
 export const estimateMessages = (messages: readonly Message[]): number =>
   messages.reduce((tokens, message) => tokens + estimateMessage(message), 0)
 
 /** Running totals over a context. */
-export interface Tally {
+interface Tally {
   messages: number
   tokens: number
   /** The tokens that a provider may count very differently, or not at all: media and reasoning. */
@@ -144,12 +134,12 @@ const tallies = memoize(
   (_context: object): Tally => ({ messages: 0, tokens: 0, doubtfulTokens: 0, isShortened: false }),
 )
 
-/** The totals of an append-only list. Each message is measured once, so its size is not added to `rememberedSizes`. */
+/** The totals of an append-only list. Each message is measured once, so its size is not remembered. */
 export function tallyOf(context: readonly Message[]): Readonly<Tally> {
   const tally = tallies(context)
   while (tally.messages < context.length) {
     const message = context[tally.messages++] as Message
-    tally.tokens += rememberedSizes.get(message) ?? measureMessage(message)
+    tally.tokens += measureMessage(message)
     tally.isShortened ||= namesShortened(message)
     for (const part of message.content) {
       if (part.type !== 'text' && part.type !== 'toolCall') tally.doubtfulTokens += estimatePart(part)
