@@ -226,7 +226,20 @@ export interface NamedTool<Input, Output, Deps, Own extends { name: string }, In
 }
 
 /** The record of a call of a tool with this name, schema and output. */
-export type CallOf<Name extends string, Source, Output> = NamedCall<Name, Stored<InferInput<Source>>, Stored<Output>>
+export type CallOf<Name extends string, Source, Output> = NamedCall<
+  Name,
+  AsWritten<Stored<InferInput<Source>>>,
+  Stored<Output>
+>
+
+/** A model is shown a union, an array or a scalar inside a field named `value`. An approver sees it without that field. */
+type AsWritten<Input, All = Input> = JsonValue extends All
+  ? Input
+  : Input extends unknown[] | string | number | boolean | null
+    ? Input | { value: All }
+    : [All] extends [Input]
+      ? Input
+      : Input | { value: All }
 
 /** Any tool that can run with these `deps`. */
 export type AnyTool<Deps = unknown> = Tool<never, unknown, Deps>

@@ -184,3 +184,16 @@ test('a stored field that may be undefined still may be', () => {
   const read = (flow: Flow) => flow.step('read', () => ({ note: 'x' as string | undefined, at: new Date() }))
   expectTypeOf(read).returns.resolves.toEqualTypeOf<{ note: string | undefined; at: string }>()
 })
+
+test("a call's record shows the wrapper around a schema that is not a plain object", async () => {
+  const shape = z.discriminatedUnion('kind', [z.object({ kind: z.literal('a') }), z.object({ kind: z.literal('b') })])
+  const make = <Name extends string, Source extends z.ZodType>(name: Name, input: Source) =>
+    tool({ name, description: 'x', input, execute: () => 'done' })
+  const tools = [make('union', shape), make('list', z.array(z.number())), make('plain', z.object({ n: z.number() }))]
+  const [call] = (await new Agent({ model, tools })('Go.')).toolCalls
+  if (call?.status !== 'ok') return
+  type Shape = z.infer<typeof shape>
+  if (call.name === 'union') expectTypeOf(call.input).toEqualTypeOf<Shape | { value: Shape }>()
+  if (call.name === 'list') expectTypeOf(call.input).toEqualTypeOf<number[] | { value: number[] }>()
+  if (call.name === 'plain') expectTypeOf(call.input).toEqualTypeOf<{ n: number }>()
+})
