@@ -158,7 +158,8 @@ export class Children implements ChildTasks {
       await run.program.prepare(run, agent, known ? undefined : input)
       if (known) recordResume(run)
       else run.record({ type: 'turnStarted', runId, agent: run.program.name, ...input, limits })
-      return drive(run)
+      const driving = drive(run)
+      return run.hooksOf(agent).run.length ? driving.finally(holdOthers) : driving
     }
     const finish = async (): Promise<RunResult<never> | typeof BLOCKED> => {
       if (!this.#mayStart(false)) return BLOCKED
@@ -175,11 +176,15 @@ export class Children implements ChildTasks {
       const stoppedByParent = this.#canSuspend && FORCED_ENDINGS.includes(result?.stopReason) && !this.#mayStart(false)
       return run.state?.paused || stoppedByParent || !result ? BLOCKED : (result as RunResult<never>)
     }
-    return this.#track(finish().finally(() => this.#hasRivals && this.#replay.turnOf(run.state?.endedAt ?? Infinity)))
+    const finishing = finish()
+    // Once the run is over, its middleware and its output schema may still take time.
+    const holdOthers = (): void => void this.#replay.holdFor(finishing)
+    if (known && isOver(run)) holdOthers()
+    return this.#track(finishing.finally(() => this.#hasRivals && this.#replay.turnOf(run.state?.endedAt ?? Infinity)))
   }
 
   async delayPause<Value>(work: PromiseLike<Value>): Promise<Value> {
-    return this.#track(Promise.resolve(this.scope.race(work)))
+    return this.#track(this.#replay.reactsBy(Promise.resolve(this.scope.race(work))))
   }
 
   /**

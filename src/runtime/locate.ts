@@ -116,9 +116,9 @@ async function replayUntil(
       if (!state) return reachNew(key)
       const child = run.relative(state, childSetup(run, agent, options))
       if (state === target || !(isOver(child) || state.wasActedOn)) return reach(state, child)
-      return repeatResult(child).finally(() => replay.turnOf(state.endedAt)) as never
+      return replay.holdFor(repeatResult(child)).finally(() => replay.turnOf(state.endedAt)) as never
     },
-    delayPause: async (work) => work,
+    delayPause: (work) => replay.reactsBy(Promise.resolve(work)),
     close: async () => {},
   }
   try {

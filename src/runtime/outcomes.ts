@@ -239,7 +239,7 @@ export async function recordLateResult(job: Job, work: PromiseLike<unknown>): Pr
       if (!tree || stored?.run.start.runId !== run.runId || stored.finished?.status !== 'unknown') return
       // `recover` has cancelled this start, and the outcome that is unknown now is that of a later one.
       if (stored.generation !== generation) return
-      if (tree.active && !call.fromModel) Object.assign(entry, { midRun: true })
+      if (tree.active && !open.scope.stopped && !call.fromModel) Object.assign(entry, { midRun: true })
       open.record(entry)
       run.emitEventsOf(entry, tree)
     })

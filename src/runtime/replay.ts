@@ -1,5 +1,5 @@
 import { replayedCallOf } from '../log/results.js'
-import type { CallState, RunState } from '../log/tasks.js'
+import { CallState, type RunState } from '../log/tasks.js'
 import type { ToolCall } from '../protocol/result.js'
 import type { Scope } from '../support/scope.js'
 import type { Run } from './run.js'
@@ -8,6 +8,9 @@ import type { Run } from './run.js'
 const REACTION_TICKS = 50
 /** How much later than twice its first time code may ask for a call again. */
 const SLACK_MS = 200
+
+/** How long a tool's own work may hold up its calls. It is limited, since that work might be waiting for one of them. */
+const OWN_WORK_MS = 1_000
 
 /** The note on a failed step which says that the code has made side effects because of its failure. */
 export const ANSWERED_FAILURE = 'loopwright:answeredFailure'
@@ -32,6 +35,10 @@ export class Replay {
   isOrdering = false
   /** In ascending order of position. */
   readonly #queue: Turn[] = []
+  /** What must settle before the next outcome is handed out. */
+  readonly #holds = new Set<Promise<unknown>>()
+  /** The same, but only while catching up. */
+  readonly #ownWork = new Set<Promise<unknown>>()
   readonly #asked = new Set<CallState>()
   /** The calls of earlier executions that may still be asked for, the first of them last. */
   readonly #expected: CallState[]
@@ -44,7 +51,7 @@ export class Replay {
 
   constructor(
     readonly run: Run,
-    owner: RunState | CallState,
+    readonly owner: RunState | CallState,
     readonly scope: Scope,
     /** Gets a step whose failure was held back, and turns out to be final. The code may have taken another path meanwhile. */
     readonly onFinalFailure?: (step: CallState) => void,
@@ -67,6 +74,19 @@ export class Replay {
   watchReaction(): void {
     this.#ticksLeft = REACTION_TICKS
     this.draining ??= this.#drain()
+  }
+
+  /** Hands out no outcome until this work has settled. It delivers an earlier one, which no later one may overtake. */
+  holdFor<Value>(work: Promise<Value>): Promise<Value> {
+    return keepUntilSettled(this.#holds, work)
+  }
+
+  /**
+   * Notes the work of `delayPause`. In a workflow it parses an agent's output. In a tool it is the code's own reaction,
+   * such as a script's step on another thread, after which the code may fail.
+   */
+  reactsBy<Value>(work: Promise<Value>): Promise<Value> {
+    return keepUntilSettled(this.owner instanceof CallState ? this.#ownWork : this.#holds, work)
   }
 
   /** Notes that the code has asked for a call, and says whether the log may hold its outcome. */
@@ -113,11 +133,18 @@ export class Replay {
     for (;;) {
       while (this.#ticksLeft-- > 0) await undefined
       this.#ticksLeft = REACTION_TICKS
-      const [next] = this.#queue
-      if (!next) break
-      const sleeper = next.call && this.#sleeperBefore(next.call, next.position)
-      if (sleeper) await this.#waitFor(sleeper)
-      else this.#queue.shift()?.release()
+      if (this.#holds.size) await Promise.all(this.#holds)
+      else if (this.catchingUp && this.#ownWork.size) {
+        await this.scope
+          .within(Promise.all(this.#ownWork), OWN_WORK_MS, () => 'slow')
+          .catch(() => this.#ownWork.clear())
+      } else {
+        const [next] = this.#queue
+        if (!next) break
+        const sleeper = next.call && this.#sleeperBefore(next.call, next.position)
+        if (sleeper) await this.#waitFor(sleeper)
+        else this.#queue.shift()?.release()
+      }
     }
     this.draining = this.catchingUp = undefined
     this.isOrdering = false
@@ -149,4 +176,11 @@ export class Replay {
     this.#misses++
     this.#expected.splice(this.#expected.lastIndexOf(sleeper), 1)
   }
+}
+
+function keepUntilSettled<Value>(pending: Set<Promise<unknown>>, work: Promise<Value>): Promise<Value> {
+  const forget = (): boolean => pending.delete(settled)
+  const settled: Promise<unknown> = work.then(forget, forget)
+  pending.add(settled)
+  return work
 }

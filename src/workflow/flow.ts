@@ -221,7 +221,8 @@ export function flowOf(run: Run, children: ChildTasks, signal: () => AbortSignal
       const call = await children.runTool(name, tool, recorded)
       const answer: { text: string } = outputOf(name, call)
       const result = Object.assign(call.subRuns?.at(-1) ?? completeResult({ runId: call.id, text: '' }), answer)
-      if (schema && result.output !== undefined) result.output = await program.readOutput(schema, result)
+      if (schema && result.output !== undefined)
+        result.output = await children.delayPause(program.readOutput(schema, result))
       return result as never
     },
   }
