@@ -8,10 +8,11 @@ import type {
   TaskEntry,
 } from '../protocol/entries.js'
 import { AgentError } from '../protocol/errors.js'
-import type { JsonObject, JsonValue } from '../protocol/json.js'
+import type { JsonObject } from '../protocol/json.js'
 import { type Message, textOf } from '../protocol/messages.js'
 import { messageOf, sliceText } from '../support/text.js'
 import { type Abandoned, afterEntry, afterLeaving, NOTHING_ABANDONED } from './abandoned.js'
+import { type Branch, BranchFold } from './branch.js'
 import { mayHold, withIds } from './request-index.js'
 import { TaskTree } from './task-tree.js'
 import { CallState } from './tasks.js'
@@ -22,15 +23,6 @@ const TITLE_CHARS = 80
 /** For this many turns an unknown outcome is still looked up, and a late result is still recorded. */
 const SETTLING_TURNS = 3
 const LEAST_BYTES_BETWEEN_CHECKPOINTS = 512 * 1024
-
-/** The state that a rewind reverts, other than the messages. Its values are copied before a run first changes them. */
-interface Branch {
-  values: Readonly<Record<string, JsonValue>>
-  /** The agent that a handoff made active, and the owner that it answers for. */
-  handoff?: { owner?: string; agent: string }
-  /** The turns in a row that the library has started, with no user. */
-  unattendedTurns?: number
-}
 
 /** How things stood when a run began. */
 interface Start {
@@ -76,7 +68,6 @@ export class SessionLog {
   readonly unsettled = new Set<TaskTree>()
   /** The background sub-agents that have not reported yet, by id. */
   background = new Map<string, Background>()
-  branch: Branch = { values: {} }
   abandoned = NOTHING_ABANDONED
   title = ''
   /** The position after the last entry. */
@@ -95,12 +86,13 @@ export class SessionLog {
   #skippedBytes = 0
   #runCount = 0
   #requestIndex: string[] = []
-  /** The values that a run's `Start` or a checkpoint holds, so that they must not be changed in place. */
-  #sharedValues = this.branch.values
-  /** What the state that was set for the next run has replaced. Rewinding that run restores it. */
-  readonly #replaced = new Map<string, JsonValue | undefined>()
+  readonly #branch = new BranchFold()
   readonly #trees = new Map<string, TaskTree>()
   readonly #starts = new Map<TaskTree, Start>()
+
+  get branch(): Branch {
+    return this.#branch.current
+  }
 
   /** The path of the next top-level run. */
   get nextTask(): string {
@@ -194,30 +186,10 @@ export class SessionLog {
     return { type: 'checkpoint', at: Date.now(), position: this.position, snapshot: snapshot as unknown as JsonObject }
   }
 
-  #setValue({ key, value, call: path, before }: StateSet): void {
-    const call = path && this.treeOf(path)?.task(path)
-    if (call instanceof CallState) call.noteState(key, value)
-    const { values } = this.branch
-    if (!before) this.#replaced.delete(key)
-    else if (!this.#replaced.has(key)) this.#replaced.set(key, Object.hasOwn(values, key) ? values[key] : undefined)
-    if (values === this.#sharedValues) this.branch = { ...this.branch, values: { ...values } }
-    setOrDelete(this.branch.values, key, value)
-  }
-
-  /** The branch without the state that was set for the run that now begins. */
-  #branchBeforeRun(): Branch {
-    this.#sharedValues = this.branch.values
-    if (!this.#replaced.size) return this.branch
-    const values = { ...this.branch.values }
-    for (const [key, value] of this.#replaced) setOrDelete(values, key, value)
-    this.#replaced.clear()
-    return { ...this.branch, values }
-  }
-
-  #restoreBranch(branch: Branch): void {
-    this.branch = branch
-    this.#sharedValues = branch.values
-    this.#replaced.clear()
+  #setValue(entry: StateSet): void {
+    const call = entry.call && this.treeOf(entry.call)?.task(entry.call)
+    if (call instanceof CallState) call.noteState(entry.key, entry.value)
+    this.#branch.setValue(entry)
   }
 
   #passCheckpoint({ position, snapshot }: Checkpoint): void {
@@ -237,7 +209,7 @@ export class SessionLog {
     this.latest = undefined
     this.partial = true
     this.firstByte = snapshot.bytes
-    this.#restoreBranch(snapshot.branch)
+    this.#branch.restore(snapshot.branch)
     this.abandoned = snapshot.abandoned
     this.background = new Map()
     for (const entry of snapshot.background ?? []) this.#followBackground(entry)
@@ -278,7 +250,7 @@ export class SessionLog {
     if (entry.type === 'turnStarted' || (entry.type === 'toolFinished' && entry.handoff !== undefined)) {
       const { owner, activeAgent: agent } = tree.root
       const handoff = agent === undefined ? undefined : { owner: owner.agent, agent }
-      if (handoff || this.branch.handoff) this.branch = { ...this.branch, handoff }
+      if (handoff || this.branch.handoff) this.#branch.update({ handoff })
     }
   }
 
@@ -286,11 +258,11 @@ export class SessionLog {
     if (this.latest?.root.lastRound?.unanswered) throw new Error('a turn starts while tool calls have no result')
     const { position, latest } = this
     const mark = this.transcript.startTurn()
-    const start: Start = { mark, branch: this.#branchBeforeRun(), position, latest, earlier: new Map() }
+    const start: Start = { mark, branch: this.#branch.save(), position, latest, earlier: new Map() }
     const tree = new TaskTree(entry, this.transcript)
     const { unattendedTurns = 0 } = this.branch
     if (entry.origin || unattendedTurns)
-      this.branch = { ...this.branch, unattendedTurns: entry.origin ? unattendedTurns + 1 : undefined }
+      this.#branch.update({ unattendedTurns: entry.origin ? unattendedTurns + 1 : undefined })
     this.#runCount = Number(entry.task)
     this.#trees.set(entry.task, tree)
     this.#starts.set(tree, start)
@@ -333,7 +305,7 @@ export class SessionLog {
       transcript.late = transcript.late.filter(
         ({ path }, index) => index < transcript.reported || !removed.has(this.treeOf(path)),
       )
-      this.#restoreBranch(start.branch)
+      this.#branch.restore(start.branch)
       this.latest = start.latest
       transcript.current = this.latest?.root.messages[0]
       if (this.latest) this.unsettled.add(this.latest)
@@ -341,12 +313,6 @@ export class SessionLog {
     }
     this.abandoned = afterLeaving(this.abandoned, entry)
   }
-}
-
-function setOrDelete(values: Branch['values'], key: string, value: JsonValue | undefined): void {
-  Reflect.deleteProperty(values, key)
-  // An assignment would treat the key `__proto__` as the prototype.
-  if (value !== undefined) Object.defineProperty(values, key, { value, enumerable: true, configurable: true })
 }
 
 /** Whether an entry records work that the next process will not do again. */

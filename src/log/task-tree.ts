@@ -155,9 +155,14 @@ export class TaskTree {
         if ('value' in run.start && entry.stopReason === 'completed' && entry.text) {
           run.add({ role: 'assistant', content: [{ type: 'text', text: entry.text }] })
         }
-        for (const callId of entry.failedSteps ?? []) this.callOf({ task: run.path, callId }).failRun()
+        if (entry.failedSteps?.length) this.#failSteps(run, entry.failedSteps)
         break
     }
+  }
+
+  #failSteps({ calls, path: task }: RunState, callIds: string[]): void {
+    const effects = [...calls.values()].filter((step) => step.withDescendants().some(({ acted }) => acted))
+    for (const callId of callIds) this.callOf({ task, callId }).failRun(effects)
   }
 
   /** A call that was suspended in good order has not crashed. */

@@ -165,15 +165,13 @@ export class CallState {
     }
   }
 
-  /** Notes that this step's error has just ended its workflow. */
-  failRun(): void {
+  /** Notes that this step's error has just ended its workflow. `effects` are the steps that acted, in the order of asking. */
+  failRun(effects: readonly CallState[]): void {
     const { run, finished, failedRun } = this
     if (!finished) return
     const seen = failedRun?.laterEffects.length ? failedRun : this.actedOn
     const { outcome, finishedAt } = seen ?? { outcome: finished, finishedAt: this.finishedAt }
-    const laterEffects = [...run.calls.values()].filter(
-      (step) => step.openedAt > finishedAt && step.withDescendants().some(({ acted }) => acted),
-    )
+    const laterEffects = effects.slice(effects.findLastIndex(({ openedAt }) => openedAt <= finishedAt) + 1)
     this.failedRun = { outcome, finishedAt, endedAt: run.endedAt, laterEffects }
     this.actedOn = undefined
     this.retryable = finished.status !== 'denied' && (this.safe || !this.acted)

@@ -1,0 +1,54 @@
+import type { StateSet } from '../protocol/entries.js'
+import type { JsonValue } from '../protocol/json.js'
+
+/** The state that a rewind reverts, other than the messages. */
+export interface Branch {
+  values: Readonly<Record<string, JsonValue>>
+  /** The agent that a handoff made active, and the owner that it answers for. */
+  handoff?: { owner?: string; agent: string }
+  /** The turns in a row that the library has started, with no user. */
+  unattendedTurns?: number
+}
+
+/** The current `Branch` of a session. Its values are copied only when a run first changes them. */
+export class BranchFold {
+  current: Branch = { values: {} }
+  /** The values that a saved branch holds, so that they must not be changed in place. */
+  #savedValues = this.current.values
+  /** What the state that was set for the next run has replaced. */
+  readonly #replaced = new Map<string, JsonValue | undefined>()
+
+  update(fields: Partial<Branch>): void {
+    this.current = { ...this.current, ...fields }
+  }
+
+  setValue({ key, value, before }: StateSet): void {
+    const { values } = this.current
+    if (!before) this.#replaced.delete(key)
+    else if (!this.#replaced.has(key)) this.#replaced.set(key, Object.hasOwn(values, key) ? values[key] : undefined)
+    if (values === this.#savedValues) this.update({ values: { ...values } })
+    setOrDelete(this.current.values, key, value)
+  }
+
+  /** For a run that begins now: the branch to restore if it is rewound. It lacks the state that was set for that run. */
+  save(): Branch {
+    this.#savedValues = this.current.values
+    if (!this.#replaced.size) return this.current
+    const values = { ...this.current.values }
+    for (const [key, value] of this.#replaced) setOrDelete(values, key, value)
+    this.#replaced.clear()
+    return { ...this.current, values }
+  }
+
+  restore(branch: Branch): void {
+    this.current = branch
+    this.#savedValues = branch.values
+    this.#replaced.clear()
+  }
+}
+
+function setOrDelete(values: Branch['values'], key: string, value: JsonValue | undefined): void {
+  Reflect.deleteProperty(values, key)
+  // An assignment would treat the key `__proto__` as the prototype.
+  if (value !== undefined) Object.defineProperty(values, key, { value, enumerable: true, configurable: true })
+}
