@@ -13,7 +13,9 @@ export default defineConfig({
   test: {
     include: ['test/**/*.test.ts'],
     exclude: ['test/services/**', 'test/live/**', '**/node_modules/**'],
-    setupFiles: ['test/support/offline.ts'],
+    setupFiles: ['test/support/offline.ts', 'test/support/fresh-file.ts'],
+    // A new process for each file would spend more than a third of the run on loading the same packages.
+    isolate: false,
     typecheck: { enabled: true, include: ['test/types/*.test-d.ts'], tsconfig: 'test/types/tsconfig.json' },
     // The default leaves one core idle, which is half of a small CI machine.
     maxWorkers: '100%',

@@ -8,6 +8,7 @@ export default defineConfig({
     include: ['test/services/**/*.test.ts'],
     exclude: [],
     typecheck: { enabled: false },
+    isolate: true,
     fileParallelism: false,
     testTimeout: 180_000,
     hookTimeout: 180_000,

@@ -5,7 +5,10 @@ import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { connectMcp } from 'loopwright/mcp'
 import { describe, test, vi } from 'vitest'
+import { bundler } from '../support/bundle.js'
 import { callOnce } from './support/calls.js'
+
+const bundle = bundler()
 
 /** A zombie has ended: in a container, nobody may be there to reap it. */
 const isRunning = (pid) => /^\s*[^Z\s]/.test(spawnSync('ps', ['-o', 'stat=', '-p', pid], { encoding: 'utf8' }).stdout)
@@ -79,8 +82,8 @@ describe.skipIf(process.platform === 'win32').concurrent('a stdio server', () =>
 
   test('is ended when the application is killed', async (context) => {
     const { options, running } = server(context, 'wrapper', 'stubborn')
-    const program = `import('./src/entries/mcp.ts').then((mcp) => mcp.connectMcp(${JSON.stringify(options)})).then(() => console.log('up'))`
-    const application = spawn(process.execPath, ['--import', 'tsx', '-e', program])
+    const program = `import('loopwright/mcp').then((mcp) => mcp.connectMcp(${JSON.stringify(options)})).then(() => console.log('up'))`
+    const application = spawn(process.execPath, [await bundle.program(program)])
     await once(application.stdout, 'data')
     context.expect(running()).toHaveLength(2)
     application.kill('SIGKILL')

@@ -9,7 +9,10 @@ import { AnthropicModel } from 'loopwright/anthropic'
 import { BedrockModel } from 'loopwright/bedrock'
 import { OpenAIModel } from 'loopwright/openai'
 import { describe, expect, test } from 'vitest'
+import { bundler } from '../support/bundle.js'
 import { generate, setup } from './setup.js'
+
+const bundle = bundler()
 
 const listed = (modelId, providerId, priceContext?) => calcPrice({}, modelId, { providerId, priceContext })!
 const inputRate = (...where) => {
@@ -134,11 +137,11 @@ describe('in a new process', () => {
   async function run(name, body) {
     const { mock } = await setup(name)
     const program = `
-      import { Agent } from './src/index.ts'
-      import { BedrockModel } from './src/entries/bedrock.ts'
-      const bedrock = (modelId) => new BedrockModel({ modelId, clientConfig: { endpoint: process.argv[1] } })
+      import { Agent } from 'loopwright'
+      import { BedrockModel } from 'loopwright/bedrock'
+      const bedrock = (modelId) => new BedrockModel({ modelId, clientConfig: { endpoint: process.argv[2] } })
       ${body}`
-    const flags = ['--import', 'tsx', '--input-type=module', '--eval', program, mock.url]
+    const flags = [await bundle.program(program), mock.url]
     return JSON.parse((await promisify(execFile)(process.execPath, flags, { timeout: 50_000 })).stdout)
   }
 

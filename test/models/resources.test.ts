@@ -4,22 +4,25 @@ import { once } from 'node:events'
 import { createServer } from 'node:http'
 import { promisify } from 'node:util'
 import { expect, onTestFinished, test } from 'vitest'
+import { bundler } from '../support/bundle.js'
 import { PROTOCOLS as WIRE } from '../support/mocks/index.js'
 import { chunk, failureOf, generate, PROTOCOLS, setup, targets } from './setup.js'
+
+const bundle = bundler()
 
 /** Runs `program` in a process that must end by itself. It gets `models`, one for each `[protocol, url]`. */
 async function inChild(endpoints, program, ...flags) {
   const prelude = `
-    import { Agent } from './src/index.ts'
-    import { AnthropicModel } from './src/entries/anthropic.ts'
-    import { BedrockModel } from './src/entries/bedrock.ts'
-    import { OpenAIModel } from './src/entries/openai.ts'
+    import { Agent } from 'loopwright'
+    import { AnthropicModel } from 'loopwright/anthropic'
+    import { BedrockModel } from 'loopwright/bedrock'
+    import { OpenAIModel } from 'loopwright/openai'
     const models = ${JSON.stringify(endpoints)}.map(([api, baseURL, viaFetch]) => {
       if (api === 'bedrock') return new BedrockModel({ modelId: 'm', clientConfig: { endpoint: baseURL } })
       const options = { modelId: 'm', baseURL, apiKey: 'dummy-key', fetch: viaFetch && fetch }
       return api === 'anthropic' ? new AnthropicModel(options) : new OpenAIModel({ ...options, api })
     })`
-  const all = [...flags, '--import', 'tsx', '--input-type=module', '--eval', `${prelude}\n${program}`]
+  const all = [...flags, await bundle.program(`${prelude}\n${program}`)]
   const { stdout } = await promisify(execFile)(process.execPath, all, { timeout: 55_000 })
   return stdout.trim().split('\n')
 }

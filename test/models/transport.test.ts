@@ -11,8 +11,11 @@ import { BedrockModel } from 'loopwright/bedrock'
 import { OpenAIModel } from 'loopwright/openai'
 import { Agent as Pool } from 'undici'
 import { afterEach, describe, expect, onTestFinished, test, vi } from 'vitest'
+import { bundler } from '../support/bundle.js'
 import { PROTOCOLS as WIRE } from '../support/mocks/index.js'
 import { chunk, failureOf, generate, lookups, PROTOCOLS, setup } from './setup.js'
+
+const bundle = bundler()
 
 afterEach(() => {
   vi.restoreAllMocks()
@@ -147,13 +150,13 @@ test.each(['chat', 'anthropic'])(
 test('a process ends by itself while its connections are idle', async () => {
   const [chat, bedrock] = [await setup('chat'), await setup('bedrock')]
   const program = `
-    import { Agent } from './src/index.ts'
-    import { BedrockModel } from './src/entries/bedrock.ts'
-    import { OpenAIModel } from './src/entries/openai.ts'
-    const [baseURL, endpoint] = process.argv.slice(1)
+    import { Agent } from 'loopwright'
+    import { BedrockModel } from 'loopwright/bedrock'
+    import { OpenAIModel } from 'loopwright/openai'
+    const [baseURL, endpoint] = process.argv.slice(2)
     const models = [new OpenAIModel({ modelId: 'm', baseURL }), new BedrockModel({ modelId: 'm', clientConfig: { endpoint } })]
     for (const model of models) console.log(String(await new Agent({ model })('Go')))`
-  const flags = ['--import', 'tsx', '--input-type=module', '--eval', program, chat.mock.url, bedrock.mock.url]
+  const flags = [await bundle.program(program), chat.mock.url, bedrock.mock.url]
   const { stdout } = await promisify(execFile)(process.execPath, flags, { timeout: 50_000 })
   expect(stdout).toBe('ok\nok\n')
 })

@@ -1,9 +1,19 @@
 import { execFile } from 'node:child_process'
-import { expect, onTestFinished, test } from 'vitest'
+import { beforeAll, expect, onTestFinished, test } from 'vitest'
+import { bundler } from '../support/bundle.js'
 import { type ProtocolName, startMock } from '../support/mocks/index.js'
 
-function start(args: string[], env = {}, input = '') {
-  const command = ['--import', 'tsx', 'examples/order-support/main.ts', ...args]
+const bundle = bundler()
+
+const MAIN = 'examples/order-support/main.ts'
+let bundled: string
+beforeAll(async () => {
+  bundled = await bundle.file(MAIN)
+})
+
+const start = (args: string[], env = {}, input = '') => node([bundled, ...args], env, input)
+
+function node(command: string[], env = {}, input = '') {
   return new Promise<{ code: unknown; stdout: string; stderr: string }>((resolve) => {
     execFile(process.execPath, command, { env: { ...process.env, ...env } }, (error, stdout, stderr) =>
       resolve({ code: error?.code ?? 0, stdout, stderr }),
@@ -18,7 +28,7 @@ async function provider(protocol: ProtocolName) {
 }
 
 test('with no model named it says so, and shows the answers, calls, timings and tokens', async () => {
-  const { code, stdout, stderr } = await start([])
+  const { code, stdout, stderr } = await node(['--import', 'tsx', MAIN])
   expect({ code, stderr }).toEqual({ code: 0, stderr: '' })
   for (const part of ['scripted server', 'query_order', 'Held at customs', 'refund_order', 'refunded $49']) {
     expect(stdout).toContain(part)

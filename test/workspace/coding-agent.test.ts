@@ -3,14 +3,17 @@ import { once } from 'node:events'
 import { join } from 'node:path'
 import { expect, onTestFinished, test } from 'vitest'
 import { PROJECT } from '../../examples/coding-agent/demo.js'
+import { bundler } from '../support/bundle.js'
 import { startMock } from '../support/mocks/index.js'
 import { hasEnded, scratch } from './support.js'
+
+const bundle = bundler()
 
 const call = (name, input) => ({ toolCalls: [{ name, input }] })
 const RUN_TESTS = call('shell', { command: 'node sum.test.mjs' })
 
-function startAgent(root, sessions, url) {
-  const args = ['--import', 'tsx', 'examples/coding-agent/main.ts', '--model', 'openai:coder', '--sessions', sessions]
+function startAgent(main, root, sessions, url) {
+  const args = [main, '--model', 'openai:coder', '--sessions', sessions]
   const child = spawn(process.execPath, [...args, root], { env: { ...process.env, OPENAI_BASE_URL: url } })
   onTestFinished(() => void child.kill('SIGKILL'))
   let [printed, read] = ['', 0]
@@ -36,7 +39,8 @@ test('the coding agent fixes a failing test, though it is killed twice on the wa
   git('add', '.')
   const mock = await startMock('chat')
   onTestFinished(() => mock.close())
-  const start = () => startAgent(root, join(folder, 'sessions'), mock.url)
+  const main = await bundle.file('examples/coding-agent/main.ts')
+  const start = () => startAgent(main, root, join(folder, 'sessions'), mock.url)
   mock.reply(
     call('load_skill', { name: 'fix-tests' }),
     RUN_TESTS,
