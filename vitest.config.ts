@@ -17,6 +17,8 @@ export default defineConfig({
     // A new process for each file would spend more than a third of the run on loading the same packages.
     isolate: false,
     typecheck: { enabled: true, include: ['test/types/*.test-d.ts'], tsconfig: 'test/types/tsconfig.json' },
+    // Node 20 parses this file of certificates at each start. The tests start hundreds of processes, and none needs it.
+    env: { NODE_EXTRA_CA_CERTS: '' },
     // The default leaves one core idle, which is half of a small CI machine.
     maxWorkers: '100%',
     testTimeout: 60_000,

@@ -10,7 +10,7 @@ export async function bundleChild(script) {
   mkdirSync(join(ROOT, '.cache'), { recursive: true })
   const dir = mkdtempSync(join(ROOT, '.cache', 'child-'))
   const outfile = join(dir, 'child.mjs')
-  const external = ['pg', 'libsql', '@aws-sdk/*', '@temporalio/*', 'zod', 'zod-to-json-schema']
+  const external = ['pg', 'libsql', '@aws-sdk/*', '@temporalio/*']
   const tsconfig = join(ROOT, 'tsconfig.json')
   await build({ entryPoints: [script], outfile, bundle: true, platform: 'node', format: 'esm', external, tsconfig })
   const children = new Set()

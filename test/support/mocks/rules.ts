@@ -17,7 +17,12 @@ export function demand(condition: unknown, message: string, failure?: Failure): 
 export const isObject = (value: unknown): boolean => typeof value === 'object' && !!value && !Array.isArray(value)
 export const hasText = (value: unknown): boolean => typeof value === 'string' && value.trim() !== ''
 export const matches = (pattern: RegExp, value: unknown): boolean => typeof value === 'string' && pattern.test(value)
-export const isBase64 = (value: unknown): boolean => matches(/^[A-Za-z0-9+/]+={0,2}$/, value)
+/** V8 stops optimizing patterns in a process that has compiled many. A repetition over megabytes then overflows its stack. */
+export function isBase64(value: unknown): boolean {
+  if (typeof value !== 'string') return false
+  const digits = value.replace(/==?$/, '')
+  return digits !== '' && !/[^A-Za-z0-9+/]/.test(digits)
+}
 export const isUnique = (values: unknown[]): boolean => new Set(values).size === values.length
 export const NAME = /^[a-zA-Z0-9_-]{1,64}$/
 export const IMAGE_TYPE = /^image\/(png|jpeg|gif|webp)$/
@@ -118,8 +123,8 @@ export const openAIOverflow = (tokens: number, window: number): string =>
   `This model's maximum context length is ${window} tokens. However, your messages resulted in ${tokens} tokens.`
 
 export function checkImageUrl(url: unknown): void {
-  const inline = /^data:image\/(png|jpeg|gif|webp);base64,[A-Za-z0-9+/]+={0,2}$/
-  demand(matches(inline, url) || matches(/^https?:\/\//, url), 'Invalid image URL or unsupported image format')
+  const isInline = matches(/^data:image\/(png|jpeg|gif|webp);base64,/, url) && isBase64(sourceOf(url as string))
+  demand(isInline || matches(/^https?:\/\//, url), 'Invalid image URL or unsupported image format')
 }
 
 export const sourceOf = (url: string): string => url.replace(/^data:[^,]*,/, '')
