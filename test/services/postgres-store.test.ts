@@ -51,10 +51,11 @@ describe.each([
 test.each([1, 2])('a process forgets what a restored backup lacks, after %i turns elsewhere', (turns) => {
   const store = create()
   const { prefix } = store
-  const backUp = () => pool.query(`create table ${prefix}_backup as select entries, bytes from ${prefix}_sessions`)
+  const backUp = () => pool.query(`create table ${prefix}_backup as select * from ${prefix}_sessions`)
   const restore = () =>
     pool.query(`
-      update ${prefix}_sessions set entries = b.entries, bytes = b.bytes from ${prefix}_backup b;
+      update ${prefix}_sessions set entries = b.entries, bytes = b.bytes, checksum = b.checksum
+      from ${prefix}_backup b;
       delete from ${prefix}_entries where seq > (select entries from ${prefix}_backup)`)
   return checkRestoredLog({ store, other: new PostgresStore({ pool, tablePrefix: prefix }), backUp, restore, turns })
 })

@@ -6,6 +6,7 @@ import { afterAll, beforeAll, describe, expect, test } from 'vitest'
 import { checkRandomListings, note, write } from '../stores/support/basics.js'
 import { checkCrowdedPrefix } from '../stores/support/crowded-prefix.js'
 import { s3ClientFor } from '../stores/support/open-store.js'
+import { checkRestoredLog } from '../stores/support/restored-log.js'
 import { startS3 } from './support/servers.js'
 
 let server
@@ -62,6 +63,40 @@ test('a long log is read from any position or checkpoint, and deleting it leaves
   await store.delete('s')
   expect(await keysUnder(store.prefix)).toEqual([])
 })
+
+/** Restoring puts the saved objects back and deletes none, as `aws s3 sync` does. */
+function backupOf(store) {
+  const saved = new Map()
+  return {
+    async backUp() {
+      for (const Key of await keysUnder(store.prefix)) {
+        saved.set(Key, await (await send(GetObjectCommand, { Key })).Body.transformToString())
+      }
+    },
+    async restore() {
+      for (const [Key, Body] of saved) await send(PutObjectCommand, { Key, Body })
+    },
+  }
+}
+
+test.each([1, 2])('a process forgets what a restored backup lacks, after %i turns elsewhere', (turns) => {
+  const store = create()
+  return checkRestoredLog({ store, other: create({ prefix: store.prefix }), ...backupOf(store), turns })
+})
+
+test.each([2, 3])(
+  'segments that a restore leaves behind are not read, if the new one has %i entries',
+  async (count) => {
+    const store = create()
+    const { backUp, restore } = backupOf(store)
+    await write(store, 's', A)
+    await backUp()
+    await write(store, 's', note('lost'.repeat(5000)), note('lost'.repeat(5000)))
+    await restore()
+    await write(store, 's', ...pages(count))
+    expect((await store.read('s')).entries).toEqual([A, ...pages(count)])
+  },
+)
 
 test('a process that dies before any one of its requests loses nothing, and leaves nothing after a delete', async () => {
   const log = [...pages(2), note('x'.repeat(50_000)), ...pages(2), A]

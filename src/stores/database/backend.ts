@@ -17,8 +17,17 @@ export interface Claim extends SessionName {
   isForDeletion?: boolean
 }
 
+/** A position, with what tells the entries before it from any others. */
+export interface CheckedPosition extends LogPosition {
+  /**
+   * The CRC-32 of those entries as JSON text, apart from any of version 1. A restored backup keeps its `logId`, and can
+   * then grow to the same length with other entries.
+   */
+  checksum: number
+}
+
 /** The end of a stored log, and the version of its newest entries. */
-export interface LogHead extends LogPosition {
+export interface LogHead extends CheckedPosition {
   key: string
   version: number
 }
@@ -38,7 +47,7 @@ export interface StoredSession extends LogHead, SessionName {
 /** What one `Lease.append` adds. */
 export interface Addition {
   /** The end of the log once this is added. */
-  end: LogPosition
+  end: CheckedPosition
   /** Each entry as JSON text. */
   lines: string[]
   /** The `seq` (counted from 1) of each checkpoint among them. */

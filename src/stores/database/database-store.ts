@@ -4,7 +4,6 @@ import { AgentError } from '../../protocol/errors.js'
 import type {
   InboxItem,
   Lease,
-  LogPosition,
   LogSlice,
   OpenOptions,
   ReadOptions,
@@ -19,10 +18,10 @@ import { Scope } from '../../support/scope.js'
 import { InboxPoller } from '../shared/inbox-poller.js'
 import { digest, leaseLost, pollUntilWon } from '../shared/leases.js'
 import { BLANK_SUMMARY, stateOf } from '../shared/session-query.js'
-import type { Backend, Claim, LogHead, StoredSession } from './backend.js'
+import type { Backend, CheckedPosition, Claim, LogHead, StoredSession } from './backend.js'
 import { Heartbeat } from './heartbeat.js'
 import { listSessions } from './listing.js'
-import { additionOf, positionAfter, readSlice } from './log-codec.js'
+import { additionOf, endOf, readSlice } from './log-codec.js'
 
 const claimOn = (id: string): Claim => ({ id, key: digest(id), holder: randomUUID() })
 const hasCode = (error: unknown, ...codes: string[]): boolean =>
@@ -142,14 +141,14 @@ export class DatabaseStore implements Store {
     const { head, held } = await this.#take(claim, options)
     try {
       const log = await readSlice(this.#backend, head, options)
-      return { ...log, ...held, append: this.#appender(claim, log.position) }
+      return { ...log, ...held, append: this.#appender(claim, endOf(head)) }
     } catch (error) {
       await held.release()
       throw error
     }
   }
 
-  #appender(claim: Claim, start: LogPosition): Lease['append'] {
+  #appender(claim: Claim, start: CheckedPosition): Lease['append'] {
     let position = start
     /** After a failed append the end of the log is unknown, so no further append is allowed. */
     let failure: unknown
@@ -163,7 +162,7 @@ export class DatabaseStore implements Store {
         failure = error
         throw error
       }
-      if (entries.length > 0) position = positionAfter(addition.end, addition.lines)
+      position = addition.end
       return position
     }
   }

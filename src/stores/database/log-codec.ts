@@ -1,12 +1,13 @@
+import { crc32 } from 'node:zlib'
 import type { LogEntry } from '../../protocol/entries.js'
 import { AgentError } from '../../protocol/errors.js'
-import type { LogPosition, LogSlice, ReadOptions, SessionSummary } from '../../protocol/store.js'
+import type { LogSlice, ReadOptions, SessionSummary } from '../../protocol/store.js'
 import { messageOf } from '../../support/text.js'
 import { parseEntry } from '../shared/entry-shape.js'
 import { splitLargeValues } from '../shared/hashed-values.js'
 import { largeValueNames, restoreLargeValues, type StoredEntry } from '../shared/large-values.js'
-import { checkVersion, digest } from '../shared/leases.js'
-import type { Addition, Backend, LogHead, LogStart } from './backend.js'
+import { checkVersion } from '../shared/leases.js'
+import type { Addition, Backend, CheckedPosition, LogHead, LogStart } from './backend.js'
 
 const STATE_AFTER: Partial<Record<LogEntry['type'], SessionSummary['state']>> = {
   turnStarted: 'running',
@@ -15,20 +16,15 @@ const STATE_AFTER: Partial<Record<LogEntry['type'], SessionSummary['state']>> = 
   turnEnded: 'idle',
 }
 
-/**
- * A restored backup keeps its `logId`, and can then grow to the same length with other entries. `lastLine` is the digest
- * of the entry before the position, which shows whether a log still leads up to it.
- */
-type Position = LogPosition & { lastLine?: string }
+const checksumAfter = (start: CheckedPosition, lines: readonly string[]): number =>
+  lines.reduce((checksum, line) => crc32(line, checksum), start.checksum)
 
-/** The position at the `end` of a log whose last lines these are. */
-export function positionAfter({ logId, entries, bytes }: LogPosition, lines: readonly string[]): Position {
-  const last = lines.at(-1)
-  return last === undefined ? { logId, entries, bytes } : { logId, entries, bytes, lastLine: digest(last) }
+export function endOf({ logId, entries, bytes, checksum }: LogHead): CheckedPosition {
+  return { logId, entries, bytes, checksum }
 }
 
 /** Prepares entries for the log that ends at `start`. */
-export function additionOf(start: LogPosition, entries: readonly LogEntry[], summary?: SessionSummary): Addition {
+export function additionOf(start: CheckedPosition, entries: readonly LogEntry[], summary?: SessionSummary): Addition {
   const { stored, values } = splitLargeValues(entries)
   const lines = stored.map((entry) => JSON.stringify(entry))
   let bytes = start.bytes
@@ -37,7 +33,12 @@ export function additionOf(start: LogPosition, entries: readonly LogEntry[], sum
   for (const name of largeValueNames(stored.filter(({ type }) => type !== 'checkpoint'))) {
     bytes += Buffer.byteLength(values.get(name) ?? '')
   }
-  const end = { logId: start.logId, entries: start.entries + entries.length, bytes }
+  const end = {
+    logId: start.logId,
+    entries: start.entries + entries.length,
+    bytes,
+    checksum: checksumAfter(start, lines),
+  }
   const addition: Addition = { end, lines, checkpoints: [], values, summary }
   for (const [index, { type }] of entries.entries()) {
     if (type === 'checkpoint') addition.checkpoints.push(start.entries + index + 1)
@@ -54,7 +55,7 @@ export async function readSlice<Head extends LogHead>(
 ): Promise<LogSlice> {
   checkVersion(head.version, `The session with log_id ${head.logId}`)
   const isInLog = head.entries > 0 && after?.logId === head.logId && after.entries <= head.entries
-  const next = isInLog ? await sliceAfter(backend, head, after) : undefined
+  const next = isInLog ? await sliceAfter(backend, head, after as CheckedPosition) : undefined
   if (next) return next
   // No log has more checkpoints than entries, so a larger number asks for all of it.
   const fromCheckpoint = checkpoints !== undefined && checkpoints >= 1 && checkpoints <= head.entries
@@ -62,24 +63,21 @@ export async function readSlice<Head extends LogHead>(
     from: 0,
     checkpoints: fromCheckpoint ? checkpoints : undefined,
   })
-  return { entries: await decode(backend, head, from, lines), continues: false, position: positionAfter(head, lines) }
+  return { entries: await decode(backend, head, from, lines), continues: false, position: endOf(head) }
 }
 
 /** What follows a position, or `undefined` if the log no longer leads up to it. */
 async function sliceAfter<Head extends LogHead>(
   backend: Backend<Head>,
   head: Head,
-  after: Position,
+  after: CheckedPosition,
 ): Promise<LogSlice | undefined> {
-  // This is the usual case, so only the sizes are compared, which takes no query.
-  if (after.entries === head.entries) {
-    return after.bytes === head.bytes ? { entries: [], continues: true, position: after } : undefined
-  }
-  const overlap = after.lastLine === undefined ? 0 : 1
-  const { lines } = await linesOf(backend, head, { from: after.entries - overlap })
-  if (overlap && digest(lines.shift() as string) !== after.lastLine) return undefined
-  const entries = await decode(backend, head, after.entries, lines)
-  return { entries, continues: true, position: positionAfter(head, lines) }
+  // The usual case is that nothing follows, which takes no query.
+  const isAtEnd = after.entries === head.entries
+  if (isAtEnd && after.bytes !== head.bytes) return undefined
+  const lines = isAtEnd ? [] : (await linesOf(backend, head, { from: after.entries })).lines
+  if (checksumAfter(after, lines) !== head.checksum) return undefined
+  return { entries: await decode(backend, head, after.entries, lines), continues: true, position: endOf(head) }
 }
 
 async function linesOf<Head extends LogHead>(

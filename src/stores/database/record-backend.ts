@@ -2,12 +2,12 @@ import { randomUUID } from 'node:crypto'
 import { LOG_VERSION } from '../../protocol/entries.js'
 import { AgentError } from '../../protocol/errors.js'
 import type { JsonObject } from '../../protocol/json.js'
-import type { InboxItem, LogPosition, SessionSummary } from '../../protocol/store.js'
+import type { InboxItem, SessionSummary } from '../../protocol/store.js'
 import { isRecord } from '../../support/objects.js'
-import type { Addition, Claim, LogHead, SessionName, Stage, StoredSession } from './backend.js'
+import type { Addition, CheckedPosition, Claim, LogHead, SessionName, Stage, StoredSession } from './backend.js'
 
 /** A session apart from its entries, as one JSON document. */
-export interface SessionRecord extends LogPosition {
+export interface SessionRecord extends CheckedPosition {
   id: string
   version: number
   state: SessionSummary['state']
@@ -44,7 +44,7 @@ export function nextMicrosecond(): number {
 }
 
 export function blankRecord(id: string): SessionRecord {
-  const log = { logId: randomUUID(), version: LOG_VERSION, entries: 0, bytes: 0 }
+  const log = { logId: randomUUID(), version: LOG_VERSION, entries: 0, bytes: 0, checksum: 0 }
   return { id, ...log, state: 'idle', updatedAt: 0, inbox: [] }
 }
 

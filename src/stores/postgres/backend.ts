@@ -36,6 +36,7 @@ interface SessionRow extends Omit<IndexRow, 'stage'> {
   log_version: number
   entries: number
   bytes: string
+  checksum: string
   running: boolean
   paused: boolean
   has_message: boolean
@@ -60,6 +61,7 @@ const sessionOf = (row: SessionRow): StoredSession => ({
   version: row.log_version,
   entries: row.entries,
   bytes: Number(row.bytes),
+  checksum: Number(row.checksum),
   state: row.running ? 'running' : row.paused ? 'paused' : 'idle',
   summary: parseOrDrop(row.summary),
   draft: parseOrDrop(row.draft),
@@ -97,6 +99,7 @@ export class PostgresBackend implements Backend {
       before: end.entries - lines.length,
       after: end.entries,
       bytes: end.bytes,
+      checksum: end.checksum,
       checkpoints: checkpoints.length > 0 ? checkpoints : undefined,
       has_values: values.size > 0 || undefined,
       summary: JSON.stringify(summary),

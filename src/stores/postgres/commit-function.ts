@@ -8,10 +8,11 @@ export interface Step {
   holder: string
   /** The escaped session id, for the actions that may create the session's row. */
   session_id?: string
-  /** Of `append`: the number of entries before and after it, and the new size. */
+  /** Of `append`: the number of entries before and after it, and the new size and checksum. */
   before?: number
   after?: number
   bytes?: number
+  checksum?: number
   checkpoints?: number[]
   has_values?: true
   summary?: string
@@ -43,9 +44,10 @@ declare
 begin
   for step in select * from rows from (
     json_to_recordset(steps) as (action text, key uuid, holder uuid, session_id text, before integer, after integer,
-      bytes bigint, checkpoints integer[], summary text, state text, ids text[], type text, has_values boolean),
+      bytes bigint, checksum bigint, checkpoints integer[], summary text, state text, ids text[], type text,
+      has_values boolean),
     unnest(string_to_array(texts, chr(${STEP_SEPARATOR.charCodeAt(0)})))
-  ) as t (action, key, holder, session_id, before, after, bytes, checkpoints, summary, state, ids, type,
+  ) as t (action, key, holder, session_id, before, after, bytes, checksum, checkpoints, summary, state, ids, type,
     has_values, body)
   loop
     needs_sync := needs_sync or step.action not in ('release', 'publish');
@@ -70,7 +72,8 @@ begin
     if step.action = 'take' and (s.holder is null or s.holder = step.holder or s.expires_at < clock_timestamp()) then
       update ${prefix}_sessions set holder = step.holder, expires_at = expiry, draft = null where key = s.key;
       return next json_build_object('logId', s.log_id, 'version', s.log_version, 'entries', s.entries,
-        'bytes', s.bytes, 'inbox', array(select item from ${prefix}_inbox where key = s.key order by seq));
+        'bytes', s.bytes, 'checksum', s.checksum,
+        'inbox', array(select item from ${prefix}_inbox where key = s.key order by seq));
       continue;
 
     elsif step.action = 'send' then
@@ -93,8 +96,9 @@ begin
       elsif s.summary is not null and s.summary_seq is null then
         step.state := null;
       end if;
-      update ${prefix}_sessions set entries = step.after, bytes = step.bytes, log_version = version,
-        summary = s.summary, summary_seq = s.summary_seq, expires_at = expiry, updated_at = clock_timestamp(),
+      update ${prefix}_sessions set entries = step.after, bytes = step.bytes, checksum = step.checksum,
+        log_version = version, summary = s.summary, summary_seq = s.summary_seq,
+        expires_at = expiry, updated_at = clock_timestamp(),
         running = coalesce(step.state = 'running', running), paused = coalesce(step.state = 'paused', paused)
       where key = s.key;
       insert into ${prefix}_entries (log_id, seq, entry)

@@ -25,8 +25,8 @@ export function statementsFor(prefix: string, leaseMs: number) {
       ) select holder from ${sessions} where key = any($1)`,
     inboxes: `select ${key}, item from ${prefix}_inbox i where i.key = any($1) order by seq`,
     sessions: `
-      select ${key}, session_id, log_id, log_version, entries, bytes, running, paused, has_message, draft, ${updatedAt},
-        holder is not null and expires_at >= clock_timestamp() as is_held,
+      select ${key}, session_id, log_id, log_version, entries, bytes, checksum, running, paused, has_message, draft,
+        ${updatedAt}, holder is not null and expires_at >= clock_timestamp() as is_held,
         case when coalesce(summary_seq, entries) = entries then summary end as summary
       from ${sessions} s where s.key = any($1)`,
     lines: `select entry from ${prefix}_entries where log_id = $1 and seq > $2 and seq <= $3 order by seq`,

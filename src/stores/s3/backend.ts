@@ -6,8 +6,8 @@ import type { Backend, Claim, Indexed, LogStart, RecentQuery, SessionName, Store
 import { type Change, RecordBackend, sessionOf, unlessDamaged, type Write } from '../database/record-backend.js'
 import { pollUntilWon } from '../shared/leases.js'
 import type { Bucket } from './bucket.js'
-import { type Head, Heads } from './heads.js'
-import { HEAD_NAME, LISTING_NAME, linesOf, parseListing, paths, rangeOfSegment } from './layout.js'
+import { type Head, Heads, startOfTail } from './heads.js'
+import { HEAD_NAME, LISTING_NAME, linesOf, parseListing, parseSegment, paths } from './layout.js'
 
 type Session = StoredSession & { inbox: InboxItem[]; head: Head }
 
@@ -78,21 +78,23 @@ export class S3Backend extends RecordBackend<Session> implements Backend<Session
     return sessions.filter((session) => session !== undefined)
   }
 
-  async lines({ key, logId, entries, head }: Session, start: LogStart): Promise<{ from: number; lines: string[] }> {
+  async lines({ key, logId, head }: Session, start: LogStart): Promise<{ from: number; lines: string[] }> {
     const checkpoint = start.checkpoints && head.record.checkpoints?.at(-start.checkpoints)
     const from = checkpoint ? checkpoint - 1 : start.from
-    const tailStart = entries - head.tail.length
-    if (from >= tailStart) return { from, lines: head.tail.slice(from - tailStart) }
+    let reached = startOfTail(head)
+    if (from >= reached.entries) return { from, lines: head.tail.slice(from - reached.entries) }
 
-    const listed = await this.#bucket.list(paths.segments(key, logId), { after: paths.segment(key, logId, 0, from) })
-    // Segments overlap if a writer crashed before its commit. They agree wherever they do.
+    const listed = await this.#bucket.list(paths.segments(key, logId), { after: paths.segmentsFrom(key, logId, from) })
+    // This follows the links back from the head, since restoring a backup can leave the segments of another history.
     const needed: { path: string; skip: number }[] = []
-    let reached = from
-    for (const path of listed) {
-      const range = rangeOfSegment(path)
-      if (range.from > reached || range.to <= reached || range.to > tailStart) continue
-      needed.push({ path, skip: reached - range.from })
-      reached = range.to
+    for (const path of listed.toReversed()) {
+      const { from: start, to: end } = parseSegment(path)
+      const isLinked = end.entries === reached.entries && end.checksum === reached.checksum
+      // After a gap it goes on, so that the error counts only the entries that are lost.
+      const isNeeded = end.entries > from && (isLinked || end.entries < reached.entries)
+      if (!isNeeded) continue
+      needed.unshift({ path, skip: Math.max(0, from - start.entries) })
+      reached = start
     }
     const segments = await this.#heads.inBulk.map(needed, async ({ path, skip }) => {
       return linesOf((await this.#bucket.get(path))?.text).slice(skip)

@@ -10,7 +10,7 @@ import {
   stageOf,
 } from '../database/record-backend.js'
 import type { Bucket, StoredObject } from './bucket.js'
-import { type Listing, linesOf, listingPaths, parseListing, paths } from './layout.js'
+import { type Listing, linesOf, listingPaths, parseListing, paths, type Segment } from './layout.js'
 
 /** What a head's first line holds. */
 export interface HeadRecord extends SessionRecord {
@@ -21,6 +21,8 @@ export interface HeadRecord extends SessionRecord {
   listedBy?: string
   /** The `seq` of the latest checkpoints. */
   checkpoints?: number[]
+  /** The checksum of the entries that are in segments. */
+  segmentsChecksum?: number
 }
 
 /** One version of a session's head: the object that holds its current state. */
@@ -30,6 +32,10 @@ export interface Head {
   tail: string[]
   /** Missing if the head does not exist. */
   object?: StoredObject
+}
+
+export function startOfTail({ record, tail }: Head): Segment['from'] {
+  return { entries: record.entries - tail.length, checksum: record.segmentsChecksum ?? 0 }
 }
 
 /** A longer tail moves to a segment, so that each write uploads little. */
@@ -78,8 +84,9 @@ export class Heads {
     let tail = logId === old.record.logId ? old.tail : []
     if (tail.reduce((sum, line) => sum + line.length, 0) > MAX_TAIL_CHARS) {
       // These entries are committed, so even a holder that has lost its lease writes a correct segment.
-      const { entries } = old.record
-      writes.push(this.#bucket.put(paths.segment(key, logId, entries - tail.length, entries), tail.join('\n')))
+      const segment = { from: startOfTail(old), to: old.record }
+      writes.push(this.#bucket.put(paths.segment(key, logId, segment), tail.join('\n')))
+      record.segmentsChecksum = old.record.checksum
       tail = []
     }
     if (addition && record.entries > old.record.entries) {

@@ -1,4 +1,4 @@
-import type { Indexed, SessionName, Stage } from '../database/backend.js'
+import type { CheckedPosition, Indexed, SessionName, Stage } from '../database/backend.js'
 import type { ListingPlace } from '../shared/session-query.js'
 
 /** One version of a session's two index objects. They are empty, and their names carry the data. */
@@ -9,6 +9,14 @@ export interface Listing {
   revision: number
   /** Tells apart the listings of writers that race for one revision. */
   nonce: string
+}
+
+type Bound = Pick<CheckedPosition, 'entries' | 'checksum'>
+
+/** The entries between two positions. The checksums link a segment to the one before it. */
+export interface Segment {
+  from: Bound
+  to: Bound
 }
 
 /** A name has at most 1,024 bytes, and each UTF-16 unit of an id takes up to five. */
@@ -35,9 +43,10 @@ export const paths = {
   head: (key: string): string => `sessions/${key}`,
   logs: (key: string): string => `logs/${key}/`,
   segments: (key: string, logId: string): string => `logs/${key}/${logId}/entries/`,
-  /** The entries after the first `from`, through number `to`. Segments sort by their end. */
-  segment: (key: string, logId: string, from: number, to: number): string =>
-    `${paths.segments(key, logId)}${pad(to)}-${from}`,
+  /** Segments sort by their end. */
+  segmentsFrom: (key: string, logId: string, end: number): string => `${paths.segments(key, logId)}${pad(end)}`,
+  segment: (key: string, logId: string, { from, to }: Segment): string =>
+    [paths.segmentsFrom(key, logId, to.entries), to.checksum, from.entries, from.checksum].join('-'),
   value: (key: string, logId: string, name: string): string => `logs/${key}/${logId}/values/${name}`,
   byId: (prefix: string): string => `by-id/${encodeId(prefix)}`,
   /** The start of one session's names in the index by id. */
@@ -52,9 +61,10 @@ export const LISTING_NAME = /\.[0-9a-f]{32}\.[a-z]{1,10}\.\d{1,20}\.\d{1,20}\.[0
 /** The lines of an object. It may have been repaired in an editor, which can add a byte order mark and line breaks. */
 export const linesOf = (text = ''): string[] => text.split('\n').flatMap((line) => line.trim() || [])
 
-export function rangeOfSegment(path: string): { from: number; to: number } {
-  const [to, from] = path.slice(path.lastIndexOf('/') + 1).split('-')
-  return { from: Number(from), to: Number(to) }
+export function parseSegment(path: string): Segment {
+  const fields = path.slice(path.lastIndexOf('/') + 1).split('-')
+  const boundAt = (index: number): Bound => ({ entries: Number(fields[index]), checksum: Number(fields[index + 1]) })
+  return { to: boundAt(0), from: boundAt(2) }
 }
 
 /** The names of a listing's two objects. They end with the same fields. */
