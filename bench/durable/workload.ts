@@ -17,7 +17,10 @@ export const TOOL = {
   execute: (): string => `Refund ${++counts.sideEffects}. `.padEnd(2048, 'The money is on its way. '),
 }
 
-export const nextCall = () => ({ id: `call_${process.pid}_${++calls}`, name: TOOL.name, input: { order: `A${calls}` } })
+/** Of one length in every process, so that each contender stores the same bytes. */
+const PROCESS = String(process.pid).padStart(7, '0')
+
+export const nextCall = () => ({ id: `call_${PROCESS}_${++calls}`, name: TOOL.name, input: { order: `A${calls}` } })
 
 /** An agent that keeps its sessions in one folder. */
 export interface Durable {

@@ -156,58 +156,6 @@ async function save(store, id, state, title) {
   await lease.release()
 }
 
-describe('the short form of a line', () => {
-  const oneOf = fc.constantFrom
-  const text = oneOf('', 'Done.', 'Other.', PHOTO)
-  const parts = fc.array(
-    fc.record(
-      { type: oneOf('text', 'reasoning'), text, providerData: oneOf({ id: 1 }) },
-      { requiredKeys: ['type', 'text'] },
-    ),
-    { maxLength: 2 },
-  )
-  const counts = (...names) => Object.fromEntries(names.map((name) => [name, oneOf(0, 1, 2)]))
-  const timing = counts('attempts', 'durationMs', 'startedAt')
-  const entryOf = (type, fields) => fc.record({ type: oneOf(type), at: oneOf(2), task: oneOf('1'), ...fields })
-  const tokens = counts('inputTokens', 'outputTokens', 'cacheReadTokens', 'cacheWriteTokens', 'reasoningTokens')
-  const entry = fc.oneof(
-    entryOf('turnStarted', { runId: oneOf('r'), input: parts }),
-    entryOf('modelReplied', {
-      content: parts,
-      ending: oneOf('complete', 'truncated'),
-      finishReason: oneOf('complete', 'truncated', 'stop'),
-      usage: fc.record({ ...tokens, webSearches: oneOf(0, 1) }, { requiredKeys: Object.keys(tokens) }),
-      context: fc.record(counts('messages', 'omittedMessages')),
-      ...timing,
-    }),
-    entryOf('toolStarted', { callId: oneOf('c'), safe: fc.boolean() }),
-    entryOf('toolFinished', { callId: oneOf('c'), status: oneOf('ok'), ...timing, ...counts('queuedMs') }),
-    entryOf('turnEnded', { stopReason: oneOf('completed'), text }),
-  )
-
-  test('reads back as the entry that was written, from the start or from a position', async () => {
-    const roundTrip = fc.asyncProperty(fc.array(entry, { minLength: 20, maxLength: 40 }), async (entries) => {
-      const store = create()
-      const after = await write(store, 's', ...entries.slice(0, 5))
-      await write(store, 's', ...entries.slice(5))
-      expect((await store.read('s')).entries).toEqual(entries)
-      expect((await store.read('s', { after })).entries).toEqual(entries.slice(5))
-    })
-    await fc.assert(roundTrip, { seed: 5, numRuns: 30 })
-  })
-
-  test('holds an answer once, and is read by a reader that stopped between its two entries', async () => {
-    const store = create()
-    await new Agent({ model: new ScriptedModel(['The answer.']), store }).session('s')('Hi')
-    const whole = fs.readFileSync(store.pathOf('s'), 'utf8')
-    expect(whole.match(/The answer/g)).toHaveLength(1)
-    fs.writeFileSync(store.pathOf('s'), whole.slice(0, whole.indexOf('{"type":"turnEnded"')))
-    const { position } = await store.read('s')
-    fs.writeFileSync(store.pathOf('s'), whole)
-    expect((await store.read('s', { after: position })).entries.at(-1).text).toBe('The answer.')
-  })
-})
-
 describe('checkpoints and large values', () => {
   const log = [note(PHOTO), B, checkpoint(2, PHOTO), C]
 

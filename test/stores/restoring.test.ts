@@ -1,10 +1,10 @@
-import { cpSync, rmSync } from 'node:fs'
+import { cpSync, rmSync, truncateSync } from 'node:fs'
 import { basename, join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { FileStore } from 'loopwright/file'
 import { SqliteStore } from 'loopwright/sqlite'
 import { expect, test } from 'vitest'
-import { scratchFolders } from './support/basics.js'
+import { note, scratchFolders, write } from './support/basics.js'
 import { checkRestoredLog } from './support/restored-log.js'
 import { approvalOf, shopAgent } from './support/shop.js'
 
@@ -22,6 +22,31 @@ test.each([1, 2])('SQLite: a process forgets what a restored backup lacks, after
   }
   const [backUp, restore] = [() => copy(path, backup), () => copy(backup, path)]
   return checkRestoredLog({ store, other: new SqliteStore({ path }), backUp, restore, turns })
+})
+
+test.each([1, 2])('files: a process forgets what a restored backup lacks, after %i turns elsewhere', (turns) => {
+  const [dir, backup] = [scratch(), join(scratch(), 'backup')]
+  const [store, other] = [new FileStore({ dir }), new FileStore({ dir })]
+  const [backUp, restore] = [() => cpSync(store.pathOf('s'), backup), () => cpSync(backup, store.pathOf('s'))]
+  return checkRestoredLog({ store, other, backUp, restore, turns })
+})
+
+test('files: a position within a lost turn is not continued in another turn that ends the same way', async () => {
+  const store = new FileStore({ dir: scratch() })
+  async function begin(runId) {
+    const lease = await store.open('s')
+    const entries = [
+      { type: 'turnStarted', at: 1, task: '1', runId, input: [] },
+      { type: 'toolFinished', at: 1, task: '1', callId: 'a', status: 'ok', output: 'long '.repeat(100) },
+    ]
+    return lease.append(entries, { state: 'running', title: '', pending: [] }).finally(lease.release)
+  }
+  const { bytes } = await write(store, 's', note('saved'))
+  const after = await begin('lost')
+  expect((await store.read('s', { after })).continues).toBe(true)
+  truncateSync(store.pathOf('s'), bytes)
+  expect((await begin('kept')).bytes).toBe(after.bytes)
+  expect((await store.read('s', { after })).continues).toBe(false)
 })
 
 test('session files that were restored are listed in their own states after a restart', async () => {

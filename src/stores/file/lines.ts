@@ -1,5 +1,6 @@
 // The lines after the header. Each is an entry or a large value; docs/log-format.md describes them.
 import { isUtf8 } from 'node:buffer'
+import { randomUUID } from 'node:crypto'
 import type { LogEntry } from '../../protocol/entries.js'
 import type { LogPosition, SessionSummary } from '../../protocol/store.js'
 import { clone, isRecord, isSameJson } from '../../support/objects.js'
@@ -7,8 +8,9 @@ import { messageOf } from '../../support/text.js'
 import { parseEntry, ShapeError } from '../shared/entry-shape.js'
 import { extractLargeValues, restoreLargeValues, type StoredEntry } from '../shared/large-values.js'
 import { digest } from '../shared/leases.js'
+import type { Fields } from './columns.js'
 import { beforeFence, corrupt, endOfLine, lineAt, NEWLINE } from './format.js'
-import { expand, shorten } from './short-form.js'
+import { expand, impliedState, shorten, type Turn, turnAfter } from './short-form.js'
 import { isValueLine, parseValueLine, type ValueFinder, valueLine, valueReference } from './values.js'
 
 /** The summary is repeated after this many bytes, so that it is always near the end of the file. */
@@ -29,13 +31,23 @@ interface Bookmark {
   lastValue?: number
 }
 
-/** An entry's last field, `$store`: a bookmark, or just the state if nothing else in the summary changed. */
+/** The field `$store`: a bookmark, or just the state if only that changed and the line does not imply it. */
 export type Note = Bookmark | SessionSummary['state']
+
+interface PlacedLine {
+  offset: number
+  end: number
+  line: string
+}
 
 /** A position, with what a writer needs to continue from it. */
 export interface FilePosition extends LogPosition {
-  /** The bytes just before this position. They reveal whether an editor has moved the lines since. */
+  /** The bytes just before this position. They reveal whether an editor or a restored backup has changed the lines. */
   tail: string
+  /** Set within a turn. */
+  turn?: Turn
+  /** That turn's first line. The others hold only relative times, so `tail` alone could be that of another turn. */
+  turnStart?: PlacedLine
   /** Missing in a file that only 0.1.0 has written. */
   summary?: SessionSummary
   /** The end of the last line with a bookmark. */
@@ -68,6 +80,12 @@ function tailOf(bytes: Buffer, end = bytes.length): string {
   return bytes.toString('latin1', Math.max(0, end - TAIL_BYTES), end)
 }
 
+function passEntry(position: FilePosition, entry: StoredEntry, short: Fields | undefined, placed: PlacedLine): void {
+  position.turn = turnAfter(entry, short, position.turn)
+  if (!position.turn) position.turnStart = undefined
+  else if (short && position.turn.lines === 1) position.turnStart = placed
+}
+
 /**
  * Parses the lines from `from` on. `stretch` starts at the file offset `base`, and `path` and the line number in an
  * error are right only if that is 0. Only a last line that lacks its line break can count as torn.
@@ -77,7 +95,6 @@ export function parseLines(stretch: Buffer, base: number, from: FilePosition, pa
   const position = { ...from }
   const lines: Lines = { entries: [], values: new Map(), position, torn: false, fenced: bytes !== stretch }
   const textOf = (reference: string): string | undefined => lines.values.get(reference.slice(0, 32))
-  const complete = (fields: Record<string, unknown>): void => expand(fields, lines.entries.at(-1))
 
   const take = (line: string, start: number, end: number): void => {
     if (isValueLine(line)) {
@@ -85,11 +102,18 @@ export function parseLines(stretch: Buffer, base: number, from: FilePosition, pa
       position.lastValue = base + start
       return
     }
-    const entry: StoredEntry & { $store?: unknown } = parseEntry(line, complete)
-    const note = entry.$store
+    let short: Fields | undefined
+    let note: unknown
+    const entry: StoredEntry = parseEntry(line, (fields) => {
+      const { $: row, $store, $tag: _, ...named } = fields
+      note = $store
+      if (row === undefined) return named
+      short = fields
+      return expand(named, row, position.turn)
+    })
+    if (note === undefined) note = impliedState(short)
     if (note !== undefined) {
       if (!isNote(note)) throw new ShapeError('its "$store" is invalid')
-      delete entry.$store
       if (typeof note === 'string') position.summary &&= { ...position.summary, state: note }
       else {
         if (lines.entries.length === 0) lines.bookmark = note
@@ -98,6 +122,7 @@ export function parseLines(stretch: Buffer, base: number, from: FilePosition, pa
         position.lastValue ??= note.lastValue
       }
     }
+    passEntry(position, entry, short, { offset: base + start, end: base + end, line })
     // The whole file has every value before its first use, so a missing one is damage at this line.
     lines.entries.push(base === 0 ? restoreLargeValues(entry, textOf) : entry)
   }
@@ -170,9 +195,8 @@ export function encodeBatch(
   for (const [index, entry] of entries.entries()) {
     const isCheckpoint = entry.type === 'checkpoint'
     const stored = extractLargeValues(entry, keep)
-    const json = JSON.stringify(
-      isCheckpoint ? Object.assign({ type: entry.type }, stored) : shorten(stored, entries[index - 1]),
-    )
+    const short = shorten(stored, position.turn)
+    const json = JSON.stringify(isCheckpoint ? Object.assign({ type: entry.type }, stored) : (short ?? stored))
     // A crash can truncate a batch, so a run must count as running from its first entry until its last.
     const isLast = index === entries.length - 1
     const previous = position.summary
@@ -183,15 +207,21 @@ export function encodeBatch(
       isCheckpoint ||
       (current !== previous && differsBeyondState(current, previous)) ||
       (isLast && sinceBookmark > BOOKMARK_INTERVAL && sinceBookmark > 8 * JSON.stringify(current).length)
-    let note: Note | undefined = current.state === previous?.state ? undefined : current.state
+    let note: Note | undefined = current.state === (impliedState(short) ?? previous?.state) ? undefined : current.state
     if (needsBookmark) {
       note = { summary: current, offset: position.bytes, index: position.entries, lastValue: position.lastValue }
     }
-    add(note ? `${json.slice(0, -1)}${NOTE_START}${JSON.stringify(note)}}\n` : `${json}\n`)
+    let extra = note ? NOTE_START + JSON.stringify(note) : ''
+    // A random tag makes a position's `tail` unique. Within a running turn, `turnStart` and the time in the row do that.
+    if (isLast && (note || !short || current.state !== 'running')) extra += `,"$tag":"${randomUUID().slice(0, 8)}"`
+    const line = extra ? `${json.slice(0, -1)}${extra}}` : json
+    const offset = position.bytes
+    add(`${line}\n`)
+    passEntry(position, stored, short, { offset, end: position.bytes, line })
     if (needsBookmark) {
       position.summary = clone(current)
       position.bookmarked = position.bytes
-    } else if (note) position.summary = { ...previous, state: current.state }
+    } else if (current.state !== previous.state) position.summary = { ...previous, state: current.state }
     position.entries++
   }
   const bytes = Buffer.from(text)

@@ -5,14 +5,18 @@ import { summarizeLog } from '../../log/summary.js'
 import type { LogEntry } from '../../protocol/entries.js'
 import type { ReadOptions, SessionSummary } from '../../protocol/store.js'
 import { largeValueNames, restoreLargeValues } from '../shared/large-values.js'
+import type { Fields } from './columns.js'
 import { beforeFence, corrupt, endOfLine, type Header, NEWLINE, parseHeader, type SessionFile } from './format.js'
 import { fileFailure, readRange } from './io.js'
-import { CHECKPOINT_START, type FilePosition, isNote, type Lines, NOTE_START, type Note, parseLines } from './lines.js'
+import { CHECKPOINT_START, type FilePosition, isNote, type Lines, NOTE_START, parseLines } from './lines.js'
+import { impliedState } from './short-form.js'
 import { readValue } from './values.js'
 
 /** Small enough that each step of the search is a blocking read, with no trip through the thread pool. */
 const SEARCH_BYTES = 128 * 1024
 const NOTE_KEY = '"$store":'
+/** How the types that imply a state begin. */
+const TURN_TYPE = '"turn'
 
 /** What was read from a session file. */
 export interface Scan extends Pick<Lines, 'position' | 'torn' | 'fenced'> {
@@ -67,6 +71,8 @@ function scanOf({ entries, position, torn, fenced }: Lines, header: Header, cont
 /** The lines that follow a position, or `undefined` if that is no longer a place in this file. */
 async function linesFrom(fd: number, size: number, from: FilePosition): Promise<Lines | undefined> {
   if (!from.tail || from.bytes > size) return undefined
+  const first = from.turnStart
+  if (first && !(await readRange(fd, first.offset, first.end)).includes(first.line)) return undefined
   const base = from.bytes - from.tail.length
   const bytes = await readRange(fd, base, size)
   return bytes.toString('latin1', 0, from.tail.length) === from.tail ? parseLines(bytes, base, from, '') : undefined
@@ -129,18 +135,30 @@ function lastSummaryIn(bytes: Buffer): SessionSummary | undefined {
     const isAsWritten = bytes.toString('latin1', at - 2, at + NOTE_KEY.length) === NOTE_START
     // Otherwise this is the user's data, or a JSON tool has reformatted the line. Only the whole line tells which.
     if (!isAsWritten) at = Math.max(1, bytes.lastIndexOf(NEWLINE, at))
-    const note = noteIn((isAsWritten ? '{' : '') + bytes.toString('utf8', at, end))
+    const note = fieldsOf((isAsWritten ? '{' : '') + bytes.toString('utf8', at, end))?.$store
+    if (!isNote(note)) continue
+    state ??= lastImpliedStateIn(bytes.subarray(end))
     if (typeof note === 'object') return { ...note.summary, state: state ?? note.summary.state }
     state ??= note
   }
   return undefined
 }
 
+function lastImpliedStateIn(lines: Buffer): SessionSummary['state'] | undefined {
+  for (let at = lines.lastIndexOf(TURN_TYPE); at > 0; at = lines.lastIndexOf(TURN_TYPE, at)) {
+    const end = endOfLine(lines, at)
+    at = lines.lastIndexOf(NEWLINE, at) + 1
+    const line = fieldsOf(lines.toString('utf8', at, end))
+    if (line?.$ && impliedState(line)) return impliedState(line)
+    at = Math.max(0, at - 1)
+  }
+  return undefined
+}
+
 /** The text may be torn. */
-function noteIn(json: string): Note | undefined {
+function fieldsOf(json: string): Fields | undefined {
   try {
-    const { $store } = JSON.parse(json)
-    return isNote($store) ? $store : undefined
+    return JSON.parse(json)
   } catch {
     return undefined
   }

@@ -63,16 +63,16 @@ export class ShapeError extends Error {}
 
 /**
  * Parses one stored entry, or throws the reason why it is invalid. The reason never quotes the conversation.
- * `complete` adds the fields that the store left out.
+ * `complete` returns it with the fields that the store left out.
  */
-export function parseEntry(json: string, complete?: (fields: Record<string, unknown>) => void): LogEntry {
+export function parseEntry(json: string, complete?: (fields: Record<string, unknown>) => unknown): LogEntry {
   let value: unknown
   try {
     value = JSON.parse(json)
   } catch {
     throw new Error('it is not valid JSON')
   }
-  if (isRecord(value)) complete?.(value)
+  if (complete && isRecord(value)) value = complete(value)
   const fault = entryFault(value)
   if (fault) throw new ShapeError(fault)
   return value as LogEntry
