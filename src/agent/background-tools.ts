@@ -5,6 +5,7 @@ import type { JsonValue } from '../protocol/json.js'
 import { type AnyTool, PROGRAM, type Runnable } from '../protocol/tool.js'
 import { taskIdOf } from '../runtime/internal-ids.js'
 import { spentBy } from '../runtime/limits.js'
+import { retry } from '../runtime/retry.js'
 import { type Program, type Run, toStoredLimits } from '../runtime/run.js'
 import { taskOf } from '../runtime/tool-context.js'
 import { memoize } from '../support/memo.js'
@@ -13,12 +14,13 @@ import { excerpt } from '../support/text.js'
 import { ToolRegistry } from '../tools/registry.js'
 import { tool } from '../tools/tool.js'
 import { BackgroundRun, stopTask } from './background.js'
-import { logFailure } from './background-report.js'
+import { logFailure, update } from './background-report.js'
 import { listBackground, sessionOf } from './background-sessions.js'
 import { SharedLimit } from './shared-limit.js'
 
 const MAX_OPEN = 16
 const HALT_POLL_MS = 20
+const START_RETRIES = { attempts: 4, baseDelayMs: 100, maxDelayMs: 1_000 }
 /** Turns in a row that reports may start before the model can start no more background work without a user. */
 const MAX_UNATTENDED_TURNS = 10
 
@@ -74,7 +76,7 @@ export function inBackground(foreground: AnyTool, agent: Runnable, toTask: (inpu
       }
       run.open.record({ ...entry, at: Date.now() })
       await run.flush()
-      await new BackgroundRun(conversationOf(run), entry, depsOfCall(run)).advance()
+      await start(run, entry)
       return started(entry.id)
     },
     recover(_input, context) {
@@ -84,6 +86,21 @@ export function inBackground(foreground: AnyTool, agent: Runnable, toTask: (inpu
       throw ToolError.cancelled('It was not started.')
     },
   }
+}
+
+/** Starts a task that is listed, or else takes it off the list. No sweep would find one that has stored nothing. */
+async function start(run: Run, entry: Background): Promise<void> {
+  const task = new BackgroundRun(conversationOf(run), entry, depsOfCall(run))
+  const attempt = async () => (await Promise.allSettled([task.advance()]))[0]
+  const shouldRetry = ({ status }: PromiseSettledResult<void>): boolean =>
+    status === 'rejected' && run.open.log.background.has(entry.id)
+  // This goes on if the call is given up meanwhile, since its `recover` then says that the task has started.
+  const outcome = await retry(new Scope(), await attempt(), attempt, { ...START_RETRIES, shouldRetry })
+  if (outcome.status === 'fulfilled') return
+  // A write that seemed to fail may have been stored. The task is then `interrupted`, and a sweep continues it.
+  if (shouldRetry(outcome) && (await task.setup.session.status().catch(() => {}))?.state === 'interrupted') return
+  await update(run.session, entry.id, () => ({ ended: true }))
+  throw outcome.reason
 }
 
 /** In a regenerated turn: the sessions of the tasks that this tool had started, and that the turn has not asked for again. */

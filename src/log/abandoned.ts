@@ -12,8 +12,11 @@ export interface Abandoned {
   told: boolean
   /** Those whose outcome a repeat still gets without running, in order. */
   replayable: PastEffect[]
-  /** The top-level run whose different side effect has ended the replay, and the background tasks that it did not repeat. */
-  divergence?: { task: string; starts: PastEffect[] }
+  /**
+   * The top-level run whose different side effect has ended the replay, the background tasks that it did not repeat, and the
+   * tools with which it has replaced some. If the first turn is cut short, the next run takes over the rest.
+   */
+  divergence?: { task: string; starts: PastEffect[]; replaced?: string[] }
   /** The first top-level run that a caller has started since. If it fails or is aborted, the next takes its place. */
   firstTurn?: { task: string; wasCutShort: boolean }
   /** See `Rewound.failed`. */
@@ -66,6 +69,27 @@ export function afterLeaving(abandoned: Abandoned, { before, effects, failed = [
   }
 }
 
+/** Keeps `firstTurn` and `divergence` up to date. */
+function followFirstTurn(abandoned: Abandoned, entry: TaskEntry, tree: TaskTree): Abandoned {
+  const { firstTurn, divergence } = abandoned
+  const { task } = entry
+  if (entry === tree.root.start && (firstTurn?.wasCutShort ?? true)) {
+    const starts = divergence?.starts.filter(({ name }) => !divergence.replaced?.includes(name))
+    return {
+      ...abandoned,
+      firstTurn: entry.origin ? firstTurn : { task, wasCutShort: false },
+      divergence: starts && { task, starts },
+    }
+  }
+  if (entry === tree.root.end && task === firstTurn?.task) {
+    const wasCutShort = entry.stopReason === 'failed' || entry.stopReason === 'aborted'
+    return { ...abandoned, firstTurn: { task, wasCutShort } }
+  }
+  if (entry.type !== 'toolFinished' || entry.status !== 'ok' || task !== divergence?.task) return abandoned
+  const replaced = new Set(divergence.replaced).add(tree.callOf(entry).part.name)
+  return { ...abandoned, divergence: { ...divergence, replaced: [...replaced] } }
+}
+
 /**
  * Follows an entry of the new branch. A repeated side effect is used up, and the first different one ends the replay.
  * A call that the old branch had tried too is not a different one.
@@ -76,17 +100,12 @@ export function afterEntry(
   tree: TaskTree,
   trees: ReadonlyMap<string, TaskTree>,
 ): Abandoned {
-  const { replayable, retriedIn, firstTurn } = abandoned
+  const { replayable, retriedIn, divergence } = abandoned
   if (entry.type === 'noticed' && entry.reason === 'side_effects') return { ...abandoned, told: true }
+  if (replayable.length || divergence?.starts.length) abandoned = followFirstTurn(abandoned, entry, tree)
   const startsEffect = entry.type === 'toolStarted' && entry.effect && !entry.resumable
   if (!replayable.length)
     return startsEffect && abandoned.suspended ? { ...abandoned, suspended: undefined } : abandoned
-  if (entry === tree.root.start && !entry.origin && (firstTurn?.wasCutShort ?? true))
-    return { ...abandoned, firstTurn: { task: entry.task, wasCutShort: false } }
-  if (entry === tree.root.end && entry.task === firstTurn?.task) {
-    const wasCutShort = entry.stopReason === 'failed' || entry.stopReason === 'aborted'
-    abandoned = { ...abandoned, firstTurn: { task: entry.task, wasCutShort } }
-  }
   if (startsEffect) {
     const task = tree.root.path
     if (hadFailed(abandoned, tree.callOf(entry))) return { ...abandoned, retriedIn: task }

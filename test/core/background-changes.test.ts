@@ -2,7 +2,7 @@
 import { MemoryStore, textOf, workflow } from 'loopwright'
 import { describe, expect, it, onTestFinished, vi } from 'vitest'
 import { z } from 'zod'
-import { approve, calls, counting, failure, gate, onRequest, remote, setup, sleep, statuses } from './helpers.js'
+import { approve, calls, counting, failure, gate, never, onRequest, remote, setup, sleep, statuses } from './helpers.js'
 import { machine } from './machine.js'
 
 const until = (check: () => unknown) => vi.waitFor(check, { timeout: 10_000, interval: 2 })
@@ -205,25 +205,77 @@ describe('a regenerated turn that rewords a task', () => {
     expect(pay.runs.length).toBe(1)
   })
 
-  it('does not repeat them if it is aborted while it stops the old task, and regenerated again', async () => {
-    const [finish, looking, stop] = [gate(), gate(), new AbortController()]
-    const wait = (_input, { signal }) => {
-      signal.addEventListener('abort', () => stop.abort())
-      looking.open()
-      return finish.opened
+  it.each(['regenerated', 'followed'])(
+    'does not repeat them if it is aborted while it stops the old task, and %s',
+    async (next) => {
+      const [finish, looking, stop] = [gate(), gate(), new AbortController()]
+      const wait = (_input, { signal }) => {
+        signal.addEventListener('abort', () => stop.abort())
+        looking.open()
+        return finish.opened
+      }
+      const pay = counting('pay')
+      const session = lead(worker([pay, counting('look', wait, { readOnly: true, sequential: true })]))
+      const first = await session('Do pay.')
+      await looking.opened
+      await session.rewind({ before: first.runId })
+      const second = await session('Do the payment.', { signal: stop.signal })
+      finish.open()
+      await settled(session)
+      if (next === 'regenerated') await session.rewind({ before: second.runId })
+      await session('Do pay it.')
+      await settled(session)
+      expect([second.stopReason, pay.runs.length]).toEqual(['aborted', 1])
+    },
+  )
+
+  describe('and is cut short after it has ended the replay', () => {
+    /** The first task has paid a deposit and waits for approval, and its turn has been rewound. */
+    async function rewound(edit: Parameters<typeof calls>) {
+      const searching = gate()
+      const deposit = counting('deposit', undefined, { sequential: true })
+      const program = worker([deposit, counting('book', undefined, { needsApproval: true })])
+      const search = counting('search', () => never(searching.open()), { readOnly: true, sequential: true })
+      const script = ({ messages }) => {
+        const input = textOf(messages.findLast(({ origin }) => !origin).content)
+        return input === 'Edited.' ? calls(...edit) : input.startsWith('Do') ? calls(['delegate', { input }]) : 'Noted.'
+      }
+      const session = setup(script, { tools: [inBackground(program), counting('note'), search] }).agent.session('s')
+      const { runId } = await session('Do Paris.')
+      await pendingOf(session)
+      await session.rewind({ before: runId })
+      void session('Edited.')
+      await searching.opened
+      const expectOpen = async (inputs: string[], deposits: number) => {
+        const open = inputs.map((input) => ({ input, state: 'paused' }))
+        await until(async () => expect(await session.background()).toMatchObject(open))
+        expect(deposit.runs).toHaveLength(deposits)
+      }
+      return { session, expectOpen }
     }
-    const pay = counting('pay')
-    const session = lead(worker([pay, counting('look', wait, { readOnly: true, sequential: true })]))
-    const first = await session('Do pay.')
-    await looking.opened
-    await session.rewind({ before: first.runId })
-    const second = await session('Do the payment.', { signal: stop.signal })
-    finish.open()
-    await settled(session)
-    await session.rewind({ before: second.runId })
-    await session('Do pay it.')
-    await settled(session)
-    expect([second.stopReason, pay.runs.length]).toEqual(['aborted', 1])
+
+    it('leaves the old task for the next turn to replace, and for no later one', async () => {
+      const { session, expectOpen } = await rewound(['note', 'search'])
+      await session('Do Rome.', { whenBusy: 'interrupt' })
+      await expectOpen(['Do Rome.'], 1)
+      await session('Do Oslo too.')
+      await expectOpen(['Do Rome.', 'Do Oslo too.'], 2)
+    })
+
+    it('still does so if the next turn is aborted and rewound', async () => {
+      const { session, expectOpen } = await rewound(['note', 'search'])
+      const stop = new AbortController()
+      const next = await session('Hm.', { whenBusy: 'interrupt', signal: stop.signal, onAccepted: () => stop.abort() })
+      await session.rewind({ before: next.runId })
+      await session('Do Rome.')
+      await expectOpen(['Do Rome.'], 1)
+    })
+
+    it('does not let the next turn replace a task that is already replaced', async () => {
+      const { session, expectOpen } = await rewound([['delegate', { input: 'Do Rome.' }], 'search'])
+      await session('Do Oslo too.', { whenBusy: 'interrupt' })
+      await expectOpen(['Do Rome.', 'Do Oslo too.'], 2)
+    })
   })
 
   it('leaves alone the task of an earlier turn that has the same words', async () => {
@@ -383,6 +435,78 @@ describe('a background task', () => {
     await settled(session)
     expect([await reportsIn(session), pay.runs.length]).toEqual([[expect.stringContaining('pay {}: done')], 1])
   })
+})
+
+describe('a background task whose start the store fails', () => {
+  /** `fails` gets each operation on the task's session. With `'after'`, the store fails only once it has done that. */
+  async function start(fails: (operation: string) => boolean | 'after') {
+    const logged = vi.spyOn(console, 'error').mockImplementation(() => {})
+    onTestFinished(() => logged.mockRestore())
+    const shared = new MemoryStore()
+    const attempt = async (name: string, id: string, operation: () => unknown) => {
+      const fault = id !== 's' && fails(name)
+      const value = fault === true || (await operation())
+      if (fault) throw new Error('connection reset')
+      return value
+    }
+    const own = {
+      send: (id, item) => attempt('send', id, () => shared.send(id, item)),
+      async open(id, options) {
+        const lease = await attempt('open', id, () => shared.open(id, options))
+        return { ...lease, append: (...args) => attempt('append', id, () => lease.append(...args)) }
+      },
+    }
+    const work = counting('work')
+    const store = new Proxy(remote(shared), { get: (target, name) => own[name] ?? target[name] })
+    const result = await lead(worker([work]), store).session('s')('Do it.')
+    return { result, work, session: lead(worker([work]), store).session('s') }
+  }
+
+  it.each(['send', 'open', 'append'])('runs all the same after one failed %s', async (failing) => {
+    let count = 0
+    const { result, work, session } = await start((operation) => operation === failing && !count++)
+    await settled(session)
+    expect([statuses(result), work.runs.length]).toEqual([['ok'], 1])
+  })
+
+  it('is not listed and never runs if the model is told that it failed', async () => {
+    let isDown = true
+    const { result, work, session } = await start(() => isDown)
+    isDown = false
+    expect([statuses(result).includes('ok'), await session.background()]).toEqual([false, []])
+    await session('Hi.')
+    await settled(session)
+    expect(work.runs).toEqual([])
+  })
+
+  it('is continued by a sweep if its first write was stored after all', async () => {
+    let state = 'up'
+    const { result, work, session } = await start((operation) => {
+      if (state !== 'up' || operation !== 'append') return state === 'down'
+      state = 'down'
+      return 'after'
+    })
+    state = 'back'
+    expect([statuses(result), (await session.status()).state]).toEqual([['ok'], 'interrupted'])
+    await session.resume({ onlyInterrupted: true })
+    await settled(session)
+    expect(work.runs).toHaveLength(1)
+  })
+})
+
+it('a report is not lost to a stop that comes while middleware checks it', async () => {
+  const [finish, checking] = [gate(), gate()]
+  let checks = 0
+  const run = (request, next) =>
+    textOf(request.input).startsWith('The background task') && !checks++ ? never(checking.open()) : next(request)
+  const program = worker([counting('work', () => finish.opened)])
+  const session = lead(program, undefined, { middleware: [{ run }] }).session('s')
+  await session('Do it.')
+  finish.open()
+  await checking.opened
+  await session.stop()
+  await settled(session)
+  expect(await reportsIn(session)).toHaveLength(1)
 })
 
 describe('a background task that reaches a limit', () => {
