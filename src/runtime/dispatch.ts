@@ -14,17 +14,25 @@ import type { OpenSession } from './open-session.js'
 import { requestConflict } from './request-ids.js'
 import { liveResult, repeatResult } from './results.js'
 import { checkResumable, mayContinue, planResume, type Target } from './resume.js'
-import { Run } from './run.js'
+import { Run, type RunSetup } from './run.js'
 import type { ConversationSetup } from './setup.js'
 import { activeAgentIn, type CallOptions, notOwner, owns, resumeTurn, startTurn } from './turn.js'
 import type { RunInput } from './typed-input.js'
-import type { SentMessage } from './when-busy.js'
+import { type SentMessage, timeOfCall } from './when-busy.js'
+
+/** The run that answers a steering message which `tree` holds. That is a later one if `tree` did no more than store it. */
+function answeringRun({ runs }: SessionLog, tree: TaskTree, { request }: SentMessage): TaskTree {
+  const onlyStored = ({ root }: TaskTree): boolean => root.end?.stopReason === 'aborted' && !root.rounds.length
+  if (tree.root.start.request?.id !== request.id || !onlyStored(tree)) return tree
+  return runs.find((later) => Number(later.root.path) > Number(tree.root.path) && !onlyStored(later)) ?? tree
+}
 
 /** What one call on a conversation does once it has the session: start a turn, continue a run, or repeat a result. */
 export class Dispatch {
   readonly #setup: ConversationSetup
   readonly #scope: Scope
   readonly #emitter: Emitter
+  readonly calledAt = timeOfCall()
   runId: string = crypto.randomUUID()
   options: CallOptions = {}
   /** Absent for a resume. */
@@ -58,7 +66,7 @@ export class Dispatch {
     return [this.options.deps, inherited?.deps, program.deps].find((deps) => deps !== undefined)
   }
 
-  #runOf(open: OpenSession, tree?: TaskTree): Run {
+  #runOf(open: OpenSession, tree?: TaskTree, setup?: Partial<RunSetup>): Run {
     const { program, session, inherited, interceptors } = this.#setup
     const { output: schema } = this.options
     const output = schema ? compileSchema('The output schema', schema) : program.output
@@ -75,6 +83,7 @@ export class Dispatch {
       deps: this.deps,
       interceptors,
       tools: this.options.tools as Run['tools'],
+      ...setup,
     })
     if (inherited) run.addMeters(inherited)
     return run
@@ -116,14 +125,46 @@ export class Dispatch {
     const known = this.request && log.requests.get(this.request.id)
     if (known) {
       if (known.fingerprint !== this.request?.fingerprint) throw requestConflict(this.request?.id as string)
-      return this.#goOn(this.#planRetry(this.#runOf(open, known.tree)))
+      return this.#goOn(
+        this.#planRetry(this.#runOf(open, this.sent ? answeringRun(log, known.tree, this.sent) : known.tree)),
+      )
     }
     if (this.sent?.wasRemoved(open)) return completeResult({ ...this.#blank, stopReason: 'aborted' })
-    if (this.start) return this.#startTurn(open, { ...this.start, request: this.request }, !!this.sent)
+    if (!this.start) return this.#resume(open)
+    if (open.messages.length && !this.start.origin) await this.#storeEarlierMessages(open)
+    return this.#startTurn(open, { ...this.start, request: this.request }, !!this.sent)
+  }
 
+  /** Each steering message that was sent before this call becomes a turn that is aborted at once, to keep them in order. */
+  async #storeEarlierMessages(open: OpenSession): Promise<void> {
+    const { program, listeners, seed } = this.#setup
+    const { deps, takeOver } = this.options
+    const own = open.messages.find(({ request }) => request.id === this.request?.id)
+    for (const message of open.messages) {
+      if (message === own || message.origin || (message.calledAt ?? 0) >= (own?.calledAt ?? this.calledAt)) continue
+      const scope = new Scope(this.#scope)
+      const run = this.#runOf(open, undefined, { runId: crypto.randomUUID(), scope, emitter: new Emitter(listeners) })
+      const agent = takeOver ? undefined : activeAgentIn(open.log, program)
+      const options = { deps, takeOver, onAccepted: () => scope.stop() }
+      const result = await startTurn(run, agent, open.take(message), options, seed).finally(() => scope.close())
+      this.emit(run.emitter, { type: 'runEnd', result }, run)
+    }
+  }
+
+  async #resume(open: OpenSession): Promise<RunResult> {
+    const { log } = open
     // A message whose sender died before any run took it.
     const { decisions, answers, requestId } = this.options
-    const orphan = log.latest?.active || decisions || answers || requestId ? undefined : open.messages[0]
+    const orphan = decisions || answers || requestId ? undefined : open.messages[0]
+    if (orphan && log.latest?.active) {
+      const run = this.#runOf(open, log.latest)
+      checkResumable(run, this.options)
+      const result = await this.#goOnApart({ run, goesOn: true })
+      // The run takes the message only if it calls the model again.
+      if (this.#scope.stopped || !open.messages.includes(orphan)) return result
+      this.emit(new Emitter(this.#setup.listeners), { type: 'runEnd', result })
+      Object.assign(this, { runId: crypto.randomUUID(), outcome: undefined })
+    }
     if (orphan && this.#isOthers(log.latest)) throw notOwner(log.latest.root)
     if (orphan) return this.#startTurn(open, open.take(orphan), true)
     const catchUp = (run: Run): Promise<void> => {
@@ -137,12 +178,16 @@ export class Dispatch {
     return this.#goOn(last)
   }
 
-  /** Continues a run whose result is not this call's. */
-  async #goOnFirst(target: Target, options?: CallOptions): Promise<void> {
-    // One run's `maxDurationMs` must not stop the runs after it.
+  /** Continues a run in a scope of its own, so that its `maxDurationMs` does not stop the runs after it. */
+  #goOnApart(target: Target, options?: CallOptions): Promise<RunResult> {
     const scope = new Scope(this.#scope)
     target.run.scope = scope
-    const result = await this.#goOn(target, options).finally(() => scope.close())
+    return this.#goOn(target, options).finally(() => scope.close())
+  }
+
+  /** Continues a run whose result is not this call's. */
+  async #goOnFirst(target: Target, options?: CallOptions): Promise<void> {
+    const result = await this.#goOnApart(target, options)
     // The runs after it have not got their decisions, so the call as a whole is aborted.
     if (this.#scope.stopped) throw this.#scope.reason
     this.emit(new Emitter(this.#setup.listeners), { type: 'runEnd', result })
@@ -190,10 +235,11 @@ export class Dispatch {
     for (const key in state) run.conversationState.set(key, state[key])
   }
 
-  emit(emitter: Emitter, body: EventBody): void {
+  emit(emitter: Emitter, body: EventBody, other?: Run): void {
     if (!emitter.wants(body.type)) return
     const index = body.type === 'runEnd' ? END_OF_RUN : END_OF_RUN - 1
-    const id = this.run?.tree ? eventId(this.run.tree, index) : `0.0.${index}`
-    emitter.emit({ ...body, id, runId: this.runId, sessionId: this.#setup.session.id, at: Date.now() })
+    const tree = (other ?? this.run)?.tree
+    const id = tree ? eventId(tree, index) : `0.0.${index}`
+    emitter.emit({ ...body, id, runId: (other ?? this).runId, sessionId: this.#setup.session.id, at: Date.now() })
   }
 }

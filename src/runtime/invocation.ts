@@ -95,7 +95,7 @@ export class Invocation {
     const onBusy = (isStillBusy: () => boolean): void => {
       if (whenBusy === 'steer' && canGiveUp) waiting.stop(STEER)
       if (whenBusy === 'interrupt' || whenBusy === 'reject')
-        interruptOrReject(whenBusy, session, this.#call.request?.id, isStillBusy).catch((cause) => waiting.stop(cause))
+        interruptOrReject(whenBusy, session, this.#call, isStillBusy).catch((cause) => waiting.stop(cause))
     }
     const work = (open: OpenSession): Promise<RunResult> =>
       aroundRun?.(open, () => this.#call.work(open)) ?? this.#call.work(open)
@@ -103,6 +103,7 @@ export class Invocation {
       return await session.use(this.#scope, work, {
         waiting,
         onBusy,
+        calledAt: this.#call.calledAt,
         enough: (log) =>
           (requestId === undefined || log.knowsRequest(requestId)) && waitIds.every((id) => log.knowsWait(id)),
         // The run's ending is already stored, and the lease will expire by itself.
@@ -120,7 +121,7 @@ export class Invocation {
   /** Once the message is in the inbox, the call waits for the session to learn which run took it, if any did. */
   #steer(start: RunInput): Promise<RunResult> {
     const caller = { runId: this.#call.runId, deps: this.#call.deps, scope: this.#scope }
-    return steer(this.#setup, { start, request: this.#call.request, options: this.#call.options }, caller, (sent) => {
+    return steer(this.#setup, start, this.#call, caller, (sent) => {
       this.#call.sent = sent
       this.#call.start = sent?.start ?? start
       this.#call.request = sent?.request ?? this.#call.request

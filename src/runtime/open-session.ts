@@ -16,9 +16,10 @@ const START_GRACE_MS = 200
 /** How long a reply that was paid for stays unwritten while user code decides on its calls. */
 const FLUSH_DELAY_MS = 100
 const PUBLISH_EVERY_MS = 50
+const MAX_CLOCK_SKEW_MS = 1_000
 
-/** What a `message` in the inbox holds. `state` is what its sender set with it. */
-export type InboxMessage = Omit<Steered, 'type'> & { state?: StateSet[] }
+/** What a `message` in the inbox holds. `state` is what its sender set with it, and `calledAt` is when it was sent. */
+export type InboxMessage = Omit<Steered, 'type'> & { state?: StateSet[]; calledAt?: number }
 
 /** Turns whatever a store threw into an `AgentError`. */
 export function storeFailure(cause: unknown): never {
@@ -68,10 +69,11 @@ export class OpenSession {
   #storedSummary = ''
   #publisher?: ReturnType<typeof setInterval>
 
-  /** `scope` is that of the work that opened it. A conversation that is not stored passes the list of its entries. */
+  /** `scope` and `calledAt` are those of the work that opened it. A conversation that is not stored passes the list of its entries. */
   constructor(
     readonly scope: Scope,
     unsaved: LogEntry[] = [],
+    readonly calledAt = 0,
   ) {
     this.#unwritten = unsaved
   }
@@ -91,6 +93,13 @@ export class OpenSession {
     else this.scope.stopAfter(START_GRACE_MS, () => undefined)
   }
 
+  /** If this work was asked for before an interrupt, aborts its run as soon as that has stored its message. */
+  obeyInterrupt(interruptedAt: number): boolean {
+    const isEarlier = this.calledAt < interruptedAt
+    this.#stopRequested ||= isEarlier
+    return isEarlier
+  }
+
   get repaired(): string | undefined {
     return this.#lease?.repaired
   }
@@ -101,7 +110,7 @@ export class OpenSession {
     if (this.closed && this.#lease) throw new AgentError('lease_lost', 'The run has ended, and can store nothing more.')
     this.log.apply(entry)
     this.#unwritten.push(entry)
-    if (this.#stopRequested && this.log.latest?.active) this.scope.stop()
+    if (this.#stopRequested && (entry.type === 'turnStarted' || entry.type === 'resumed')) this.scope.stop()
   }
 
   /** Writes what was recorded. Entries that gather during a write go out together. After one failure it always rejects. */
@@ -146,7 +155,7 @@ export class OpenSession {
   }
 
   /** Records the state that came with a message, and returns the rest for the run that takes it. */
-  take({ state = [], ...message }: InboxMessage): Omit<InboxMessage, 'state'> {
+  take({ state = [], calledAt, ...message }: InboxMessage): Omit<Steered, 'type'> {
     for (const change of state) this.record({ ...change, at: Date.now() })
     return message
   }
@@ -159,8 +168,12 @@ export class OpenSession {
   /** Takes an item from the inbox. A `stale` signal was meant for an earlier holder. */
   receive({ id, type, body }: InboxItem, stale = false): void {
     if (type === 'message') return void this.#messages.set(id, body as unknown as InboxMessage)
-    this.#lease?.inbox?.remove([id]).catch(() => {})
-    if (stale) return
+    const sentAt = Number(body.calledAt)
+    // A process whose clock is far ahead must not abort the calls that come after its interrupt.
+    const interruptedAt = sentAt < Date.now() + MAX_CLOCK_SKEW_MS ? sentAt : undefined
+    // Earlier calls may still wait in other processes, so an interrupt stays in the inbox until a later call comes.
+    if (!interruptedAt || this.calledAt > interruptedAt) this.#lease?.inbox?.remove([id]).catch(() => {})
+    if ((interruptedAt && !this.obeyInterrupt(interruptedAt)) || stale) return
     if (body.signal === 'stop') this.stop(body.task as string | undefined)
     if (body.signal === 'watch') this.#startPublishing()
   }

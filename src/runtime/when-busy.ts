@@ -18,6 +18,14 @@ import { type RunInput, withInput } from './typed-input.js'
 /** The reason that ends the wait for a busy session, when the message is to join the running turn. */
 export const STEER = new Error('The message joins the running turn.')
 
+let lastCalledAt = 0
+
+/** The time of a new call, in epoch milliseconds. Calls in the same millisecond get different times, in their order. */
+export function timeOfCall(): number {
+  lastCalledAt = Math.max(Date.now(), lastCalledAt + 0.001)
+  return lastCalledAt
+}
+
 /** A steering message that is in the session's inbox. */
 export interface SentMessage {
   /** As the middleware has passed it. */
@@ -32,7 +40,8 @@ type Caller = { runId: string; deps: unknown; scope: Scope }
 /** Stores a message for the running turn, and then calls `queue`. That gets nothing if the message cannot join a turn. */
 export async function steer(
   setup: ConversationSetup,
-  { start, options, ...given }: { start: RunInput; request?: RequestKey; options: CallOptions },
+  start: RunInput,
+  { options, calledAt, ...given }: { request?: RequestKey; options: CallOptions; calledAt: number },
   caller: Caller,
   queue: (sent?: SentMessage) => Promise<RunResult>,
 ): Promise<RunResult> {
@@ -45,7 +54,7 @@ export async function steer(
     session.checkRoom()
     session.store?.admit?.(session.id as string)
     const state = options.state && Object.entries(options.state).map(([key, value]) => stateChange(key, value))
-    await session.sendMessage({ ...checked, request, state })
+    await session.sendMessage({ ...checked, request, state, calledAt })
     const running = session.current
     // A store with no inbox leaves the message with the turn that was running in this process, if there was one.
     const wasRemoved = (open: OpenSession): boolean =>
@@ -76,15 +85,15 @@ function checkSteering(
 export async function interruptOrReject(
   whenBusy: 'interrupt' | 'reject',
   session: Session,
-  requestId: string | undefined,
+  { request, calledAt }: { request?: RequestKey; calledAt: number },
   isStillBusy: () => boolean,
 ): Promise<void> {
-  if (requestId !== undefined) {
-    const { log } = await session.read((read) => read.knowsRequest(requestId))
-    if (log.requests.has(requestId) || !isStillBusy()) return
+  if (request) {
+    const { log } = await session.read((read) => read.knowsRequest(request.id))
+    if (log.requests.has(request.id) || !isStillBusy()) return
   }
   if (whenBusy === 'reject') throw conversationBusy(session)
-  await session.signal('stop')
+  await session.interrupt(calledAt)
 }
 
 function conversationBusy({ id }: Session): AgentError {

@@ -1,0 +1,157 @@
+// The order in which the model gets messages that wait: behind an interrupt, in other processes, and after a crash.
+import { MemoryStore, textOf } from 'loopwright'
+import { describe, expect, it, vi } from 'vitest'
+import { calls, counting, gate, never, record, remote, setup, sleep } from './helpers.js'
+import { machine, sweep } from './machine.js'
+
+const said = (messages) =>
+  messages.filter(({ role, origin }) => role === 'user' && !origin).map(({ content }) => textOf(content))
+
+/** Sends a steering message, and resolves once its call waits for the session. */
+async function steer(session, input: string, options = {}) {
+  const accepted = gate()
+  const result = session(input, { ...options, whenBusy: 'steer', onAccepted: accepted.open })
+  await accepted.opened.then(() => sleep(1))
+  return { result }
+}
+
+describe.each([
+  ['one process', [0, 0, 0]],
+  ['a conversation that is not stored', []],
+  ['another process than the turn and the waiting call', [0, 0, 1]],
+  ['the process of the turn', [0, 1, 0]],
+  ['the process of the waiting call', [0, 1, 1]],
+  ['a third process', [0, 1, 2]],
+])('an interrupting message, in %s,', (_, places) => {
+  /** Its first turn searches for ever. Any later one books, unless the user has just called that off. */
+  async function searching(tools = [], first = []) {
+    const working = gate()
+    const book = counting('book')
+    const search = counting('search', () => never(working.open()), { readOnly: true })
+    const script = ({ messages }) => {
+      if (messages.length === 1) return calls(...first, 'search')
+      return said(messages).at(-1) === 'Book nothing' || book.runs.length ? 'OK.' : calls('book')
+    }
+    const { agent, model } = setup(script, { tools: [search, book, ...tools] })
+    const store = new MemoryStore()
+    const stores = [store, remote(store), remote(store)]
+    const unsaved = agent.session()
+    const [holder = unsaved, waiter = unsaved, interrupter = unsaved] = places.map((place) =>
+      agent.session('s', { store: stores[place] }),
+    )
+    void holder('Book Paris')
+    await working.opened
+    const interrupt = () => interrupter('Book nothing', { whenBusy: 'interrupt' })
+    return { book, model, holder, waiter, interrupt }
+  }
+
+  it.each(['steer', 'queue', 'interrupt'] as const)('is answered next, after one sent with %s', async (whenBusy) => {
+    const { book, model, holder, waiter, interrupt } = await searching()
+    const earlier = waiter('Make that Rome', { whenBusy })
+    if (whenBusy !== 'interrupt') await sleep(5)
+    const [{ text }] = await Promise.all([interrupt(), earlier])
+    expect([text, book.runs, model.requests.length]).toEqual(['OK.', [], 2])
+    const history = said(await holder.history())
+    expect(history.toSorted()).toEqual(['Book Paris', 'Book nothing', 'Make that Rome'])
+    // Only steering messages keep their order across processes.
+    if (whenBusy === 'steer' || places[1] === places[2]) expect(history.at(-1)).toBe('Book nothing')
+  })
+
+  it('is answered next, with a background report that waits', async () => {
+    const researcher = setup(['Found.']).agent
+    const research = researcher.asTool({ name: 'research', description: 'x', background: true })
+    const { book, model, holder, interrupt } = await searching([research], [['research', { input: 'Hotels' }]])
+    await sleep(50)
+    await interrupt()
+    await vi.waitFor(async () => expect(await holder.background()).toEqual([]))
+    const reports = model.requests[1].messages.filter(({ content }) => textOf(content).includes('Found.'))
+    expect([book.runs, reports.length]).toEqual([[], 1])
+  })
+
+  it('does not abort a later call', async () => {
+    const { waiter, interrupt } = await searching()
+    const results = await Promise.all([interrupt(), sleep(1).then(() => waiter('Book Oslo')), waiter('And Bern')])
+    expect(results.map(({ stopReason }) => stopReason)).toEqual(['completed', 'completed', 'completed'])
+  })
+})
+
+it('an interrupt from a process whose clock is ahead aborts no later turn', async () => {
+  const store = new MemoryStore()
+  await store.send('s', { id: 'stop', type: 'signal', body: { signal: 'stop', calledAt: Date.now() + 60_000 } })
+  expect((await setup(['Hello.'], { store }).agent.session('s')('Hi.')).text).toBe('Hello.')
+})
+
+it('a steering message stays behind a queued one that was sent before it', async () => {
+  const working = gate()
+  const { agent, model } = setup(({ messages }) => (messages.length === 1 ? never(working.open()) : 'OK.'))
+  const session = agent.session('s')
+  void session('One')
+  await working.opened
+  const queued = session('Two')
+  const { result } = await steer(session, 'Three')
+  await session.stop()
+  expect((await result).runId).toBe((await queued).runId)
+  expect(said(model.requests[1].messages)).toEqual(['One', 'Two', 'Three'])
+})
+
+it('a steering message that another process overtakes keeps its place, and gets the answer to both', async () => {
+  const [working, slow, store] = [gate(), gate(), new MemoryStore()]
+  const { agent, model } = setup(({ messages }) => (messages.length === 1 ? never(working.open()) : 'OK.'), { store })
+  let opens = 0
+  const open = async (id, options) => (opens++ ? slow.opened : Promise.resolve()).then(() => store.open(id, options))
+  const late = new Proxy(remote(store), { get: (target, name) => (name === 'open' ? open : target[name]) })
+  const session = agent.session('s')
+  void session('One')
+  await working.opened
+  const first = await steer(agent.session('s', { store: late }), 'Two')
+  const second = await steer(session, 'Three')
+  await session.stop()
+  const { runId } = await second.result
+  slow.open()
+  expect(await first.result).toMatchObject({ runId, text: 'OK.' })
+  expect(model.requests.map(({ messages }) => said(messages))).toEqual([['One'], ['One', 'Two', 'Three']])
+})
+
+describe('a steering message that has survived a crash', () => {
+  /** The process died during a search. When the run is resumed, it pauses for the approval of a booking. */
+  async function crashed() {
+    const working = gate()
+    let kill: () => void
+    const { attempt } = machine(({ store, die, world }) => {
+      kill = die
+      const search = counting('search', () => (world.crashes ? 'Found.' : never(working.open())), { readOnly: true })
+      const tools = [search, counting('book', undefined, { needsApproval: true })]
+      const script = ({ messages }) => (messages.length === 1 ? calls('search', 'book') : 'OK.')
+      return setup(script, { name: 'travel', store, tools }).agent
+    })
+    await attempt(async (session) => {
+      void session('Book Paris')
+      await working.opened
+      return session('Make that Rome', { whenBusy: 'steer', state: { city: 'Rome' }, onAccepted: kill })
+    })
+    return (await attempt(async (session) => session)).outcome
+  }
+
+  const runEvents = (events) => events.filter(({ type }) => type === 'runStart' || type === 'runEnd')
+
+  it('comes before a later message, and stays if that is edited', async () => {
+    const session = await crashed()
+    const events = record(session)
+    const { runId, text } = await session('No, Oslo', { state: { city: 'Oslo' } })
+    expect([text, said(await session.history())]).toEqual(['OK.', ['Book Paris', 'Make that Rome', 'No, Oslo']])
+    const ids = (await session.runs()).slice(1).flatMap((run) => [run.runId, run.runId])
+    expect([runEvents(events).map((event) => event.runId), await session.state()]).toEqual([ids, { city: 'Oslo' }])
+    await session.rewind({ before: runId })
+    expect([said(await session.history()).at(-1), await session.state()]).toEqual(['Make that Rome', { city: 'Rome' }])
+  })
+
+  it('is delivered by a sweep, also if the resumed run pauses', async () => {
+    const session = await crashed()
+    const events = record(session)
+    expect(await sweep(session)).toMatchObject({ text: 'OK.', pending: [{ name: 'book' }] })
+    expect(said(await session.history())).toEqual(['Book Paris', 'Make that Rome'])
+    const [first, second] = (await session.runs()).map((run) => run.runId)
+    expect(runEvents(events).map((event) => event.runId)).toEqual([first, first, second, second])
+    expect([(await session.status()).state, first === second]).toEqual(['paused', false])
+  })
+})
