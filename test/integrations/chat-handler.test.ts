@@ -476,3 +476,52 @@ test('a reloaded chat shows the handoffs that the live one did', async () => {
   ])
   expect(rendered(loaded)).toEqual(rendered(chat))
 })
+
+test("an approval that another tab's message has denied is refused, and does not get that turn's reply", async () => {
+  const { agent, refunds } = shop([calls('refund'), calls('hang')])
+  const { page, reload, stored } = await site(agent, { userApproves: true })
+  const chat = page()
+  await chat.sendMessage({ text: 'Refund.' })
+  const otherTab = await reload()
+  void otherTab.sendMessage({ text: 'No, wait.' })
+  await eventually(() => expect(outline(otherTab)).toEqual(['tool-hang input-available']))
+  await chat.addToolApprovalResponse({ id: partOf(chat, 'refund').approval.id, approved: true })
+  await eventually(() => expect(chat.error?.message).toContain('invalid_decision'))
+  await stored.stop()
+  expect(refunds).toEqual([])
+})
+
+test("approving a background sub-agent's call repeats no text, and the reply to its report is not regenerated", async () => {
+  const inner = shop([calls('refund'), 'Done.'], { name: 'billing' })
+  const tools = [inner.agent.asTool({ name: 'billing', description: 'Bills.', background: true })]
+  const { agent } = shop([calls('billing', { input: 'Refund.' }), 'Started.', 'Refunded.'], { name: 'lead', tools })
+  const { page, reload, load, stored, posts } = await site(agent, { userApproves: true })
+  await page().sendMessage({ text: 'Refund.' })
+  await eventually(async () => expect((await stored.status()).pending).toHaveLength(1))
+  const chat = await reload()
+  await chat.addToolApprovalResponse({ id: partOf(chat, 'refund').approval.id, approved: true })
+  await eventually(async () => expect(textsOf((await load()).messages)).toEqual(['Refund.', 'Started.', 'Refunded.']))
+  await settlesOn(chat, ['tool-billing output-available', 'Started.', 'tool-refund approval-responded'])
+  expect([chat.lastMessage.metadata.pending, posts.length, inner.refunds]).toEqual([[], 2, ['A1']])
+
+  const later = await reload()
+  await later.regenerate()
+  expect(later.error.message).toContain('can be regenerated')
+})
+
+test.each([
+  ['the same page', false, 3],
+  ['a reloaded page', true, 4],
+])('after a failure, %s can try again although a run hook has masked the message', async (_, reloads, modelCalls) => {
+  const pay = counting('pay')
+  const failures = [new ModelError('bad_credentials', 'SECRET')]
+  const script = ({ messages }) => (messages.at(-1).role === 'tool' ? (failures.pop() ?? 'Paid.') : calls('pay'))
+  const { agent, model } = shop(script, { tools: [pay], middleware: [rewriting(masked)] })
+  const { page, reload } = await site(agent)
+  let chat = page()
+  await chat.sendMessage({ text: PAID })
+  if (reloads) chat = await reload()
+  await chat.regenerate()
+  expect([chat.error, outline(chat)]).toEqual([undefined, ['tool-pay output-available', 'Paid.']])
+  expect([pay.runs.length, model.requests.length]).toEqual([1, modelCalls])
+})

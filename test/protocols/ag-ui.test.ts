@@ -189,3 +189,67 @@ test('a front-end tool and an approval of one reply are settled by one request',
   expect([shown(client).at(-1), effects]).toEqual(['Done.', ['refund ann']])
   expect(JSON.stringify(model.requests[1].messages)).toContain('No permission.')
 })
+
+const onPage = (value: string) => ({ context: [{ description: 'Page', value }] })
+
+test('a failed run continues although the context has changed, and a client that missed it gets all of it', async () => {
+  const beforeAnswer = vi.fn().mockRejectedValueOnce(new ModelError('bad_credentials', 'No.'))
+  const { client, url, effects, model } = await open('charge', {}, { beforeAnswer })
+  expect((await run(client, onPage('Cart'))).at(-1).type).toBe('RUN_ERROR')
+  const other = agUiClient(url, 'charge')
+  await run(other, onPage('Checkout'))
+  expect(shown(other)).toEqual(['charge', 'charge', '{"status":"ok"}', 'Result: charge done'])
+  expect([effects, model.requests.length]).toEqual([['charge ann'], 3])
+})
+
+test('after a stop, the same message again shows the last outcome of each call', async () => {
+  const model = new ScriptedModel(() => (model.requests.length === 1 ? new Promise(() => {}) : 'Helped.'))
+  const tools = [new Agent({ model }).asTool({ name: 'helper', description: 'Helps.' })]
+  const { client, agent } = await open('helper', {}, { tools })
+  const running = run(client)
+  await vi.waitFor(() => expect(model.requests).toHaveLength(1), 10_000)
+  await agent.session('@ann/thread').stop()
+  await running
+  expect(shown(client).at(-1)).toContain('cancelled')
+  await run(client)
+  expect(shown(client)).toEqual(['helper', 'helper', '{"status":"ok"}', expect.stringContaining('Result: ')])
+})
+
+test('a message that a run hook has masked gets its whole run again', async () => {
+  const mask = (part) => ({ ...part, text: part.text.replace('4242', '[card]') })
+  const middleware = [{ run: (request, next) => next({ ...request, input: request.input.map(mask) }) }]
+  const { client, effects } = await open('charge my card 4242', {}, { middleware })
+  await run(client, onPage('Cart'))
+  const first = shown(client)
+  for (const page of ['Cart', 'Checkout']) {
+    await run(client, onPage(page))
+    expect([shown(client), effects]).toEqual([first, ['charge ann']])
+  }
+})
+
+test('a message that reads like context is still the same message', async () => {
+  const { client, model, url } = await open('Hi')
+  await run(client, onPage('Cart'))
+  const pasted = agUiClient(url, model.requests[0].messages[0].content[0].text, { user: 'bob' })
+  await run(pasted)
+  const first = shown(pasted)
+  await run(pasted, onPage('Checkout'))
+  expect(shown(pasted)).toEqual(first)
+})
+
+test('calls of earlier turns get their results, when a new message denies them and when staff decide', async () => {
+  const model = new ScriptedModel([{ toolCalls: [{ name: 'refund' }, { name: 'wire' }] }, 'One.', 'Wired.', 'Two.'])
+  const { client, agent } = await open('Go', {}, { model })
+  const results = () =>
+    client.messages.flatMap(({ role, content }) => (role === 'tool' ? JSON.parse(content).status : []))
+  const { outcome } = await run(client)
+  say(client, 'No refund.')
+  await run(client, { resume: outcome.interrupts.map(({ id }) => ({ interruptId: id, status: 'cancelled' })) })
+  expect(results()).toEqual(['denied'])
+
+  const decisions = { [outcome.interrupts[1].id]: { approved: true } }
+  await agent.session('@ann/thread').resume({ decisions, deps: { userId: 'ann' } })
+  say(client, 'Thanks')
+  await run(client)
+  expect(results()).toEqual(['denied', 'ok'])
+})

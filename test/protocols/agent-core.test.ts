@@ -1,5 +1,7 @@
+import { workflow } from 'loopwright'
 import { agentCoreHandler } from 'loopwright/bedrock'
 import { expect, test, vi } from 'vitest'
+import { z } from 'zod'
 import { approve, failure } from '../core/helpers.js'
 import { invokeRuntime } from './support/clients.js'
 import { served, shop } from './support/shop.js'
@@ -49,4 +51,18 @@ test('refusals and failures have a status and an error text', async () => {
       expect.not.stringContaining('db.internal'),
     ])
   }
+})
+
+test("a run that fails on the input of an inner call is the server's failure, not the client's", async () => {
+  const inner = workflow({
+    name: 'secret_ledger',
+    input: z.object({ account: z.string() }),
+    run: async () => 'Booked.',
+  })
+  const onError = vi.fn()
+  const agent = workflow({ name: 'order', run: () => inner({}) })
+  const url = await start(agentCoreHandler({ agent, authenticate: served.authenticate, onError }))
+  const response = await post(`${url}/invocations`, { sessionId: 's', prompt: 'Go.' })
+  expect([response.status, await response.text()]).toEqual([500, expect.not.stringContaining('secret_ledger')])
+  expect(onError.mock.calls).toMatchObject([[{ code: 'invalid_input' }]])
 })

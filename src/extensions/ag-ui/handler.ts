@@ -9,8 +9,8 @@ import {
   HttpError,
   inputFor,
 } from '../../entries/http.js'
-import { optionRules as is, type RunResult, type RunStream } from '../../index.js'
-import { contentOf, decisionsIn, frontEndTools, isSameMessage, parseInput } from './run-input.js'
+import { type AgentError, optionRules as is, type RunResult, type RunStream } from '../../index.js'
+import { contentOf, contextOf, decisionsIn, frontEndTools, parseInput, storedInput } from './run-input.js'
 import { Translator } from './translator.js'
 
 /** Options of `agUiHandler()`. */
@@ -82,7 +82,10 @@ async function serve(options: AgUiHandlerOptions, request: Request, caller: Call
     if (work.replaces !== undefined) yield translator.startOver(work.replaces)
     let result = yield* relay(work.run)
     if (work.next) result = yield* relay(await work.next())
-    if (result) yield [...(await stateChanges()), ...translator.finish(result)]
+    if (!result) return
+    const last = translator.turnsSinceOpenCall()
+    const turns = last ? await session.conversation.turns({ last }) : []
+    yield [...translator.settle(turns), ...(await stateChanges()), ...translator.finish(result)]
   }
   async function* relay(run: RunStream): AsyncGenerator<AGUIEvent[], RunResult | undefined> {
     for await (const event of eventsOf(run, left.signal)) {
@@ -121,22 +124,25 @@ async function start(
   const answers = Object.keys(given.answers).length > 0
 
   if (message) {
-    const send = (): Promise<RunStream> =>
-      session.send(inputFor(agent, contentOf(message, 'model' in agent ? input.context : [])), {
-        ...options,
-        requestId: message.id,
-      })
+    const content = contentOf(message)
+    const send = (context = 'model' in agent ? contextOf(input) : []): Promise<RunStream> =>
+      session.send(inputFor(agent, [...context, ...content]), { ...options, requestId: message.id })
     if (!known) {
       // A new message denies what waits by itself, but an approval or an answer must not be lost to it.
       const decidesFirst = answers || decided.some(({ approved }) => approved)
       return decidesFirst ? { run: await session.decide(given, options), next: send } : { run: await send() }
     }
     // The conversation continues a run that stopped early, and refuses an id that comes back with other content.
-    const [first] = known.received
-    const isSame = first && 'input' in first && isSameMessage(first.input, message)
+    const { context, isSame } = storedInput(known, content)
     const stoppedEarly = known.state === 'idle' && ['failed', 'aborted'].includes(known.result.stopReason)
     if (!answers && !decided.length && (stoppedEarly || !isSame)) {
-      return { run: await send(), replaces: stoppedEarly ? undefined : message.id }
+      const retry = await send().catch((thrown: AgentError) => {
+        // The application's context may have changed since, which does not make this another message.
+        if (thrown.code !== 'request_conflict') throw thrown
+        return send(context)
+      })
+      // The client may have missed any part of the run, so it follows it from the start.
+      retry.abort()
     }
   }
   if (answers || decided.length) return { run: await session.decide(given, options) }

@@ -6,9 +6,10 @@ import {
   type Message,
   type RunAgentInput,
   type RunFinishedOutcome,
+  type ToolMessage,
 } from '@ag-ui/core'
 import { type Caller, questionOf } from '../../entries/http.js'
-import type { AgentEvent, BrowserToolCall, PendingCall, RunResult } from '../../index.js'
+import type { AgentEvent, BrowserToolCall, PendingCall, RunResult, ToolCall, Turn } from '../../index.js'
 import { isFrontEnd } from './run-input.js'
 
 const APPROVAL_SCHEMA = {
@@ -37,7 +38,8 @@ export class Translator {
   readonly #root: Speaker = {}
   readonly #subAgents = new Map<string, Speaker>()
   readonly #callNames = new Map<string, string>()
-  readonly #answered = new Set<string>()
+  /** The result of each call that has one. */
+  readonly #results = new Map<string, ToolMessage>()
 
   constructor(
     readonly input: RunAgentInput,
@@ -62,6 +64,26 @@ export class Translator {
       // A call that a tool makes by itself has no speaker, and is not shown.
       const speaker = event.parentCallId === undefined ? this.#root : this.#subAgents.get(event.runId)
       if (speaker) this.#from(speaker, event)
+    }
+    return this.#take()
+  }
+
+  /** How many of the latest turns hold the calls that are still open in the client's earlier turns. */
+  turnsSinceOpenCall(): number {
+    const isOpen = (message: Message): boolean =>
+      message.role === 'assistant' &&
+      !message.subagentRunId &&
+      !!message.toolCalls?.some(({ id }) => !this.#results.has(id))
+    const first = this.#messages.findIndex(isOpen)
+    const later = first < 0 ? 0 : this.#messages.slice(first).filter(({ role }) => role === 'user').length
+    return later && later + 1
+  }
+
+  /** Reports the calls that ended outside the client's streams: a new message denied them, or someone else decided. */
+  settle(turns: Turn[]): AGUIEvent[] {
+    for (const call of turns.flatMap(({ result }) => result.toolCalls)) {
+      const isOpen = this.#callNames.has(call.id) && !this.#results.has(call.id)
+      if (isOpen && call.status !== 'pending') this.#report(this.#root, call)
     }
     return this.#take()
   }
@@ -113,7 +135,8 @@ export class Translator {
   }
 
   #from(speaker: Speaker, raw: AgentEvent): void {
-    const event = raw.type === 'runEnd' ? undefined : this.caller.visible.event(raw)
+    if (raw.type === 'toolEnd') this.#report(speaker, raw.call)
+    const event = raw.type === 'runEnd' || raw.type === 'toolEnd' ? undefined : this.caller.visible.event(raw)
     const { subagentRunId } = speaker
     switch (event?.type) {
       case 'modelStart':
@@ -133,9 +156,6 @@ export class Translator {
         break
       case 'toolStart':
         this.#announce(speaker, withUniqueId(speaker, event.call))
-        break
-      case 'toolEnd':
-        this.#report(speaker, withUniqueId(speaker, event.call))
         break
       case 'toolProgress':
       case 'handoff':
@@ -208,16 +228,31 @@ export class Translator {
     )
   }
 
-  #report({ subagentRunId }: Speaker, { id: toolCallId, status, output, error }: BrowserToolCall): void {
-    if (this.#answered.has(toolCallId)) return
-    this.#answered.add(toolCallId)
+  #report(speaker: Speaker, call: ToolCall): void {
+    const { subagentRunId } = speaker
+    const { id: toolCallId, status, output, error } = withUniqueId(speaker, this.caller.visible.call(call))
     const sent = this.input.messages.findLast((one) => one.role === 'tool' && one.toolCallId === toolCallId)
     const shown =
       typeof output === 'string' ? output : JSON.stringify(output === undefined ? { status, error } : output)
-    const content = sent?.role === 'tool' ? sent.content : shown
-    const messageId = crypto.randomUUID()
-    this.#messages.push({ id: messageId, role: 'tool', toolCallId, content, subagentRunId })
-    this.#out.push({ type: EventType.TOOL_CALL_RESULT, role: 'tool', messageId, toolCallId, content, subagentRunId })
+    const content = sent?.role === 'tool' && call.waitedFor === 'answer' ? sent.content : shown
+    const earlier = this.#results.get(toolCallId)
+    if (earlier) {
+      // A call that was stopped can continue, or finish late.
+      if (earlier.content !== content)
+        this.#replaceMessages(this.#messages.map((one) => (one === earlier ? { ...earlier, content } : one)))
+      return
+    }
+    const message: ToolMessage = { id: crypto.randomUUID(), role: 'tool', toolCallId, content, subagentRunId }
+    this.#messages.push(message)
+    this.#results.set(toolCallId, message)
+    this.#out.push({
+      type: EventType.TOOL_CALL_RESULT,
+      role: 'tool',
+      messageId: message.id,
+      toolCallId,
+      content,
+      subagentRunId,
+    })
   }
 
   #nextRound(speaker: Speaker): void {
@@ -245,9 +280,9 @@ export class Translator {
 
   #index(): void {
     this.#callNames.clear()
-    this.#answered.clear()
+    this.#results.clear()
     for (const message of this.#messages) {
-      if (message.role === 'tool') this.#answered.add(message.toolCallId)
+      if (message.role === 'tool') this.#results.set(message.toolCallId, message)
       if (message.role !== 'assistant') continue
       for (const call of message.toolCalls ?? []) this.#callNames.set(call.id, call.function.name)
     }

@@ -91,10 +91,8 @@ export class ClientSession {
 
   /** Decisions that came again get the run that they were about. */
   async #repeat(ids: string[]): Promise<RunStream> {
-    const { state } = await this.conversation.status()
-    if (state === 'running' || state === 'interrupted') return this.follow()
-    const [latest] = await this.conversation.runs({ last: 1 })
-    if (latest && ids.some((id) => callsOf(latest).has(id))) return this.follow()
+    const [latest] = await this.conversation.turns({ last: 1 })
+    if (latest && ids.some((id) => callsOf(latest.result).has(id))) return this.follow()
     throw new HttpError(400, 'invalid_decision', 'No call with that id is waiting. Nothing was changed.')
   }
 

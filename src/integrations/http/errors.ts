@@ -28,7 +28,9 @@ const CLIENT_ERRORS: Partial<Record<ErrorCode, [status: number, message?: string
 /** What a client may be told of an error. Any that the client did not cause becomes a 500 with no details. */
 export function toHttpError(thrown: unknown, errorDetails = false): HttpError {
   if (thrown instanceof HttpError) return thrown
-  const known = thrown instanceof AgentError ? CLIENT_ERRORS[thrown.code] : undefined
+  // Once a run has started, such a code comes from a call that the run itself made.
+  const isRefusal = thrown instanceof AgentError && !thrown.result?.messages.length
+  const known = isRefusal ? CLIENT_ERRORS[thrown.code] : undefined
   if (known)
     return new HttpError(known[0], (thrown as AgentError).code, known[1] ?? messageOf(thrown), { cause: thrown })
   const message = errorDetails ? messageOf(thrown) : 'The request failed on the server. Try again later.'

@@ -1,3 +1,4 @@
+import type { AgentError } from '../../protocol/errors.js'
 import type { RunStream } from '../../protocol/events.js'
 import type { Turn } from '../../runtime/reading.js'
 import { isRecord } from '../../support/objects.js'
@@ -57,14 +58,19 @@ export async function submit(
   const isSame = first && 'input' in first && JSON.stringify(first.input) === JSON.stringify(content)
   // A "try again" after a failure or a crash continues the run, so that its finished work is not paid for again.
   const isUnfinished = state === 'interrupted' || result.stopReason === 'failed'
-  const isRetry = isSame && latest?.result.runId === result.runId && (!regenerates || isUnfinished)
-  if (replaces && !isRetry) {
-    await replaceFrom(session, result.runId)
-    return send()
+  const mayBeRetry = latest?.result.runId === result.runId && (isUnfinished || (isSame && !regenerates))
+  try {
+    if (!replaces || mayBeRetry) {
+      if (!isSame || state !== 'running') (await send()).abort()
+      // The page has none of this run, so it gets all of it.
+      return session.follow({ requestId })
+    }
+  } catch (thrown) {
+    // If a `run` hook changed the message, only the conversation can tell whether this is the same one.
+    if (!replaces || (thrown as AgentError).code !== 'request_conflict') throw thrown
   }
-  if (!isSame || state !== 'running') (await send()).abort()
-  // The page has none of this run, so it gets all of it.
-  return session.follow({ requestId })
+  await replaceFrom(session, result.runId)
+  return send()
 }
 
 /** Rewinds, and first stops a running turn unless the rewind may yet be refused. */

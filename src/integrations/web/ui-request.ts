@@ -58,6 +58,8 @@ export function postedMessage(body: unknown): PostedMessage {
   const { id, role, parts } = message
   if (role !== 'user' && role !== 'assistant')
     throw refuse('the last message must come from the user, or answer an approval.')
+  if (role === 'assistant' && trigger === 'regenerate-message')
+    throw refuse("only a reply to a user's message can be regenerated. Regenerate the reply before this one.")
   return { id, role, parts: parts.filter(isRecord) }
 }
 

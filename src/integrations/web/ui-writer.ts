@@ -226,8 +226,24 @@ export class UIMessageWriter {
     return users.some(({ id }) => this.#shown.has(id))
   }
 
+  /** Whether the page's replies all went to background sub-agents. The result is then a turn that the page already has. */
+  #repliedToBackground(result: RunResult): boolean {
+    const { continues } = this.#page
+    // A refused reply has a result with no messages.
+    if (!continues || this.#started || !result.messages.length) return false
+    return !continues.replied.some((id) => callsOf(result).has(id))
+  }
+
   #finish(result: RunResult): void {
     const visible = toBrowserResult(result, this.#page)
+    if (this.#repliedToBackground(result)) {
+      const pending = this.#waits(result, visible)
+      // Without a new step, `sendAutomaticallyWhen` would post the replies again.
+      if (!pending.some(({ forUser }) => forUser)) this.#startStep()
+      this.#endStep()
+      this.#send({ type: 'finish', messageMetadata: { pending } })
+      return
+    }
     const { text, output, stopReason, error } = visible
     this.#missedCalls(result)
     if (!this.#started) for (const source of visible.sources ?? []) this.#source(source)
