@@ -525,3 +525,31 @@ test.each([
   expect([chat.error, outline(chat)]).toEqual([undefined, ['tool-pay output-available', 'Paid.']])
   expect([pay.runs.length, model.requests.length]).toEqual([1, modelCalls])
 })
+
+test("the user's approval also brings the outcome of a call that staff decided meanwhile", async () => {
+  const cancel = counting('cancel', undefined, { needsApproval: true })
+  const { agent } = shop([both('refund', 'cancel'), 'Done.'], { tools: [cancel] })
+  const { page, stored } = await site(agent, { userApproves: ['cancel'] })
+  const chat = page()
+  await chat.sendMessage({ text: 'Go.' })
+  await stored.resume({ decisions: { [partOf(chat, 'refund').toolCallId]: { approved: true } } })
+  await chat.addToolApprovalResponse({ id: partOf(chat, 'cancel').approval.id, approved: true })
+  await eventually(() => expect(chat.lastMessage.metadata.stopReason).toBe('completed'))
+  expect(outline(chat)).toEqual(['tool-refund output-available', 'tool-cancel output-available', 'Done.'])
+})
+
+test('an earlier turn that staff have resumed keeps its place in a page that loads meanwhile', async () => {
+  const { open, opened } = gate()
+  const wire = counting('wire', () => opened, { needsApproval: true })
+  const { page, reload, stored } = await site(shop([calls('wire'), 'Welcome.', 'Wired.'], { tools: [wire] }).agent)
+  const first = page()
+  for (const text of ['Wire.', 'Thanks!']) await first.sendMessage({ text })
+  void stored.resume({ decisions: { [(await stored.status()).pending[0].id]: { approved: true } } })
+  await eventually(() => expect(wire.runs).toHaveLength(1))
+  const chat = await reload()
+  const resuming = chat.resumeStream()
+  await eventually(() => expect(chat.status).toBe('streaming'))
+  open('ok')
+  await resuming
+  expect(textsOf(chat.messages)).toEqual(['Wire.', 'Wired.', 'Thanks!', 'Welcome.'])
+})

@@ -253,3 +253,14 @@ test('calls of earlier turns get their results, when a new message denies them a
   await run(client)
   expect(results()).toEqual(['denied', 'ok'])
 })
+
+test("a run that failed after a front-end tool's result continues, and the client keeps that result", async () => {
+  const beforeAnswer = vi.fn().mockRejectedValueOnce(new ModelError('bad_credentials', 'No.'))
+  const { client } = await open('locate', {}, { beforeAnswer })
+  const tools = [{ name: 'locate', description: 'Where the user is.' }]
+  const [toolCallId] = (await run(client, { tools })).outcome.pendingToolCallIds
+  client.addMessage({ id: 'result', role: 'tool', toolCallId, content: 'Paris' })
+  expect((await run(client, { tools })).at(-1).type).toBe('RUN_ERROR')
+  await run(client, { tools })
+  expect(shown(client)).toEqual(['locate', 'locate', 'Paris', 'Result: Paris'])
+})

@@ -1,11 +1,12 @@
 import type { RunStream } from '../../protocol/events.js'
+import type { Turn } from '../../runtime/reading.js'
 import type { ClientSession } from '../http/client-session.js'
 import { HttpError } from '../http/errors.js'
 import { type Caller, createHandler, type HandlerOptions } from '../http/handler.js'
 import type { Viewer } from './browser-events.js'
 import { reply, submit } from './chat-turns.js'
 import { streamResponse } from './event-stream.js'
-import { assistantMessageOf, userMessageOf } from './ui-history.js'
+import { assistantMessageOf, type ChatMessage, userMessageOf } from './ui-history.js'
 import { uiMessageFormat } from './ui-messages.js'
 import { postedMessage } from './ui-request.js'
 import type { Page } from './ui-writer.js'
@@ -103,10 +104,9 @@ class Chats {
     const background =
       pending.length && !before ? (await conversation.background()).flatMap((task) => task.pending) : []
     page.at(-1)?.result.pending.push(...background)
-    // The reply of a running turn comes whole from the stream.
-    const messages = page.flatMap(({ state, result }) => [
-      ...userMessageOf(result),
-      ...(state === 'running' || state === 'interrupted' ? [] : assistantMessageOf(result, this.#viewer)),
+    const messages = page.flatMap((turn) => [
+      ...userMessageOf(turn.result),
+      ...this.#replyOf(turn, !before && turn === page.at(-1)),
     ])
     const earlier = page.length < turns.length ? page[0]?.result.runId : undefined
     return Response.json({ messages, state, before: earlier }, { headers: PRIVATE })
@@ -124,6 +124,12 @@ class Chats {
     await session.clear()
     if (!existed) throw noSuchChat()
     return noContent()
+  }
+
+  /** The reply of a running turn comes whole from the stream. If later turns follow it, an empty one keeps its place. */
+  #replyOf({ state, result }: Turn, isLast: boolean): ChatMessage[] {
+    if (state === 'idle' || state === 'paused') return assistantMessageOf(result, this.#viewer)
+    return isLast ? [] : [{ id: result.runId, role: 'assistant', parts: [{ type: 'step-start' }] }]
   }
 
   #respond(stream: RunStream, continues?: Page['continues']): Response {

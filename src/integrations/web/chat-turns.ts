@@ -23,7 +23,8 @@ export async function reply(
   const replies = repliesIn(message, isQuestion)
   const calls = message.parts.map(({ toolCallId }) => String(toolCallId))
   const replied = Object.keys({ ...replies.decisions, ...replies.answers })
-  return { stream: await session.decide(replies), continues: { calls, replied } }
+  const open = calls.filter((_, index) => message.parts[index]?.state === 'input-available')
+  return { stream: await session.decide(replies), continues: { calls, open, replied } }
 }
 
 /** Runs a user's message, which is new, sent again, edited or regenerated. The message's id is its run's `requestId`. */

@@ -29,8 +29,8 @@ export interface ChatMetadata {
 export interface Page extends Viewer {
   /** Whether to send `ChatMetadata`. A page with a metadata schema of its own would refuse it. */
   metadata?: boolean
-  /** The page adds to a message that it has: the calls in it, and those of them that it has just replied to. */
-  continues?: { calls: string[]; replied: string[] }
+  /** The page adds to a message that it has: the calls in it, those that it shows as open, and those that it has just replied to. */
+  continues?: { calls: string[]; open: string[]; replied: string[] }
 }
 
 const FINISH_REASONS: Partial<Record<StopReason, string>> = {
@@ -246,6 +246,9 @@ export class UIMessageWriter {
     }
     const { text, output, stopReason, error } = visible
     this.#missedCalls(result)
+    // Someone else may have decided a call since the page got it.
+    for (const call of callsOf(result).values())
+      if (call.status !== 'pending' && this.#page.continues?.open.includes(call.id)) this.#outcome(call)
     if (!this.#started) for (const source of visible.sources ?? []) this.#source(source)
     // The fallback reply, and what a run middleware makes of the answer, come only with the result.
     if (text && !(this.#text && this.#allText.endsWith(text)) && stopReason !== 'failed') {
