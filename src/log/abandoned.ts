@@ -1,6 +1,7 @@
 import type { PastEffect, Rewound, TaskEntry } from '../protocol/entries.js'
+import { memoize } from '../support/memo.js'
 import type { TaskTree } from './task-tree.js'
-import { type CallState, callsAbove, effectKey } from './tasks.js'
+import { type CallState, callsAbove, effectKey, type RunState } from './tasks.js'
 
 const MAX_STANDING_EFFECTS = 50
 
@@ -28,6 +29,7 @@ export interface Abandoned {
 }
 
 const keyOf = ({ part }: CallState): string => effectKey(part.name, part.input)
+const workflowKeyOf = memoize(({ start }: RunState): string => effectKey('', start.value))
 
 /** The value of `PastEffect.group` for a call: the top-level reply that it came from. */
 export const groupOf = ({ root }: TaskTree, call: CallState): string =>
@@ -36,12 +38,21 @@ export const groupOf = ({ root }: TaskTree, call: CallState): string =>
 /** The value of `Rewound.failed` for these runs. */
 export function failedIn(runs: readonly TaskTree[]): string[] {
   const calls = runs.flatMap(({ root }) => [...root.calls.values()].flatMap((call) => call.withDescendants()))
-  return [...new Set(calls.filter(({ acted, finished }) => !acted && finished?.status !== 'ok').map(keyOf))]
+  const failed = calls.filter(({ acted, finished }) => !acted && finished?.status !== 'ok')
+  // Its parallel branches may now come to steps that it never reached, before the others have repeated theirs.
+  const unfinished = runs.filter(({ root }) => 'value' in root.start && root.end?.stopReason !== 'completed')
+  return [...new Set([...failed.map(keyOf), ...unfinished.map(({ root }) => workflowKeyOf(root))])]
 }
 
-/** Whether this call, or one that it is inside of, had failed on a branch that was left. */
-export const hadFailed = ({ failed }: Abandoned, call: CallState): boolean =>
-  !!failed?.length && [call, ...callsAbove(call)].some((one) => failed.includes(keyOf(one)))
+/** Whether this call, or a call or a workflow that it is inside of, had failed on a branch that was left. */
+export function hadFailed({ failed }: Abandoned, call: CallState): boolean {
+  if (!failed?.length) return false
+  const calls = [call, ...callsAbove(call)]
+  const { run: root } = calls.at(-1) as CallState
+  return (
+    calls.some((one) => failed.includes(keyOf(one))) || ('value' in root.start && failed.includes(workflowKeyOf(root)))
+  )
+}
 
 export const NOTHING_ABANDONED: Abandoned = { standing: [], told: true, replayable: [] }
 

@@ -290,7 +290,7 @@ export interface Rewound {
   /** The task of the first run that was taken out. A fork has none, since it never copied those runs. */
   before?: string
   effects: PastEffect[]
-  /** The fingerprints of the calls in those runs that failed, were denied or never ran. */
+  /** The fingerprints of the calls in those runs that failed, were denied or never ran, and of unfinished workflows. */
   failed?: string[]
   /** For a fork: what earlier rewinds had left in the original, also those that came after the copied part. */
   earlier?: { standing: PastEffect[]; replayable: PastEffect[]; failed?: string[] }

@@ -82,10 +82,11 @@ export function findPastEffect(job: Job): PastEffect | undefined {
 /** Lets the steps that had finished before this one be repeated first, so that a race has the same winner. */
 export async function awaitEarlierSteps({ run }: Job, { group, finishedAt = 0 }: PastEffect): Promise<void> {
   const isEarlier = (other: PastEffect): boolean => other.group === group && (other.finishedAt ?? Infinity) < finishedAt
-  // The code may never ask for them, so this waits only while their number falls.
-  for (let before = Infinity; ; ) {
+  // The code may never ask for them, so this waits only while their number falls. They wait in the same way.
+  for (let [before, stalls] = [Infinity, 0]; ; ) {
     const left = run.open.log.abandoned.replayable.filter(isEarlier).length
-    if (!left || left >= before) return
+    stalls = left < before ? 0 : stalls + 1
+    if (!left || stalls > 1) return
     before = left
     await new Promise((resolve) => setTimeout(resolve))
   }
