@@ -72,7 +72,7 @@ export function afterLeaving(abandoned: Abandoned, { before, effects, failed = [
   const suspended = replayable.length ? undefined : abandoned.suspended
   const all = [...standing, ...effects.filter(({ outcome, caught }) => outcome.replayOf === undefined && !caught)]
   return {
-    standing: all.slice(-MAX_STANDING_EFFECTS).map(({ state, answers, finishedAt, ...told }) => told),
+    standing: all.slice(-MAX_STANDING_EFFECTS).map(({ state, answers, rank, ...told }) => told),
     told: all.length === 0,
     replayable,
     failed: [...new Set([...failed, ...(leftOver.length || suspended ? failedEarlier : [])])],
@@ -127,10 +127,21 @@ export function afterEntry(
     return { ...abandoned, replayable: [], suspended: replayable }
   if (entry.type !== 'toolFinished' || entry.replayOf === undefined) return abandoned
   const used = replayable.findIndex(({ effect }) => effect === entry.replayOf)
-  const rest = used < 0 ? replayable : replayable.toSpliced(used, 1)
+  const rest = used < 0 ? replayable : without(replayable, used)
   const { group } = replayable[0] as PastEffect
   const own = groupOf(tree, tree.callOf(entry))
   if (replayable[used]?.group !== group || own === group) return { ...abandoned, replayable: rest }
   // The rest of the group takes this call's group. If this branch skips them, a later one can still replay them here.
   return { ...abandoned, replayable: rest.map((one) => (one.group === group ? { ...one, group: own } : one)) }
+}
+
+/** A step that is answered from its record does not start the calls inside it, so those are used up with it. */
+function without(replayable: PastEffect[], index: number): PastEffect[] {
+  const { caught, group } = replayable[index] as PastEffect
+  const rest = replayable.toSpliced(index, 1)
+  for (const inner of caught ?? []) {
+    const found = rest.findIndex((other) => other.effect === inner && other.group === group)
+    if (found >= 0) rest.splice(found, 1)
+  }
+  return rest
 }

@@ -15,7 +15,8 @@ export class BranchFold {
   current: Branch = { values: {} }
   /** The values that a saved branch holds, so that they must not be changed in place. */
   #savedValues = this.current.values
-  /** What the state that was set for the next run has replaced. */
+  /** The run that state was last set for before it began, and what that state has replaced. */
+  #nextRunId?: string
   readonly #replaced = new Map<string, JsonValue | undefined>()
 
   update(fields: Partial<Branch>): void {
@@ -24,6 +25,7 @@ export class BranchFold {
 
   setValue({ key, value, before }: StateSet): void {
     const { values } = this.current
+    if (before) this.#expect(before)
     if (!before) this.#replaced.delete(key)
     else if (!this.#replaced.has(key)) this.#replaced.set(key, Object.hasOwn(values, key) ? values[key] : undefined)
     if (values === this.#savedValues) this.update({ values: { ...values } })
@@ -31,7 +33,8 @@ export class BranchFold {
   }
 
   /** For a run that begins now: the branch to restore if it is rewound. It lacks the state that was set for that run. */
-  save(): Branch {
+  save(runId: string): Branch {
+    this.#expect(runId)
     this.#savedValues = this.current.values
     if (!this.#replaced.size) return this.current
     const values = { ...this.current.values }
@@ -44,6 +47,12 @@ export class BranchFold {
     this.current = branch
     this.#savedValues = branch.values
     this.#replaced.clear()
+  }
+
+  /** State that was set for a run that never began, such as a refused one, stays. */
+  #expect(runId: string): void {
+    if (runId !== this.#nextRunId) this.#replaced.clear()
+    this.#nextRunId = runId
   }
 }
 

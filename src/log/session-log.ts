@@ -258,7 +258,7 @@ export class SessionLog {
     if (this.latest?.root.lastRound?.unanswered) throw new Error('a turn starts while tool calls have no result')
     const { position, latest } = this
     const mark = this.transcript.startTurn()
-    const start: Start = { mark, branch: this.#branch.save(), position, latest, earlier: new Map() }
+    const start: Start = { mark, branch: this.#branch.save(entry.runId), position, latest, earlier: new Map() }
     const tree = new TaskTree(entry, this.transcript)
     const { unattendedTurns = 0 } = this.branch
     if (entry.origin || unattendedTurns)

@@ -7,7 +7,7 @@ import type {
   ToolStarted,
   TurnStarted,
 } from '../protocol/entries.js'
-import { type ContentPart, textOf, toolCallsOf, usedProviderTools } from '../protocol/messages.js'
+import { type ContentPart, toolCallsOf, usedProviderTools } from '../protocol/messages.js'
 import { newSourcesOf } from './provider-calls.js'
 import { CallState, effectKey, RunState, splitPath } from './tasks.js'
 import { Transcript } from './transcript.js'
@@ -65,7 +65,7 @@ export class TaskTree {
     const run = task instanceof CallState ? task.run : task
     // Entries that are recorded while the run is inactive, such as a late result, add nothing to its running time.
     const isLive = this.active || entry.type === 'resumed'
-    if (entry.type === 'callOpened') this.#openCall(task, entry)
+    if (entry.type === 'callOpened' && !task.calls?.has(entry.callId)) this.#openCall(task, entry)
     else if ('callId' in entry) this.#applyToCall(this.callOf(entry), entry)
     else this.#applyToRun(run, entry)
     this.entries.push(entry)
@@ -199,25 +199,28 @@ export class TaskTree {
     transcript.measured = reply
   }
 
-  #openCall(owner: RunState | CallState, { callId: id, name, input, afterMs, at }: At<CallOpened>): void {
-    const known = owner.calls?.get(id)
-    if (known) {
-      if (!known.safe) Object.assign(known, { generation: known.generation + 1, notes: undefined })
-      // A model's call continues. The history may already hold its first outcome, so the next one is a late result.
-      if (known.fromModel) known.placeholder = textOf(known.toMessage().content)
-      else this.#forgetStarts(known)
-      Object.assign(known, { finished: undefined, retryable: false, failedRun: undefined })
-      if (known.decision) this.waits.add(known)
-      else known.wait = undefined
-      return
-    }
+  #openCall(owner: RunState | CallState, { callId: id, name, input, afterMs, askedAt, at }: At<CallOpened>): void {
     owner.lastChildAt = this.entries.length
     const round = owner instanceof CallState ? owner.round : 0
     if (owner instanceof CallState) owner.calls ??= new Map()
     const call = new CallState(owner, { type: 'toolCall', id, name, input }, round, at)
     call.openedAt = owner.lastChildAt
+    call.askedAt = askedAt ?? call.openedAt
     call.afterMs = afterMs
     owner.calls?.set(id, call)
+  }
+
+  /** A model's call continues where it was stopped, and a step starts again. */
+  #reopenCall(call: CallState): void {
+    Object.assign(call, { finished: undefined, retryable: false, failedRun: undefined })
+    if (call.fromModel) {
+      call.run.takeBackAnswer(call)
+      return
+    }
+    if (!call.safe) Object.assign(call, { generation: call.generation + 1, notes: undefined })
+    if (call.decision) this.waits.add(call)
+    else call.wait = undefined
+    this.#forgetStarts(call)
   }
 
   #addEffect(call: CallState, effect: string, written = effect): void {
@@ -238,6 +241,7 @@ export class TaskTree {
 
   #applyToCall(call: CallState, entry: TaskEntry): void {
     if (entry.type === 'toolFinished') this.#finishCall(call, entry)
+    else if (entry.type === 'callOpened') this.#reopenCall(call)
     else if (entry.type === 'noted') call.notes = (call.notes ?? new Map()).set(entry.key, entry.value)
     // The answer that follows this entry settles the call.
     else if (entry.type === 'waiting' && call.finished?.status === 'unknown') call.wait = entry
@@ -300,7 +304,7 @@ export class TaskTree {
     if (call.fromModel && run.rounds[call.round - 1]?.unanswered) return
     const { path, part, fromModel, acted } = call
     const late = { path, name: part.name, input: part.input, fromModel, acted, outcome: entry }
-    if (fromModel && run !== this.root && !run.end) run.transcript.late.push(late)
+    if (fromModel && run !== this.root) run.transcript.late.push(late)
     if (this.root.rounds.length) this.root.transcript.late.push(late)
   }
 }

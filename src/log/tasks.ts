@@ -82,8 +82,10 @@ export class CallState {
   actedOn?: SeenOutcome
   /** Its error failed the workflow, at the entry `endedAt`. `laterEffects` are the steps that began in between and acted. */
   failedRun?: SeenOutcome & { endedAt: number; laterEffects: CallState[] }
-  /** The index of the entry with which code first asked for it. */
+  /** The index of its first `callOpened` entry. */
   openedAt = 0
+  /** See `CallOpened.askedAt`. */
+  askedAt = 0
   /** See `CallOpened.afterMs`. */
   afterMs?: number
   /** The index of the entry that began its latest child task. */
@@ -303,6 +305,24 @@ export class RunState {
   answer({ round }: CallState): void {
     const state = this.rounds[round - 1] as RoundState
     if (--state.unanswered === 0) for (const call of state.calls) this.add(call.toMessage())
+  }
+
+  /** Whether the results of the last round can be taken back, since the conversation has not gone on from them. */
+  get mayReopenCalls(): boolean {
+    const { calls = [], unanswered } = this.lastRound ?? {}
+    if (calls.some(({ placeholder }) => placeholder !== undefined)) return false
+    const { context } = this.transcript
+    const isLast = (message: Message, index: number): boolean =>
+      message.role === 'tool' && message === context.at(index - calls.length)
+    return !!unanswered || this.messages.slice(-calls.length).every(isLast)
+  }
+
+  /** The reverse of `answer`. */
+  takeBackAnswer({ round }: CallState): void {
+    const state = this.rounds[round - 1] as RoundState
+    if (state.unanswered++) return
+    this.messages.length -= state.calls.length
+    this.transcript.removeLast(state.calls.length)
   }
 
   /** Counts what a model call used, in this run or in one inside it. */

@@ -87,6 +87,12 @@ export class Transcript<Call extends { path: string }> {
     this.#uncompacted?.push(message)
   }
 
+  removeLast(count: number): void {
+    this.history.length -= count
+    this.#uncompacted &&= this.#uncompacted.slice(0, -count)
+    this.#setContext(this.context.slice(0, -count))
+  }
+
   seed(messages: readonly Message[]): void {
     for (const message of messages) this.add(message)
     this.#noteCallIds(messages)

@@ -114,6 +114,8 @@ export interface CallOpened {
   input: JsonValue
   /** Set if the code slept before it asked, and did not react to an outcome: how long it had been running by then. */
   afterMs?: number
+  /** Set if it waited for a slot while another call failed: the number of entries in its tree when the code asked. */
+  askedAt?: number
 }
 
 /** A tool is about to run. With no `toolFinished` after it, it may or may not have. */
@@ -159,6 +161,8 @@ export interface ToolFinished extends Timing {
   midRun?: true
   /** The tool did not run. This outcome was copied from the call with this id, which a rewind or a fork removed. */
   replayOf?: string
+  /** For such a step: where its outcome was in the run that it came from. Code gets those outcomes in that order. */
+  rank?: number
   /** The call handed the conversation to this agent. */
   handoff?: string
   attempts: number
@@ -240,7 +244,7 @@ export interface StateSet {
   value?: JsonValue
   /** The path of the call that set it. */
   call?: string
-  /** The path of the run that it was set for, by an option or by middleware, before that run began. */
+  /** The id of the run that it was set for, by an option or by middleware, before that run began. */
   before?: string
 }
 
@@ -272,10 +276,13 @@ export interface PastEffect extends Pick<ToolStarted, 'effect'> {
   /** Calls of one group ran together, so their order does not count. */
   group: string
   outcome: ToolFinished
-  /** A step that failed without effect, after which its code made side effects, such as one that undoes an earlier step. */
-  caught?: true
-  /** For a step: the index of its outcome among the entries of its run. */
-  finishedAt?: number
+  /**
+   * Set for a step that failed, after which its code made side effects, such as one that undoes an earlier step. It has no
+   * effect of its own, and these are the fingerprints of the side effects inside it.
+   */
+  caught?: string[]
+  /** See `ToolFinished.rank`. */
+  rank?: number
   /** The session of the background task that it started. */
   started?: string
   /** The state that it set, which is set again with its outcome. */

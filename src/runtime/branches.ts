@@ -109,7 +109,8 @@ export async function cancel(setup: ConversationSetup, requestId: string): Promi
     const context = contextOf(setup, open)
     // Only the latest run can be active, so one that crashed is ended before an earlier one is touched.
     if (tree !== open.log.latest && open.log.latest?.active) await setOthersAside(context, {})
-    await closeRun(siblingOf(context, tree), { reason: 'The run was cancelled before the tool ran.' })
+    const closing = { reason: 'The run was cancelled before the tool ran.', isFinal: !setup.program.code }
+    await closeRun(siblingOf(context, tree), closing)
     await open.flush()
   }
   const onBusy = (): void => void session.signal('stop', found.root.path).catch((cause) => scope.stop(cause))

@@ -10,7 +10,7 @@ import { failure } from '../tools/failures.js'
 import { isSafe } from '../tools/tool.js'
 import { closeChildren, MAX_RESTARTS, settleInterrupted } from './close.js'
 import { finishCall } from './outcomes.js'
-import { awaitEarlierSteps, findPastEffect, repeatPastEffect } from './past-effects.js'
+import { findPastEffect, repeatPastEffect } from './past-effects.js'
 import { refuseRepeat, reportEffects } from './repeats.js'
 import type { Run } from './run.js'
 import { invokeTool, type Job, validate, validJob } from './tool-context.js'
@@ -38,8 +38,6 @@ export async function checkCall(
     } else {
       const validation = validate({ run, call, tool }, call.input)
       verdict = judge(run, call, tool, isThenable(validation) ? await validation : validation)
-      const mayRepeat = !call.attempts && run.open.log.abandoned.replayable.length
-      if (mayRepeat && verdict && 'tool' in verdict) verdict = await checkPast(verdict)
       const mayWait = !call.attempts && (tool.needsApproval || tool.awaited)
       if (mayWait && verdict && 'tool' in verdict) verdict = await checkWait(verdict, heldBy)
     }
@@ -55,22 +53,17 @@ export async function checkCall(
   return void (await finishCall(run, call, { response: verdict }))
 }
 
-/** The job of a call with this validation, or its refusal. It returns neither if the call waits. */
+/** The job of a call with this validation, or its refusal. It returns neither if the call waits or has been replayed. */
 function judge(run: Run, call: CallState, tool: AnyTool, validation: Validation): Job | ToolResponse | undefined {
   if (validation.problems) {
     return failure(mismatchKind(call), `Correct these arguments and call it again:\n${validation.problems.join('\n')}`)
   }
   if (call.waiting) return undefined
   const job: Job = { run, call, tool, input: validation.value, keys: undefined }
-  return (!call.attempts && refuseRepeat(job)) || job
-}
-
-/** Returns the job, unless it repeats a side effect of a branch that was left and has now got its outcome. */
-async function checkPast(job: Job): Promise<Job | undefined> {
-  const expected = findPastEffect(job)
-  if (expected?.finishedAt) await awaitEarlierSteps(job, expected)
-  // An identical call may have used it up meanwhile.
-  const past = expected && findPastEffect(job)
+  if (call.attempts) return job
+  const refusal = refuseRepeat(job)
+  if (refusal) return refusal
+  const past = findPastEffect(job)
   return past ? void repeatPastEffect(job, past) : job
 }
 

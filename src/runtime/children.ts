@@ -54,6 +54,7 @@ export class Children implements ChildTasks {
   #barrier?: Promise<unknown>
   readonly #sinceBarrier = new Set<Promise<unknown>>()
   #blocked = false
+  #lastFailedAt = -1
   /** How the code has ended. */
   #closed?: 'returned' | 'threw'
   #idleTimer?: ReturnType<typeof setTimeout>
@@ -89,6 +90,7 @@ export class Children implements ChildTasks {
     if (recorded) return recorded
 
     const readyAt = Date.now()
+    const askedAt = run.tree.entries.length
     const isInTime = !this.#closed
     if (this.#closed === 'returned') {
       const problem = `The step ${JSON.stringify(key)} did not run, because the code had already returned.`
@@ -96,12 +98,14 @@ export class Children implements ChildTasks {
     }
     const attempt = async (): Promise<CallState> => {
       if (owner.calls?.get(id)?.finished || !owner.calls?.has(id)) {
-        run.record({ type: 'callOpened', callId: id, name: tool.name, input, afterMs }, owner.path)
+        const timing = { afterMs, askedAt: this.#lastFailedAt >= askedAt ? askedAt : undefined }
+        run.record({ type: 'callOpened', callId: id, name: tool.name, input, ...timing }, owner.path)
       }
       this.unseen.add(id)
       const call = owner.calls?.get(id) as CallState
       const job = await checkCall(run, call, tool, this.heldBy)
       if (job) await runJob(job, this.scope, readyAt, this.heldBy)
+      if (call.finished?.error) this.#lastFailedAt = call.finishedAt
       return call
     }
     const carryOut = async (): Promise<CallState | typeof BLOCKED> => {
@@ -124,8 +128,8 @@ export class Children implements ChildTasks {
     if (call === BLOCKED) return call
     const record = toolCallOf(call, this.run.thrown)
     // A pool asks for its next job when one fails, and that job must not start if the failure ends the code.
-    if (record.error) await this.#replay.turnAlone(call.finishedAt)
-    else if (this.#hasRivals) await this.#replay.turnOf(call.finishedAt)
+    if (record.error) await this.#replay.turnAlone(call.finishedAt, call.finished?.rank)
+    else if (this.#hasRivals) await this.#replay.turnOf(call.finishedAt, call.finished?.rank)
     else this.#replay.watchReaction()
     this.unseen.delete(call.id)
     return record

@@ -21,7 +21,7 @@ export interface Closing {
   denial?: string
   /** Calls that someone may be deciding on or answering stay open, with all tasks above them. */
   keepWaits?: boolean
-  /** The calls do not start again when their workflow is resumed. */
+  /** The calls do not start again when their run is resumed. */
   isFinal?: boolean
 }
 

@@ -23,7 +23,7 @@ export async function fork(setup: ConversationSetup, target: Session, before: st
   const copied = entries
     .slice(0, end)
     .filter(({ type }) => type !== 'checkpoint' && type !== 'forked')
-    .filter((entry) => !left[0] || entry.type !== 'stateSet' || entry.before !== left[0].root.path)
+    .filter((entry) => before === undefined || entry.type !== 'stateSet' || entry.before !== before)
   if (setup.seed?.length && !entries.some(({ type }) => type === 'seeded' || type === 'turnStarted'))
     copied.push({ type: 'seeded', at: Date.now(), messages: setup.seed })
   const effects = toPast(setup.session, source, effectsIn(source, left))

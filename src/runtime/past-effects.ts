@@ -16,19 +16,26 @@ const MAX_ANSWERS = 20
 export function pastEffectsOf(tree: TaskTree, calls: readonly CallState[]): PastEffect[] {
   // A tool that is answered from its record does not start its child tasks again.
   const acted = calls.filter((call) => call.acted && !callsAbove(call).some((parent) => parent.acted))
+  const chains = acted.map((call) => [call, ...callsAbove(call)])
   const lastAskedAt = new Map<CallState['owner'], number>()
-  for (const { owner, round, openedAt } of acted.flatMap((call) => [call, ...callsAbove(call)])) {
-    if (!round) lastAskedAt.set(owner, Math.max(openedAt, lastAskedAt.get(owner) ?? 0))
+  for (const { owner, round, askedAt } of chains.flat()) {
+    if (!round) lastAskedAt.set(owner, Math.max(askedAt, lastAskedAt.get(owner) ?? 0))
   }
-  // Each owner's failures are listed once, before its first side effect.
-  const takeCaught = ({ owner }: CallState): CallState[] => {
-    const before = lastAskedAt.get(owner) ?? 0
-    if (!lastAskedAt.delete(owner)) return []
-    return [...(owner.calls?.values() ?? [])].filter((step) => step.finishedAt < before && hasFailedCleanly(step))
+  const caught = new Map<CallState['owner'], CallState[]>()
+  for (const [owner, before] of lastAskedAt) {
+    const steps = [...(owner.calls?.values() ?? [])]
+    caught.set(owner, steps.filter((step) => step.finishedAt < before && hasFailedCleanly(step)).reverse())
   }
-  return acted
-    .flatMap((call) => [...[call, ...callsAbove(call)].flatMap(takeCaught), call])
-    .map((call) => pastEffectOf(tree, call))
+  // Identical calls get their outcomes in the order of this list.
+  const listed: CallState[] = []
+  for (const chain of chains) {
+    for (const { owner, openedAt } of chain) {
+      const left = caught.get(owner) ?? []
+      while ((left.at(-1)?.openedAt ?? Infinity) < openedAt) listed.push(left.pop() as CallState)
+    }
+    listed.push(chain[0] as CallState)
+  }
+  return listed.map((call) => pastEffectOf(tree, call))
 }
 
 /** Whether a step that may have side effects failed without any of its own. A person may decide otherwise next time. */
@@ -53,8 +60,8 @@ function pastEffectOf(tree: TaskTree, call: CallState): PastEffect {
       durationMs: 0,
     }
   const past: PastEffect = { name, input, effect: call.effect ?? outcome.replayOf, group: groupOf(tree, call), outcome }
-  if (!call.acted) past.caught = true
-  if (!call.fromModel && call.finished) past.finishedAt = (call.actedOn ?? call).finishedAt
+  if (!call.acted) past.caught = call.withDescendants().flatMap(({ acted, effect }) => (acted && effect) || [])
+  if (!call.fromModel && call.finished) past.rank = outcome.rank ?? (call.actedOn ?? call).finishedAt
   if (call.state) past.state = Array.from(call.state, ([key, { value }]) => ({ key, value }))
   const before = answeredBefore(tree, call)
   if (before.length) past.answers = before.slice(-MAX_ANSWERS).map(answerOf)
@@ -79,19 +86,6 @@ export function findPastEffect(job: Job): PastEffect | undefined {
   )
 }
 
-/** Lets the steps that had finished before this one be repeated first, so that a race has the same winner. */
-export async function awaitEarlierSteps({ run }: Job, { group, finishedAt = 0 }: PastEffect): Promise<void> {
-  const isEarlier = (other: PastEffect): boolean => other.group === group && (other.finishedAt ?? Infinity) < finishedAt
-  // The code may never ask for them, so this waits only while their number falls. They wait in the same way.
-  for (let [before, stalls] = [Infinity, 0]; ; ) {
-    const left = run.open.log.abandoned.replayable.filter(isEarlier).length
-    stalls = left < before ? 0 : stalls + 1
-    if (!left || stalls > 1) return
-    before = left
-    await new Promise((resolve) => setTimeout(resolve))
-  }
-}
-
 /** Gives a call the outcome of the same call on a branch that was left. */
 export function repeatPastEffect({ run, call }: Job, past: PastEffect): void {
   const { at, task, ...outcome } = past.outcome as typeof past.outcome & { at?: number; task?: string }
@@ -100,7 +94,8 @@ export function repeatPastEffect({ run, call }: Job, past: PastEffect): void {
   const content = outcome.content ?? (call.fromModel && typeof outcome.output !== 'string' ? shown(outcome) : undefined)
   for (const change of past.state ?? [])
     run.open.record({ type: 'stateSet', at: Date.now(), ...change, call: call.path })
-  run.record({ ...outcome, ...timing, callId: call.id, content, sideEffect, replayOf: past.effect }, call.owner.path)
+  const replay = { callId: call.id, replayOf: past.effect, rank: call.fromModel ? undefined : past.rank }
+  run.record({ ...outcome, ...timing, ...replay, content, sideEffect }, call.owner.path)
 }
 
 const shown = ({ output, error }: { output?: JsonValue; error?: { kind: string } }) => [

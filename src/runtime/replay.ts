@@ -9,7 +9,7 @@ const REACTION_TICKS = 50
 /** How much later than twice its first time code may ask for a call again. */
 const SLACK_MS = 200
 
-/** How long a tool's own work may hold up its calls. It is limited, since that work might be waiting for one of them. */
+/** How long a tool's own work may hold up its calls, once. That work might be waiting for one of them. */
 const OWN_WORK_MS = 1_000
 
 /** The note on a failed step which says that the code has made side effects because of its failure. */
@@ -18,6 +18,8 @@ export const ANSWERED_FAILURE = 'loopwright:answeredFailure'
 /** An outcome that is ready, with its index in the log. `call` is set for one from an earlier execution. */
 interface Turn {
   position: number
+  /** The same, except that outcomes from a branch that was left come first. */
+  order: number
   call?: CallState
   release(): void
 }
@@ -33,7 +35,7 @@ export class Replay {
   draining?: Promise<void>
   /** The same, if an outcome has had to wait its turn meanwhile. */
   isOrdering = false
-  /** In ascending order of position. */
+  /** In ascending `order`. */
   readonly #queue: Turn[] = []
   /** What must settle before the next outcome is handed out. */
   readonly #holds = new Set<Promise<unknown>>()
@@ -46,6 +48,7 @@ export class Replay {
   /** How often it has waited for a call in vain. */
   #misses = 0
   #hasBegun = false
+  #hasSlowWork = false
   #ticksLeft = 0
   #onAsked?: () => void
 
@@ -108,23 +111,24 @@ export class Replay {
         seen = failedRun
       } else if (call.retryable) return undefined
     }
-    await this.turnAlone(seen?.finishedAt ?? call.finishedAt, call)
+    await this.turnAlone(seen?.finishedAt ?? call.finishedAt, call.finished?.rank, call)
     return replayedCallOf(call, this.run.thrown, seen?.outcome)
   }
 
-  /** Resolves when the outcome at this position in the log is the next. */
-  turnOf(position: number, call?: CallState): Promise<void> {
+  /** Resolves when the outcome at this position in the log is the next. See `ToolFinished.rank`. */
+  turnOf(position: number, rank?: number, call?: CallState): Promise<void> {
     return new Promise((release) => {
       const queue = this.#queue
-      queue.splice(queue.findLastIndex((other) => other.position <= position) + 1, 0, { position, call, release })
+      const order = rank === undefined ? position : rank - Number.MAX_SAFE_INTEGER
+      queue.splice(queue.findLastIndex((other) => other.order <= order) + 1, 0, { position, order, call, release })
       this.isOrdering = true
       if (!this.draining) this.watchReaction()
     })
   }
 
   /** The same, and no task starts until the code has reacted to the outcome. */
-  turnAlone(position: number, call?: CallState): Promise<void> {
-    const turn = this.turnOf(position, call)
+  turnAlone(position: number, rank?: number, call?: CallState): Promise<void> {
+    const turn = this.turnOf(position, rank, call)
     this.catchingUp = this.draining
     return turn
   }
@@ -134,10 +138,12 @@ export class Replay {
       while (this.#ticksLeft-- > 0) await undefined
       this.#ticksLeft = REACTION_TICKS
       if (this.#holds.size) await Promise.all(this.#holds)
-      else if (this.catchingUp && this.#ownWork.size) {
+      else if (this.catchingUp && this.#ownWork.size && !this.#hasSlowWork) {
         await this.scope
           .within(Promise.all(this.#ownWork), OWN_WORK_MS, () => 'slow')
-          .catch(() => this.#ownWork.clear())
+          .catch(() => {
+            this.#hasSlowWork = true
+          })
       } else {
         const [next] = this.#queue
         if (!next) break

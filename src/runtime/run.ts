@@ -213,7 +213,7 @@ export class Run {
 
   #writeState(entry: StateSet & { at: number }): void {
     const { open, session, runId } = this
-    if (!open.closed) return void open.record(this.state || this.parent ? entry : { ...entry, before: this.path })
+    if (!open.closed) return void open.record(this.state || this.parent ? entry : { ...entry, before: runId })
     // A tool that outlives its run may still set state, unless that run was rewound or deleted meanwhile.
     const isOwn = ({ root }: TaskTree): boolean => root.start.runId === this.tree?.root.start.runId
     const stillExists = ({ log }: OpenSession): boolean => [...log.unsettled].some(isOwn) || log.runs.some(isOwn)

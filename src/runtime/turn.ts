@@ -158,7 +158,9 @@ export async function resumeTurn(run: Run, options: CallOptions, settle?: () => 
 
   const { replyId, decisions, answers } = options
   const reply = replyId ? { id: replyId, callIds: Object.keys({ ...decisions, ...answers }) } : undefined
-  recordResume(run, { limits, owner: options.takeOver ? ownerOf(run) : undefined, reply })
+  // Someone who has pressed stop, and now decides on a call, does not ask for the other calls again.
+  const reopens = state.end?.stopReason !== 'aborted' || !(decisions || answers)
+  recordResume(run, { limits, owner: options.takeOver ? ownerOf(run) : undefined, reply }, reopens)
   return drive(run, async () => {
     await settle?.()
     if (options.onAccepted) await acknowledge(run, options)
@@ -167,11 +169,10 @@ export async function resumeTurn(run: Run, options: CallOptions, settle?: () => 
 }
 
 /** Records that a run continues. A model that was told that its rounds were over learns that they are not. */
-export function recordResume(run: Run, fields?: Omit<Resumed, 'type'>): void {
+export function recordResume(run: Run, fields?: Omit<Resumed, 'type'>, reopens = true): void {
   const { state } = run
   run.record({ type: 'resumed', ...fields })
-  // In a later turn, the model has seen those calls cancelled, and may have had their work done again.
-  if (run.parent || run.tree === run.open.log.runs.at(-1)) reopenStoppedCalls(run)
+  if (reopens && state.mayReopenCalls) reopenStoppedCalls(run)
   if (state.outOfRoundsAt === state.rounds.length && !state.wasTold('limit_raised')) {
     run.notice('limit_raised', 'You can use tools again. Go on with the request.')
   }

@@ -1,6 +1,6 @@
 import { MemoryStore, ToolError, workflow } from 'loopwright'
 import { describe, expect, it } from 'vitest'
-import { approve, failure, onRequest, promptOf, remote, setup, sleep } from './helpers.js'
+import { approve, counting, failure, gate, onRequest, promptOf, remote, setup, sleep } from './helpers.js'
 
 /** Steps that note what they do. Those in `broken` refuse. */
 function world(...failing: string[]) {
@@ -98,6 +98,86 @@ describe('a workflow that runs again after a rewind', () => {
     ])
   })
 
+  it('tries it again in a fan-out whose other steps were waiting for a slot', async () => {
+    const shop = world('mail-0')
+    const names = Array.from({ length: 12 }, (_, index) => `mail-${index}`)
+    const run = (flow) => Promise.allSettled(names.map((name) => flow.step(name, shop.act(name)))).then(() => 'Sent.')
+    const session = workflow({ name: 'mail', run }).session('s')
+    await session('Rome')
+    shop.broken.clear()
+    await regenerate(session)
+    expect(shop.done).toEqual([...names.slice(1), 'mail-0'])
+  })
+
+  it('uses up the side effects inside a nested workflow that had failed', async () => {
+    const shop = world('hotel')
+    const book = async (flow) => [
+      await flow.step('flight', shop.act('flight')),
+      await flow.step('hotel', shop.act('hotel')),
+    ]
+    const run = (flow, city) =>
+      flow
+        .agent('book', workflow({ name: 'book', run: book }), city)
+        .catch(() => flow.step('cancel', shop.act('cancel')))
+    const session = workflow({ name: 'trip', run }).session('s')
+    await session('Rome')
+    shop.broken.clear()
+    expect((await regenerate(session)).output).toBe('cancel')
+    await session('Rome')
+    expect(shop.done).toEqual(['flight', 'cancel', 'flight', 'hotel'])
+  })
+
+  it('gives the failure to the one of two identical calls that had failed', async () => {
+    const shop = world()
+    const charge = counting('charge', () => (charge.runs.length > 1 ? ToolError.invalidInput('Declined.') : 'paid'))
+    const run = async (flow) => {
+      for (const month of [1, 2])
+        await flow
+          .tool(`charge-${month}`, charge, {})
+          .catch(() => flow.step(`remind-${month}`, shop.act(`remind-${month}`)))
+    }
+    const session = workflow({ name: 'plan', run }).session('s')
+    await session('Rome')
+    await regenerate(session)
+    expect([shop.done, charge.runs.length]).toEqual([['remind-2'], 2])
+  })
+
+  it('does not repeat a step because a faster one beside it has changed', async () => {
+    const shop = world()
+    const writer = setup(['Thanks!', 'Thank you!']).agent
+    const run = async (flow) => {
+      const { text } = await flow.agent('write', writer, 'Write a note.')
+      const charge = flow.step('charge', () => sleep(5).then(shop.act('charge')))
+      await Promise.all([charge, flow.step('note', shop.act(text), { input: { text } })])
+    }
+    const session = workflow({ name: 'order', run }).session('s')
+    await session('Rome')
+    await regenerate(session)
+    expect(shop.done.toSorted()).toEqual(['Thank you!', 'Thanks!', 'charge'])
+  })
+
+  it('does not repeat a branch because another now gets further than the run that failed', async () => {
+    const shop = world()
+    const [published, retried] = [gate(), gate()]
+    let isFirst = true
+    const run = (flow) => {
+      const branch = async (name, prepare) => {
+        await flow.step(`prepare ${name}`, prepare, { readOnly: true })
+        await flow.step(name, shop.act(name))
+      }
+      const failOnce = () => isFirst && published.opened.then(() => ToolError.business('Not yet.'))
+      return Promise.all([
+        branch('a', () => isFirst || retried.opened).then(published.open),
+        branch('b', failOnce).then(retried.open),
+      ])
+    }
+    const session = workflow({ name: 'publish', run }).session('s')
+    await failure(session('Rome'))
+    isFirst = false
+    await regenerate(session)
+    expect(shop.done).toEqual(['a', 'b'])
+  })
+
   it('asks again for an approval that was denied', async () => {
     const shop = world()
     const run = (flow) =>
@@ -121,11 +201,11 @@ describe('a workflow that runs again after a rewind', () => {
     expect(promptOf(model)).not.toContain('hotel')
   })
 
-  it.each([2, 3, 8])('has the same winner in a race of %i side effects', async (count) => {
+  it.each([2, 8, 20])('has the same winner in a race of %i side effects', async (count) => {
     const shop = world()
     const offers = Array.from({ length: count }, (_, index) => `offer-${index}`)
     const run = async (flow) => {
-      const ask = (name, index) => flow.step(name, () => sleep(5 * (count - index)).then(shop.act(name)))
+      const ask = (name, index) => flow.step(name, () => sleep(3 * (count - index)).then(shop.act(name)))
       const asked = offers.map(ask)
       const winner = await Promise.race(asked)
       await flow.step('book', shop.act(`book ${winner}`), { input: { winner } })

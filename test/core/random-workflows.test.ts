@@ -12,9 +12,12 @@ const LEAVES = ['step', 'step', 'step', 'failing', 'wait', 'approval', 'agent']
 const WRAPPERS = ['catch', 'saga', 'finally', 'nested']
 const GROUPS = ['sequence', 'all', 'race', 'any', 'pool', 'limit']
 
-function randomProgram(random: () => number) {
+function randomProgram(random: () => number, leftOut: string[] = []) {
   let count = 0
-  const pick = (list: string[]) => list[Math.floor(random() * list.length)]
+  const pick = (kinds: string[]) => {
+    const list = kinds.filter((kind) => !leftOut.includes(kind))
+    return list[Math.floor(random() * list.length)]
+  }
   const node = (depth: number) => {
     const kind = depth && random() > 0.15 ? pick([...WRAPPERS, ...GROUPS]) : pick(LEAVES)
     const size = GROUPS.includes(kind) ? 2 + Math.floor(random() * 2) : Number(WRAPPERS.includes(kind))
@@ -40,7 +43,9 @@ function interpreter(world: { effects: string[]; isDown: boolean }, random: () =
       wait: () => flow.wait(id, z.boolean()),
       agent() {
         const tools = [counting('work', act(id), { needsApproval: id.length % 2 === 0 })]
-        const model = new ScriptedModel((request) => travel().then(() => onRequest('work')(request)))
+        const model = new ScriptedModel((request) =>
+          travel().then(() => onRequest(['work', { n: Number(id.slice(1)) }])(request)),
+        )
         return flow.agent(id, new Agent({ model, tools }), 'Go.')
       },
       async sequence() {
@@ -95,6 +100,34 @@ it.concurrent.each(Array.from({ length: 60 }, (_, index) => index + 1))(
       result = await connect()
         .resume(reply)
         .catch((error) => error)
+    }
+    expect(world.effects).toEqual([...new Set(world.effects)])
+  },
+)
+
+// What runs again takes its own time, so a race with it may have another winner. Each program leaves out one or the other.
+const UNORDERED = [
+  ['race', 'any', 'pool'],
+  ['agent', 'nested', 'wait', 'approval', 'failing'],
+]
+
+it.concurrent.each(Array.from({ length: 40 }, (_, index) => index + 1))(
+  'no side effect repeats when the run is regenerated, seed %i',
+  async (seed) => {
+    const random = seeded(seed * 7919)
+    const [program, world] = [randomProgram(random, UNORDERED[seed % 2]), { effects: [], isDown: true }]
+    const run = (flow) => interpreter(world, random)(flow, program)
+    const session = workflow({ name: 'w', limits: { toolConcurrency: seed % 3 ? 8 : 2 }, run }).session('s')
+    for (let times = 0; times < 3; times++) {
+      let result = await session('Go.').catch((error) => error)
+      while (result.stopReason === 'paused') {
+        const [{ id, kind }] = result.pending
+        const reply = kind === 'answer' ? { answers: { [id]: true } } : { decisions: { [id]: { approved: true } } }
+        result = await session.resume(reply).catch((error) => error)
+      }
+      if (result instanceof Error) expect(['step_failed', 'workflow_failed']).toContain(result.code)
+      world.isDown = false
+      await session.rewind({ before: (await session.runs())[0].runId })
     }
     expect(world.effects).toEqual([...new Set(world.effects)])
   },

@@ -1,5 +1,5 @@
 // A rewind reverts the state and the answers, while the side effects stand.
-import { Agent, MemoryStore, tool, workflow } from 'loopwright'
+import { Agent, MemoryStore, textOf, tool, workflow } from 'loopwright'
 import { ScriptedModel } from 'loopwright/testing'
 import { describe, expect, it, vi } from 'vitest'
 import { z } from 'zod'
@@ -152,6 +152,18 @@ describe('the state that a turn sets outside its tools', () => {
     const { runId } = await open(store)('Two.', { state: { page: 'checkout' } })
     const session = await leave[how](open(store), runId)
     expect((await session('Three.')).toolCalls[0].output).toEqual(expected)
+  })
+
+  it.each(['rewind', 'fork'])('stays after a %s of the next turn if its own message was refused', async (how) => {
+    const run = (request, next) => {
+      if (textOf(request.input) !== 'Abuse.') return next(request)
+      add(request.state, 'strikes')
+      return { text: 'No.' }
+    }
+    const session = setup(() => 'Hi.', { middleware: [{ name: 'guard', run }] }).agent.session('s')
+    await session('Abuse.')
+    const { runId } = await session('Hello.')
+    expect(await (await leave[how](session, runId)).state()).toEqual({ strikes: 1 })
   })
 })
 

@@ -1,7 +1,7 @@
-import { MemoryStore, textOf } from 'loopwright'
+import { MemoryStore, textOf, workflow } from 'loopwright'
 import { describe, expect, it } from 'vitest'
 import { z } from 'zod'
-import { calls, counting, crashedCopy, never, onRequest, remote, setup, statuses } from './helpers.js'
+import { calls, counting, crashedCopy, gate, never, onRequest, promptOf, remote, setup, statuses } from './helpers.js'
 
 const usage = { inputTokens: 100, outputTokens: 0 }
 const paid = (script) => async (request) => {
@@ -55,7 +55,8 @@ describe('a sub-agent that its parent stopped', () => {
 
     const result = await open(store).resume({ limits: { maxTokens: 10_000 } })
     expect([result.stopReason, statuses(result), filed(file)]).toEqual(['completed', ['ok'], [0, 1, 2, 3]])
-    expect(result.text).toContain('All four are filed.')
+    expect(result.text).toBe('All four are filed.')
+    expect((await open(store).history()).map(({ role }) => role)).toEqual(['user', 'assistant', 'tool', 'assistant'])
     // Each level above asks and answers. The worker needs five rounds, and the one whose call the limit cancelled.
     expect(result.usage.inputTokens).toBe(100 * (2 * depth + 6))
   })
@@ -84,16 +85,58 @@ describe('a sub-agent that its parent stopped', () => {
   })
 
   it.each([
-    ['continues beside a call that waits', false, ['ok', 'ok'], [0, 1, 2, 3]],
-    ['stays cancelled once a later turn has seen that', true, ['cancelled', 'ok'], [0, 1]],
-  ])('%s', async (_, hasLaterTurn, expected, records) => {
+    ['continues beside a call that waits', (session) => session.resume(), 'ok', [0, 1, 2, 3]],
+    ['stays cancelled if the user only answers that call', () => {}, 'cancelled', [0, 1]],
+    [
+      'stays cancelled once a later turn has seen that',
+      (session, hi) => hi().then(() => session.resume({ requestId: 'r' })),
+      'cancelled',
+      [0, 1],
+    ],
+  ])('%s', async (_, between, status, records) => {
     const store = new MemoryStore()
     const { signal, beforeRound } = abortAtRound(2)
     const sign = counting('sign', undefined, { answer: z.string() })
     const { file, open } = team(1, { beforeRound, beside: [sign] })
-    const { pending } = await open(store)('Go.', { signal })
-    if (hasLaterTurn) await setup(['Hello.'], { name: 'lead', store }).agent.session('s')('Hi.')
+    const { pending } = await open(store)('Go.', { signal, requestId: 'r' })
+    await between(open(store), () => setup(['Hello.'], { name: 'lead', store }).agent.session('s')('Hi.'))
     const result = await open(store).resume({ answers: { [pending[0].id]: 'Signed.' } })
-    expect([result.stopReason, statuses(result), filed(file)]).toEqual(['completed', expected, records])
+    expect([result.stopReason, statuses(result), filed(file)]).toEqual(['completed', [status, 'ok'], records])
+  })
+})
+
+describe('a request that is repeated after a stop', () => {
+  const help: [string, unknown] = ['help', { input: 'Pay.' }]
+  const asTool = (agent) => agent.asTool({ name: 'help', description: 'x' })
+
+  it('tells the sub-agent what came of the call that was interrupted', async () => {
+    const began = gate()
+    const pay = counting('pay', () => Promise.resolve(began.open()).then(never), { recover: () => 'Receipt 7' })
+    const clerk = setup(onRequest('pay'), { tools: [pay] })
+    const { agent } = setup(onRequest(help), { tools: [asTool(clerk.agent)] })
+    const turn = agent('Go.', { requestId: 'r' })
+    await began.opened
+    await Promise.all([turn, agent.stop()])
+    expect(statuses(await agent('Go.', { requestId: 'r' }))).toEqual(['ok'])
+    expect([promptOf(clerk.model), pay.runs.length]).toEqual([expect.stringContaining('Receipt 7'), 1])
+  })
+
+  it('lets a later turn withdraw a sub-agent that then waits', async () => {
+    const { signal, beforeRound } = abortAtRound(0)
+    const pay = counting('pay', undefined, { needsApproval: true })
+    const clerk = setup(() => beforeRound(0) ?? calls('pay'), { tools: [pay] })
+    const { agent, model } = setup([calls(help), 'Hello.'], { tools: [asTool(clerk.agent)] })
+    await agent('Go.', { requestId: 'r', signal })
+    expect((await agent('Go.', { requestId: 'r' })).stopReason).toBe('paused')
+    await agent('Never mind.')
+    expect(promptOf(model)).toContain('withdraw_call')
+  })
+
+  it('does not bring back an approval that stop() has cancelled', async () => {
+    const run = (flow) => flow.step('pay', () => 'paid', { needsApproval: true })
+    const { agent } = setup(onRequest(help), { tools: [asTool(workflow({ name: 'w', run }))] })
+    await agent('Go.', { requestId: 'r' })
+    await agent.stop({ requestId: 'r' })
+    expect(await agent('Go.', { requestId: 'r' })).toMatchObject({ stopReason: 'completed', pending: [] })
   })
 })
