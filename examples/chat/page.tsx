@@ -92,6 +92,8 @@ function MessageView({ chat, message, isBusy }: { chat: Chat; message: Message; 
     void chat.sendMessage({ text, messageId })
   }
   const act = (): void => (role === 'user' ? setEditing(true) : void chat.regenerate({ messageId }))
+  // A new message denies what the one before it had asked.
+  const isOpen = !isBusy && message === chat.messages.at(-1)
   const text = parts.map((part) => (part.type === 'text' ? part.text : '')).join('')
   return (
     <article className={role}>
@@ -99,7 +101,7 @@ function MessageView({ chat, message, isBusy }: { chat: Chat; message: Message; 
         <TextForm label="Edited message" action="Save" initial={text} onText={edit} />
       ) : (
         // biome-ignore lint/suspicious/noArrayIndexKey: parts are only ever added at the end
-        parts.map((part, index) => <PartView key={index} chat={chat} part={part} isBusy={isBusy} />)
+        parts.map((part, index) => <PartView key={index} chat={chat} part={part} isOpen={isOpen} />)
       )}
       {metadata?.stopReason === 'aborted' && <p>(Stopped)</p>}
       {!isBusy && !isEditing && (
@@ -111,13 +113,13 @@ function MessageView({ chat, message, isBusy }: { chat: Chat; message: Message; 
   )
 }
 
-function PartView({ chat, part, isBusy }: { chat: Chat; part: Message['parts'][number]; isBusy: boolean }) {
+function PartView({ chat, part, isOpen }: { chat: Chat; part: Message['parts'][number]; isOpen: boolean }) {
   if (part.type === 'text') return part.providerMetadata?.loopwright?.discarded ? null : <p>{part.text}</p>
   if (!isToolUIPart(part)) return null
   const tool = getToolName(part)
   const { question, orderId } = (part.input ?? {}) as { question?: string; orderId?: string }
   const label = question ?? (orderId ? `Refund ${orderId}` : 'Time zone')
-  if (part.state === 'approval-requested' && !isBusy) {
+  if (part.state === 'approval-requested' && isOpen) {
     const decide = (approved: boolean) => () => chat.addToolApprovalResponse({ id: part.approval.id, approved })
     return (
       <div className="call">
@@ -131,7 +133,7 @@ function PartView({ chat, part, isBusy }: { chat: Chat; part: Message['parts'][n
       </div>
     )
   }
-  if (question && part.state === 'input-available' && !isBusy) {
+  if (question && part.state === 'input-available' && isOpen) {
     const answer = (output: string) => chat.addToolOutput({ tool, toolCallId: part.toolCallId, output })
     return (
       <div className="call">
