@@ -1,7 +1,7 @@
 import type { PastEffect, Rewound, TaskEntry } from '../protocol/entries.js'
 import { memoize } from '../support/memo.js'
 import type { TaskTree } from './task-tree.js'
-import { type CallState, callsAbove, effectKey, type RunState } from './tasks.js'
+import { type CallState, callsAbove, childCallId, effectKey, type RunState } from './tasks.js'
 
 const MAX_STANDING_EFFECTS = 50
 
@@ -35,13 +35,21 @@ const workflowKeyOf = memoize(({ start }: RunState): string => effectKey('', sta
 export const groupOf = ({ root }: TaskTree, call: CallState): string =>
   `${root.start.runId} ${(callsAbove(call).at(-1) ?? call).round}`
 
+/** The value of `PastEffect.step`. A call of a tool has none, since it is recorded under the tool's name. */
+export function stepOf(call: CallState): string | undefined {
+  const { owner, id, part } = call
+  return !call.round && id === childCallId(owner, part.name)
+    ? effectKey(part.name, callsAbove(call).map(keyOf))
+    : undefined
+}
+
 /** The value of `Rewound.failed` for these runs. */
 export function failedIn(runs: readonly TaskTree[]): string[] {
   const calls = runs.flatMap(({ root }) => [...root.calls.values()].flatMap((call) => call.withDescendants()))
   const failed = calls.filter(({ acted, finished }) => !acted && finished?.status !== 'ok')
-  // Its parallel branches may now come to steps that it never reached, before the others have repeated theirs.
-  const unfinished = runs.filter(({ root }) => 'value' in root.start && root.end?.stopReason !== 'completed')
-  return [...new Set([...failed.map(keyOf), ...unfinished.map(({ root }) => workflowKeyOf(root))])]
+  // A workflow's parallel branches may now come to steps that it never reached, before the others have repeated theirs.
+  const workflows = runs.filter(({ root }) => 'value' in root.start && root.end?.stopReason === 'failed')
+  return [...new Set([...failed.map(keyOf), ...workflows.map(({ root }) => workflowKeyOf(root))])]
 }
 
 /** Whether this call, or a call or a workflow that it is inside of, had failed on a branch that was left. */
@@ -72,7 +80,7 @@ export function afterLeaving(abandoned: Abandoned, { before, effects, failed = [
   const suspended = replayable.length ? undefined : abandoned.suspended
   const all = [...standing, ...effects.filter(({ outcome, caught }) => outcome.replayOf === undefined && !caught)]
   return {
-    standing: all.slice(-MAX_STANDING_EFFECTS).map(({ state, answers, rank, ...told }) => told),
+    standing: all.slice(-MAX_STANDING_EFFECTS).map(({ state, answers, rank, step, ...told }) => told),
     told: all.length === 0,
     replayable,
     failed: [...new Set([...failed, ...(leftOver.length || suspended ? failedEarlier : [])])],
@@ -119,7 +127,10 @@ export function afterEntry(
     return startsEffect && abandoned.suspended ? { ...abandoned, suspended: undefined } : abandoned
   if (startsEffect) {
     const task = tree.root.path
-    if (hadFailed(abandoned, tree.callOf(entry))) return { ...abandoned, retriedIn: task }
+    const call = tree.callOf(entry)
+    const step = stepOf(call)
+    const hasChanged = step && replayable.some((past) => past.step === step && !past.caught)
+    if (!hasChanged && hadFailed(abandoned, call)) return { ...abandoned, retriedIn: task }
     return { ...abandoned, replayable: [], divergence: { task, starts: replayable.filter(({ started }) => started) } }
   }
   const hasCompleted = tree.root.end === entry && entry.stopReason === 'completed'

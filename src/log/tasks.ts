@@ -198,6 +198,12 @@ export class CallState {
   }
 }
 
+/** The id of the call that a task asks for under this key. */
+export function childCallId(owner: RunState | CallState, key: string): string {
+  const { start } = owner instanceof CallState ? owner.run : owner
+  return `call_${fingerprint(`${start.runId} ${owner.path} ${key}`)}`
+}
+
 /** The calls that a call is inside of, the innermost first. */
 export function callsAbove(call: CallState): CallState[] {
   const above = call.owner instanceof CallState ? call.owner : call.owner.parent

@@ -1,8 +1,7 @@
-import { CallState, childPath, type RunState } from '../log/tasks.js'
+import { CallState, childCallId, childPath, type RunState } from '../log/tasks.js'
 import { AgentError } from '../protocol/errors.js'
 import { type AnyTool, type ChildRunOptions, type ChildTasks, PROGRAM, type Runnable } from '../protocol/tool.js'
 import { Countdown, Scope } from '../support/scope.js'
-import { fingerprint } from '../support/text.js'
 import { compileSchema } from '../tools/schema.js'
 import { inForeground } from '../tools/tool.js'
 import { FORCED_ENDINGS } from './limits.js'
@@ -19,12 +18,6 @@ import { invokeTool, type Job, validJob } from './tool-context.js'
 const REPLAY_TIMEOUT_MS = 10_000
 /** How long the rest of the code gets once a part of it waits for a task that is newer than the one to be found. */
 const NEW_TASK_TIMEOUT_MS = 1_000
-
-/** The id of the call that a task asks for under this key. */
-export function childCallId(owner: RunState | CallState, key: string): string {
-  const { start } = owner instanceof CallState ? owner.run : owner
-  return `call_${fingerprint(`${start.runId} ${owner.path} ${key}`)}`
-}
 
 /** The setup of the run that `runAgent` asks for, apart from where it is. */
 export function childSetup(

@@ -1,4 +1,4 @@
-import { groupOf, hadFailed } from '../log/abandoned.js'
+import { groupOf, hadFailed, stepOf } from '../log/abandoned.js'
 import type { TaskTree } from '../log/task-tree.js'
 import { type CallState, callsAbove, effectKey } from '../log/tasks.js'
 import type { PastEffect } from '../protocol/entries.js'
@@ -62,6 +62,7 @@ function pastEffectOf(tree: TaskTree, call: CallState): PastEffect {
   const past: PastEffect = { name, input, effect: call.effect ?? outcome.replayOf, group: groupOf(tree, call), outcome }
   if (!call.acted) past.caught = call.withDescendants().flatMap(({ acted, effect }) => (acted && effect) || [])
   if (!call.fromModel && call.finished) past.rank = outcome.rank ?? (call.actedOn ?? call).finishedAt
+  if (!call.round) past.step = stepOf(call)
   if (call.state) past.state = Array.from(call.state, ([key, { value }]) => ({ key, value }))
   const before = answeredBefore(tree, call)
   if (before.length) past.answers = before.slice(-MAX_ANSWERS).map(answerOf)

@@ -27,8 +27,6 @@ export interface UseOptions {
   onBusy?(isStillBusy: () => boolean): void
   /** Ends the wait for the session when it stops. Default: the work's scope. */
   waiting?: Scope
-  /** For a call that may run a turn: when it was made. */
-  calledAt?: number
   onReleaseFailed?(cause: unknown): void
 }
 
@@ -39,15 +37,8 @@ class Shared {
   readonly open = new Map<string, OpenSession>()
   /** The calls with a `requestId` that are in progress. */
   readonly inFlight = new Map<string, { fingerprint: string; result: Promise<RunResult> }>()
-  /** When each busy session was last interrupted from this process. */
-  readonly interrupts = new Map<string, number>()
-  /** How the ids of this process's stop signals begin. It has already obeyed those when it sends them. */
-  #stopId?: string
-
-  get stopId(): string {
-    this.#stopId ??= `stop ${crypto.randomUUID()}`
-    return this.#stopId
-  }
+  /** The id of this process's stop signals, which it has already obeyed when it sends them. */
+  stopId?: string
 }
 
 const sharedBy = memoize((_store: Store) => new Shared())
@@ -98,10 +89,10 @@ export class Session {
     work: (session: OpenSession) => Promise<Value>,
     options: UseOptions = {},
   ): Promise<Value> {
-    const { queue, cache, open, interrupts } = this.#shared
-    const { waiting = scope, onBusy, calledAt } = options
+    const { queue, cache, open } = this.#shared
+    const { waiting = scope, onBusy } = options
     const key = this.#key
-    const session = new OpenSession(scope, this.store ? undefined : this.#unsavedState.entries, calledAt)
+    const session = new OpenSession(scope, this.store ? undefined : this.#unsavedState.entries)
     const isStillBusy = (): boolean =>
       !session.closed && !waiting.stopped && (open.get(key) !== session || session.waiting)
     if (this.busy) onBusy?.(isStillBusy)
@@ -120,7 +111,6 @@ export class Session {
           onBusy?.(isStillBusy)
         }))
       session.log = lease ? await this.#load(session, lease, cached, options.enough) : this.#unsavedState.log
-      session.obeyInterrupt(interrupts.get(key) ?? 0)
       return await work(session)
     } finally {
       const isStored = await session.settle()
@@ -129,7 +119,6 @@ export class Session {
       if (lease) await bounded(lease.release(), scope).catch((cause) => options.onReleaseFailed?.(cause))
       open.delete(key)
       unlock()
-      if (!this.busy) interrupts.delete(key)
       session.onClosed?.()
     }
   }
@@ -166,7 +155,7 @@ export class Session {
   async #load(session: OpenSession, lease: Lease, cached?: FoldedLog, enough?: Enough): Promise<SessionLog> {
     session.hold(lease)
     let wasWaiting = true
-    lease.inbox?.watch((item) => session.receive(item, wasWaiting || item.id.startsWith(this.#shared.stopId)))
+    lease.inbox?.watch((item) => session.receive(item, wasWaiting || item.id === this.#shared.stopId))
     wasWaiting = false
     const suffices: Enough = (log) => session.messageIds.every((id) => log.knowsRequest(id)) && (enough?.(log) ?? true)
     return (await this.#fold(lease, cached, suffices)).log
@@ -266,19 +255,10 @@ export class Session {
     const { store, current } = this
     if (current && signal === 'watch') current.watched = true
     if (signal === 'stop' ? this.stopLocal(task) : current) return
+    this.#shared.stopId ??= `stop ${crypto.randomUUID()}`
     const id = signal === 'stop' ? this.#shared.stopId : signal
     const body: JsonObject = task ? { signal, task } : { signal }
     if (store?.send) await bounded(store.send(this.#key, { id, type: 'signal', body }))
-  }
-
-  /** Aborts the running turn, and the turns of all calls that wait since before `calledAt`, in any process. */
-  async interrupt(calledAt: number): Promise<void> {
-    const { interrupts, stopId } = this.#shared
-    interrupts.set(this.#key, Math.max(calledAt, interrupts.get(this.#key) ?? 0))
-    const wasLocal = this.stopLocal() !== undefined
-    const item: InboxItem = { id: `${stopId} ${calledAt}`, type: 'signal', body: { signal: 'stop', calledAt } }
-    if (this.store?.send)
-      await bounded(this.store.send(this.#key, item)).catch((cause) => wasLocal || storeFailure(cause))
   }
 
   /** Deletes the session, after any running or queued work. It never reads the log, which may be damaged. */

@@ -159,7 +159,7 @@ export async function resumeTurn(run: Run, options: CallOptions, settle?: () => 
   const { replyId, decisions, answers } = options
   const reply = replyId ? { id: replyId, callIds: Object.keys({ ...decisions, ...answers }) } : undefined
   // Someone who has pressed stop, and now decides on a call, does not ask for the other calls again.
-  const reopens = state.end?.stopReason !== 'aborted' || !(decisions || answers)
+  const reopens = !(decisions || answers) || !!state.end?.stopReason.startsWith('max_')
   recordResume(run, { limits, owner: options.takeOver ? ownerOf(run) : undefined, reply }, reopens)
   return drive(run, async () => {
     await settle?.()

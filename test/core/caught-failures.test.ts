@@ -178,6 +178,27 @@ describe('a workflow that runs again after a rewind', () => {
     expect(shop.done).toEqual(['a', 'b'])
   })
 
+  it.each([
+    ['paused', (flow) => flow.step('ship', () => {}, { needsApproval: true }), false],
+    ['paused as a tool', (flow) => flow.step('ship', () => {}, { needsApproval: true }), true],
+    ['failed', () => Promise.reject(new Error('A bug.')), false],
+  ])('runs the steps after one that has changed, if the old run had %s', async (_, end, isTool) => {
+    const shop = world()
+    const planner = setup(['Paris', 'Rome', 'Paris']).agent
+    const run = async (flow, wish) => {
+      const { text: city } = await flow.agent('plan', planner, wish)
+      const booking = await flow.step('reserve', shop.act(city), { input: city })
+      await flow.step('confirm', shop.act(`confirm ${booking}`))
+      await end(flow)
+    }
+    const trip = workflow({ name: 'trip', run })
+    const tools = [trip.asTool({ name: 'trip', description: 'x' })]
+    const session = isTool ? setup(onRequest(['trip', { input: 'Rome' }]), { tools }).agent : trip
+    await Promise.allSettled([session('Rome')])
+    for (let times = 0; times < 2; times++) await Promise.allSettled([regenerate(session)])
+    expect(shop.done).toEqual(['Paris', 'Rome', 'Paris'].flatMap((city) => [city, `confirm ${city}`]))
+  })
+
   it('asks again for an approval that was denied', async () => {
     const shop = world()
     const run = (flow) =>

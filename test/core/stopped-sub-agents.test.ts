@@ -105,6 +105,16 @@ describe('a sub-agent that its parent stopped', () => {
   })
 })
 
+it('a stopped sub-agent stays stopped while the user answers the calls beside it one by one', async () => {
+  const store = new MemoryStore()
+  const { signal, beforeRound } = abortAtRound(2)
+  const beside = ['sign', 'seal'].map((name) => counting(name, undefined, { answer: z.string() }))
+  const { file, open } = team(1, { beforeRound, beside })
+  const { pending } = await open(store)('Go.', { signal })
+  for (const { id } of pending) await open(store).resume({ answers: { [id]: 'Done.' } })
+  expect([pending.length, filed(file)]).toEqual([2, [0, 1]])
+})
+
 describe('a request that is repeated after a stop', () => {
   const help: [string, unknown] = ['help', { input: 'Pay.' }]
   const asTool = (agent) => agent.asTool({ name: 'help', description: 'x' })
