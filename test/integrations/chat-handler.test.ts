@@ -553,3 +553,12 @@ test('an earlier turn that staff have resumed keeps its place in a page that loa
   await resuming
   expect(textsOf(chat.messages)).toEqual(['Wire.', 'Wired.', 'Thanks!', 'Welcome.'])
 })
+
+test("a reloaded chat shows a sub-agent's call whose id a call inside it has too", async () => {
+  const inner = new Agent({ model: new ScriptedModel([{ toolCalls: [{ id: 'same', name: 'look' }] }, 'Seen.']) })
+  const model = new ScriptedModel([{ toolCalls: [{ id: 'same', name: 'scout', input: { input: 'Look.' } }] }, 'Done.'])
+  const tools = [inner.asTool({ name: 'scout', description: 'Looks.' })]
+  const { page, reload } = await site(new Agent({ model, tools, store: new MemoryStore() }))
+  await page().sendMessage({ text: 'Go.' })
+  expect(outline(await reload()).join()).toContain('tool-scout')
+})

@@ -143,7 +143,8 @@ const toBrowserSource = ({ url, title, citedText }: Source): Source => ({ url, t
 /** A run's calls at any depth, by id. */
 export function callsOf(run: Pick<RunResult, 'toolCalls'>, calls = new Map<string, ToolCall>()): Map<string, ToolCall> {
   for (const call of run.toolCalls) {
-    calls.set(call.id, call)
+    // A call inside it may have the same id, since each run has its own.
+    if (!calls.has(call.id)) calls.set(call.id, call)
     for (const inner of [{ toolCalls: call.subCalls ?? [] }, ...(call.subRuns ?? [])]) callsOf(inner, calls)
   }
   return calls
