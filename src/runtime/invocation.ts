@@ -13,7 +13,7 @@ import { joinOrRun, keyOf } from './request-ids.js'
 import type { ConversationSetup } from './setup.js'
 import type { CallOptions } from './turn.js'
 import type { RunInput } from './typed-input.js'
-import { interruptOrReject, STEER, steer } from './when-busy.js'
+import { interruptOrReject, STEER, steer, YIELD } from './when-busy.js'
 
 /** One call on a conversation: it waits for the session, lets `Dispatch` do the work, and reports how it ended. */
 export class Invocation {
@@ -95,15 +95,17 @@ export class Invocation {
     const onBusy = (isStillBusy: () => boolean): void => {
       if (whenBusy === 'steer' && canGiveUp) waiting.stop(STEER)
       if (whenBusy === 'interrupt' || whenBusy === 'reject')
-        interruptOrReject(whenBusy, session, this.#call, isStillBusy).catch((cause) => waiting.stop(cause))
+        interruptOrReject(whenBusy, session, this.#call.request, isStillBusy).catch((cause) => waiting.stop(cause))
     }
-    const work = (open: OpenSession): Promise<RunResult> =>
-      aroundRun?.(open, () => this.#call.work(open)) ?? this.#call.work(open)
+    const work = (open: OpenSession): Promise<RunResult> => {
+      if (this.#call.sent?.yields(open)) throw YIELD
+      return aroundRun?.(open, () => this.#call.work(open)) ?? this.#call.work(open)
+    }
     try {
       return await session.use(this.#scope, work, {
         waiting,
         onBusy,
-        calledAt: this.#call.calledAt,
+        interrupts: whenBusy === 'interrupt',
         enough: (log) =>
           (requestId === undefined || log.knowsRequest(requestId)) && waitIds.every((id) => log.knowsWait(id)),
         // The run's ending is already stored, and the lease will expire by itself.
@@ -113,6 +115,7 @@ export class Invocation {
         },
       })
     } catch (thrown) {
+      if (thrown === YIELD) return this.#openAndRun(whenBusy)
       if (thrown !== STEER) throw thrown
       return this.#steer(this.#call.start as RunInput)
     }

@@ -16,7 +16,6 @@ const START_GRACE_MS = 200
 /** How long a reply that was paid for stays unwritten while user code decides on its calls. */
 const FLUSH_DELAY_MS = 100
 const PUBLISH_EVERY_MS = 50
-const MAX_CLOCK_SKEW_MS = 1_000
 
 /** What a `message` in the inbox holds. `state` is what its sender set with it, and `calledAt` is when it was sent. */
 export type InboxMessage = Omit<Steered, 'type'> & { state?: StateSet[]; calledAt?: number }
@@ -69,11 +68,10 @@ export class OpenSession {
   #storedSummary = ''
   #publisher?: ReturnType<typeof setInterval>
 
-  /** `scope` and `calledAt` are those of the work that opened it. A conversation that is not stored passes the list of its entries. */
+  /** `scope` is that of the work that opened it. A conversation that is not stored passes the list of its entries. */
   constructor(
     readonly scope: Scope,
     unsaved: LogEntry[] = [],
-    readonly calledAt = 0,
   ) {
     this.#unwritten = unsaved
   }
@@ -93,13 +91,6 @@ export class OpenSession {
     else this.scope.stopAfter(START_GRACE_MS, () => undefined)
   }
 
-  /** If this work was asked for before an interrupt, aborts its run as soon as that has stored its message. */
-  obeyInterrupt(interruptedAt: number): boolean {
-    const isEarlier = this.calledAt < interruptedAt
-    this.#stopRequested ||= isEarlier
-    return isEarlier
-  }
-
   get repaired(): string | undefined {
     return this.#lease?.repaired
   }
@@ -110,7 +101,7 @@ export class OpenSession {
     if (this.closed && this.#lease) throw new AgentError('lease_lost', 'The run has ended, and can store nothing more.')
     this.log.apply(entry)
     this.#unwritten.push(entry)
-    if (this.#stopRequested && (entry.type === 'turnStarted' || entry.type === 'resumed')) this.scope.stop()
+    if (this.#stopRequested && this.log.latest?.active) this.scope.stop()
   }
 
   /** Writes what was recorded. Entries that gather during a write go out together. After one failure it always rejects. */
@@ -168,12 +159,8 @@ export class OpenSession {
   /** Takes an item from the inbox. A `stale` signal was meant for an earlier holder. */
   receive({ id, type, body }: InboxItem, stale = false): void {
     if (type === 'message') return void this.#messages.set(id, body as unknown as InboxMessage)
-    const sentAt = Number(body.calledAt)
-    // A process whose clock is far ahead must not abort the calls that come after its interrupt.
-    const interruptedAt = sentAt < Date.now() + MAX_CLOCK_SKEW_MS ? sentAt : undefined
-    // Earlier calls may still wait in other processes, so an interrupt stays in the inbox until a later call comes.
-    if (!interruptedAt || this.calledAt > interruptedAt) this.#lease?.inbox?.remove([id]).catch(() => {})
-    if ((interruptedAt && !this.obeyInterrupt(interruptedAt)) || stale) return
+    this.#lease?.inbox?.remove([id]).catch(() => {})
+    if (stale) return
     if (body.signal === 'stop') this.stop(body.task as string | undefined)
     if (body.signal === 'watch') this.#startPublishing()
   }

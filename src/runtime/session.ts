@@ -27,6 +27,8 @@ export interface UseOptions {
   onBusy?(isStillBusy: () => boolean): void
   /** Ends the wait for the session when it stops. Default: the work's scope. */
   waiting?: Scope
+  /** The work is a turn that interrupts. See `passToInterrupt`. */
+  interrupts?: boolean
   onReleaseFailed?(cause: unknown): void
 }
 
@@ -37,9 +39,17 @@ class Shared {
   readonly open = new Map<string, OpenSession>()
   /** The calls with a `requestId` that are in progress. */
   readonly inFlight = new Map<string, { fingerprint: string; result: Promise<RunResult> }>()
+  /** The interrupting turns that do not have their session yet, with the id of that session. */
+  readonly interrupts = new Map<OpenSession, string>()
   /** The id of this process's stop signals, which it has already obeyed when it sends them. */
   stopId?: string
 }
+
+const itemOf = (message: InboxMessage): InboxItem => ({
+  id: message.request.id,
+  type: 'message',
+  body: message as unknown as JsonObject,
+})
 
 const sharedBy = memoize((_store: Store) => new Shared())
 
@@ -89,17 +99,24 @@ export class Session {
     work: (session: OpenSession) => Promise<Value>,
     options: UseOptions = {},
   ): Promise<Value> {
-    const { queue, cache, open } = this.#shared
+    const { queue, cache, open, interrupts } = this.#shared
     const { waiting = scope, onBusy } = options
     const key = this.#key
     const session = new OpenSession(scope, this.store ? undefined : this.#unsavedState.entries)
     const isStillBusy = (): boolean =>
       !session.closed && !waiting.stopped && (open.get(key) !== session || session.waiting)
+    // A call that is going to be refused must not stop the running turn first.
+    if (options.interrupts) this.checkRoom()
     if (this.busy) onBusy?.(isStillBusy)
     if (waiting.stopped) throw waiting.reason
     this.checkRoom()
     if (!this.busy) open.set(key, session)
-    const unlock = await queue.lock(key, waiting)
+    let locking = queue.lock(key, waiting)
+    if (options.interrupts) {
+      interrupts.set(session, key)
+      locking = locking.finally(() => interrupts.delete(session))
+    }
+    const unlock = await locking
     open.set(key, session)
     // The fold is out of the cache while in use, and goes back only if the store has all of it.
     const cached = cache.take(key)
@@ -234,9 +251,15 @@ export class Session {
 
   /** Stores a message for the running turn, or else for the next one. */
   async sendMessage(message: InboxMessage): Promise<void> {
-    const item: InboxItem = { id: message.request.id, type: 'message', body: message as unknown as JsonObject }
-    if (this.store?.send) await bounded(this.store.send(this.#key, item))
-    this.current?.receive(item)
+    if (this.store?.send) await bounded(this.store.send(this.#key, itemOf(message)))
+    this.current?.receive(itemOf(message))
+  }
+
+  /** If an interrupting turn waits in this process, leaves a message that was sent earlier for that turn to deliver. */
+  passToInterrupt(message: InboxMessage): boolean {
+    const [next] = [...this.#shared.interrupts].find(([, key]) => key === this.#key) ?? []
+    if (!this.store?.send) next?.receive(itemOf(message))
+    return next !== undefined
   }
 
   /** If work in this process has the session or is about to, aborts it, and returns a promise for its end. */

@@ -18,6 +18,9 @@ import { type RunInput, withInput } from './typed-input.js'
 /** The reason that ends the wait for a busy session, when the message is to join the running turn. */
 export const STEER = new Error('The message joins the running turn.')
 
+/** What a steering call throws to give up the session, and wait for it again. */
+export const YIELD = new Error('An interrupting turn comes first.')
+
 let lastCalledAt = 0
 
 /** The time of a new call, in epoch milliseconds. Calls in the same millisecond get different times, in their order. */
@@ -33,6 +36,8 @@ export interface SentMessage {
   request: RequestKey
   /** If the log does not hold the message: whether `clear()` or a rewind has removed it. */
   wasRemoved(open: OpenSession): boolean
+  /** Whether an interrupting turn will deliver it, so that its call must not start a turn before that one. */
+  yields(open: OpenSession): boolean
 }
 
 type Caller = { runId: string; deps: unknown; scope: Scope }
@@ -54,13 +59,16 @@ export async function steer(
     session.checkRoom()
     session.store?.admit?.(session.id as string)
     const state = options.state && Object.entries(options.state).map(([key, value]) => stateChange(key, value))
-    await session.sendMessage({ ...checked, request, state, calledAt })
+    const message = { ...checked, request, state, calledAt }
+    await session.sendMessage(message)
     const running = session.current
     // A store with no inbox leaves the message with the turn that was running in this process, if there was one.
     const wasRemoved = (open: OpenSession): boolean =>
       (session.store?.send ? open : running)?.messageIds.includes(request.id) === false
     options.onAccepted?.()
-    return queue({ start: checked, request, wasRemoved })
+    const yields = (open: OpenSession): boolean =>
+      !open.log.requests.has(request.id) && !wasRemoved(open) && session.passToInterrupt(message)
+    return queue({ start: checked, request, wasRemoved, yields })
   })
 }
 
@@ -85,7 +93,7 @@ function checkSteering(
 export async function interruptOrReject(
   whenBusy: 'interrupt' | 'reject',
   session: Session,
-  { request, calledAt }: { request?: RequestKey; calledAt: number },
+  request: RequestKey | undefined,
   isStillBusy: () => boolean,
 ): Promise<void> {
   if (request) {
@@ -93,7 +101,7 @@ export async function interruptOrReject(
     if (log.requests.has(request.id) || !isStillBusy()) return
   }
   if (whenBusy === 'reject') throw conversationBusy(session)
-  await session.interrupt(calledAt)
+  await session.signal('stop')
 }
 
 function conversationBusy({ id }: Session): AgentError {

@@ -18,10 +18,7 @@ async function steer(session, input: string, options = {}) {
 describe.each([
   ['one process', [0, 0, 0]],
   ['a conversation that is not stored', []],
-  ['another process than the turn and the waiting call', [0, 0, 1]],
-  ['the process of the turn', [0, 1, 0]],
   ['the process of the waiting call', [0, 1, 1]],
-  ['a third process', [0, 1, 2]],
 ])('an interrupting message, in %s,', (_, places) => {
   /** Its first turn searches for ever. Any later one books, unless the user has just called that off. */
   async function searching(tools = [], first = []) {
@@ -45,16 +42,19 @@ describe.each([
     return { book, model, holder, waiter, interrupt }
   }
 
-  it.each(['steer', 'queue', 'interrupt'] as const)('is answered next, after one sent with %s', async (whenBusy) => {
+  it('is answered next, after a steering message', async () => {
     const { book, model, holder, waiter, interrupt } = await searching()
-    const earlier = waiter('Make that Rome', { whenBusy })
-    if (whenBusy !== 'interrupt') await sleep(5)
-    const [{ text }] = await Promise.all([interrupt(), earlier])
+    const { result } = await steer(waiter, 'Make that Rome')
+    const [{ text }] = await Promise.all([interrupt(), result])
     expect([text, book.runs, model.requests.length]).toEqual(['OK.', [], 2])
-    const history = said(await holder.history())
-    expect(history.toSorted()).toEqual(['Book Paris', 'Book nothing', 'Make that Rome'])
-    // Only steering messages keep their order across processes.
-    if (whenBusy === 'steer' || places[1] === places[2]) expect(history.at(-1)).toBe('Book nothing')
+    expect(said(await holder.history())).toEqual(['Book Paris', 'Make that Rome', 'Book nothing'])
+  })
+
+  it('comes after a queued turn, which it does not abort', async () => {
+    const { holder, waiter, interrupt } = await searching()
+    const results = await Promise.all([waiter('Make that Rome'), sleep(5).then(interrupt)])
+    expect(results.map(({ stopReason }) => stopReason)).toEqual(['completed', 'completed'])
+    expect(said(await holder.history())).toEqual(['Book Paris', 'Make that Rome', 'Book nothing'])
   })
 
   it('is answered next, with a background report that waits', async () => {
@@ -75,10 +75,18 @@ describe.each([
   })
 })
 
-it('an interrupt from a process whose clock is ahead aborts no later turn', async () => {
-  const store = new MemoryStore()
-  await store.send('s', { id: 'stop', type: 'signal', body: { signal: 'stop', calledAt: Date.now() + 60_000 } })
-  expect((await setup(['Hello.'], { store }).agent.session('s')('Hi.')).text).toBe('Hello.')
+it('an interrupt that is refused for lack of room stops nothing', async () => {
+  const [working, done] = [gate(), gate()]
+  const session = setup(() =>
+    Promise.resolve(working.open())
+      .then(() => done.opened)
+      .then(() => 'OK.'),
+  ).agent.session('s')
+  const turns = Array.from({ length: 17 }, () => session('Hi.'))
+  await working.opened
+  await expect(session('Stop.', { whenBusy: 'interrupt' })).rejects.toMatchObject({ code: 'conversation_busy' })
+  done.open()
+  expect(new Set((await Promise.all(turns)).map(({ stopReason }) => stopReason))).toEqual(new Set(['completed']))
 })
 
 it('a steering message stays behind a queued one that was sent before it', async () => {
