@@ -194,6 +194,8 @@ export class SessionLog {
 
   #passCheckpoint({ position, snapshot }: Checkpoint): void {
     if (this.position === 0) this.#restore(snapshot as unknown as Snapshot)
+    // The snapshot is without it, and a crash may have lost the turn that would undo it next.
+    this.transcript.undoProvisionalCompaction()
     this.position = position
     this.checkpointBytes = snapshot.bytes as number
   }

@@ -101,10 +101,14 @@ export class Transcript<Call extends { path: string }> {
   /** Undoes a provisional compaction, and marks where the new turn begins. */
   startTurn(): TranscriptMark {
     this.undidCompaction = this.#uncompacted !== undefined
-    if (this.#uncompacted) this.#setContext(this.#uncompacted)
-    this.#uncompacted = undefined
+    this.undoProvisionalCompaction()
     const { context, messageCount, reported } = this
     return { context, contextLength: context.length, messageCount, reported }
+  }
+
+  undoProvisionalCompaction(): void {
+    if (this.#uncompacted) this.#setContext(this.#uncompacted)
+    this.#uncompacted = undefined
   }
 
   compact({ view, provisional }: Compacted): void {
