@@ -99,7 +99,9 @@ async function twoTurns() {
   const session = new Agent({ model, tools: [pay], store }).session('s')
   for (const question of ['One question.', 'More.']) await session(question)
   const lines = fs.readFileSync(store.pathOf('s'), 'utf8').match(/.+\n/g)
-  return { store, lines, save: (changed) => fs.writeFileSync(store.pathOf('s'), changed.join('')) }
+  const save = (changed) => fs.writeFileSync(store.pathOf('s'), changed.join(''))
+  const reopen = () => new Agent({ model: new ScriptedModel(['Yes.']), tools: [pay], store }).session('s')
+  return { store, lines, save, reopen }
 }
 
 test('a turn holds its answer, the id of its call and its time once each, as plain text', async () => {
@@ -138,4 +140,29 @@ test.each([
     code: 'store_corrupt',
     message: expect.stringContaining(words),
   })
+})
+
+test.each([2, 3, 4, 5, 6])('the start of one turn is not joined to the end of another at line %i', async (first) => {
+  const { lines, save, reopen } = await twoTurns()
+  save(lines.toSpliced(first, 6))
+  await expect(reopen().runs()).rejects.toMatchObject({ code: 'store_corrupt' })
+})
+
+test('the lines that the docs give in place of damaged ones keep the rest of the session', async () => {
+  const { lines, save, reopen } = await twoTurns()
+  const docs = fs.readFileSync(new URL('../../docs/log-format.md', import.meta.url), 'utf8')
+  const replacements = docs.match(/### Repairing a file.*?```json\n(.*?)```/s)[1].match(/.+\n/g)
+  expect(replacements).toHaveLength(6)
+  for (const [index, line] of replacements.entries()) {
+    save(lines.with(index + 1, line))
+    const session = reopen()
+    await session('Are you there?')
+    expect(await session.runs()).toMatchObject([
+      { stopReason: 'completed', toolCalls: [{ status: 'ok' }] },
+      { text: 'Another.', toolCalls: [{ output: 'The receipt.' }] },
+      { text: 'Yes.' },
+    ])
+    const [{ runId }] = await session.runs()
+    expect((await session.rewind({ before: runId })).sideEffects).toHaveLength(2)
+  }
 })

@@ -27,6 +27,11 @@ const NEW_TURN: Turn = { lines: 0, at: 0, budgetTokens: 0 }
 
 const at = number<Turn>('at', (turn) => turn.at)
 const task = plain<Turn>('task', (turn) => turn.task)
+/**
+ * If the lines from within one turn to the same place in a later one are lost, the counts still fit. A turn's end
+ * therefore names its task even when that is the usual one, and the log then ends a run that it never started.
+ */
+const namedTask: Column<Turn> = { ...task, pack: (value) => value }
 const callId = plain<Turn>('callId', (turn) => turn.callId)
 const durationMs = number<Turn>('durationMs')
 const attempts = number<Turn>('attempts', () => 1)
@@ -76,7 +81,7 @@ const COLUMNS = new Map<unknown, Column<Turn>[]>([
       startedAt,
     ],
   ],
-  ['turnEnded', [at, plain('stopReason', () => 'completed'), task]],
+  ['turnEnded', [at, plain('stopReason', () => 'completed'), namedTask]],
 ])
 
 /** A list that holds only a plain text is stored as that text, and a plain tool call as `[id, name, input]`. */
@@ -125,9 +130,12 @@ export function shorten(entry: LogEntry, earlier: Turn | undefined): Fields | un
 export function expand(entry: Fields, row: unknown, earlier: Turn | undefined): Fields {
   const columns = COLUMNS.get(entry.type)
   if (!columns || !Array.isArray(row)) throw new Error('its "$" is invalid')
-  const turn = row[0] === 0 ? NEW_TURN : earlier
-  if (!turn || row[0] !== turn.lines)
-    throw new Error('an earlier line of its turn is missing, repeated or out of order')
+  const turn = earlier && row[0] !== 0 ? earlier : NEW_TURN
+  if (row[0] !== turn.lines) {
+    throw new Error(
+      `an earlier line of its turn is missing, repeated or out of order, or its "$" should start with ${turn.lines}`,
+    )
+  }
   unpackRow(row, 1, columns, entry, turn, entry)
   if (entry.type === 'turnStarted') entry.input = expandParts(entry.input)
   else if (entry.type === 'modelReplied') entry.content = expandParts(entry.content)
