@@ -1,8 +1,8 @@
 import { MemoryStore, textOf } from 'loopwright'
 import { expect, it } from 'vitest'
-import { approve, calls, counting, crashedCopy, mortal, promptOf, setup } from './helpers.js'
+import { approve, calls, counting, crashedCopy, promptOf, setup } from './helpers.js'
 
-it('a run that continues after a checkpoint has the same context in a store that reads the whole log', async () => {
+it('a checkpoint ends a provisional compaction, also if a crash has lost the turn after it', async () => {
   const pay = counting('pay', undefined, { needsApproval: true })
   const script = ({ messages }) => (textOf(messages.at(-1).content).startsWith('Pay') ? calls('pay') : 'OK.')
   const down = { name: 'down', compact: () => Promise.reject(new Error('The summarizer is down.')) }
@@ -17,11 +17,10 @@ it('a run that continues after a checkpoint has the same context in a store that
   const { entries } = await store.read('s')
   const checkpointAt = entries.findLastIndex(({ type }) => type === 'checkpoint')
 
-  const prompts = []
-  for (const wrap of [(copy) => copy, (copy) => mortal(copy, () => false)]) {
-    const { agent, model } = open(wrap(await crashedCopy(store, 's', checkpointAt + 1)), undefined, 100_000)
-    await agent.session('s').resume(approve(...pending))
-    prompts.push(promptOf(model))
-  }
-  expect(prompts[1]).toBe(prompts[0])
+  expect(entries.slice(0, checkpointAt).some(({ provisional }) => provisional)).toBe(true)
+
+  const { agent, model } = open(await crashedCopy(store, 's', checkpointAt + 1), undefined, 100_000)
+  await agent.session('s').resume(approve(...pending))
+  // A later reader starts from the checkpoint, which holds the whole text.
+  expect(promptOf(model)).toContain('apples '.repeat(800))
 })
