@@ -20,7 +20,7 @@ export interface Claim extends SessionName {
 /** A position, with what tells the entries before it from any others. */
 export interface CheckedPosition extends LogPosition {
   /**
-   * The CRC-32 of those entries as JSON text, apart from any of version 1. A restored backup keeps its `logId`, and can
+   * A running hash of those entries as JSON text, apart from any of version 1. A restored backup keeps its `logId`, and can
    * then grow to the same length with other entries.
    */
   checksum: number

@@ -1,4 +1,4 @@
-import { crc32 } from 'node:zlib'
+import { createHash } from 'node:crypto'
 import type { LogEntry } from '../../protocol/entries.js'
 import { AgentError } from '../../protocol/errors.js'
 import type { LogSlice, ReadOptions, SessionSummary } from '../../protocol/store.js'
@@ -16,8 +16,12 @@ const STATE_AFTER: Partial<Record<LogEntry['type'], SessionSummary['state']>> = 
   turnEnded: 'idle',
 }
 
+// `zlib.crc32` would do, but Node 21 and the first releases of 22 lack it.
 const checksumAfter = (start: CheckedPosition, lines: readonly string[]): number =>
-  lines.reduce((checksum, line) => crc32(line, checksum), start.checksum)
+  lines.reduce(
+    (checksum, line) => createHash('sha256').update(`${checksum}`).update(line).digest().readUInt32BE(),
+    start.checksum,
+  )
 
 export function endOf({ logId, entries, bytes, checksum }: LogHead): CheckedPosition {
   return { logId, entries, bytes, checksum }

@@ -48,7 +48,7 @@ const version2 = (prefix: string): string => `
 insert into ${prefix}_schema values (2);
 
 alter table ${prefix}_sessions
-  add checksum bigint not null default 0, -- the CRC-32 of the entries, apart from those of version 1
+  add checksum bigint not null default 0, -- a running hash of the entries, apart from those of version 1
   add paused boolean not null default false,
   add has_message boolean not null default false, -- the inbox holds a message
   add summary text, -- JSON
