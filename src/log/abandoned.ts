@@ -36,30 +36,38 @@ export const groupOf = ({ root }: TaskTree, call: CallState): string =>
   `${root.start.runId} ${(callsAbove(call).at(-1) ?? call).round}`
 
 /** The value of `PastEffect.step`. A call of a tool has none, since it is recorded under the tool's name. */
-export function stepOf(call: CallState): string | undefined {
-  const { owner, id, part } = call
-  return !call.round && id === childCallId(owner, part.name)
-    ? effectKey(part.name, callsAbove(call).map(keyOf))
-    : undefined
+export function stepOf({ root }: TaskTree, call: CallState): string | undefined {
+  const { owner, id, part, round } = call
+  if (round || id !== childCallId(owner, part.name)) return undefined
+  return effectKey(part.name, ['value' in root.start && workflowKeyOf(root), ...callsAbove(call).map(keyOf)])
+}
+
+/** Whether a workflow failed after some of its steps had run in parallel. Its other branches may have been cut short. */
+function failedInParallel({ root }: TaskTree): boolean {
+  if (!('value' in root.start) || root.end?.stopReason !== 'failed') return false
+  const steps = [...root.calls.values()]
+  return steps.some(({ finishedAt }, index) => finishedAt > (steps[index + 1]?.openedAt ?? Infinity))
 }
 
 /** The value of `Rewound.failed` for these runs. */
 export function failedIn(runs: readonly TaskTree[]): string[] {
   const calls = runs.flatMap(({ root }) => [...root.calls.values()].flatMap((call) => call.withDescendants()))
   const failed = calls.filter(({ acted, finished }) => !acted && finished?.status !== 'ok')
-  // A workflow's parallel branches may now come to steps that it never reached, before the others have repeated theirs.
-  const workflows = runs.filter(({ root }) => 'value' in root.start && root.end?.stopReason === 'failed')
+  const workflows = runs.filter(failedInParallel)
   return [...new Set([...failed.map(keyOf), ...workflows.map(({ root }) => workflowKeyOf(root))])]
 }
 
-/** Whether this call, or a call or a workflow that it is inside of, had failed on a branch that was left. */
-export function hadFailed({ failed }: Abandoned, call: CallState): boolean {
-  if (!failed?.length) return false
-  const calls = [call, ...callsAbove(call)]
-  const { run: root } = calls.at(-1) as CallState
-  return (
-    calls.some((one) => failed.includes(keyOf(one))) || ('value' in root.start && failed.includes(workflowKeyOf(root)))
-  )
+/** Whether this call, or one that it is inside of, had failed on a branch that was left. */
+export const hadFailed = ({ failed }: Abandoned, call: CallState): boolean =>
+  !!failed?.length && [call, ...callsAbove(call)].some((one) => failed.includes(keyOf(one)))
+
+/** Whether a side effect that is not a repeat does what the branch that was left had tried to do, so that it is no change. */
+function isRetry(abandoned: Abandoned, tree: TaskTree, call: CallState): boolean {
+  const step = stepOf(tree, call)
+  if (!step) return hadFailed(abandoned, call)
+  if (abandoned.replayable.some((past) => past.step === step && !past.caught)) return false
+  const { root } = tree
+  return hadFailed(abandoned, call) || ('value' in root.start && !!abandoned.failed?.includes(workflowKeyOf(root)))
 }
 
 export const NOTHING_ABANDONED: Abandoned = { standing: [], told: true, replayable: [] }
@@ -127,10 +135,7 @@ export function afterEntry(
     return startsEffect && abandoned.suspended ? { ...abandoned, suspended: undefined } : abandoned
   if (startsEffect) {
     const task = tree.root.path
-    const call = tree.callOf(entry)
-    const step = stepOf(call)
-    const hasChanged = step && replayable.some((past) => past.step === step && !past.caught)
-    if (!hasChanged && hadFailed(abandoned, call)) return { ...abandoned, retriedIn: task }
+    if (isRetry(abandoned, tree, tree.callOf(entry))) return { ...abandoned, retriedIn: task }
     return { ...abandoned, replayable: [], divergence: { task, starts: replayable.filter(({ started }) => started) } }
   }
   const hasCompleted = tree.root.end === entry && entry.stopReason === 'completed'

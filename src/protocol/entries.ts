@@ -281,7 +281,7 @@ export interface PastEffect extends Pick<ToolStarted, 'effect'> {
    * effect of its own, and these are the fingerprints of the side effects inside it.
    */
   caught?: string[]
-  /** For `flow.step`: a fingerprint of its name and the calls that it is inside of, whatever its own input. */
+  /** For `flow.step`: a fingerprint of its name and the tasks that it is inside of, whatever its own input. */
   step?: string
   /** See `ToolFinished.rank`. */
   rank?: number
@@ -299,7 +299,7 @@ export interface Rewound {
   /** The task of the first run that was taken out. A fork has none, since it never copied those runs. */
   before?: string
   effects: PastEffect[]
-  /** The fingerprints of the calls in those runs that failed, were denied or never ran, and of failed workflows. */
+  /** The fingerprints of the calls in those runs that failed, were denied or never ran, and of workflows that failed with parallel steps. */
   failed?: string[]
   /** For a fork: what earlier rewinds had left in the original, also those that came after the copied part. */
   earlier?: { standing: PastEffect[]; replayable: PastEffect[]; failed?: string[] }

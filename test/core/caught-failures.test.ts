@@ -199,6 +199,36 @@ describe('a workflow that runs again after a rewind', () => {
     expect(shop.done).toEqual(['Paris', 'Rome', 'Paris'].flatMap((city) => [city, `confirm ${city}`]))
   })
 
+  it('runs the steps after a tool call that has changed, if the old run had failed', async () => {
+    const shop = world()
+    const cities = ['Paris', 'Rome']
+    const reserve = counting('reserve', ({ n }) => shop.act(cities[n])())
+    const run = async (flow) => {
+      const n = await flow.step('plan', () => reserve.runs.length, { readOnly: true })
+      const [booking] = await Promise.all([
+        flow.tool('reserve it', reserve, { n }),
+        flow.step('read', () => 1, { readOnly: true }),
+      ])
+      await flow.step('confirm', shop.act(`confirm ${booking}`))
+      throw new Error('A bug.')
+    }
+    const session = workflow({ name: 'trip', run }).session('s')
+    await failure(session('Rome'))
+    await failure(regenerate(session))
+    expect(shop.done).toEqual(cities.flatMap((city) => [city, `confirm ${city}`]))
+  })
+
+  it('does not take a step that fails again for a change of the same step in a later run', async () => {
+    const shop = world('A')
+    const session = workflow({ name: 'pay', run: (flow, order) => flow.step('charge', shop.act(order)) }).session('s')
+    const { result } = await failure(session('A'))
+    await session('B')
+    await session.rewind({ before: result.runId })
+    await failure(session('A'))
+    await session('B')
+    expect(shop.done).toEqual(['B'])
+  })
+
   it('asks again for an approval that was denied', async () => {
     const shop = world()
     const run = (flow) =>
