@@ -10,22 +10,15 @@ import { afterCrash } from './crash-loop.js'
 import { withAgentMiddleware } from './drive.js'
 import { END_OF_RUN, eventId } from './events.js'
 import { Emitter } from './listeners.js'
-import type { OpenSession } from './open-session.js'
+import type { InboxMessage, OpenSession } from './open-session.js'
 import { requestConflict } from './request-ids.js'
 import { liveResult, repeatResult } from './results.js'
 import { checkResumable, mayContinue, planResume, type Target } from './resume.js'
-import { Run, type RunSetup } from './run.js'
+import { Run } from './run.js'
 import type { ConversationSetup } from './setup.js'
-import { activeAgentIn, type CallOptions, notOwner, owns, resumeTurn, startTurn } from './turn.js'
+import { activeAgentIn, type CallOptions, notOwner, owns, resumeTurn, setState, startTurn } from './turn.js'
 import type { RunInput } from './typed-input.js'
 import { type SentMessage, timeOfCall } from './when-busy.js'
-
-/** The run that answers a steering message which `tree` holds. That is a later one if `tree` did no more than store it. */
-function answeringRun({ runs }: SessionLog, tree: TaskTree, { request }: SentMessage): TaskTree {
-  const onlyStored = ({ root }: TaskTree): boolean => root.end?.stopReason === 'aborted' && !root.rounds.length
-  if (tree.root.start.request?.id !== request.id || !onlyStored(tree)) return tree
-  return runs.find((later) => Number(later.root.path) > Number(tree.root.path) && !onlyStored(later)) ?? tree
-}
 
 /** What one call on a conversation does once it has the session: start a turn, continue a run, or repeat a result. */
 export class Dispatch {
@@ -66,7 +59,7 @@ export class Dispatch {
     return [this.options.deps, inherited?.deps, program.deps].find((deps) => deps !== undefined)
   }
 
-  #runOf(open: OpenSession, tree?: TaskTree, setup?: Partial<RunSetup>): Run {
+  #runOf(open: OpenSession, tree?: TaskTree): Run {
     const { program, session, inherited, interceptors } = this.#setup
     const { output: schema } = this.options
     const output = schema ? compileSchema('The output schema', schema) : program.output
@@ -83,7 +76,6 @@ export class Dispatch {
       deps: this.deps,
       interceptors,
       tools: this.options.tools as Run['tools'],
-      ...setup,
     })
     if (inherited) run.addMeters(inherited)
     return run
@@ -125,30 +117,19 @@ export class Dispatch {
     const known = this.request && log.requests.get(this.request.id)
     if (known) {
       if (known.fingerprint !== this.request?.fingerprint) throw requestConflict(this.request?.id as string)
-      return this.#goOn(
-        this.#planRetry(this.#runOf(open, this.sent ? answeringRun(log, known.tree, this.sent) : known.tree)),
-      )
+      return this.#goOn(this.#planRetry(this.#runOf(open, known.tree)))
     }
     if (this.sent?.wasRemoved(open)) return completeResult({ ...this.#blank, stopReason: 'aborted' })
     if (!this.start) return this.#resume(open)
-    if (open.messages.length && !this.start.origin) await this.#storeEarlierMessages(open)
-    return this.#startTurn(open, { ...this.start, request: this.request }, !!this.sent)
+    const earlier = open.messages.length && !this.start.origin ? this.#messagesBefore(open) : undefined
+    return this.#startTurn(open, { ...this.start, request: this.request }, !!this.sent, earlier)
   }
 
-  /** Each steering message that was sent before this call becomes a turn that is aborted at once, to keep them in order. */
-  async #storeEarlierMessages(open: OpenSession): Promise<void> {
-    const { program, listeners, seed } = this.#setup
-    const { deps, takeOver } = this.options
-    const own = open.messages.find(({ request }) => request.id === this.request?.id)
-    for (const message of open.messages) {
-      if (message === own || message.origin || (message.calledAt ?? 0) >= (own?.calledAt ?? this.calledAt)) continue
-      const scope = new Scope(this.#scope)
-      const run = this.#runOf(open, undefined, { runId: crypto.randomUUID(), scope, emitter: new Emitter(listeners) })
-      const agent = takeOver ? undefined : activeAgentIn(open.log, program)
-      const options = { deps, takeOver, onAccepted: () => scope.stop() }
-      const result = await startTurn(run, agent, open.take(message), options, seed).finally(() => scope.close())
-      this.emit(run.emitter, { type: 'runEnd', result }, run)
-    }
+  /** The steering messages that were sent before this call, and that no run has taken. */
+  #messagesBefore({ messages }: OpenSession): InboxMessage[] {
+    const own = messages.find(({ request }) => request.id === this.request?.id)
+    const before = own?.calledAt ?? this.calledAt
+    return messages.filter((message) => message !== own && !message.origin && (message.calledAt ?? 0) < before)
   }
 
   async #resume(open: OpenSession): Promise<RunResult> {
@@ -202,17 +183,22 @@ export class Dispatch {
     return { run, goesOn }
   }
 
-  #startTurn(open: OpenSession, turn: Parameters<typeof startTurn>[2], passedMiddleware: boolean): Promise<RunResult> {
+  #startTurn(
+    open: OpenSession,
+    turn: Parameters<typeof startTurn>[2],
+    passedMiddleware: boolean,
+    earlier?: InboxMessage[],
+  ): Promise<RunResult> {
     const { program, session, seed } = this.#setup
     const agent = this.options.takeOver ? undefined : activeAgentIn(open.log, program)
     const run = this.#runOf(open)
     this.run = run
     const carryOut = async (start: RunInput): Promise<RunResult> => {
-      this.outcome = await startTurn(run, agent, start, this.options, seed)
+      this.outcome = await startTurn(run, agent, start, this.options, { seed, earlier })
       return this.outcome
     }
     if (!passedMiddleware) session.store?.admit?.(session.id as string)
-    this.#setState(run)
+    setState(run, this.options)
     return passedMiddleware ? carryOut(turn) : withAgentMiddleware(run, agent, turn, carryOut)
   }
 
@@ -220,7 +206,7 @@ export class Dispatch {
     const { start, activeAgent } = run.state
     this.run = run
     this.runId = run.runId
-    if (goesOn) this.#setState(run)
+    if (goesOn) setState(run, this.options)
     const carryOut = async (): Promise<RunResult> => {
       this.outcome = await (goesOn ? resumeTurn(run, options, settle) : repeatResult(run))
       return this.outcome
@@ -230,16 +216,11 @@ export class Dispatch {
       : withAgentMiddleware(run, options.takeOver ? undefined : activeAgent, start, carryOut)
   }
 
-  #setState(run: Run): void {
-    const { state } = this.options
-    for (const key in state) run.conversationState.set(key, state[key])
-  }
-
-  emit(emitter: Emitter, body: EventBody, other?: Run): void {
+  emit(emitter: Emitter, body: EventBody): void {
     if (!emitter.wants(body.type)) return
     const index = body.type === 'runEnd' ? END_OF_RUN : END_OF_RUN - 1
-    const tree = (other ?? this.run)?.tree
+    const tree = this.run?.tree
     const id = tree ? eventId(tree, index) : `0.0.${index}`
-    emitter.emit({ ...body, id, runId: (other ?? this).runId, sessionId: this.#setup.session.id, at: Date.now() })
+    emitter.emit({ ...body, id, runId: this.runId, sessionId: this.#setup.session.id, at: Date.now() })
   }
 }

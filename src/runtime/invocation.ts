@@ -105,7 +105,7 @@ export class Invocation {
       return await session.use(this.#scope, work, {
         waiting,
         onBusy,
-        interrupts: whenBusy === 'interrupt',
+        role: this.#call.sent ? 'steers' : whenBusy === 'interrupt' ? 'interrupts' : undefined,
         enough: (log) =>
           (requestId === undefined || log.knowsRequest(requestId)) && waitIds.every((id) => log.knowsWait(id)),
         // The run's ending is already stored, and the lease will expire by itself.

@@ -53,6 +53,7 @@ export class OpenSession {
   /** The lease is still held by another process. */
   waiting = false
   closed = false
+  stopRequested = false
   /** Called once the next in the queue can open the session. */
   onClosed?: () => void
   /** The end of the stored log. */
@@ -60,7 +61,6 @@ export class OpenSession {
   /** Messages that were sent to join the running turn, by `requestId`. */
   readonly #messages = new Map<string, InboxMessage>()
   #lease?: Lease
-  #stopRequested = false
   readonly #unwritten: LogEntry[]
   #written?: Promise<void>
   #writeScheduled = false
@@ -86,7 +86,7 @@ export class OpenSession {
   /** Aborts the work that has the session open. With a `task`, it does so only if that is the current run. */
   stop(task?: string): void {
     if (task !== undefined && !(this.log?.latest?.active && this.log.latest.root.path === task)) return
-    this.#stopRequested = true
+    this.stopRequested = true
     if (this.log?.latest?.active) this.scope.stop()
     else this.scope.stopAfter(START_GRACE_MS, () => undefined)
   }
@@ -101,7 +101,7 @@ export class OpenSession {
     if (this.closed && this.#lease) throw new AgentError('lease_lost', 'The run has ended, and can store nothing more.')
     this.log.apply(entry)
     this.#unwritten.push(entry)
-    if (this.#stopRequested && this.log.latest?.active) this.scope.stop()
+    if (this.stopRequested && this.log.latest?.active) this.scope.stop()
   }
 
   /** Writes what was recorded. Entries that gather during a write go out together. After one failure it always rejects. */

@@ -27,20 +27,19 @@ export interface UseOptions {
   onBusy?(isStillBusy: () => boolean): void
   /** Ends the wait for the session when it stops. Default: the work's scope. */
   waiting?: Scope
-  /** The work is a turn that interrupts. See `passToInterrupt`. */
-  interrupts?: boolean
+  /** Set for the call of an interrupting or a steering message. See `passToInterrupt`. */
+  role?: 'interrupts' | 'steers'
   onReleaseFailed?(cause: unknown): void
 }
 
 /** What all sessions of one store share in this process. */
 class Shared {
-  readonly queue = new Mutexes()
+  /** An interrupting call waits in it with the session that it is going to open. */
+  readonly queue = new Mutexes<OpenSession | 'steers'>()
   readonly cache = new LogCache()
   readonly open = new Map<string, OpenSession>()
   /** The calls with a `requestId` that are in progress. */
   readonly inFlight = new Map<string, { fingerprint: string; result: Promise<RunResult> }>()
-  /** The interrupting turns that do not have their session yet, with the id of that session. */
-  readonly interrupts = new Map<OpenSession, string>()
   /** The id of this process's stop signals, which it has already obeyed when it sends them. */
   stopId?: string
 }
@@ -99,24 +98,19 @@ export class Session {
     work: (session: OpenSession) => Promise<Value>,
     options: UseOptions = {},
   ): Promise<Value> {
-    const { queue, cache, open, interrupts } = this.#shared
-    const { waiting = scope, onBusy } = options
+    const { queue, cache, open } = this.#shared
+    const { waiting = scope, onBusy, role } = options
     const key = this.#key
     const session = new OpenSession(scope, this.store ? undefined : this.#unsavedState.entries)
     const isStillBusy = (): boolean =>
       !session.closed && !waiting.stopped && (open.get(key) !== session || session.waiting)
     // A call that is going to be refused must not stop the running turn first.
-    if (options.interrupts) this.checkRoom()
+    if (role === 'interrupts') this.checkRoom()
     if (this.busy) onBusy?.(isStillBusy)
     if (waiting.stopped) throw waiting.reason
     this.checkRoom()
     if (!this.busy) open.set(key, session)
-    let locking = queue.lock(key, waiting)
-    if (options.interrupts) {
-      interrupts.set(session, key)
-      locking = locking.finally(() => interrupts.delete(session))
-    }
-    const unlock = await locking
+    const unlock = await queue.lock(key, waiting, role === 'interrupts' ? session : role)
     open.set(key, session)
     // The fold is out of the cache while in use, and goes back only if the store has all of it.
     const cached = cache.take(key)
@@ -255,11 +249,11 @@ export class Session {
     this.current?.receive(itemOf(message))
   }
 
-  /** If an interrupting turn waits in this process, leaves a message that was sent earlier for that turn to deliver. */
-  passToInterrupt(message: InboxMessage): boolean {
-    const [next] = [...this.#shared.interrupts].find(([, key]) => key === this.#key) ?? []
+  /** If an interrupting turn is next in this process, other steering calls aside, leaves a message for it to deliver. */
+  passToInterrupt(message: InboxMessage): OpenSession | undefined {
+    const next = this.#shared.queue.tags(this.#key).find((tag) => tag !== 'steers')
     if (!this.store?.send) next?.receive(itemOf(message))
-    return next !== undefined
+    return next
   }
 
   /** If work in this process has the session or is about to, aborts it, and returns a promise for its end. */

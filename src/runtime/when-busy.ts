@@ -61,13 +61,17 @@ export async function steer(
     const state = options.state && Object.entries(options.state).map(([key, value]) => stateChange(key, value))
     const message = { ...checked, request, state, calledAt }
     await session.sendMessage(message)
-    const running = session.current
+    let running = session.current
     // A store with no inbox leaves the message with the turn that was running in this process, if there was one.
     const wasRemoved = (open: OpenSession): boolean =>
       (session.store?.send ? open : running)?.messageIds.includes(request.id) === false
     options.onAccepted?.()
-    const yields = (open: OpenSession): boolean =>
-      !open.log.requests.has(request.id) && !wasRemoved(open) && session.passToInterrupt(message)
+    const yields = (open: OpenSession): boolean => {
+      const isDue = !open.stopRequested && !open.log.requests.has(request.id) && !wasRemoved(open)
+      const next = isDue ? session.passToInterrupt(message) : undefined
+      running = next ?? running
+      return next !== undefined
+    }
     return queue({ start: checked, request, wasRemoved, yields })
   })
 }

@@ -1,8 +1,8 @@
 import type { Scope } from './scope.js'
 
 /** A first-come, first-served lock for each key. Unlocked keys use no memory. */
-export class Mutexes {
-  readonly #waiting = new Map<string, Set<() => void>>()
+export class Mutexes<Tag = never> {
+  readonly #waiting = new Map<string, Map<() => void, Tag | undefined>>()
 
   isLocked(key: string): boolean {
     return this.#waiting.has(key)
@@ -13,12 +13,17 @@ export class Mutexes {
     return this.#waiting.get(key)?.size ?? 0
   }
 
+  /** The tags of those callers, in their order. */
+  tags(key: string): (Tag | undefined)[] {
+    return [...(this.#waiting.get(key)?.values() ?? [])]
+  }
+
   /** Joins the queue synchronously, and resolves with the unlock function. Rejects if `scope` stops first. */
-  async lock(key: string, scope?: Scope): Promise<() => void> {
+  async lock(key: string, scope?: Scope, tag?: Tag): Promise<() => void> {
     const held = this.#waiting.get(key)
-    const line = held ?? new Set()
+    const line = held ?? new Map<() => void, Tag | undefined>()
     const unlock = (): void => {
-      const [next] = line
+      const [next] = line.keys()
       if (!next) return void this.#waiting.delete(key)
       line.delete(next)
       next()
@@ -30,7 +35,7 @@ export class Mutexes {
     const admitted = new Promise<void>((resolve) => {
       admit = resolve
     })
-    line.add(admit)
+    line.set(admit, tag)
     try {
       await (scope ? scope.race(admitted) : admitted)
       return unlock

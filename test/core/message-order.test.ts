@@ -26,7 +26,7 @@ describe.each([
     const book = counting('book')
     const search = counting('search', () => never(working.open()), { readOnly: true })
     const script = ({ messages }) => {
-      if (messages.length === 1) return calls(...first, 'search')
+      if (said(messages).at(-1) === 'Book Paris' && messages.length === 1) return calls(...first, 'search')
       return said(messages).at(-1) === 'Book nothing' || book.runs.length ? 'OK.' : calls('book')
     }
     const { agent, model } = setup(script, { tools: [search, book, ...tools] })
@@ -49,6 +49,17 @@ describe.each([
     expect([text, book.runs, model.requests.length]).toEqual(['OK.', [], 2])
     expect(said(await holder.history())).toEqual(['Book Paris', 'Make that Rome', 'Book nothing'])
   })
+
+  it.each(['clear', 'rewind'])(
+    'does not carry a steering message past a %s that was asked for between them',
+    async (how) => {
+      const { holder, waiter, interrupt } = await searching()
+      const { runId: before } = (await holder.attach()[Symbol.asyncIterator]().next()).value
+      const { result } = await steer(waiter, 'Make that Rome')
+      await Promise.all([result, how === 'clear' ? waiter.clear() : waiter.rewind({ before }), interrupt()])
+      expect(said(await holder.history())).toEqual(['Book nothing'])
+    },
+  )
 
   it('comes after a queued turn, which it does not abort', async () => {
     const { holder, waiter, interrupt } = await searching()
@@ -122,7 +133,7 @@ it('a steering message that another process overtakes keeps its place, and gets 
 
 describe('a steering message that has survived a crash', () => {
   /** The process died during a search. When the run is resumed, it pauses for the approval of a booking. */
-  async function crashed() {
+  async function crashed(middleware = []) {
     const working = gate()
     let kill: () => void
     const { attempt } = machine(({ store, die, world }) => {
@@ -130,7 +141,7 @@ describe('a steering message that has survived a crash', () => {
       const search = counting('search', () => (world.crashes ? 'Found.' : never(working.open())), { readOnly: true })
       const tools = [search, counting('book', undefined, { needsApproval: true })]
       const script = ({ messages }) => (messages.length === 1 ? calls('search', 'book') : 'OK.')
-      return setup(script, { name: 'travel', store, tools }).agent
+      return setup(script, { name: 'travel', store, tools, middleware }).agent
     })
     await attempt(async (session) => {
       void session('Book Paris')
@@ -142,15 +153,26 @@ describe('a steering message that has survived a crash', () => {
 
   const runEvents = (events) => events.filter(({ type }) => type === 'runStart' || type === 'runEnd')
 
-  it('comes before a later message, and stays if that is edited', async () => {
+  it('comes before a later message, in the same turn', async () => {
     const session = await crashed()
     const events = record(session)
-    const { runId, text } = await session('No, Oslo', { state: { city: 'Oslo' } })
+    const { runId, text } = await session('No, Oslo', { state: { city: 'Oslo' }, requestId: 'r' })
     expect([text, said(await session.history())]).toEqual(['OK.', ['Book Paris', 'Make that Rome', 'No, Oslo']])
-    const ids = (await session.runs()).slice(1).flatMap((run) => [run.runId, run.runId])
-    expect([runEvents(events).map((event) => event.runId), await session.state()]).toEqual([ids, { city: 'Oslo' }])
-    await session.rewind({ before: runId })
-    expect([said(await session.history()).at(-1), await session.state()]).toEqual(['Make that Rome', { city: 'Rome' }])
+    expect([runEvents(events).map((event) => event.runId), await session.state()]).toEqual([
+      [runId, runId],
+      { city: 'Oslo' },
+    ])
+    expect((await session('No, Oslo', { requestId: 'r' })).runId).toBe(runId)
+  })
+
+  it('still waits if middleware refuses the later message', async () => {
+    const run = (request, next) => (textOf(request.input) === 'Abuse' ? { text: 'No.' } : next(request))
+    const session = await crashed([{ name: 'guard', run }])
+    await session('Abuse')
+    expect([(await sweep(session)).text, said(await session.history())]).toEqual([
+      'OK.',
+      ['Book Paris', 'Make that Rome'],
+    ])
   })
 
   it('is delivered by a sweep, also if the resumed run pauses', async () => {
