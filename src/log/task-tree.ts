@@ -107,7 +107,8 @@ export class TaskTree {
         this.#resume(run, entry)
         break
       case 'steered':
-        run.say(entry)
+        if (entry.early) run.sayBeforeInput(entry)
+        else run.say(entry)
         if (entry.record) run.backgroundRuns = [...(run.backgroundRuns ?? []), entry.record]
         break
       case 'modelReplied':

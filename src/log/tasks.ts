@@ -307,6 +307,13 @@ export class RunState {
     return this.add(origin ? { role: 'user', content, origin } : { role: 'user', content })
   }
 
+  /** The same, but the transcript has it before the run's input, which must be its last message. */
+  sayBeforeInput(entry: Parameters<RunState['say']>[0]): void {
+    this.transcript.removeLast(1)
+    this.say(entry)
+    this.transcript.add(this.messages[0] as Message)
+  }
+
   /** Notes that a call has a result or a placeholder. A round's results join the history together, in call order. */
   answer({ round }: CallState): void {
     const state = this.rounds[round - 1] as RoundState

@@ -69,6 +69,8 @@ export interface Resumed {
 export interface Steered extends Pick<TurnStarted, 'input' | 'typed' | 'origin' | 'record'> {
   type: 'steered'
   request: RequestKey
+  /** It was sent before the run's input, and goes before that in the history. Only other such entries come in between. */
+  early?: true
 }
 
 /** The model answered. */

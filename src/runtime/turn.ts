@@ -16,7 +16,6 @@ import { BACKGROUND_PREFIX } from './internal-ids.js'
 import { exhaustedLimit, spentBy, startClock } from './limits.js'
 import { Emitter } from './listeners.js'
 import type { InboxMessage } from './open-session.js'
-import { keyOf } from './request-ids.js'
 import { type Program, type Run, toStoredLimits, withLimits } from './run.js'
 import type { RunInput } from './typed-input.js'
 
@@ -112,10 +111,7 @@ export function raisesLimit(run: Run, options: CallOptions): boolean {
 export const activeAgentIn = ({ branch: { handoff } }: SessionLog, { name }: Program): string | undefined =>
   handoff?.owner === name ? handoff?.agent : undefined
 
-/**
- * Runs a new turn. `agent` is the one that an earlier handoff made active. If steering messages were sent `earlier`, the
- * turn begins with those, and its own input joins them.
- */
+/** Runs a new turn. `agent` is the one that an earlier handoff made active, and `earlier` are steering messages sent before it. */
 export async function startTurn(
   run: Run,
   agent: string | undefined,
@@ -139,23 +135,19 @@ export async function startTurn(
   if (seed?.length && log.nextTask === '1' && !log.transcript.history.length)
     open.record({ type: 'seeded', at: Date.now(), messages: seed })
   const needs = (['deps', 'output'] as const).filter((name) => options[name] !== undefined)
-  const [first = turn, ...joining] = earlier.map((message) => open.take(message))
   run.record({
     type: 'turnStarted',
     runId: run.runId,
     ...ownerOf(run),
     activeAgent: agent,
-    ...first,
+    ...turn,
     limits,
     toolChoice,
     needs: needs.length ? needs : undefined,
   })
-  if (earlier.length) {
-    const own = { ...turn, request: turn.request ?? keyOf(crypto.randomUUID(), turn) }
-    for (const message of [...joining, own]) run.record({ type: 'steered', ...message })
-    // The state of the earlier messages has just replaced this call's.
-    setState(run, options)
-  }
+  for (const message of earlier) run.record({ type: 'steered', ...open.take(message), early: true })
+  // Their state has just replaced this call's.
+  if (earlier.length) setState(run, options)
   return drive(run, options.onAccepted && (async () => acknowledge(run, options)))
 }
 

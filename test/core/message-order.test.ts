@@ -162,7 +162,9 @@ describe('a steering message that has survived a crash', () => {
       [runId, runId],
       { city: 'Oslo' },
     ])
-    expect((await session('No, Oslo', { requestId: 'r' })).runId).toBe(runId)
+    expect(await session('No, Oslo', { requestId: 'r' })).toMatchObject({ runId, requestId: 'r' })
+    await session.rewind({ before: runId })
+    expect([said(await session.history()), await session.state()]).toEqual([['Book Paris'], {}])
   })
 
   it('still waits if middleware refuses the later message', async () => {
