@@ -61,11 +61,8 @@ const hasKnownOutcome = ({ acted, finished }: CallState): boolean =>
 /** Records an outcome for an open call and every task inside it, without running anything. */
 export async function closeCall(run: Run, call: CallState, closing: Closing): Promise<void> {
   const isKept = (one: CallState): boolean => run.tree.waits.has(one) && one.isWaitPublic
-  const holdsWait = (): boolean => closing.keepWaits === true && call.withDescendants().some(isKept)
-  // A denied call is closed, and the tasks above it can still go on from that.
-  const heldWait = holdsWait()
   await closeChildren(run, call, closing)
-  if ((heldWait || holdsWait()) && call.decision?.approved !== false) return
+  if (closing.keepWaits && call.decision?.approved !== false && call.withDescendants().some(isKept)) return
   if (call.running && !call.safe) {
     await settleInterrupted(run, call)
     // If `recover` found the work of a tool with an `answer`, the call now waits for that answer.
