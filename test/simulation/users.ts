@@ -127,8 +127,9 @@ export class Users {
     const result = await this.resume({ decisions, answers, limits })
     if (!result || ['aborted', 'failed'].includes(result.stopReason)) return true
     const kept = result.pending.filter(({ id }) => id in decisions || id in answers)
-    // An approved call stays listed while a call before it keeps it from starting.
-    world.require(!kept.some(({ id }) => !decisions[id]?.approved), `a decision was lost: ${JSON.stringify(kept)}`)
+    // An approved call stays listed while a limit or an earlier call keeps it from starting. A later denial is ignored.
+    const isApproved = ({ kind, input }) => kind === 'approval' && world.approved.has(input.input)
+    world.require(kept.every(isApproved), `a decision was lost: ${JSON.stringify(kept)}`)
     return true
   }
 }
