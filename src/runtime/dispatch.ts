@@ -197,7 +197,8 @@ export class Dispatch {
       this.outcome = await startTurn(run, agent, start, this.options, { seed, earlier })
       return this.outcome
     }
-    if (!passedMiddleware) session.store?.admit?.(session.id as string)
+    if (passedMiddleware) open.stopIfInterrupted(turn.request?.id as string)
+    else session.store?.admit?.(session.id as string)
     setState(run, this.options)
     return passedMiddleware ? carryOut(turn) : withAgentMiddleware(run, agent, turn, carryOut)
   }
@@ -207,6 +208,7 @@ export class Dispatch {
     this.run = run
     this.runId = run.runId
     if (goesOn) setState(run, this.options)
+    if (goesOn && (this.start || options.onlyInterrupted)) run.open.stopIfInterrupted(run.runId)
     const carryOut = async (): Promise<RunResult> => {
       this.outcome = await (goesOn ? resumeTurn(run, options, settle) : repeatResult(run))
       return this.outcome

@@ -13,7 +13,7 @@ import { joinOrRun, keyOf } from './request-ids.js'
 import type { ConversationSetup } from './setup.js'
 import type { CallOptions } from './turn.js'
 import type { RunInput } from './typed-input.js'
-import { interruptOrReject, STEER, steer, YIELD } from './when-busy.js'
+import { interruptOrReject, STEER, steer } from './when-busy.js'
 
 /** One call on a conversation: it waits for the session, lets `Dispatch` do the work, and reports how it ended. */
 export class Invocation {
@@ -92,20 +92,22 @@ export class Invocation {
     const waitIds = this.#call.waitIds
     const canGiveUp = whenBusy === 'reject' || (whenBusy === 'steer' && this.#call.start !== undefined)
     const waiting = canGiveUp ? new Scope(this.#scope) : this.#scope
+    const ahead = whenBusy === 'interrupt' ? session.line : []
+    // A call that is going to be refused must not stop the running turn first.
+    if (ahead.length) session.checkRoom()
     const onBusy = (isStillBusy: () => boolean): void => {
       if (whenBusy === 'steer' && canGiveUp) waiting.stop(STEER)
       if (whenBusy === 'interrupt' || whenBusy === 'reject')
-        interruptOrReject(whenBusy, session, this.#call.request, isStillBusy).catch((cause) => waiting.stop(cause))
+        interruptOrReject(whenBusy, session, this.#call.request, isStillBusy, ahead).catch((cause) =>
+          waiting.stop(cause),
+        )
     }
-    const work = (open: OpenSession): Promise<RunResult> => {
-      if (this.#call.sent?.yields(open)) throw YIELD
-      return aroundRun?.(open, () => this.#call.work(open)) ?? this.#call.work(open)
-    }
+    const work = (open: OpenSession): Promise<RunResult> =>
+      aroundRun?.(open, () => this.#call.work(open)) ?? this.#call.work(open)
     try {
       return await session.use(this.#scope, work, {
         waiting,
         onBusy,
-        role: this.#call.sent ? 'steers' : whenBusy === 'interrupt' ? 'interrupts' : undefined,
         enough: (log) =>
           (requestId === undefined || log.knowsRequest(requestId)) && waitIds.every((id) => log.knowsWait(id)),
         // The run's ending is already stored, and the lease will expire by itself.
@@ -115,7 +117,6 @@ export class Invocation {
         },
       })
     } catch (thrown) {
-      if (thrown === YIELD) return this.#openAndRun(whenBusy)
       if (thrown !== STEER) throw thrown
       return this.#steer(this.#call.start as RunInput)
     }

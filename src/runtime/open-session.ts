@@ -53,14 +53,18 @@ export class OpenSession {
   /** The lease is still held by another process. */
   waiting = false
   closed = false
-  stopRequested = false
+  /** An interrupt was sent in this process while this work waited, perhaps too recently to be in the inbox. */
+  precedesInterrupt = false
   /** Called once the next in the queue can open the session. */
   onClosed?: () => void
   /** The end of the stored log. */
   position?: LogPosition
   /** Messages that were sent to join the running turn, by `requestId`. */
   readonly #messages = new Map<string, InboxMessage>()
+  /** For the signal of each interrupt, the ids of the run and of the messages that came before it. */
+  readonly #interrupts = new Map<string, string[]>()
   #lease?: Lease
+  #stopRequested = false
   readonly #unwritten: LogEntry[]
   #written?: Promise<void>
   #writeScheduled = false
@@ -86,9 +90,17 @@ export class OpenSession {
   /** Aborts the work that has the session open. With a `task`, it does so only if that is the current run. */
   stop(task?: string): void {
     if (task !== undefined && !(this.log?.latest?.active && this.log.latest.root.path === task)) return
-    this.stopRequested = true
+    this.#stopRequested = true
     if (this.log?.latest?.active) this.scope.stop()
     else this.scope.stopAfter(START_GRACE_MS, () => undefined)
+  }
+
+  /**
+   * Call it before a run or a steering message goes on without a new message or decision. If an interrupt came after it,
+   * the run is aborted as soon as its start is recorded. The model then gets no request until it has read the interrupt.
+   */
+  stopIfInterrupted(id: string): void {
+    this.#stopRequested ||= this.precedesInterrupt || [...this.#interrupts.values()].flat().includes(id)
   }
 
   get repaired(): string | undefined {
@@ -101,7 +113,7 @@ export class OpenSession {
     if (this.closed && this.#lease) throw new AgentError('lease_lost', 'The run has ended, and can store nothing more.')
     this.log.apply(entry)
     this.#unwritten.push(entry)
-    if (this.stopRequested && this.log.latest?.active) this.scope.stop()
+    if (this.#stopRequested && this.log.latest?.active) this.scope.stop()
   }
 
   /** Writes what was recorded. Entries that gather during a write go out together. After one failure it always rejects. */
@@ -159,7 +171,8 @@ export class OpenSession {
   /** Takes an item from the inbox. A `stale` signal was meant for an earlier holder. */
   receive({ id, type, body }: InboxItem, stale = false): void {
     if (type === 'message') return void this.#messages.set(id, body as unknown as InboxMessage)
-    this.#lease?.inbox?.remove([id]).catch(() => {})
+    if (typeof body.runId === 'string') this.#interrupts.set(id, [body.runId, ...this.messageIds])
+    else this.#lease?.inbox?.remove([id]).catch(() => {})
     if (stale) return
     if (body.signal === 'stop') this.stop(body.task as string | undefined)
     if (body.signal === 'watch') this.#startPublishing()
@@ -214,10 +227,12 @@ export class OpenSession {
     if (this.#messages.delete(id)) this.#lease?.inbox?.remove([id]).catch(() => {})
   }
 
-  /** Deletes the messages that runs have taken from the inbox. Those runs must be durable. */
+  /** Deletes the messages that runs have taken, and the interrupts with nothing left to stop. Those runs must be durable. */
   removeTakenMessages(): Promise<void> | undefined {
     const taken = this.messageIds.filter((id) => this.log?.requests.has(id))
     for (const id of taken) this.#messages.delete(id)
+    const mayGoOn = (id: string): boolean => this.#messages.has(id) || id === this.log?.latest?.root.start.runId
+    for (const [id, earlier] of this.#interrupts) if (!earlier.some(mayGoOn)) taken.push(id)
     return taken.length && this.#lease?.inbox ? bounded(this.#lease.inbox.remove(taken), this.scope) : undefined
   }
 }

@@ -27,21 +27,24 @@ export interface UseOptions {
   onBusy?(isStillBusy: () => boolean): void
   /** Ends the wait for the session when it stops. Default: the work's scope. */
   waiting?: Scope
-  /** Set for the call of an interrupting or a steering message. See `passToInterrupt`. */
-  role?: 'interrupts' | 'steers'
   onReleaseFailed?(cause: unknown): void
 }
 
 /** What all sessions of one store share in this process. */
 class Shared {
-  /** An interrupting call waits in it with the session that it is going to open. */
-  readonly queue = new Mutexes<OpenSession | 'steers'>()
+  /** Work waits in it with the session that it is going to open. */
+  readonly queue = new Mutexes<OpenSession>()
   readonly cache = new LogCache()
   readonly open = new Map<string, OpenSession>()
   /** The calls with a `requestId` that are in progress. */
   readonly inFlight = new Map<string, { fingerprint: string; result: Promise<RunResult> }>()
-  /** The id of this process's stop signals, which it has already obeyed when it sends them. */
-  stopId?: string
+  /** How the ids of this process's stop signals begin. It has already obeyed them when it sends them. */
+  #stopId?: string
+
+  get stopId(): string {
+    this.#stopId ??= `stop ${crypto.randomUUID()}`
+    return this.#stopId
+  }
 }
 
 const itemOf = (message: InboxMessage): InboxItem => ({
@@ -83,6 +86,11 @@ export class Session {
     return this.#shared.queue.isLocked(this.#key)
   }
 
+  /** The work in this process that has the session or waits for it. */
+  get line(): (OpenSession | undefined)[] {
+    return [this.#shared.open.get(this.#key), ...this.#shared.queue.tags(this.#key)]
+  }
+
   /** Throws if too many calls wait already. */
   checkRoom(): void {
     if (this.#shared.queue.waiting(this.#key) < MAX_WAITING) return
@@ -99,18 +107,16 @@ export class Session {
     options: UseOptions = {},
   ): Promise<Value> {
     const { queue, cache, open } = this.#shared
-    const { waiting = scope, onBusy, role } = options
+    const { waiting = scope, onBusy } = options
     const key = this.#key
     const session = new OpenSession(scope, this.store ? undefined : this.#unsavedState.entries)
     const isStillBusy = (): boolean =>
       !session.closed && !waiting.stopped && (open.get(key) !== session || session.waiting)
-    // A call that is going to be refused must not stop the running turn first.
-    if (role === 'interrupts') this.checkRoom()
     if (this.busy) onBusy?.(isStillBusy)
     if (waiting.stopped) throw waiting.reason
     this.checkRoom()
     if (!this.busy) open.set(key, session)
-    const unlock = await queue.lock(key, waiting, role === 'interrupts' ? session : role)
+    const unlock = await queue.lock(key, waiting, session)
     open.set(key, session)
     // The fold is out of the cache while in use, and goes back only if the store has all of it.
     const cached = cache.take(key)
@@ -166,7 +172,7 @@ export class Session {
   async #load(session: OpenSession, lease: Lease, cached?: FoldedLog, enough?: Enough): Promise<SessionLog> {
     session.hold(lease)
     let wasWaiting = true
-    lease.inbox?.watch((item) => session.receive(item, wasWaiting || item.id === this.#shared.stopId))
+    lease.inbox?.watch((item) => session.receive(item, wasWaiting || item.id.startsWith(this.#shared.stopId)))
     wasWaiting = false
     const suffices: Enough = (log) => session.messageIds.every((id) => log.knowsRequest(id)) && (enough?.(log) ?? true)
     return (await this.#fold(lease, cached, suffices)).log
@@ -249,11 +255,13 @@ export class Session {
     this.current?.receive(itemOf(message))
   }
 
-  /** If an interrupting turn is next in this process, other steering calls aside, leaves a message for it to deliver. */
-  passToInterrupt(message: InboxMessage): OpenSession | undefined {
-    const next = this.#shared.queue.tags(this.#key).find((tag) => tag !== 'steers')
-    if (!this.store?.send) next?.receive(itemOf(message))
-    return next
+  /** Stops the running turn, `runId`, and tells all who may get the session next. See `OpenSession.stopIfInterrupted`. */
+  async interrupt(runId: string, ahead: Session['line']): Promise<void> {
+    for (const session of ahead) if (session) session.precedesInterrupt = true
+    this.stopLocal()
+    const id = this.#shared.stopId + crypto.randomUUID()
+    if (this.store?.send)
+      await bounded(this.store.send(this.#key, { id, type: 'signal', body: { signal: 'stop', runId } }))
   }
 
   /** If work in this process has the session or is about to, aborts it, and returns a promise for its end. */
@@ -272,7 +280,6 @@ export class Session {
     const { store, current } = this
     if (current && signal === 'watch') current.watched = true
     if (signal === 'stop' ? this.stopLocal(task) : current) return
-    this.#shared.stopId ??= `stop ${crypto.randomUUID()}`
     const id = signal === 'stop' ? this.#shared.stopId : signal
     const body: JsonObject = task ? { signal, task } : { signal }
     if (store?.send) await bounded(store.send(this.#key, { id, type: 'signal', body }))

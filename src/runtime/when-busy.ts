@@ -18,9 +18,6 @@ import { type RunInput, withInput } from './typed-input.js'
 /** The reason that ends the wait for a busy session, when the message is to join the running turn. */
 export const STEER = new Error('The message joins the running turn.')
 
-/** What a steering call throws to give up the session, and wait for it again. */
-export const YIELD = new Error('An interrupting turn comes first.')
-
 let lastCalledAt = 0
 
 /** The time of a new call, in epoch milliseconds. Calls in the same millisecond get different times, in their order. */
@@ -36,8 +33,6 @@ export interface SentMessage {
   request: RequestKey
   /** If the log does not hold the message: whether `clear()` or a rewind has removed it. */
   wasRemoved(open: OpenSession): boolean
-  /** Whether an interrupting turn will deliver it, so that its call must not start a turn before that one. */
-  yields(open: OpenSession): boolean
 }
 
 type Caller = { runId: string; deps: unknown; scope: Scope }
@@ -59,20 +54,13 @@ export async function steer(
     session.checkRoom()
     session.store?.admit?.(session.id as string)
     const state = options.state && Object.entries(options.state).map(([key, value]) => stateChange(key, value))
-    const message = { ...checked, request, state, calledAt }
-    await session.sendMessage(message)
-    let running = session.current
+    await session.sendMessage({ ...checked, request, state, calledAt })
+    const running = session.current
     // A store with no inbox leaves the message with the turn that was running in this process, if there was one.
     const wasRemoved = (open: OpenSession): boolean =>
       (session.store?.send ? open : running)?.messageIds.includes(request.id) === false
     options.onAccepted?.()
-    const yields = (open: OpenSession): boolean => {
-      const isDue = !open.stopRequested && !open.log.requests.has(request.id) && !wasRemoved(open)
-      const next = isDue ? session.passToInterrupt(message) : undefined
-      running = next ?? running
-      return next !== undefined
-    }
-    return queue({ start: checked, request, wasRemoved, yields })
+    return queue({ start: checked, request, wasRemoved })
   })
 }
 
@@ -99,13 +87,13 @@ export async function interruptOrReject(
   session: Session,
   request: RequestKey | undefined,
   isStillBusy: () => boolean,
+  ahead: Session['line'],
 ): Promise<void> {
-  if (request) {
-    const { log } = await session.read((read) => read.knowsRequest(request.id))
-    if (log.requests.has(request.id) || !isStillBusy()) return
-  }
+  if (whenBusy === 'reject' && !request) throw conversationBusy(session)
+  const { log } = await session.read((read) => !request || read.knowsRequest(request.id))
+  if ((request && log.requests.has(request.id)) || !isStillBusy()) return
   if (whenBusy === 'reject') throw conversationBusy(session)
-  await session.signal('stop')
+  await session.interrupt(log.latest?.active ? log.latest.root.start.runId : '', ahead)
 }
 
 function conversationBusy({ id }: Session): AgentError {

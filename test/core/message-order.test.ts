@@ -1,7 +1,7 @@
 // The order in which the model gets messages that wait: behind an interrupt, in other processes, and after a crash.
 import { MemoryStore, textOf } from 'loopwright'
 import { describe, expect, it, vi } from 'vitest'
-import { calls, counting, gate, never, record, remote, setup, sleep } from './helpers.js'
+import { calls, counting, gate, never, onRequest, record, remote, setup, sleep } from './helpers.js'
 import { machine, sweep } from './machine.js'
 
 const said = (messages) =>
@@ -50,6 +50,14 @@ describe.each([
     expect(said(await holder.history())).toEqual(['Book Paris', 'Make that Rome', 'Book nothing'])
   })
 
+  it('is answered next, also if a sweep waits before it', async () => {
+    const { book, model, holder, waiter, interrupt } = await searching()
+    const { result } = await steer(waiter, 'Make that Rome')
+    await Promise.all([result, sweep(waiter), interrupt()])
+    expect([book.runs, model.requests.length]).toEqual([[], 2])
+    expect(said(await holder.history())).toEqual(['Book Paris', 'Make that Rome', 'Book nothing'])
+  })
+
   it.each(['clear', 'rewind'])(
     'does not carry a steering message past a %s that was asked for between them',
     async (how) => {
@@ -84,6 +92,90 @@ describe.each([
     const results = await Promise.all([interrupt(), sleep(1).then(() => waiter('Book Oslo')), waiter('And Bern')])
     expect(results.map(({ stopReason }) => stopReason)).toEqual(['completed', 'completed', 'completed'])
   })
+})
+
+describe('an interrupt from a process that gets the session last', () => {
+  const paris = (session) => session('Book Paris', { requestId: 'paris' })
+  const rome = async (session) => (await steer(session, 'Make that Rome')).result
+
+  /** "Book Paris" is running. The interrupting call waits for the session until `turn` opens. */
+  async function overtaken() {
+    const [working, sent, turn, store] = [gate(), gate(), gate(), new MemoryStore()]
+    const { agent, model } = setup(() => (model.requests.length === 1 ? never(working.open()) : 'OK.'), { store })
+    const slow = {
+      send: (id, item) => store.send(id, item).then(sent.open),
+      async open(id, { onBusy, ...options }) {
+        onBusy()
+        await turn.opened
+        return store.open(id, options)
+      },
+    }
+    const late = new Proxy(remote(store), { get: (target, name) => slow[name] ?? target[name] })
+    const [here, there] = [agent.session('s'), agent.session('s', { store: remote(store) })]
+    void paris(here)
+    await working.opened
+    const interrupt = () => agent.session('s', { store: late })('Book nothing', { whenBusy: 'interrupt' })
+    const seen = () => model.requests.slice(1).map(({ messages }) => said(messages))
+    return { store, here, there, interrupt, seen, sent: sent.opened, turn: turn.open }
+  }
+
+  describe.each(['here', 'there'])('with calls that wait %s', (where) => {
+    it.each([
+      ['a steering message', [rome], ['Make that Rome']],
+      ['a sweep and a steering message', [sweep, rome], ['Make that Rome']],
+      ['a retry and a steering message', [paris, rome], ['Make that Rome']],
+      ['a retry', [paris], []],
+    ])('is read before the model acts on %s', async (_, waiters, between) => {
+      const world = await overtaken()
+      const waiting = waiters.map((call) => call(world[where]))
+      await sleep(10)
+      const interrupting = world.interrupt()
+      const results = await Promise.all(waiting)
+      expect([results.map(({ stopReason }) => stopReason), world.seen()]).toEqual([waiters.map(() => 'aborted'), []])
+      world.turn()
+      expect([(await interrupting).text, world.seen()]).toEqual(['OK.', [['Book Paris', ...between, 'Book nothing']]])
+
+      const lease = await world.store.open('s')
+      const left = []
+      lease.inbox.watch((item) => left.push(item))
+      expect(left).toEqual([])
+    })
+  })
+
+  it('stops nothing that is sent later, also if its own turn never starts', async () => {
+    const { here, interrupt, seen, sent } = await overtaken()
+    void interrupt()
+    await sent
+    // It finds the session busy, since the aborted turn is still being stored.
+    expect((await here('Book Oslo', { whenBusy: 'steer' })).text).toBe('OK.')
+    expect(seen()).toEqual([['Book Paris', 'Book Oslo']])
+  })
+})
+
+it('a sweep ends a crashed turn that an interrupt was sent for', async () => {
+  const working = gate()
+  const book = counting('book')
+  let kill: () => void
+  const { attempt, world } = machine(({ store, die, world }) => {
+    kill = die
+    const script = ({ messages }) => (world.crashes ? onRequest('book')({ messages }) : never(working.open()))
+    return setup(script, { name: 'travel', store, tools: [book] }).agent
+  })
+  // Both processes die: that of the turn before it reads the interrupt, and that of the interrupt as it sends it.
+  const send = async (id, item) => {
+    kill()
+    await sleep(1)
+    await world.shared.send(id, item)
+  }
+  const own = { send, open: (_id, { onBusy }) => never(onBusy()) }
+  const store = new Proxy(remote(world.shared), { get: (target, name) => own[name] ?? target[name] })
+  await attempt(async (session) => {
+    void session('Book Paris')
+    await working.opened
+    return setup([], { name: 'travel', store }).agent.session('s')('Book nothing', { whenBusy: 'interrupt' })
+  })
+  await sleep(10)
+  expect([(await attempt(sweep)).outcome.stopReason, book.runs]).toEqual(['aborted', []])
 })
 
 it('an interrupt that is refused for lack of room stops nothing', async () => {
