@@ -115,6 +115,17 @@ it('a stopped sub-agent stays stopped while the user answers the calls beside it
   expect([pending.length, filed(file)]).toEqual([2, [0, 1]])
 })
 
+it('a sub-agent whose only wait is denied at a limit is closed, and continues once that is raised', async () => {
+  const pay = counting('pay', undefined, { needsApproval: true })
+  const clerk = setup(paid(onRequest('pay')), { tools: [pay] }).agent.asTool({ name: 'help', description: 'x' })
+  const { agent } = setup(paid(onRequest(['help', { input: 'Pay.' }])), { tools: [clerk] })
+  const { pending } = await agent('Go.')
+  const stopped = await agent.resume({ decisions: { [pending[0].id]: { approved: false } }, limits: { maxTokens: 50 } })
+  expect([stopped.stopReason, statuses(stopped), stopped.pending]).toEqual(['max_tokens', ['cancelled'], []])
+  const result = await agent.resume({ limits: { maxTokens: 10_000 } })
+  expect([result.stopReason, statuses(result), pay.runs]).toEqual(['completed', ['ok'], []])
+})
+
 describe('a request that is repeated after a stop', () => {
   const help: [string, unknown] = ['help', { input: 'Pay.' }]
   const asTool = (agent) => agent.asTool({ name: 'help', description: 'x' })
