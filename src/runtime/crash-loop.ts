@@ -82,7 +82,7 @@ export async function failRun(setup: ConversationSetup, open: OpenSession, messa
   if (message) {
     await setOthersAside(context, {})
     const start = { runId: crypto.randomUUID(), activeAgent: activeAgentIn(log, setup.program), ...ownerOf(context) }
-    context.record({ type: 'turnStarted', ...start, ...open.take(message) })
+    context.record({ type: 'turnStarted', ...start, ...open.take(message, start.runId) })
   }
   const run = context.relative(log.latest?.root ?? context.state, { foreign: true })
   const closing = { reason: 'The run stopped (failed) before the tool ran.', keepWaits: true }

@@ -16,7 +16,7 @@ import { liveResult, repeatResult } from './results.js'
 import { checkResumable, mayContinue, planResume, type Target } from './resume.js'
 import { Run } from './run.js'
 import type { ConversationSetup } from './setup.js'
-import { activeAgentIn, type CallOptions, notOwner, owns, resumeTurn, setState, startTurn } from './turn.js'
+import { activeAgentIn, type CallOptions, notOwner, owns, resumeTurn, startTurn } from './turn.js'
 import type { RunInput } from './typed-input.js'
 import { type SentMessage, timeOfCall } from './when-busy.js'
 
@@ -147,7 +147,7 @@ export class Dispatch {
       Object.assign(this, { runId: crypto.randomUUID(), outcome: undefined })
     }
     if (orphan && this.#isOthers(log.latest)) throw notOwner(log.latest.root)
-    if (orphan) return this.#startTurn(open, open.take(orphan), true)
+    if (orphan) return this.#startTurn(open, open.take(orphan, this.runId), true)
     const catchUp = (run: Run): Promise<void> => {
       const { decisions, answers, replyId, onAccepted, ...options } = this.options
       return this.#goOnFirst({ run, goesOn: true }, options)
@@ -199,7 +199,7 @@ export class Dispatch {
     }
     if (passedMiddleware) open.stopIfInterrupted(turn.request?.id as string)
     else session.store?.admit?.(session.id as string)
-    setState(run, this.options)
+    this.#setState(run)
     return passedMiddleware ? carryOut(turn) : withAgentMiddleware(run, agent, turn, carryOut)
   }
 
@@ -207,7 +207,7 @@ export class Dispatch {
     const { start, activeAgent } = run.state
     this.run = run
     this.runId = run.runId
-    if (goesOn) setState(run, this.options)
+    if (goesOn) this.#setState(run)
     if (goesOn && (this.start || options.onlyInterrupted)) run.open.stopIfInterrupted(run.runId)
     const carryOut = async (): Promise<RunResult> => {
       this.outcome = await (goesOn ? resumeTurn(run, options, settle) : repeatResult(run))
@@ -216,6 +216,11 @@ export class Dispatch {
     return this.sent
       ? carryOut()
       : withAgentMiddleware(run, options.takeOver ? undefined : activeAgent, start, carryOut)
+  }
+
+  #setState(run: Run): void {
+    const { state } = this.options
+    for (const key in state) run.conversationState.set(key, state[key])
   }
 
   emit(emitter: Emitter, body: EventBody): void {

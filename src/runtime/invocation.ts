@@ -127,6 +127,7 @@ export class Invocation {
     const caller = { runId: this.#call.runId, deps: this.#call.deps, scope: this.#scope }
     return steer(this.#setup, start, this.#call, caller, (sent) => {
       this.#call.sent = sent
+      if (sent) this.#call.options = { ...this.#call.options, onAccepted: undefined }
       this.#call.start = sent?.start ?? start
       this.#call.request = sent?.request ?? this.#call.request
       return this.#openAndRun('queue')

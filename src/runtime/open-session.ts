@@ -157,9 +157,12 @@ export class OpenSession {
     return [...this.#messages.values()].filter(({ request: { id } }) => !log.requests.has(id) && log.knowsRequest(id))
   }
 
-  /** Records the state that came with a message, and returns the rest for the run that takes it. */
-  take({ state = [], calledAt, ...message }: InboxMessage): Omit<Steered, 'type'> {
-    for (const change of state) this.record({ ...change, at: Date.now() })
+  /**
+   * Records the state that came with a message, and returns the rest for the run that takes it. `before` is the id of that
+   * run if it has not begun, so that a rewind reverts the state with it.
+   */
+  take({ state = [], calledAt, ...message }: InboxMessage, before?: string): Omit<Steered, 'type'> {
+    for (const change of state) this.record({ ...change, before, at: Date.now() })
     return message
   }
 

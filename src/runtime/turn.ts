@@ -145,15 +145,12 @@ export async function startTurn(
     toolChoice,
     needs: needs.length ? needs : undefined,
   })
-  for (const message of earlier) run.record({ type: 'steered', ...open.take(message), early: true })
-  // Their state has just replaced this call's.
-  if (earlier.length) setState(run, options)
+  for (const message of earlier) {
+    // This call has already set its own state, which is newer.
+    const state = message.state?.filter(({ key }) => !Object.hasOwn(options.state ?? {}, key))
+    run.record({ type: 'steered', ...open.take({ ...message, state }), early: true })
+  }
   return drive(run, options.onAccepted && (async () => acknowledge(run, options)))
-}
-
-/** Applies a call's `state` option. */
-export function setState(run: Run, { state }: CallOptions): void {
-  for (const key in state) run.conversationState.set(key, state[key])
 }
 
 /** Resumes a run. `settle` records the decisions and answers that were passed to the call. */

@@ -205,6 +205,17 @@ it('a steering message stays behind a queued one that was sent before it', async
   expect(said(model.requests[1].messages)).toEqual(['One', 'Two', 'Three'])
 })
 
+it('a steering message that becomes a turn is accepted once', async () => {
+  const [working, accepted] = [gate(), gate()]
+  const session = setup(({ messages }) => (messages.length === 1 ? never(working.open()) : 'OK.')).agent.session('s')
+  void session('One')
+  await working.opened
+  const onAccepted = vi.fn(() => accepted.open())
+  const steered = session('Two', { whenBusy: 'steer', onAccepted })
+  await accepted.opened.then(() => session.stop())
+  expect([(await steered).text, onAccepted.mock.calls.length]).toEqual(['OK.', 1])
+})
+
 it('a steering message that another process overtakes keeps its place, and gets the answer to both', async () => {
   const [working, slow, store] = [gate(), gate(), new MemoryStore()]
   const { agent, model } = setup(({ messages }) => (messages.length === 1 ? never(working.open()) : 'OK.'), { store })
@@ -257,6 +268,24 @@ describe('a steering message that has survived a crash', () => {
     expect(await session('No, Oslo', { requestId: 'r' })).toMatchObject({ runId, requestId: 'r' })
     await session.rewind({ before: runId })
     expect([said(await session.history()), await session.state()]).toEqual([['Book Paris'], {}])
+  })
+
+  it("leaves the later message's state as middleware has corrected it", async () => {
+    const run = (request, next) => {
+      if (request.state.get('city') === 'oslo') request.state.set('city', 'Oslo')
+      return next(request)
+    }
+    const session = await crashed([{ name: 'spelling', run }])
+    await session('No, Oslo', { state: { city: 'oslo' } })
+    expect(await session.state()).toEqual({ city: 'Oslo' })
+  })
+
+  it('takes its state along when the turn that a sweep began for it is left out', async () => {
+    const session = await crashed()
+    const { runId: before } = await sweep(session)
+    const [copy, state] = [await session.fork('copy', { before }), await session.state()]
+    await session.rewind({ before })
+    expect([state, await copy.state(), await session.state()]).toEqual([{ city: 'Rome' }, {}, {}])
   })
 
   it('still waits if middleware refuses the later message', async () => {
