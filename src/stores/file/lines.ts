@@ -197,10 +197,12 @@ export function encodeBatch(
     const stored = extractLargeValues(entry, keep)
     const short = shorten(stored, position.turn)
     const json = JSON.stringify(isCheckpoint ? Object.assign({ type: entry.type }, stored) : (short ?? stored))
-    // A crash can truncate a batch, so a run must count as running from its first entry until its last.
+    // A crash can truncate a batch, so a run must count as running from its first entry until its last. The rest of
+    // the summary is true only once the last is stored.
     const isLast = index === entries.length - 1
     const previous = position.summary
-    const current = isLast || summary.state === 'running' || !previous ? summary : previous
+    let current = isLast || !previous ? summary : previous
+    if (summary.state === 'running' && current.state !== 'running') current = { ...current, state: 'running' }
     const sinceBookmark = position.bytes + json.length - (position.bookmarked ?? -Infinity)
     const needsBookmark =
       !previous ||
