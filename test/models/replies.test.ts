@@ -2,6 +2,7 @@
 import { createOpenAI } from '@ai-sdk/openai'
 import { Agent, FallbackModel } from 'loopwright'
 import { AiSdkModel } from 'loopwright/ai-sdk'
+import { OpenAIModel } from 'loopwright/openai'
 import { ScriptedModel } from 'loopwright/testing'
 import { describe, expect, test } from 'vitest'
 import { chunk, failureOf, fragments, generate, lookups, PROTOCOLS, setup, user } from './setup.js'
@@ -481,5 +482,46 @@ describe('a reply that announces a call and has only text', () => {
     const { mock, agent } = await setup('chat')
     mock.reply({ text: 'Shipped.', stop: 'tool_calls' })
     expect((await agent('Where is A1?', { toolChoice: 'none' })).text).toBe('Shipped.')
+  })
+})
+
+describe('a reply that reaches the output limit, and that the server reports as complete', () => {
+  const usage = { inputTokens: 50, outputTokens: 20 }
+  const limited = { model: { maxOutputTokens: 20 } }
+
+  test.each(['chat', 'responses', 'anthropic', 'aiSdkOpenAI'])('runs no call on %s', async (name) => {
+    const { mock, agent, ran } = await setup(name, limited)
+    mock.reply({ toolCalls: [{ name: 'lookup', input: {} }], usage })
+    mock.reply({ ...lookups('A1'), usage: { ...usage, outputTokens: 19 } }, 'Shipped.')
+    const { toolCalls } = await agent('Where is A1?')
+    expect(ran).toEqual(['A1'])
+    expect(toolCalls[0].error.message).toContain('cut off at the output limit')
+  })
+
+  test('is found by the limit that was really sent', async () => {
+    const { mock, agent, ran } = await setup('chat', { model: { maxOutputTokens: 500, params: { max_tokens: 20 } } })
+    mock.reply({ toolCalls: [{ name: 'lookup', input: {} }], usage }, 'Sorry.')
+    await agent('Where is A1?')
+    expect(ran).toEqual([])
+  })
+
+  test.each([
+    ['responses', 'truncated'],
+    // These say that the model stopped by itself.
+    ['chat', 'completed'],
+    ['anthropic', 'completed'],
+  ])('with only text ends the run on %s as %s', async (name, stopReason) => {
+    const { mock, agent } = await setup(name, limited)
+    mock.reply({ text: 'One, two,', usage })
+    expect(await agent('Count.')).toMatchObject({ stopReason, text: 'One, two,' })
+  })
+
+  test("is believed from the vendor's own API", async () => {
+    const { mock } = await setup('responses')
+    const toMock = (url, init) => fetch(mock.url + new URL(url).pathname.replace('/v1', ''), init)
+    const options = { modelId: 'gpt-5', baseURL: 'https://api.openai.com/v1', apiKey: 'dummy-key', fetch: toMock }
+    mock.reply({ text: 'Yes.', usage })
+    const model = new OpenAIModel({ ...options, ...limited.model })
+    expect((await new Agent({ model })('Is it?')).stopReason).toBe('completed')
   })
 })

@@ -132,6 +132,7 @@ export class AiSdkModel extends ProviderModel {
       ...('temperature' in params && { temperature: params.temperature }),
       abortSignal: reply.io.signal,
     }
+    reply.outputLimit = options.maxOutputTokens
     const { stream } = await this.#model.doStream(options as never)
     return readReply(stream as ReadableStream<StreamPart>, reply, aiSdkParser(reply, this.#model.provider))
   }

@@ -73,7 +73,7 @@ export class AnthropicModel extends ProviderModel {
     this.#endpoint ??= new Endpoint(ANTHROPIC, this.#options)
     const body = anthropicBody(request, history, this.settings, this.#options)
     const headers = this.#versionHeaders(this.#endpoint.apiKey)
-    const answer = await this.#endpoint.post('/v1/messages', body, reply.io.signal, headers)
+    const answer = await this.#endpoint.post('/v1/messages', body, reply, headers)
     return readEvents(answer, reply, anthropicParser(reply))
   }
 

@@ -115,13 +115,12 @@ export class OpenAIModel extends ProviderModel {
 
   protected async stream(request: ModelRequest, history: History, reply: Reply): Promise<void> {
     const endpoint = this.#connect()
-    const { signal } = reply.io
     if (this.api === 'chat') {
       const body = chatBody(request, history, this.settings, endpoint.url.hostname)
-      return readEvents(await endpoint.post('/chat/completions', body, signal), reply, chatParser(reply))
+      return readEvents(await endpoint.post('/chat/completions', body, reply), reply, chatParser(reply))
     }
     const body = responsesBody(request, history, this.settings)
-    return readEvents(await endpoint.post('/responses', body, signal), reply, responsesParser(reply))
+    return readEvents(await endpoint.post('/responses', body, reply), reply, responsesParser(reply))
   }
 
   protected explainFailure(): FailureContext {

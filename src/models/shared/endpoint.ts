@@ -5,6 +5,7 @@ import type { FailureContext } from './classify.js'
 import { type Dispatcher, fetchOn, postByDispatcher, postByFetch, type Target } from './http.js'
 import type { JsonBody } from './json.js'
 import { recent } from './recent.js'
+import type { Reply } from './reply.js'
 import { postByClient, recordTarget, type SdkClient } from './sdk-client.js'
 import type { Body } from './stream.js'
 
@@ -120,8 +121,11 @@ export class Endpoint {
     this.#key = JSON.stringify([prefix, baseURL, this.apiKey, this.#foreign || vendor.variables.map(env)])
   }
 
-  /** Posts a JSON body and returns the body of the response. */
-  async post(path: string, body: JsonBody, signal: AbortSignal, more?: RequestHeaders): Promise<Body> {
+  /** Posts the request for a reply, and returns the body of the response. */
+  async post(path: string, body: JsonBody, reply: Reply, more?: RequestHeaders): Promise<Body> {
+    const { signal } = reply.io
+    const { max_tokens, max_completion_tokens, max_output_tokens } = body.lastFields
+    if (!this.official) reply.outputLimit = max_output_tokens ?? max_completion_tokens ?? max_tokens
     const headers: RequestHeaders = { 'content-type': 'application/json', ...more, ...this.#options.headers }
     const { dispatcher } = this.#options
     if (this.#managed) {

@@ -37,6 +37,8 @@ const MAX_BYTES_PER_CHARACTER = 3
 export class JsonBody {
   readonly #parts: (JsonItems | string)[] = ['{']
   #listIsEmpty = false
+  /** The fields that `end` added. */
+  lastFields: Record<string, unknown> = {}
 
   /** Adds JSON text as it is. After a `[`, the next item gets no comma. */
   syntax(text: string): this {
@@ -73,7 +75,8 @@ export class JsonBody {
   }
 
   /** Adds the last fields. They go last so that changing them does not change the cacheable prefix. */
-  end(fields: object): this {
+  end(fields: Record<string, unknown>): this {
+    this.lastFields = fields
     const rest = toJson(fields).slice(1)
     return rest === '}' ? this.replaceLast(rest) : this.syntax(rest)
   }

@@ -99,6 +99,8 @@ export class Reply {
   finishReason?: string
   /** Set when `finishReason` alone does not determine the ending. */
   ending?: ModelEnding | 'broken'
+  /** The request's output limit, where the server cannot be trusted to say that the reply reached it. */
+  outputLimit?: unknown
   /** The protocol's last event has come, so there is no need to wait for the connection. */
   done = false
   readonly #blocks: Block[] = []
@@ -233,7 +235,7 @@ export class Reply {
     const { finishReason, usage } = this
     if (!finishReason) throw this.broken('ended before it was complete')
     if (typeof finishReason !== 'string' || !this.#blocks.every(isNamedInText)) throw this.broken(NOT_TEXT)
-    const ending = this.ending ?? endingOf(finishReason)
+    const ending = this.#hidesTruncation(finishReason) ? 'truncated' : (this.ending ?? endingOf(finishReason))
     if (ending === 'broken') throw this.broken(`ended with "${finishReason.slice(0, 100)}"`)
     // A server that sends reasoning in a field of its own leaves none in the text of later replies.
     if (this.#blocks.some(isReasoning)) this.template?.observe(false)
@@ -279,6 +281,17 @@ export class Reply {
 
   #emit(type: 'text' | 'reasoning', text: string, block: TextPart | ReasoningPart): void {
     this.io.emit(type === 'text' && 'commentary' in block ? { type, text, commentary: true } : { type, text })
+  }
+
+  /**
+   * vLLM reports a call that the output limit cut off as `tool_calls`, perhaps with `{}` for its arguments, and llama.cpp
+   * reports every reply on the Responses API as `completed`. Only the token count shows what happened.
+   */
+  #hidesTruncation(finishReason: string): boolean {
+    const reachedLimit = this.outputLimit !== undefined && this.#usage?.outputTokens === this.outputLimit
+    return (
+      reachedLimit && this.ending !== 'refused' && (finishReason === 'completed' || ANNOUNCES_CALL.test(finishReason))
+    )
   }
 
   #isCutOff(block: Block, ending: ModelEnding): boolean {
