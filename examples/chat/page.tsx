@@ -33,6 +33,15 @@ const transport = new DefaultChatTransport<Message>({
   prepareReconnectToStreamRequest: () => ({ api: `${urlOf(id)}/stream?latest` }),
 })
 
+/** With these options, the server refuses to remove messages that another tab has added since. */
+const showing = ({ messages }: { messages: Message[] }) => ({
+  body: { shownIds: messages.map((message) => message.id) },
+})
+
+/** A message with no reply may never have arrived, or have been queued in a server that died. Sending it again is safe. */
+const reconnect = (client: ChatClient<Message>): Promise<void> =>
+  client.lastMessage?.role === 'user' ? client.sendMessage(undefined, showing(client)) : client.resumeStream()
+
 function openChat(messages: Message[]): ChatClient<Message> {
   const client: ChatClient<Message> = new ChatClient({
     id,
@@ -57,9 +66,11 @@ function App({ client }: { client: ChatClient<Message> }) {
   // A lost connection is a TypeError. The run continues, or is taken over by the server that answers next.
   const isOffline = chat.error instanceof TypeError
   useEffect(() => {
-    const timer = chat.error instanceof TypeError ? setTimeout(chat.resumeStream, RECONNECT_MS) : undefined
+    const timer = chat.error instanceof TypeError ? setTimeout(reconnect, RECONNECT_MS, client) : undefined
     return () => clearTimeout(timer)
-  }, [chat.error, chat.resumeStream])
+  }, [chat.error, client])
+  // A run that failed says so in its reply.
+  const isErrorShown = chat.messages.at(-1)?.metadata?.stopReason === 'failed'
   const isBusy = !isCaughtUp || chat.status === 'submitted' || chat.status === 'streaming'
 
   return (
@@ -71,7 +82,9 @@ function App({ client }: { client: ChatClient<Message> }) {
             <MessageView key={message.id} chat={chat} message={message} isBusy={isBusy} />
           ))}
         </div>
-        {chat.error && <p role="alert">{isOffline ? 'Reconnecting…' : chat.error.message}</p>}
+        {chat.error && (isOffline || !isErrorShown) && (
+          <p role="alert">{isOffline ? 'Reconnecting…' : chat.error.message}</p>
+        )}
         {isBusy ? (
           <button type="button" onClick={() => fetch(`${urlOf(id)}/stop`, { method: 'POST' })}>
             Stop
@@ -89,9 +102,9 @@ function MessageView({ chat, message, isBusy }: { chat: Chat; message: Message; 
   const { id: messageId, role, parts, metadata } = message
   const edit = (text: string): void => {
     setEditing(false)
-    void chat.sendMessage({ text, messageId })
+    void chat.sendMessage({ text, messageId }, showing(chat))
   }
-  const act = (): void => (role === 'user' ? setEditing(true) : void chat.regenerate({ messageId }))
+  const act = (): void => (role === 'user' ? setEditing(true) : void chat.regenerate({ messageId, ...showing(chat) }))
   // A new message denies what the one before it had asked.
   const isOpen = !isBusy && message === chat.messages.at(-1)
   const text = parts.map((part) => (part.type === 'text' ? part.text : '')).join('')

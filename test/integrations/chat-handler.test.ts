@@ -1,20 +1,14 @@
-import {
-  DefaultChatTransport,
-  lastAssistantMessageIsCompleteWithApprovalResponses,
-  lastAssistantMessageIsCompleteWithToolCalls,
-  validateUIMessages,
-} from 'ai'
+import { DefaultChatTransport, validateUIMessages } from 'ai'
 import { Agent, MemoryStore, ModelError, textOf, toEventStreamResponse, tool, workflow } from 'loopwright'
-import { chatHandler, toUIMessages } from 'loopwright/ai-sdk'
-import { userSessions } from 'loopwright/http'
+import { toUIMessages } from 'loopwright/ai-sdk'
 import { ScriptedModel } from 'loopwright/testing'
-import { expect, test, vi } from 'vitest'
+import { expect, test } from 'vitest'
 import { z } from 'zod'
 import { counting, gate, onRequest } from '../core/helpers.js'
 import { calls } from './support/calls.js'
-import { Chat, outline } from './support/chat.js'
-import { serve } from './support/http.js'
+import { outline } from './support/chat.js'
 import { shop } from './support/shop.js'
+import { eventually, partOf, rendered, settlesOn, site, textsOf } from './support/site.js'
 
 const ask = tool({
   name: 'ask',
@@ -23,43 +17,6 @@ const ask = tool({
   answer: z.string(),
 })
 const both = (...names) => ({ toolCalls: names.map((name) => ({ name })) })
-const eventually = (check) => vi.waitFor(check, { timeout: 30_000, interval: 10 })
-const settlesOn = (chat, lines) =>
-  eventually(() => expect([chat.status, chat.error, outline(chat)]).toEqual(['ready', undefined, lines]))
-const partOf = (chat, name) => chat.lastMessage.parts.findLast(({ type }) => type === `tool-${name}`)
-const textsOf = (messages) => messages.map(({ parts }) => parts.map(({ text = '' }) => text).join(''))
-
-/** A server on loopback, and pages for the chat `c/1` that are set up as the docs say. */
-async function site(agent, options = {}) {
-  const authenticate = ({ headers }) => headers.get('user') && { userId: headers.get('user') }
-  const handler = chatHandler({ agent, authenticate, onError() {}, ...options })
-  const posts = []
-  const { url } = await serve((request) => {
-    if (request.method === 'POST') posts.push(request.url)
-    return handler(request)
-  })
-  const call = (method, path, user = 'ann', body) =>
-    fetch(url + path, { method, headers: { user }, body: body && JSON.stringify(body) })
-  const load = async (query = '') => (await call('GET', `/c%2F1/messages${query}`)).json()
-  const page = (more = {}, user = 'ann') =>
-    new Chat({
-      id: 'c/1',
-      transport: new DefaultChatTransport({ api: url, headers: { user } }),
-      sendAutomaticallyWhen: (state) =>
-        lastAssistantMessageIsCompleteWithApprovalResponses(state) ||
-        lastAssistantMessageIsCompleteWithToolCalls(state),
-      ...more,
-    })
-  const reload = async (more = {}) => page({ messages: await validateUIMessages(await load()), ...more })
-  return { url, call, load, page, reload, posts, stored: userSessions(agent, 'ann').session('c/1') }
-}
-
-/** What a page renders of its messages. */
-const rendered = ({ messages }) =>
-  messages.map(({ id, role, metadata, parts }) => [
-    [id, role, metadata],
-    ...parts.map(({ type, text, state, input, output, url, data }) => [type, text, state, input, output, url, data]),
-  ])
 
 test('a loaded chat is what was streamed, and holds nothing secret', async () => {
   const script = [{ reasoning: 'SECRET', text: 'Looking.', ...both('lookup', 'broken') }, 'Shipped.', 'A cat.']

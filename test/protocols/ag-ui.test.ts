@@ -264,3 +264,44 @@ test("a run that failed after a front-end tool's result continues, and the clien
   await run(client, { tools })
   expect(shown(client)).toEqual(['locate', 'locate', 'Paris', 'Result: Paris'])
 })
+
+test('the text of a model call that failed is taken back, and that of one that was stopped stays', async () => {
+  const endings = [() => new ModelError('broken_reply', 'Cut.'), () => new Promise(() => {})]
+  const model = new ScriptedModel((_request, io) => {
+    io.emit({ type: 'text', text: 'Hal' })
+    return endings.shift()()
+  })
+  const { client, agent } = await open('Hi', {}, { model })
+  expect([(await run(client)).at(-1).type, shown(client)]).toEqual(['RUN_ERROR', ['Hi']])
+  say(client, 'Again')
+  const running = run(client)
+  await vi.waitFor(() => expect(model.requests).toHaveLength(2), 10_000)
+  await agent.session('@ann/thread').stop()
+  await running
+  expect(shown(client)).toEqual(['Hi', 'Again', 'Hal'])
+})
+
+test('the model reads each of several new messages once, and answers them together', async () => {
+  const model = new ScriptedModel(() => 'Done.')
+  const { client } = await open('One', {}, { model })
+  say(client, 'Two')
+  await run(client)
+  await run(client)
+  say(client, 'Three')
+  await run(client)
+  expect(model.requests.map(({ messages }) => messages.map(({ content }) => textOf(content)))).toEqual([
+    ['One', 'Two'],
+    ['One', 'Two', 'Done.', 'Three'],
+  ])
+})
+
+test('a steering message reaches the client as a custom event', async () => {
+  const steer = () =>
+    new Promise((onAccepted) => {
+      const options = { whenBusy: 'steer', deps: { userId: 'ann' }, onAccepted }
+      void agent.session('@ann/thread')('Make that Rome.', options)
+    })
+  const model = new ScriptedModel(({ messages }) => (messages.length > 1 ? 'Rome.' : steer().then(() => 'Paris.')))
+  const { client, agent } = await open('Paris', {}, { model })
+  expect(await run(client)).toContainEqual({ type: 'CUSTOM', name: 'steered', value: { text: 'Make that Rome.' } })
+})

@@ -9,7 +9,15 @@ import {
   type ToolMessage,
 } from '@ag-ui/core'
 import { type Caller, questionOf } from '../../entries/http.js'
-import type { AgentEvent, BrowserToolCall, PendingCall, RunResult, ToolCall, Turn } from '../../index.js'
+import {
+  type AgentEvent,
+  type BrowserToolCall,
+  type PendingCall,
+  type RunResult,
+  type ToolCall,
+  type Turn,
+  textOf,
+} from '../../index.js'
 import { isFrontEnd } from './run-input.js'
 
 const APPROVAL_SCHEMA = {
@@ -24,12 +32,19 @@ interface Speaker {
   /** The message of the current round, which also holds that round's calls. */
   message?: AssistantMessage
   isWriting?: boolean
+  /** The reply of the current round is not stored yet. */
+  awaitsReply?: boolean
   reasoningId?: string
 }
 
 /** A call's id is unique only in its own conversation, and a sub-agent has another. */
 const withUniqueId = ({ subagentRunId }: Speaker, call: BrowserToolCall): BrowserToolCall =>
   subagentRunId ? { ...call, id: `${subagentRunId}/${call.id}` } : call
+
+function endsWithText({ messages }: RunResult, text = ''): boolean {
+  const last = messages.at(-1)
+  return last?.role === 'assistant' && textOf(last.content).startsWith(text)
+}
 
 /** Turns a run's events into AG-UI's. It tracks the client's messages, so that it neither repeats nor leaves any. */
 export class Translator {
@@ -107,6 +122,8 @@ export class Translator {
         this.#out.push({ type: EventType.SUBAGENT_FINISHED, subagentRunId, outcome: { type: 'suspended' } })
       else this.#out.push({ type: EventType.SUBAGENT_ERROR, subagentRunId, message: 'The sub-agent did not finish.' })
     }
+    // Of an unfinished reply, only one that was stopped is stored. The model does not know that it wrote any other.
+    if (this.#root.awaitsReply && !endsWithText(full, this.#root.message?.content)) this.#takeBack(this.#root)
     // A run that a limit ended has a reply that no model wrote.
     if (text && !error && stopReason !== 'completed' && !this.#root.message?.content?.includes(text)) {
       this.#nextRound(this.#root)
@@ -135,19 +152,18 @@ export class Translator {
   }
 
   #from(speaker: Speaker, raw: AgentEvent): void {
+    if (raw.type === 'modelEnd') speaker.awaitsReply = false
     if (raw.type === 'toolEnd') this.#report(speaker, raw.call)
     const event = raw.type === 'runEnd' || raw.type === 'toolEnd' ? undefined : this.caller.visible.event(raw)
     const { subagentRunId } = speaker
     switch (event?.type) {
       case 'modelStart':
         this.#nextRound(speaker)
+        speaker.awaitsReply = true
         break
-      case 'modelRetry': {
-        const { message } = speaker
-        this.#nextRound(speaker)
-        if (message) this.#replaceMessages(this.#messages.filter((one) => one !== message))
+      case 'modelRetry':
+        this.#takeBack(speaker)
         break
-      }
       case 'textDelta':
         this.#write(speaker, event.text)
         break
@@ -159,6 +175,7 @@ export class Translator {
         break
       case 'toolProgress':
       case 'handoff':
+      case 'steered':
       case 'source': {
         const { type: name, ...value } = event
         this.#out.push({ type: EventType.CUSTOM, name, value, subagentRunId })
@@ -253,6 +270,13 @@ export class Translator {
       content,
       subagentRunId,
     })
+  }
+
+  /** Removes the message of a model call that brought no reply. */
+  #takeBack(speaker: Speaker): void {
+    const { message } = speaker
+    this.#nextRound(speaker)
+    if (message) this.#replaceMessages(this.#messages.filter((one) => one !== message))
   }
 
   #nextRound(speaker: Speaker): void {

@@ -1,7 +1,9 @@
+import type { Agent } from '../../agent/agent.js'
 import type { Conversation } from '../../agent/conversation.js'
 import type { ResumeOptions, RunOptions } from '../../agent/options.js'
 import { AgentError } from '../../protocol/errors.js'
 import type { RunStream } from '../../protocol/events.js'
+import type { Interceptor } from '../../protocol/middleware.js'
 import type { PendingCall } from '../../protocol/result.js'
 import type { Decision } from '../../protocol/tool.js'
 import type { AttachOptions } from '../../runtime/attach.js'
@@ -10,9 +12,12 @@ import { Scope } from '../../support/scope.js'
 import { asPending, callsOf } from '../web/browser-events.js'
 import { HttpError } from './errors.js'
 import { accepted, follow } from './streams.js'
+import type { Servable } from './user-sessions.js'
 
 const DECISION_WAIT_MS = 600_000
 const MAX_POLL_MS = 1_000
+/** Each such message takes a place in the conversation's queue, which has 16. */
+const MAX_UNSTORED = 8
 
 /** What a session needs to know of the request that it serves. */
 export interface ClientContext {
@@ -63,6 +68,36 @@ export class ClientSession {
         denyPending: options.denyPending === false ? false : mayDecide,
       }),
     )
+  }
+
+  /**
+   * Stores a message that gets no reply of its own, as a turn that is aborted before the model is called. Call `send` next,
+   * and that turn's model reads both. A message that is already stored, or that a `run` hook refuses, is left out.
+   */
+  record(input: unknown, { requestId, signal }: Pick<RunOptions, 'requestId' | 'signal'>): void {
+    const { deps, mayDecide: denyPending, track } = this.#context
+    const options = { requestId, signal, deps, denyPending, onlyInterrupted: true }
+    const stream: RunStream = this.conversation.stream(input as string, {
+      ...options,
+      onAccepted: () => stream.abort(),
+    })
+    track(stream.result)
+  }
+
+  /** Of a client's consecutive messages, those after the last one that is stored, and at most the last 8. */
+  async unstored<Message extends { id: string }>(messages: readonly Message[]): Promise<Message[]> {
+    const found: Message[] = []
+    for (const message of messages.slice(-MAX_UNSTORED).reverse()) {
+      if (await this.conversation.turn(message.id)) break
+      found.unshift(message)
+    }
+    return found
+  }
+
+  /** @internal The same session of the same `agent`, with middleware for the calls that are made through it. */
+  withInterceptor(agent: Servable, interceptor: Interceptor): ClientSession {
+    const conversation = (agent as Agent).session(this.conversation.sessionId as string, { interceptor })
+    return new ClientSession(conversation, this.#context)
   }
 
   /**

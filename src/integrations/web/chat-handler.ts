@@ -1,12 +1,14 @@
-import type { RunStream } from '../../protocol/events.js'
+import type { AgentEvent, RunStream } from '../../protocol/events.js'
 import type { Turn } from '../../runtime/reading.js'
 import type { ClientSession } from '../http/client-session.js'
 import { HttpError } from '../http/errors.js'
+import { eventsOf, framesResponse } from '../http/frames.js'
 import { type Caller, createHandler, type HandlerOptions } from '../http/handler.js'
 import type { Viewer } from './browser-events.js'
-import { reply, submit } from './chat-turns.js'
+import { ChatQueue, type QueuedTurn } from './chat-queue.js'
+import { type Chat, reply, stopUnlessRefused, submit } from './chat-turns.js'
 import { streamResponse } from './event-stream.js'
-import { assistantMessageOf, type ChatMessage, userMessageOf } from './ui-history.js'
+import { assistantMessageOf, type ChatMessage, userMessage, userMessageOf } from './ui-history.js'
 import { uiMessageFormat } from './ui-messages.js'
 import { postedMessage } from './ui-request.js'
 import type { Page } from './ui-writer.js'
@@ -23,7 +25,7 @@ const noSuchChat = (): HttpError => new HttpError(404, 'not_found', 'There is no
  * | Request | Does |
  * | --- | --- |
  * | `POST /` | Sends, edits or regenerates a message, or replies to approvals and questions |
- * | `GET /:id/stream` | Follows the running turn |
+ * | `GET /:id/stream` | Follows the running turn, and those that are queued behind it |
  * | `POST /:id/stop` | Stops it |
  * | `GET /:id/messages` | Loads a chat |
  * | `GET /` | Lists the user's chats |
@@ -35,10 +37,11 @@ export function chatHandler<
   Known extends string = string,
   Named extends string = string,
 >(options: HandlerOptions<Deps, NeedsDeps, Known, Named>): (request: Request) => Promise<Response> {
+  const queues = new Map<string, QueuedTurn[]>()
   return createHandler(options, {
     name: 'chatHandler',
     serve(request, caller) {
-      const chats = new Chats(options as HandlerOptions, caller)
+      const chats = new Chats(options as HandlerOptions, caller, queues)
       const { pathname, searchParams: query } = new URL(request.url)
       // Routes are told by how the path ends, so the handler need not know where it is mounted.
       const [last = '', id] = pathname.split('/').filter(Boolean).reverse()
@@ -64,8 +67,10 @@ class Chats {
   readonly #caller: Caller
   readonly #viewer: Viewer
   readonly #agent: HandlerOptions['agent']
+  readonly #queues: Map<string, QueuedTurn[]>
 
-  constructor(options: HandlerOptions, caller: Caller) {
+  constructor(options: HandlerOptions, caller: Caller, queues: Map<string, QueuedTurn[]>) {
+    this.#queues = queues
     this.#caller = caller
     this.#viewer = { ...options, mayDecide: caller.mayDecide }
     this.#agent = options.agent
@@ -75,15 +80,18 @@ class Chats {
     const body = (await this.#caller.json(request)) as Record<string, unknown>
     const message = postedMessage(body)
     const session = this.#caller.session(body.id as string)
-    if (message.role === 'user') return this.#respond(await submit(session, body, message, this.#agent))
+    if (message.role === 'user') return this.#respond(await submit(this.#chat(session), body, message))
     const { stream, continues } = await reply(session, message)
     return this.#respond(stream, continues)
   }
 
   async resume(session: ClientSession, query: URLSearchParams): Promise<Response> {
+    const queued = this.#chat(session).queue.turns
     const { state } = await session.conversation.status()
     const isLive = state === 'running' || state === 'interrupted'
-    return isLive || (query.has('latest') && (await exists(session))) ? this.#respond(session.follow()) : noContent()
+    const current = isLive || (query.has('latest') && (await exists(session))) ? session.follow() : undefined
+    if (queued.length) return this.#followQueue(session, current, queued)
+    return current ? this.#respond(current) : noContent()
   }
 
   async stop(session: ClientSession): Promise<Response> {
@@ -92,22 +100,24 @@ class Chats {
     return noContent()
   }
 
-  async load({ conversation }: ClientSession, query: URLSearchParams): Promise<Response> {
+  async load(session: ClientSession, query: URLSearchParams): Promise<Response> {
+    const { conversation } = session
     const last = numberIn(query, 'last')
     const before = query.get('before') ?? undefined
+    // The queue is read first, so that a message which leaves it meanwhile is among the turns.
+    const queued = before ? [] : this.#chat(session).queue.turns.flatMap((turn) => [...turn.earlier, turn])
     // One more than was asked for shows whether there is an earlier page.
     const turns = await conversation.turns({ last: last && last + 1, before })
-    if (!turns.length && !before) throw noSuchChat()
+    if (!turns.length && !queued.length && !before) throw noSuchChat()
     const page = turns.slice(-(last ?? Infinity))
     const { state, pending } = await conversation.status()
     // A background sub-agent's waits belong to no turn, and are shown in the last.
     const background =
       pending.length && !before ? (await conversation.background()).flatMap((task) => task.pending) : []
     page.at(-1)?.result.pending.push(...background)
-    const messages = page.flatMap((turn) => [
-      ...userMessageOf(turn.result),
-      ...this.#replyOf(turn, !before && turn === page.at(-1)),
-    ])
+    const waiting = queued.filter(({ id }) => !turns.some(({ result }) => result.requestId === id))
+    const newest = before || waiting.length ? undefined : page.at(-1)
+    const messages = [...page.flatMap((turn) => this.#messagesOf(turn, turn === newest)), ...waiting.map(userMessage)]
     const earlier = page.length < turns.length ? page[0]?.result.runId : undefined
     return Response.json({ messages, state, before: earlier }, { headers: PRIVATE })
   }
@@ -121,23 +131,59 @@ class Chats {
   async delete(session: ClientSession): Promise<Response> {
     // A chat whose log is damaged can still be deleted.
     const existed = await exists(session).catch(() => true)
+    const chat = this.#chat(session)
+    if (chat.queue.turns.length) await stopUnlessRefused(chat, (pending) => !pending.every(this.#caller.mayDecide))
     await session.clear()
     if (!existed) throw noSuchChat()
     return noContent()
   }
 
-  /** The reply of a running turn comes whole from the stream. If later turns follow it, an empty one keeps its place. */
-  #replyOf({ state, result }: Turn, isLast: boolean): ChatMessage[] {
-    if (state === 'idle' || state === 'paused') return assistantMessageOf(result, this.#viewer)
-    return isLast ? [] : [{ id: result.runId, role: 'assistant', parts: [{ type: 'step-start' }] }]
+  #chat(session: ClientSession): Chat {
+    return { session, queue: new ChatQueue(this.#queues, session.conversation.sessionId as string), agent: this.#agent }
+  }
+
+  /** The reply of a running turn comes whole from the stream. If later messages follow it, an empty one keeps its place. */
+  #messagesOf({ state, result }: Turn, isLast: boolean): ChatMessage[] {
+    const asked = userMessageOf(result)
+    if (state === 'idle' || state === 'paused') return [...asked, ...assistantMessageOf(result, this.#viewer)]
+    return isLast ? asked : [...asked, { id: result.runId, role: 'assistant', parts: [{ type: 'step-start' }] }]
+  }
+
+  /** A page that has loaded queued messages gets their replies too, since `useChat` resumes only once. */
+  #followQueue(
+    session: ClientSession,
+    current: RunStream | undefined,
+    queued: readonly QueuedTurn[],
+  ): Promise<Response> {
+    const left = new AbortController()
+    let rest = [...queued]
+    async function* eventsOfRun(run: RunStream): AsyncGenerator<AgentEvent> {
+      for await (const event of eventsOf(run, left.signal)) {
+        // The current run may be one that has just left the queue.
+        if (event.type === 'runStart') rest = rest.filter(({ id }) => id !== event.requestId)
+        yield event
+      }
+    }
+    async function* events(): AsyncGenerator<AgentEvent> {
+      if (current) yield* eventsOfRun(current)
+      for (let next = rest.shift(); next; next = rest.shift())
+        if (await next.started) yield* eventsOfRun(session.follow({ requestId: next.id }))
+    }
+    const format = this.#format(undefined, () => rest.length > 0)
+    return framesResponse(events(), {
+      ...format,
+      fail: (thrown) => format.fail(thrown, false),
+      leave: () => left.abort(),
+    })
   }
 
   #respond(stream: RunStream, continues?: Page['continues']): Response {
+    return streamResponse(stream, this.#format(continues))
+  }
+
+  #format(continues: Page['continues'], hasMore?: () => boolean): ReturnType<typeof uiMessageFormat> {
     const page = { ...this.#viewer, metadata: true, continues }
-    return streamResponse(
-      stream,
-      uiMessageFormat(page, (thrown) => this.#caller.visible.error(thrown).message),
-    )
+    return uiMessageFormat(page, (thrown) => this.#caller.visible.error(thrown).message, hasMore)
   }
 }
 

@@ -5,6 +5,7 @@ import { type AssistantMessage, type ContentPart, type Message, textOf, toolCall
 import { checkOptions, describeValue } from '../../protocol/options.js'
 import type { RunResult, ToolCall } from '../../protocol/result.js'
 import { callsOf, DISCLOSURE_RULES, type Disclosure, type Viewer } from './browser-events.js'
+import type { SentMessage } from './chat-queue.js'
 import { type ChatMetadata, type Chunk, UIMessageWriter } from './ui-writer.js'
 import { type ApprovalOptions, mayDecideBy, USER_APPROVES_RULE } from './user-approves.js'
 
@@ -49,10 +50,14 @@ export function toUIMessages<UIMessage = ChatMessage>(
 /** The message that started a run, if a person wrote it. */
 export function userMessageOf({ runId, requestId, messages: [first] }: RunResult): ChatMessage[] {
   if (first?.role !== 'user' || first.origin) return []
-  return [
-    { id: requestId ?? runId + INPUT_SUFFIX, role: 'user', parts: (first.typed ?? first.content).map(toUserPart) },
-  ]
+  return [userMessage({ id: requestId ?? runId + INPUT_SUFFIX, input: first.typed ?? first.content })]
 }
+
+export const userMessage = ({ id, input }: SentMessage): ChatMessage => ({
+  id,
+  role: 'user',
+  parts: input.map(toUserPart),
+})
 
 function toUserPart(part: ContentPart): Part {
   if (part.type === 'text') return { type: 'text', text: part.text }
@@ -138,7 +143,6 @@ function applyChunk(message: ChatMessage, calls: Map<unknown, Part>, { type, ...
   else if (type === 'tool-output-denied')
     update({ state: 'output-denied', approval: { id: toolCallId, approved: false } })
   else if (type === 'message-metadata') message.metadata = chunk.messageMetadata as ChatMetadata
-  else if (type === 'error') parts.push({ type: 'text', text: chunk.errorText, state: 'done' })
   else if (type.startsWith('source-') || type.startsWith('data-')) parts.push({ type, ...chunk })
 }
 

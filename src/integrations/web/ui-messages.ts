@@ -16,15 +16,26 @@ export function toUIMessageResponse(stream: RunStream, options: WebResponseOptio
   return respond('toUIMessageResponse', stream, options, format)
 }
 
-/** `describe` returns what the page may be told of an error. */
-export function uiMessageFormat(page: Page, describe: (thrown: unknown) => string): EventFormat {
-  const writer = new UIMessageWriter(page)
+/** `describe` returns what the page may be told of an error. While `hasMore`, another run follows as a message of its own. */
+export function uiMessageFormat(
+  page: Page,
+  describe: (thrown: unknown) => string,
+  hasMore = (): boolean => false,
+): Required<Omit<EventFormat, 'start'>> {
+  let writer = new UIMessageWriter(page)
   return {
     headers: { 'x-vercel-ai-ui-message-stream': 'v1' },
     encode(event) {
+      const chunks = writer.write(event)
+      const isEnd = event.type === 'runEnd' && !hasMore()
+      if (event.type === 'runEnd' && !isEnd) {
+        // The last chunk of a run ends the response: after an `error`, `useChat` reads no more.
+        chunks.pop()
+        writer = new UIMessageWriter(page)
+      }
       let text = ''
-      for (const chunk of writer.write(event)) text += frame(chunk)
-      return event.type === 'runEnd' ? text + DONE : text
+      for (const chunk of chunks) text += frame(chunk)
+      return isEnd ? text + DONE : text
     },
     fail: (thrown, afterRunEnd) => (afterRunEnd ? '' : frame({ type: 'error', errorText: describe(thrown) }) + DONE),
   }

@@ -1,5 +1,5 @@
 import type { EventBody, EventOrigin } from '../../protocol/events.js'
-import type { Source } from '../../protocol/messages.js'
+import { type Source, textOf } from '../../protocol/messages.js'
 import type { PendingCall, RunResult, StopReason, ToolCall } from '../../protocol/result.js'
 import { fingerprint } from '../../support/text.js'
 import {
@@ -47,7 +47,7 @@ const FAILURE_TEXTS: Partial<Record<ToolCall['status'], string>> = {
 }
 
 const QUESTION = { loopwright: { kind: 'answer' } }
-/** The protocol of `ai` 6 cannot take text back, so the text of an attempt that was interrupted is marked. */
+/** The protocol of `ai` 6 cannot take text back, so the text of an attempt that brought no reply is marked. */
 const DISCARDED = { loopwright: { discarded: true } }
 const COMMENTARY = { loopwright: { commentary: true } }
 
@@ -63,6 +63,10 @@ export class UIMessageWriter {
   #stepHasCalls = false
   #openPart?: { type: 'text' | 'reasoning'; commentary?: true }
   #parts = 0
+  /** Set from a model call's start until its reply is stored: the ids of its earlier text parts, which may yet be discarded. */
+  #unsettledTexts?: string[]
+  /** The last typed output that was sent before it was complete. */
+  #partial?: unknown
   /** The text of the latest round, as far as it was sent. */
   #text = ''
   /** The text of every step. An answer may span steps, or follow commentary. */
@@ -98,15 +102,20 @@ export class UIMessageWriter {
       if (raw.type === 'toolEnd') this.#outcome(raw.call)
       return
     }
+    if (raw.type === 'modelEnd') this.#settleTexts()
     const event = raw.parentCallId ? undefined : toBrowserEvent(raw, this.#page)
-    if (event?.type === 'modelStart') this.#startStep()
-    else if (event?.type === 'modelRetry') {
-      this.#endPart(DISCARDED)
-      this.#text = ''
+    if (event?.type === 'modelStart') {
+      this.#startStep()
+      this.#unsettledTexts = []
+    } else if (event?.type === 'modelRetry') {
+      this.#discardAttempt()
+      this.#unsettledTexts = []
     } else if (event?.type === 'textDelta' && this.#started) this.#delta('text', event.text, event.commentary)
     else if (event?.type === 'reasoningDelta') this.#delta('reasoning', event.text)
-    else if (event?.type === 'outputDelta') this.#send({ type: 'data-output', id: 'output', data: event.partial })
-    else if (event?.type === 'source') this.#source(event)
+    else if (event?.type === 'outputDelta') {
+      this.#partial = event.partial
+      this.#send({ type: 'data-output', id: 'output', data: event.partial })
+    } else if (event?.type === 'source') this.#source(event)
     else if (event?.type === 'steered') this.#send({ type: 'data-steered', data: { text: event.text } })
     else if (event?.type === 'handoff') this.#send({ type: 'data-handoff', data: { from: event.from, to: event.to } })
     else if (event?.type === 'toolProgress') {
@@ -131,11 +140,36 @@ export class UIMessageWriter {
   }
 
   #endPart(providerMetadata?: object): void {
-    if (this.#openPart) this.#send({ type: `${this.#openPart.type}-end`, id: String(this.#parts), providerMetadata })
+    const id = String(this.#parts)
+    // A part can be marked only as it ends.
+    if (this.#openPart?.type === 'text' && this.#unsettledTexts) this.#unsettledTexts.push(id)
+    else if (this.#openPart) this.#send({ type: `${this.#openPart.type}-end`, id, providerMetadata })
     this.#openPart = undefined
   }
 
+  #settleTexts(providerMetadata?: object): void {
+    for (const id of this.#unsettledTexts ?? []) this.#send({ type: 'text-end', id, providerMetadata })
+    this.#unsettledTexts = undefined
+  }
+
+  #discardAttempt(): void {
+    this.#settleTexts(DISCARDED)
+    this.#endPart(DISCARDED)
+    this.#text = ''
+  }
+
+  /** Takes back what streamed but was not stored. A reload would not show it, and the model does not know that it said it. */
+  #discardUnstored({ messages, output }: RunResult): void {
+    const last = messages.at(-1)
+    const isStored = last?.role === 'assistant' && textOf(last.content).startsWith(this.#text)
+    if (this.#unsettledTexts && !isStored) this.#discardAttempt()
+    // A part cannot be removed, and a page that reads an object's fields would fail on `null`.
+    if (this.#partial instanceof Object && output === undefined)
+      this.#send({ type: 'data-output', id: 'output', data: Array.isArray(this.#partial) ? [] : {} })
+  }
+
   #endStep(): void {
+    this.#settleTexts()
     this.#endPart()
     if (this.#inStep) this.#send({ type: 'finish-step' })
   }
@@ -245,6 +279,7 @@ export class UIMessageWriter {
       return
     }
     const { text, output, stopReason, error } = visible
+    this.#discardUnstored(result)
     this.#missedCalls(result)
     // Someone else may have decided a call since the page got it.
     for (const call of callsOf(result).values())
@@ -256,13 +291,19 @@ export class UIMessageWriter {
       this.#delta('text', text.slice(this.#text.length))
     }
     if (output !== undefined && output !== text) this.#send({ type: 'data-output', id: 'output', data: output })
-    const pending = this.#waits(result, visible)
     const { metadata } = this.#page
+    const errorText = error?.message ?? text
+    // `useChat` forgets its `error` at the next message, so a chat that can be loaded again keeps it in the reply.
+    if (metadata && stopReason === 'failed' && errorText) {
+      this.#endPart()
+      this.#delta('text', errorText)
+    }
+    const pending = this.#waits(result, visible)
     // With `sendAutomaticallyWhen`, a page would post again if the last step ended in tool results.
     if (metadata && this.#stepHasCalls && !pending.some(({ forUser }) => forUser)) this.#startStep()
     this.#endStep()
     if (metadata) this.#send({ type: 'message-metadata', messageMetadata: { stopReason, pending } })
-    if (stopReason === 'failed') this.#send({ type: 'error', errorText: error?.message ?? text })
+    if (stopReason === 'failed') this.#send({ type: 'error', errorText })
     else if (stopReason === 'aborted') this.#send({ type: 'abort' })
     else this.#send({ type: 'finish', finishReason: FINISH_REASONS[stopReason] ?? 'other' })
   }

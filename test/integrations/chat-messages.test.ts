@@ -1,0 +1,286 @@
+// No message is lost, and a reload shows what the user saw.
+import { DefaultChatTransport } from 'ai'
+import { Agent, ModelError, textOf } from 'loopwright'
+import { ScriptedModel } from 'loopwright/testing'
+import { expect, test } from 'vitest'
+import { z } from 'zod'
+import { counting, gate } from '../core/helpers.js'
+import { calls } from './support/calls.js'
+import { outline } from './support/chat.js'
+import { shop } from './support/shop.js'
+import { eventually, rendered, site, textsOf } from './support/site.js'
+
+const saidIn = ({ messages }) =>
+  messages.flatMap(({ role, origin, content }) => (role === 'user' && !origin ? textOf(content) : []))
+const echo = (request) => `Got ${saidIn(request).join(' ')}`
+const steeredIn = ({ lastMessage }) =>
+  lastMessage.parts.flatMap(({ type, data }) => (type === 'data-steered' ? data.text : []))
+const showing = ({ messages }) => ({ body: { shownIds: messages.map(({ id }) => id) } })
+const inOrder =
+  (...steps) =>
+  (request, io) =>
+    steps.shift()(request, io)
+const down = () => new ModelError('bad_credentials', 'No.')
+
+/** What a page shows of each message, if it hides discarded text as the docs say. */
+const shown = ({ messages }) =>
+  messages.map(({ id, metadata, parts }) => [
+    id,
+    metadata,
+    ...parts.flatMap(({ type, text, state, data, providerMetadata }) =>
+      type === 'step-start' || JSON.stringify(data) === '{}' || providerMetadata?.loopwright?.discarded
+        ? []
+        : [[type, text, state, data]],
+    ),
+  ])
+
+/** A chat whose first turn, "1", was joined by the message "2" during its first call to `held`. */
+async function steeredChat(script, { held = 'book', middleware = [] } = {}) {
+  const { open, opened } = gate()
+  const tools = { book: counting('book', () => opened), look: counting('look', () => opened, { readOnly: true }) }
+  const made = shop(script, { tools: Object.values(tools), middleware })
+  const served = await site(made.agent)
+  const chat = served.page()
+  const sending = chat.sendMessage({ text: '1' })
+  await eventually(() => expect(tools[held].runs).toHaveLength(1))
+  await Promise.all([served.stored('2', { whenBusy: 'steer', requestId: 'steer', onAccepted: open }), sending])
+  return { ...made, ...served, chat, booked: () => tools.book.runs.map(({ n }) => n) }
+}
+
+/** Books the number in the latest message, and then answers. */
+function booker(request) {
+  const hasBooked = request.messages.findLast(({ origin }) => !origin).role === 'tool'
+  return hasBooked ? echo(request) : calls('book', { n: Number(saidIn(request).at(-1)) })
+}
+
+test('regenerating keeps a steering message, and repeats the side effects neither before nor after it', async () => {
+  const { chat, reload, booked } = await steeredChat(booker)
+  for (const page of [chat, await reload()]) {
+    await page.regenerate()
+    expect([outline(page).at(-1), steeredIn(page), booked()]).toEqual(['Got 1 2', ['2'], [1, 2]])
+    expect(rendered(await reload())).toEqual(rendered(page))
+  }
+})
+
+test('a steering message that came before any side effect is read before the model acts again', async () => {
+  let requests = 0
+  const script = (request) => (requests++ ? booker(request) : calls('look'))
+  const { chat, booked } = await steeredChat(script, { held: 'look' })
+  await chat.regenerate()
+  expect([outline(chat).at(-1), booked()]).toEqual(['Got 1 2', [2]])
+})
+
+test.each([
+  ['answers at once', () => 'Booked.'],
+  ['calls another tool', () => calls('lookup')],
+  ['fails', down],
+])('a steering message also arrives if the regenerated turn %s', async (_, reply) => {
+  const replies = []
+  const { chat, stored, model } = await steeredChat((request) => replies.pop() ?? booker(request))
+  const before = model.requests.length
+  replies.push(reply())
+  await chat.regenerate()
+  await eventually(async () => expect((await stored.runs()).at(-1).text).toBe('Got 1 2'))
+  expect(saidIn(model.requests[before + 1])).toEqual(['1', '2'])
+})
+
+test('a steering message that a run hook now refuses does not hold up the turn', async () => {
+  let refuses = false
+  const run = (request, next) => (refuses && textOf(request.input) === '2' ? Promise.reject(new Error('No.')) : next())
+  const { chat } = await steeredChat(booker, { middleware: [{ run }] })
+  refuses = true
+  await chat.regenerate()
+  expect(outline(chat).at(-1)).toBe('Got 1')
+})
+
+test('an edit removes the steering messages after it, and one of a steering message keeps those before it', async () => {
+  const { chat, call, load, model } = await steeredChat(booker)
+  const message = { id: 'steer', role: 'user', parts: [{ type: 'text', text: '3' }] }
+  await (await call('POST', '', 'ann', { id: 'c/1', message, messageId: 'steer' })).text()
+  expect(textsOf((await load()).messages)).toEqual(['1', '3', 'Got 1 3'])
+
+  const other = await steeredChat(booker)
+  await other.chat.sendMessage({ text: '4', messageId: other.chat.messages[0].id })
+  expect([outline(other.chat).at(-1), steeredIn(chat), saidIn(model.requests.at(-1))]).toEqual([
+    'Got 4',
+    ['2'],
+    ['1', '3'],
+  ])
+})
+
+test('a steering message that no turn had taken is shown in the next reply, and stays before it', async () => {
+  const { agent } = shop((request) => (saidIn(request).length > 1 ? echo(request) : calls('hang')))
+  const { page, reload, stored } = await site(agent)
+  const first = page()
+  const sending = first.sendMessage({ text: '1' })
+  await eventually(() => expect(outline(first)).toEqual(['tool-hang input-available']))
+  const gone = new AbortController()
+  await stored('2', { whenBusy: 'steer', signal: gone.signal, onAccepted: () => gone.abort() })
+  await Promise.all([stored.stop(), sending])
+  await first.sendMessage({ text: '3' })
+  expect([outline(first).at(-1), steeredIn(first)]).toEqual(['Got 1 2 3', ['2']])
+  expect(rendered(await reload())).toEqual(rendered(first))
+  await first.regenerate()
+  expect(outline(first).at(-1)).toBe('Got 1 2 3')
+})
+
+/** One tab's turn, "1", waits in a tool, and another tab's message, "2", is queued behind it. */
+async function queuedChat(script = booker) {
+  const { open, opened } = gate()
+  const book = counting('book', () => opened)
+  const made = shop(script, { tools: [book] })
+  const served = await site(made.agent)
+  void served.page().sendMessage({ text: '1' })
+  await eventually(() => expect(book.runs).toHaveLength(1))
+  const tab = await served.reload()
+  const sending = tab.sendMessage({ text: '2' })
+  await eventually(async () => expect(textsOf((await served.load()).messages)).toEqual(['1', '', '2']))
+  return { ...made, ...served, tab, sending, open, booked: () => book.runs.map(({ n }) => n) }
+}
+
+test.each([
+  ['completes', 'Got 1'],
+  ['fails', expect.stringMatching(/^Sorry/)],
+])('a reload shows a queued message, and then both replies, if the running turn %s', async (how, firstReply) => {
+  const fails = (request) => how === 'fails' && request.messages.length === 3
+  const { reload, open, booked } = await queuedChat((request) => (fails(request) ? down() : booker(request)))
+  const chat = await reload()
+  const resuming = chat.resumeStream()
+  await eventually(() => expect(chat.status).toBe('streaming'))
+  open()
+  await resuming
+  expect([textsOf(chat.messages), chat.error, booked()]).toEqual([['1', firstReply, '2', 'Got 1 2'], undefined, [1, 2]])
+  expect(shown(await reload())).toEqual(shown(chat))
+})
+
+test('a queued message that is edited never runs as it was, and stops no other turn', async () => {
+  const { reload, load, open, booked } = await queuedChat()
+  const chat = await reload()
+  const editing = chat.sendMessage({ text: '3', messageId: chat.lastMessage.id })
+  await eventually(async () => expect(textsOf((await load()).messages)).toEqual(['1', '', '3']))
+  open()
+  await editing
+  expect([textsOf((await load()).messages), booked()]).toEqual([
+    ['1', 'Got 1', '3', 'Got 1 3'],
+    [1, 3],
+  ])
+})
+
+test('a queued message that is sent again runs once', async () => {
+  const { reload, load, open, booked, posts, sending } = await queuedChat()
+  const chat = await reload()
+  const again = chat.sendMessage()
+  await eventually(() => expect(posts).toHaveLength(3))
+  expect(textsOf((await load()).messages)).toEqual(['1', '', '2'])
+  open()
+  await Promise.all([again, sending])
+  expect([outline(chat), booked()]).toEqual([
+    ['tool-book output-available', 'Got 1 2'],
+    [1, 2],
+  ])
+})
+
+test.each(['edit', 'delete'])('a queued message that is removed (%s) does not run', async (action) => {
+  const { reload, call, open, booked, sending } = await queuedChat()
+  const chat = await reload()
+  const acting =
+    action === 'edit' ? chat.sendMessage({ text: '3', messageId: chat.messages[0].id }) : call('DELETE', '/c%2F1')
+  await sending
+  open()
+  await acting
+  expect(booked()).toEqual(action === 'edit' ? [1, 3] : [1])
+})
+
+test('the text of a model call that failed is discarded, and the page says the same before and after a reload', async () => {
+  const failing = (_, { emit }) => {
+    emit({ type: 'text', text: 'Thinking.', commentary: true })
+    emit({ type: 'text', text: 'You get a ref' })
+    return new ModelError('broken_reply', 'Cut off.')
+  }
+  const { agent, model } = shop(
+    inOrder(
+      () => ({ text: 'Looking.', ...calls('lookup') }),
+      failing,
+      () => 'Yes.',
+    ),
+  )
+  const { page, reload } = await site(agent)
+  const chat = page()
+  await chat.sendMessage({ text: 'Refund?' })
+  expect([chat.error.message, outline(chat)]).toEqual([
+    expect.stringMatching(/^Sorry/),
+    expect.arrayContaining(['You get a ref']),
+  ])
+  await chat.sendMessage({ text: 'Hello?' })
+  const loaded = await reload()
+  expect(textsOf(loaded.messages)[1]).toMatch(/^Looking.Sorry/)
+  expect(shown(chat)).toEqual(shown(loaded))
+  expect(JSON.stringify(model.requests.at(-1).messages)).not.toContain('You get a ref')
+})
+
+test('so is its typed output, while the text of a reply that was stopped stays', async () => {
+  const partly = (text, end) => (_, io) => Promise.resolve(io.emit({ type: 'text', text })).then(end)
+  const model = new ScriptedModel(
+    inOrder(
+      partly('{"city":"Pa', down),
+      partly('Stop', () => new Promise(() => {})),
+    ),
+  )
+  const { page, reload, stored } = await site(new Agent({ model, output: z.object({ city: z.string() }) }))
+  const chat = page()
+  await chat.sendMessage({ text: 'Where?' })
+  const sending = chat.sendMessage({ text: 'Again.' })
+  await eventually(() => expect(outline(chat)).toContain('Stop'))
+  await Promise.all([stored.stop(), sending])
+  expect(shown(chat)).toEqual(shown(await reload()))
+})
+
+test('messages that never reached the server are read together with the next one', async () => {
+  const { agent, model } = shop(echo)
+  const { page, reload, url } = await site(agent)
+  let isOffline = true
+  const flaky = (...request) => (isOffline ? Promise.reject(new TypeError('Failed to fetch')) : fetch(...request))
+  const chat = page({ transport: new DefaultChatTransport({ api: url, headers: { user: 'ann' }, fetch: flaky }) })
+  await chat.sendMessage({ text: 'Order A1.' })
+  await chat.sendMessage({ text: 'It broke.' })
+  isOffline = false
+  await chat.sendMessage({ text: 'Hello?' })
+  expect([outline(chat), model.requests.length]).toEqual([['Got Order A1. It broke. Hello?'], 1])
+  expect(rendered(await reload())).toEqual(rendered(chat))
+})
+
+test('nor does a message that was refused block the next one, or one that is on its way run twice', async () => {
+  const run = (request, next) => (textOf(request.input) === 'Rude.' ? Promise.reject(new Error('No.')) : next())
+  const { page, load } = await site(shop(echo, { middleware: [{ run }] }).agent)
+  const chat = page()
+  await chat.sendMessage({ text: 'Rude.' })
+  await chat.sendMessage({ text: 'Look.', files: [{ type: 'file', mediaType: 'image/png', url: 'blob:1' }] })
+  await Promise.all([chat.sendMessage({ text: '1' }), chat.sendMessage({ text: '2' })])
+  expect(textsOf((await load()).messages).at(-1)).toBe('Got 1 2')
+})
+
+test('a tab that is behind cannot remove turns that it has not shown', async () => {
+  const { page, reload, load } = await site(shop(echo).agent)
+  const chat = page()
+  await chat.sendMessage({ text: '1' })
+  const [regenerating, editing] = [await reload(), await reload()]
+  await chat.sendMessage({ text: '2' })
+  const edit = (tab) => tab.sendMessage({ text: '3', messageId: tab.messages[0].id }, showing(tab))
+  await Promise.all([regenerating.regenerate(), edit(editing)])
+  for (const { error } of [regenerating, editing]) expect(error?.message).toContain('chat_changed')
+  expect(textsOf((await load()).messages)).toEqual(['1', 'Got 1', '2', 'Got 1 2'])
+  await edit(chat)
+  expect(textsOf((await load()).messages)).toEqual(['3', 'Got 3'])
+})
+
+test("a message that is sent again after a lost connection removes nothing of another tab's", async () => {
+  const { page, load } = await site(shop(echo).agent)
+  const arrived = page()
+  await arrived.sendMessage({ text: '1' })
+  arrived.messages = arrived.messages.slice(0, 1)
+  await page().sendMessage({ text: '2' })
+  const lost = page({ messages: [{ id: 'lost', role: 'user', parts: [{ type: 'text', text: '3' }] }] })
+  for (const tab of [arrived, lost]) await tab.sendMessage(undefined, showing(tab))
+  expect([outline(arrived), outline(lost)]).toEqual([['Got 1'], ['Got 1 2 3']])
+  expect((await load()).messages).toHaveLength(6)
+})
