@@ -8,7 +8,7 @@ import { counting, gate } from '../core/helpers.js'
 import { calls } from './support/calls.js'
 import { outline } from './support/chat.js'
 import { shop } from './support/shop.js'
-import { eventually, rendered, site, textsOf } from './support/site.js'
+import { eventually, rendered, settlesOn, site, textsOf } from './support/site.js'
 
 const saidIn = ({ messages }) =>
   messages.flatMap(({ role, origin, content }) => (role === 'user' && !origin ? textOf(content) : []))
@@ -283,4 +283,21 @@ test("a message that is sent again after a lost connection removes nothing of an
   for (const tab of [arrived, lost]) await tab.sendMessage(undefined, showing(tab))
   expect([outline(arrived), outline(lost)]).toEqual([['Got 1'], ['Got 1 2 3']])
   expect((await load()).messages).toHaveLength(6)
+})
+
+test("a resumed reply does not repeat another turn's approval, which would keep the page from sending it", async () => {
+  const cancel = counting('cancel', undefined, { needsApproval: true })
+  const { agent } = shop([calls('refund'), calls('cancel'), 'Refunded.', 'Cancelled.'], { tools: [cancel] })
+  const { page, reload, stored, url } = await site(agent, { userApproves: ['cancel'] })
+  const first = page()
+  for (const text of ['Refund.', 'Cancel.']) await first.sendMessage({ text })
+  const [staffs, users] = (await stored.status()).pending
+  await stored.resume({ decisions: { [staffs.id]: { approved: true } } })
+  const prepareReconnectToStreamRequest = () => ({ api: `${url}/c%2F1/stream?latest` })
+  const transport = new DefaultChatTransport({ api: url, headers: { user: 'ann' }, prepareReconnectToStreamRequest })
+  const chat = await reload({ transport })
+  await chat.resumeStream()
+  expect(shown(chat)).toEqual(shown(await reload()))
+  await chat.addToolApprovalResponse({ id: users.id, approved: true })
+  await settlesOn(chat, ['tool-cancel output-available', 'Cancelled.'])
 })

@@ -1,15 +1,12 @@
-import type { AgentEvent, RunStream } from '../../protocol/events.js'
 import type { Turn } from '../../runtime/reading.js'
 import type { ClientSession } from '../http/client-session.js'
 import { HttpError } from '../http/errors.js'
-import { eventsOf, framesResponse } from '../http/frames.js'
 import { type Caller, createHandler, type HandlerOptions } from '../http/handler.js'
 import type { Viewer } from './browser-events.js'
 import { ChatQueue, type QueuedTurn } from './chat-queue.js'
+import { queueResponse, type Reader, runResponse } from './chat-responses.js'
 import { type Chat, reply, stopUnlessRefused, submit } from './chat-turns.js'
-import { streamResponse } from './event-stream.js'
 import { assistantMessageOf, type ChatMessage, userMessage, userMessageOf } from './ui-history.js'
-import { uiMessageFormat } from './ui-messages.js'
 import { postedMessage } from './ui-request.js'
 import type { Page } from './ui-writer.js'
 
@@ -80,9 +77,10 @@ class Chats {
     const body = (await this.#caller.json(request)) as Record<string, unknown>
     const message = postedMessage(body)
     const session = this.#caller.session(body.id as string)
-    if (message.role === 'user') return this.#respond(await submit(this.#chat(session), body, message))
+    if (message.role === 'user')
+      return runResponse(this.#reader(session), await submit(this.#chat(session), body, message))
     const { stream, continues } = await reply(session, message)
-    return this.#respond(stream, continues)
+    return runResponse(this.#reader(session, continues), stream)
   }
 
   async resume(session: ClientSession, query: URLSearchParams): Promise<Response> {
@@ -90,8 +88,8 @@ class Chats {
     const { state } = await session.conversation.status()
     const isLive = state === 'running' || state === 'interrupted'
     const current = isLive || (query.has('latest') && (await exists(session))) ? session.follow() : undefined
-    if (queued.length) return this.#followQueue(session, current, queued)
-    return current ? this.#respond(current) : noContent()
+    if (queued.length) return queueResponse(this.#reader(session), current, queued)
+    return current ? runResponse(this.#reader(session), current) : noContent()
   }
 
   async stop(session: ClientSession): Promise<Response> {
@@ -149,41 +147,9 @@ class Chats {
     return isLast ? asked : [...asked, { id: result.runId, role: 'assistant', parts: [{ type: 'step-start' }] }]
   }
 
-  /** A page that has loaded queued messages gets their replies too, since `useChat` resumes only once. */
-  #followQueue(
-    session: ClientSession,
-    current: RunStream | undefined,
-    queued: readonly QueuedTurn[],
-  ): Promise<Response> {
-    const left = new AbortController()
-    let rest = [...queued]
-    async function* eventsOfRun(run: RunStream): AsyncGenerator<AgentEvent> {
-      for await (const event of eventsOf(run, left.signal)) {
-        // The current run may be one that has just left the queue.
-        if (event.type === 'runStart') rest = rest.filter(({ id }) => id !== event.requestId)
-        yield event
-      }
-    }
-    async function* events(): AsyncGenerator<AgentEvent> {
-      if (current) yield* eventsOfRun(current)
-      for (let next = rest.shift(); next; next = rest.shift())
-        if (await next.started) yield* eventsOfRun(session.follow({ requestId: next.id }))
-    }
-    const format = this.#format(undefined, () => rest.length > 0)
-    return framesResponse(events(), {
-      ...format,
-      fail: (thrown) => format.fail(thrown, false),
-      leave: () => left.abort(),
-    })
-  }
-
-  #respond(stream: RunStream, continues?: Page['continues']): Response {
-    return streamResponse(stream, this.#format(continues))
-  }
-
-  #format(continues: Page['continues'], hasMore?: () => boolean): ReturnType<typeof uiMessageFormat> {
+  #reader(session: ClientSession, continues?: Page['continues']): Reader {
     const page = { ...this.#viewer, metadata: true, continues }
-    return uiMessageFormat(page, (thrown) => this.#caller.visible.error(thrown).message, hasMore)
+    return { session, page, describe: (thrown) => this.#caller.visible.error(thrown).message }
   }
 }
 
