@@ -113,8 +113,10 @@ export function anthropicParser(reply: Reply): (event: AnthropicEvent) => void {
 
   function count(usage: AnthropicUsage | undefined): void {
     if (!usage) return
-    // Counts are running totals, so a later one replaces an earlier one.
-    Object.assign(counts, Object.fromEntries(Object.entries(usage).filter(([, value]) => value !== null)))
+    // Counts are running totals, so a later one replaces an earlier one. Gateways send zeros for those that they omit.
+    const hasInput = usage.input_tokens || usage.cache_read_input_tokens || usage.cache_creation_input_tokens
+    const given = Object.entries(usage).filter(([, value]) => (hasInput ? value !== null : value))
+    Object.assign(counts, Object.fromEntries(given))
     // They leave out what the provider's own compaction used.
     const passes = [counts, ...(counts.iterations ?? []).filter(({ type }) => type === 'compaction')]
     const sum = (name: keyof AnthropicUsage & `${string}_tokens`): number =>

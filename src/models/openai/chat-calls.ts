@@ -116,7 +116,10 @@ export class CallAssembler {
     const known = this.#byId.get(id)
     if (index === undefined) return known ?? this.#last
     if (known?.index === index) return known
-    return this.#byIndex.get(index) ?? (name ? undefined : known)
+    const indexed = this.#byIndex.get(index)
+    if (indexed || name) return indexed
+    // Some servers number a call's arguments differently from its name.
+    return id || this.#last?.progress.isWhole ? known : this.#last
   }
 
   #startsAnother(slot: Slot, id: string, name: string, text: string): boolean {

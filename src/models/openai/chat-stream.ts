@@ -1,5 +1,6 @@
 import type { JsonObject } from '../../protocol/json.js'
 import type { ReasoningPart, TextPart } from '../../protocol/messages.js'
+import { endingOf } from '../shared/endings.js'
 import { ProviderFailure } from '../shared/failure.js'
 import type { Block, Reply } from '../shared/reply.js'
 import { CallAssembler, type CallDelta } from './chat-calls.js'
@@ -32,6 +33,8 @@ interface Choice {
   /** In place of `delta`, from a server that does not stream. */
   message?: Delta | null
   finish_reason?: string | null
+  /** The reason that OpenRouter got from the upstream provider. */
+  native_finish_reason?: string | null
   usage?: WireUsage | null
   error?: unknown
 }
@@ -60,6 +63,12 @@ function addDetail(details: JsonObject[], next: JsonObject): void {
   const field = next.type === 'reasoning.text' ? 'text' : next.type === 'reasoning.summary' ? 'summary' : undefined
   if (!field || !last || last.type !== next.type || last.index !== next.index || last.signature) details.push(next)
   else details[details.length - 1] = { ...last, ...next, [field]: `${last[field] ?? ''}${next[field] ?? ''}` }
+}
+
+/** OpenRouter may report a reply that was cut off, or that failed upstream, as `tool_calls` or `stop`. */
+function realReason(reason: string, native: Choice['native_finish_reason']): string {
+  if (!native || endingOf(reason) !== 'complete') return reason
+  return ['complete', 'unknown'].includes(endingOf(native)) ? reason : native
 }
 
 /** Reads the events of one Chat Completions stream into a reply. */
@@ -162,8 +171,8 @@ export function chatParser(reply: Reply): (chunk: ChatChunk) => void {
     } else if (choice.message && !streamed) {
       read({ ...choice.message, tool_calls: choice.message.tool_calls?.map((call, index) => ({ ...call, index })) })
     }
+    const reason = choice.finish_reason && realReason(choice.finish_reason, choice.native_finish_reason)
     // A later `stop` must not overwrite a truncation or a content filter.
-    if (choice.finish_reason && (!reply.finishReason || choice.finish_reason !== 'stop'))
-      reply.finishReason = choice.finish_reason
+    if (reason && (!reply.finishReason || reason !== 'stop')) reply.finishReason = reason
   }
 }

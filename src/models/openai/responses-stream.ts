@@ -1,7 +1,7 @@
 import type { JsonObject } from '../../protocol/json.js'
 import { ProviderFailure } from '../shared/failure.js'
 import { waitsForClient } from '../shared/provider-tools.js'
-import type { Block, Reply } from '../shared/reply.js'
+import type { Block, OpenCall, Reply } from '../shared/reply.js'
 import { type Annotation, citeAll } from './fields.js'
 import { noteProviderCall, ProviderItems } from './responses-tools.js'
 import { toUsage, type WireUsage } from './usage.js'
@@ -36,6 +36,7 @@ export interface ResponsesEvent {
   type?: string
   output_index?: number
   delta?: string
+  arguments?: string
   item?: Item
   response?: WholeResponse
   error?: unknown
@@ -68,6 +69,8 @@ interface Entry {
   state: 'streaming' | 'added' | 'done'
 }
 
+const isDone = ({ state }: Entry): boolean => state === 'done'
+
 /** The items of one kind. Some servers give them no index or all the same one, and some change an id with every event. */
 class Items {
   readonly all: Entry[] = []
@@ -91,6 +94,16 @@ class Items {
     let entry = this.#byKey.get(index) ?? this.all.at(-1)
     if (!entry || entry.state === 'done') entry = this.kind === 'call' ? undefined : this.open(index)
     if (entry) this.reply.write(entry.block, delta)
+  }
+
+  /** Takes a call's whole arguments, unless some have been streamed. */
+  fill(entry: Entry | undefined, whole: string | undefined): void {
+    if (entry && !this.reply.written(entry.block)) this.reply.write(entry.block, whole)
+  }
+
+  /** The entry that has this index. */
+  at(index: number | undefined): Entry | undefined {
+    return index === undefined ? undefined : this.#byKey.get(index)
   }
 
   /** The entry for an item that an event says is `added` or `done`. */
@@ -149,14 +162,20 @@ export function responsesParser(reply: Reply): (event: ResponsesEvent) => void {
     block.name ||= item.name ?? ''
   }
 
-  /** Some servers finish their items, or their calls, only in the last event, and need not number them the same way. */
+  /** Some servers send items, or a call's arguments, only in the last event, and need not number them the same way. */
   function finishRest(output: Item[]): void {
-    const onlyCalls = previous !== undefined
-    if (items.call.all.some(({ state }) => state === 'done')) return
+    if (items.call.all.some(isDone)) {
+      for (const entry of items.call.all) {
+        const { id } = entry.block as OpenCall
+        items.call.fill(entry, output.find((item) => item.call_id === id)?.arguments)
+      }
+      return
+    }
+    const isMissing = { call: true, text: !items.text.all.some(isDone), reasoning: !previous }
     const seen = { text: 0, reasoning: 0, call: 0 }
     for (const item of output) {
       const kind = kindOf(item)
-      if (kind === 'call' || !onlyCalls) finishItem(items[kind].all[seen[kind]++] ?? items[kind].open(), item)
+      if (isMissing[kind]) finishItem(items[kind].all[seen[kind]++] ?? items[kind].open(), item)
     }
   }
 
@@ -185,6 +204,8 @@ export function responsesParser(reply: Reply): (event: ResponsesEvent) => void {
         return items.reasoning.write(event)
       case 'response.function_call_arguments.delta':
         return items.call.write(event)
+      case 'response.function_call_arguments.done':
+        return items.call.fill(items.call.at(index), event.arguments)
       case 'response.output_item.added':
         noteProviderCall(reply, item)
         return void items[kindOf(item)].find(index, item, 'added')

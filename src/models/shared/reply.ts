@@ -237,6 +237,9 @@ export class Reply {
     if (typeof finishReason !== 'string' || !this.#blocks.every(isNamedInText)) throw this.broken(NOT_TEXT)
     const ending = this.#hidesTruncation(finishReason) ? 'truncated' : (this.ending ?? endingOf(finishReason))
     if (ending === 'broken') throw this.broken(`ended with "${finishReason.slice(0, 100)}"`)
+    // Gateways end a request that failed upstream this way. A model that chose to say nothing has used tokens.
+    if (finishReason === 'stop' && this.isEmpty) throw this.broken('had no content and no token counts')
+    if (this.#calls > 1) this.#mergeRepeatedCalls()
     // A server that sends reasoning in a field of its own leaves none in the text of later replies.
     if (this.#blocks.some(isReasoning)) this.template?.observe(false)
     for (const [block, text] of this.#texts) block.text = String(text)
@@ -292,6 +295,22 @@ export class Reply {
     return (
       reachedLimit && this.ending !== 'refused' && (finishReason === 'completed' || ANNOUNCES_CALL.test(finishReason))
     )
+  }
+
+  /** Gateways may send a call twice under its id, and one copy may lack the arguments. */
+  #mergeRepeatedCalls(): void {
+    const seen = new Map<string, OpenCall>()
+    for (const call of [...this.#blocks]) {
+      if (call.type !== 'call' || !call.id) continue
+      const key = `${call.id} ${call.name}`
+      const earlier = seen.get(key)
+      // With other arguments it is another call, since some servers give parallel calls one id.
+      if (!earlier || (earlier.arguments && call.arguments && earlier.arguments !== call.arguments)) seen.set(key, call)
+      else {
+        earlier.arguments ||= call.arguments
+        this.withdraw(call)
+      }
+    }
   }
 
   #isCutOff(block: Block, ending: ModelEnding): boolean {

@@ -10,8 +10,17 @@ const REFUSED_CHOICE = /tool[_ ]?choice/i
  * Reasoning is encrypted, signed or stored for one account, so the same model may refuse it at another, as after a
  * fallback. The AI SDK refers to what OpenAI has stored, which also expires.
  */
-const REFUSED_REASONING =
-  /encrypted.content|invalid .?signature.? in|(corrupted|invalid) thought.signature|bound to a different conversation|expected .?thinking|start with a thinking block|item with id .{1,200} not found|provided without its required/i
+const REFUSED_REASONING = new RegExp(
+  [
+    'encrypted.content|invalid .?signature.? in|bound to a different conversation',
+    '(corrupted|invalid) thought.signature|thought.signature is not valid',
+    'expected .?thinking|start with a thinking block|blocks in the latest assistant message cannot be modified',
+    'item with id .{1,200} not found|provided without its required',
+    // Some gateways refuse the item ids and the reasoning field that they sent.
+    'invalid .input\\[\\d+\\]\\.id|reasoning_content. is unsupported',
+  ].join('|'),
+  'i',
+)
 
 const REFUSED_TEMPERATURE =
   /temperature.{0,6}(is deprecated|is not supported|does not support|may only be|only [\d.]+ is allowed)|support the temperature/i
