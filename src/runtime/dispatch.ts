@@ -209,6 +209,7 @@ export class Dispatch {
     this.runId = run.runId
     if (goesOn) this.#setState(run)
     if (goesOn && (this.start || options.onlyInterrupted)) run.open.stopIfInterrupted(run.runId)
+    else if (goesOn) run.open.overruleInterrupts(run.runId)
     const carryOut = async (): Promise<RunResult> => {
       this.outcome = await (goesOn ? resumeTurn(run, options, settle) : repeatResult(run))
       return this.outcome

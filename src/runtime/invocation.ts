@@ -95,10 +95,10 @@ export class Invocation {
     const ahead = whenBusy === 'interrupt' ? session.line : []
     // A call that is going to be refused must not stop the running turn first.
     if (ahead.length) session.checkRoom()
-    const onBusy = (isStillBusy: () => boolean): void => {
+    const onBusy = (isStillBusy: () => boolean, own: OpenSession): void => {
       if (whenBusy === 'steer' && canGiveUp) waiting.stop(STEER)
       if (whenBusy === 'interrupt' || whenBusy === 'reject')
-        interruptOrReject(whenBusy, session, this.#call.request, isStillBusy, ahead).catch((cause) =>
+        interruptOrReject(whenBusy, session, this.#call.request, isStillBusy, ahead, own).catch((cause) =>
           waiting.stop(cause),
         )
     }

@@ -55,6 +55,8 @@ export class OpenSession {
   closed = false
   /** An interrupt was sent in this process while this work waited, perhaps too recently to be in the inbox. */
   precedesInterrupt = false
+  /** The signals that this work has sent as an interrupt, by id. Each promise settles once the store has answered. */
+  readonly ownSignals = new Map<string, Promise<void>>()
   /** Called once the next in the queue can open the session. */
   onClosed?: () => void
   /** The end of the stored log. */
@@ -101,6 +103,13 @@ export class OpenSession {
    */
   stopIfInterrupted(id: string): void {
     this.#stopRequested ||= this.precedesInterrupt || [...this.#interrupts.values()].flat().includes(id)
+  }
+
+  /** Call it when a caller continues a run on purpose. The interrupts that were sent for that run then no longer apply. */
+  overruleInterrupts(runId: string): void {
+    for (const [id, earlier] of this.#interrupts) {
+      if (earlier.includes(runId) && this.#interrupts.delete(id)) this.#lease?.inbox?.remove([id]).catch(() => {})
+    }
   }
 
   get repaired(): string | undefined {
@@ -215,6 +224,9 @@ export class OpenSession {
     } catch {
       return false
     }
+    // A signal that arrived after the release would abort a later turn.
+    if (this.#lease && this.ownSignals.size)
+      await bounded(Promise.allSettled(this.ownSignals.values()), this.scope).catch(() => {})
     // A message that stays behind does no harm: the next holder finds its id in the log.
     await this.removeTakenMessages()?.catch(() => {})
     return true
@@ -230,12 +242,16 @@ export class OpenSession {
     if (this.#messages.delete(id)) this.#lease?.inbox?.remove([id]).catch(() => {})
   }
 
-  /** Deletes the messages that runs have taken, and the interrupts with nothing left to stop. Those runs must be durable. */
+  /**
+   * Deletes the messages that runs have taken, which must be durable. It also deletes the interrupts with nothing left to
+   * stop, and those of this work, which has had its turn.
+   */
   removeTakenMessages(): Promise<void> | undefined {
     const taken = this.messageIds.filter((id) => this.log?.requests.has(id))
     for (const id of taken) this.#messages.delete(id)
     const mayGoOn = (id: string): boolean => this.#messages.has(id) || id === this.log?.latest?.root.start.runId
-    for (const [id, earlier] of this.#interrupts) if (!earlier.some(mayGoOn)) taken.push(id)
-    return taken.length && this.#lease?.inbox ? bounded(this.#lease.inbox.remove(taken), this.scope) : undefined
+    const spent = new Set([...taken, ...this.ownSignals.keys()])
+    for (const [id, earlier] of this.#interrupts) if (!earlier.some(mayGoOn)) spent.add(id)
+    return spent.size && this.#lease?.inbox ? bounded(this.#lease.inbox.remove([...spent]), this.scope) : undefined
   }
 }

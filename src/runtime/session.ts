@@ -23,8 +23,8 @@ const holdsEnough = (log: SessionLog, enough: Enough): boolean => !log.partial |
 /** How to open a session. */
 export interface UseOptions {
   enough?: Enough
-  /** Called if the session is in use, here or in another process. `isStillBusy` says whether the work still waits. */
-  onBusy?(isStillBusy: () => boolean): void
+  /** Called if the session is in use, here or in another process. `isStillBusy` says whether the work still waits to get `own`. */
+  onBusy?(isStillBusy: () => boolean, own: OpenSession): void
   /** Ends the wait for the session when it stops. Default: the work's scope. */
   waiting?: Scope
   onReleaseFailed?(cause: unknown): void
@@ -112,7 +112,7 @@ export class Session {
     const session = new OpenSession(scope, this.store ? undefined : this.#unsavedState.entries)
     const isStillBusy = (): boolean =>
       !session.closed && !waiting.stopped && (open.get(key) !== session || session.waiting)
-    if (this.busy) onBusy?.(isStillBusy)
+    if (this.busy) onBusy?.(isStillBusy, session)
     if (waiting.stopped) throw waiting.reason
     this.checkRoom()
     if (!this.busy) open.set(key, session)
@@ -125,7 +125,7 @@ export class Session {
       lease = await (this.store &&
         this.#lease(this.store, cached, waiting, () => {
           session.waiting = true
-          onBusy?.(isStillBusy)
+          onBusy?.(isStillBusy, session)
         }))
       session.log = lease ? await this.#load(session, lease, cached, options.enough) : this.#unsavedState.log
       return await work(session)
@@ -256,12 +256,15 @@ export class Session {
   }
 
   /** Stops the running turn, `runId`, and tells all who may get the session next. See `OpenSession.stopIfInterrupted`. */
-  async interrupt(runId: string, ahead: Session['line']): Promise<void> {
+  async interrupt(runId: string, ahead: Session['line'], own: OpenSession): Promise<void> {
     for (const session of ahead) if (session) session.precedesInterrupt = true
-    this.stopLocal()
+    const isStopped = this.stopLocal() !== undefined
+    if (!this.store?.send) return
     const id = this.#shared.stopId + crypto.randomUUID()
-    if (this.store?.send)
-      await bounded(this.store.send(this.#key, { id, type: 'signal', body: { signal: 'stop', runId } }))
+    const sending = bounded(this.store.send(this.#key, { id, type: 'signal', body: { signal: 'stop', runId } }))
+    own.ownSignals.set(id, sending)
+    // Once the turn is stopped, failing would only lose the message that is to replace it.
+    await (isStopped ? sending.catch(() => {}) : sending)
   }
 
   /** If work in this process has the session or is about to, aborts it, and returns a promise for its end. */

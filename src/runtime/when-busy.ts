@@ -88,12 +88,15 @@ export async function interruptOrReject(
   request: RequestKey | undefined,
   isStillBusy: () => boolean,
   ahead: Session['line'],
+  own: OpenSession,
 ): Promise<void> {
   if (whenBusy === 'reject' && !request) throw conversationBusy(session)
-  const { log } = await session.read((read) => !request || read.knowsRequest(request.id))
+  // A turn in this process is stopped at once, so that it starts no further tool.
+  const live = request ? undefined : session.current
+  const { log } = live ?? (await session.read((read) => !request || read.knowsRequest(request.id)))
   if ((request && log.requests.has(request.id)) || !isStillBusy()) return
   if (whenBusy === 'reject') throw conversationBusy(session)
-  await session.interrupt(log.latest?.active ? log.latest.root.start.runId : '', ahead)
+  await session.interrupt(log.latest?.active ? log.latest.root.start.runId : '', ahead, own)
 }
 
 function conversationBusy({ id }: Session): AgentError {

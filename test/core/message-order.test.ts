@@ -1,5 +1,5 @@
 // The order in which the model gets messages that wait: behind an interrupt, in other processes, and after a crash.
-import { MemoryStore, textOf } from 'loopwright'
+import { MemoryStore, textOf, workflow } from 'loopwright'
 import { describe, expect, it, vi } from 'vitest'
 import { calls, counting, gate, never, onRequest, record, remote, setup, sleep } from './helpers.js'
 import { machine, sweep } from './machine.js'
@@ -176,6 +176,68 @@ it('a sweep ends a crashed turn that an interrupt was sent for', async () => {
   })
   await sleep(10)
   expect([(await attempt(sweep)).outcome.stopReason, book.runs]).toEqual(['aborted', []])
+})
+
+describe("an interrupt's signal", () => {
+  const guard = { name: 'guard', run: (turn, next) => (textOf(turn.input) === 'Abuse' ? { text: 'No.' } : next(turn)) }
+  const withOwn = (store, own) => new Proxy(remote(store), { get: (target, name) => own[name] ?? target[name] })
+
+  /** "Book Paris" is running `here`, in a process that sends signals with `send`. Later turns get `reply`. */
+  async function running(send, reply: () => unknown = () => 'OK.') {
+    const [working, store] = [gate(), new MemoryStore()]
+    const script = () => (model.requests.length === 1 ? never(working.open()) : reply())
+    const { agent, model } = setup(script, { store, middleware: [guard] })
+    const here = agent.session('s', { store: withOwn(store, send ? { send: send(store) } : {}) })
+    void here('Book Paris', { requestId: 'paris' })
+    await working.opened
+    return { here, there: agent.session('s') }
+  }
+
+  it('does not abort a later turn if the store is slow to take it', async () => {
+    const slow = (store) => (id, item) => sleep(20).then(() => store.send(id, item))
+    const replies = [() => 'OK.', () => sleep(50).then(() => 'Booked.')]
+    const { here, there } = await running(slow, () => replies.shift()())
+    await here('Book nothing', { whenBusy: 'interrupt' })
+    expect(await there('Book Oslo')).toMatchObject({ stopReason: 'completed', text: 'Booked.' })
+  })
+
+  it('need not reach the store if the turn runs in the same process', async () => {
+    const { here } = await running(() => () => Promise.reject(new Error('the connection was reset')))
+    expect((await here('Book nothing', { whenBusy: 'interrupt' })).text).toBe('OK.')
+  })
+
+  it.each(['here', 'there'])('from a call that was refused %s lets a retry continue the turn', async (where) => {
+    const world = await running(undefined)
+    await world[where]('Abuse', { whenBusy: 'interrupt' })
+    expect((await world.here('Book Paris', { requestId: 'paris' })).text).toBe('OK.')
+  })
+
+  it('does not keep a sweep from finishing a run that has since been resumed', async () => {
+    const working = gate()
+    const travel = (store, search?) =>
+      workflow({ name: 'travel', store, run: (flow) => flow.step('search', search, { readOnly: true }) })
+    const searches = [() => never(working.open()), (die) => never(die()), () => 'Found.']
+    const { attempt, world } = machine(({ store, die }) => travel(store, () => searches.shift()(die)))
+    // The interrupting call never gets the session, as if its process had died.
+    const dying = withOwn(world.shared, { open: (_id, { onBusy }) => never(onBusy()) })
+    await attempt(async (session) => {
+      const turn = session('Paris')
+      await working.opened
+      void travel(dying).session('s')('Rome', { whenBusy: 'interrupt' })
+      return turn
+    })
+    await attempt((session) => session.resume())
+    expect([world.crashes, (await attempt(sweep)).outcome.output]).toEqual([1, 'Found.'])
+  })
+})
+
+it('an interrupt from a listener stops the turn before its tool runs', async () => {
+  const book = counting('book')
+  const session = setup([calls('book'), 'OK.'], { tools: [book] }).agent.session()
+  const interrupted = gate()
+  session.on('toolStart', () => interrupted.open(session('Book nothing', { whenBusy: 'interrupt' })))
+  await session('Book Paris')
+  expect([(await interrupted.opened).text, book.runs]).toEqual(['OK.', []])
 })
 
 it('an interrupt that is refused for lack of room stops nothing', async () => {
