@@ -55,8 +55,10 @@ export class OpenSession {
   closed = false
   /** An interrupt was sent in this process while this work waited, perhaps too recently to be in the inbox. */
   precedesInterrupt = false
-  /** The signals that this work has sent as an interrupt, by id. Each promise settles once the store has answered. */
-  readonly ownSignals = new Map<string, Promise<void>>()
+  /** The signals that this work has sent as an interrupt, by id. */
+  readonly ownSignals: string[] = []
+  /** Signals on their way to the inbox. The lease is kept until they arrive, so that the next holder finds them there. */
+  readonly sending: Promise<void>[] = []
   /** Called once the next in the queue can open the session. */
   onClosed?: () => void
   /** The end of the stored log. */
@@ -224,9 +226,7 @@ export class OpenSession {
     } catch {
       return false
     }
-    // A signal that arrived after the release would abort a later turn.
-    if (this.#lease && this.ownSignals.size)
-      await bounded(Promise.allSettled(this.ownSignals.values()), this.scope).catch(() => {})
+    if (this.#lease && this.sending.length) await bounded(Promise.allSettled(this.sending), this.scope).catch(() => {})
     // A message that stays behind does no harm: the next holder finds its id in the log.
     await this.removeTakenMessages()?.catch(() => {})
     return true
@@ -250,7 +250,7 @@ export class OpenSession {
     const taken = this.messageIds.filter((id) => this.log?.requests.has(id))
     for (const id of taken) this.#messages.delete(id)
     const mayGoOn = (id: string): boolean => this.#messages.has(id) || id === this.log?.latest?.root.start.runId
-    const spent = new Set([...taken, ...this.ownSignals.keys()])
+    const spent = new Set([...taken, ...this.ownSignals])
     for (const [id, earlier] of this.#interrupts) if (!earlier.some(mayGoOn)) spent.add(id)
     return spent.size && this.#lease?.inbox ? bounded(this.#lease.inbox.remove([...spent]), this.scope) : undefined
   }

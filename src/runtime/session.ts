@@ -262,7 +262,8 @@ export class Session {
     if (!this.store?.send) return
     const id = this.#shared.stopId + crypto.randomUUID()
     const sending = bounded(this.store.send(this.#key, { id, type: 'signal', body: { signal: 'stop', runId } }))
-    own.ownSignals.set(id, sending)
+    own.ownSignals.push(id)
+    for (const session of [this.current, own]) session?.sending.push(sending)
     // Once the turn is stopped, failing would only lose the message that is to replace it.
     await (isStopped ? sending.catch(() => {}) : sending)
   }

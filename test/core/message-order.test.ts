@@ -181,6 +181,7 @@ it('a sweep ends a crashed turn that an interrupt was sent for', async () => {
 describe("an interrupt's signal", () => {
   const guard = { name: 'guard', run: (turn, next) => (textOf(turn.input) === 'Abuse' ? { text: 'No.' } : next(turn)) }
   const withOwn = (store, own) => new Proxy(remote(store), { get: (target, name) => own[name] ?? target[name] })
+  const slow = (store) => (id, item) => sleep(20).then(() => store.send(id, item))
 
   /** "Book Paris" is running `here`, in a process that sends signals with `send`. Later turns get `reply`. */
   async function running(send, reply: () => unknown = () => 'OK.') {
@@ -190,15 +191,21 @@ describe("an interrupt's signal", () => {
     const here = agent.session('s', { store: withOwn(store, send ? { send: send(store) } : {}) })
     void here('Book Paris', { requestId: 'paris' })
     await working.opened
-    return { here, there: agent.session('s') }
+    return { model, here, there: agent.session('s') }
   }
 
   it('does not abort a later turn if the store is slow to take it', async () => {
-    const slow = (store) => (id, item) => sleep(20).then(() => store.send(id, item))
     const replies = [() => 'OK.', () => sleep(50).then(() => 'Booked.')]
     const { here, there } = await running(slow, () => replies.shift()())
     await here('Book nothing', { whenBusy: 'interrupt' })
     expect(await there('Book Oslo')).toMatchObject({ stopReason: 'completed', text: 'Booked.' })
+  })
+
+  it('is stored before a steering message from another process gets the session', async () => {
+    const { model, here, there } = await running(slow)
+    const { result } = await steer(there, 'Make that Rome')
+    await Promise.all([result, here('Book nothing', { whenBusy: 'interrupt' })])
+    expect(said(model.requests[1].messages)).toEqual(['Book Paris', 'Make that Rome', 'Book nothing'])
   })
 
   it('need not reach the store if the turn runs in the same process', async () => {
