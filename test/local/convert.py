@@ -1,4 +1,4 @@
-"""Converts SmolLM2's published weights to a 16-bit GGUF file: python convert.py FOLDER OUT.gguf
+"""Converts the published weights of SmolLM2 or SmolLM3 to a 16-bit GGUF file: python convert.py FOLDER OUT.gguf
 
 llama.cpp's own converter needs PyTorch and is not in its binary packages. This one needs only the `gguf` package.
 """
@@ -14,8 +14,9 @@ from gguf.utility import SafetensorsLocal
 folder, out = Path(sys.argv[1]), sys.argv[2]
 config = json.loads((folder / "config.json").read_text())
 layers, heads = config["num_hidden_layers"], config["num_attention_heads"]
+architecture = config["model_type"]
 
-writer = gguf.GGUFWriter(out, "llama", use_temp_file=True)
+writer = gguf.GGUFWriter(out, architecture, use_temp_file=True)
 writer.add_block_count(layers)
 writer.add_context_length(config["max_position_embeddings"])
 writer.add_embedding_length(config["hidden_size"])
@@ -27,27 +28,29 @@ writer.add_rope_freq_base(config["rope_theta"])
 writer.add_rope_dimension_count(config["hidden_size"] // heads)
 
 tokenizer = json.loads((folder / "tokenizer.json").read_text())
-vocabulary = tokenizer["model"]["vocab"]
-special = {token["content"] for token in tokenizer["added_tokens"]}
-tokens = sorted(vocabulary, key=vocabulary.get)
+added = tokenizer["added_tokens"]
+ids = tokenizer["model"]["vocab"] | {token["content"]: token["id"] for token in added}
+types = {token["content"]: gguf.TokenType.CONTROL if token["special"] else gguf.TokenType.USER_DEFINED for token in added}
+tokens = sorted(ids, key=ids.get)
 writer.add_tokenizer_model("gpt2")
-writer.add_tokenizer_pre("smollm")
+writer.add_tokenizer_pre({"llama": "smollm", "smollm3": "smaug-bpe"}[architecture])
 writer.add_token_list(tokens)
-writer.add_token_types([gguf.TokenType.CONTROL if token in special else gguf.TokenType.NORMAL for token in tokens])
+writer.add_token_types([types.get(token, gguf.TokenType.NORMAL) for token in tokens])
 gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer)
 writer.add_add_bos_token(False)
 
 names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, layers)
-with SafetensorsLocal(folder / "model.safetensors") as tensors:
-    for name, tensor in tensors.items():
-        # bfloat16 is the upper half of a float32.
-        weights = (tensor.mmap_bytes().view(np.uint16).astype(np.uint32) << 16).view(np.float32).reshape(tensor.shape)
-        if name.endswith(("q_proj.weight", "k_proj.weight")):
-            # llama.cpp's rotary embedding pairs adjacent rows, where Transformers pairs the two halves of a head.
-            count = heads if "q_proj" in name else config["num_key_value_heads"]
-            weights = weights.reshape(count, 2, -1, weights.shape[1]).swapaxes(1, 2).reshape(weights.shape)
-        stored = weights if weights.ndim == 1 else weights.astype(np.float16)
-        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), stored)
+for shard in sorted(folder.glob("*.safetensors")):
+    with SafetensorsLocal(shard) as tensors:
+        for name, tensor in tensors.items():
+            # bfloat16 is the upper half of a float32.
+            weights = (tensor.mmap_bytes().view(np.uint16).astype(np.uint32) << 16).view(np.float32).reshape(tensor.shape)
+            if name.endswith(("q_proj.weight", "k_proj.weight")):
+                # llama.cpp's rotary embedding pairs adjacent rows, where Transformers pairs the two halves of a head.
+                count = heads if "q_proj" in name else config["num_key_value_heads"]
+                weights = weights.reshape(count, 2, -1, weights.shape[1]).swapaxes(1, 2).reshape(weights.shape)
+            stored = weights if weights.ndim == 1 else weights.astype(np.float16)
+            writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), stored)
 
 writer.write_header_to_file()
 writer.write_kv_data_to_file()
