@@ -42,11 +42,20 @@ describe("the upstream's own finish reason", () => {
   })
 })
 
-test('a reply with no content and no usage is retried, and one with usage is the answer', async () => {
+describe('a reply with no content', () => {
   const nothing = [chunk({ role: 'assistant', content: '' }), chunk({}, 'stop')]
-  expect(await replay('chat', nothing)).toMatchObject({ text: 'ok', rounds: [{ attempts: 2 }] })
-  const counted = [...nothing, { choices: [], usage: { prompt_tokens: 9, completion_tokens: 1 } }]
-  expect(await replay('chat', counted)).toMatchObject({ text: '', stopReason: 'completed' })
+  const usage = { choices: [], usage: { prompt_tokens: 9, completion_tokens: 1 } }
+  const call = [header(0, 'a', A), callsEnd]
+
+  test.each([
+    ['is retried if it lacks the usage that the server reported before', [...call, usage], nothing, 'ok'],
+    ['is the answer if it has usage', [...call, usage], [...nothing, usage], ''],
+    ['is the answer from a server that never reports usage', call, nothing, ''],
+  ])('%s', async (_, first, second, text) => {
+    const { mock, agent } = await setup('chat')
+    mock.reply({ events: first }, { events: second }, 'ok')
+    expect(await agent('Go')).toMatchObject({ stopReason: 'completed', text })
+  })
 })
 
 describe('arguments reach their call', () => {

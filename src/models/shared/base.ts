@@ -123,6 +123,7 @@ export abstract class ProviderModel implements Model {
   /** Absent until the server has refused something that can be worked around. */
   #workarounds?: Workarounds
   #refusals?: WeakSet<ModelError>
+  #hasReportedUsage = false
 
   protected constructor(owner: string, options: Partial<ModelOptions>, rules: Record<string, Rule>, id?: string) {
     checkOptions(owner, options, rules)
@@ -182,6 +183,10 @@ export abstract class ProviderModel implements Model {
       const sent = translateRequest(request, dialect)
       const history = new History(sent.messages, dialect, preamble)
       await this.stream(sent, history, reply)
+      // Gateways end a request that failed upstream this way. A model that chose to say nothing has used tokens.
+      if (reply.finishReason === 'stop' && reply.isEmpty && this.#hasReportedUsage)
+        throw reply.broken('had no content and no token counts')
+      this.#hasReportedUsage ||= reply.usage !== undefined
       const response = reply.finish(request)
       history.bind(response.content)
       translateResponse(response, request, dialect)

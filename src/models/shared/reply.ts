@@ -237,8 +237,6 @@ export class Reply {
     if (typeof finishReason !== 'string' || !this.#blocks.every(isNamedInText)) throw this.broken(NOT_TEXT)
     const ending = this.#hidesTruncation(finishReason) ? 'truncated' : (this.ending ?? endingOf(finishReason))
     if (ending === 'broken') throw this.broken(`ended with "${finishReason.slice(0, 100)}"`)
-    // Gateways end a request that failed upstream this way. A model that chose to say nothing has used tokens.
-    if (finishReason === 'stop' && this.isEmpty) throw this.broken('had no content and no token counts')
     if (this.#calls > 1) this.#mergeRepeatedCalls()
     // A server that sends reasoning in a field of its own leaves none in the text of later replies.
     if (this.#blocks.some(isReasoning)) this.template?.observe(false)
