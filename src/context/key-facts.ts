@@ -4,7 +4,6 @@ import {
   type Message,
   type ToolCallPart,
   type ToolMessage,
-  textOf,
   toolCallsOf,
 } from '../protocol/messages.js'
 import { atLeast, checkOptions, is, type Rules } from '../protocol/options.js'
@@ -39,11 +38,10 @@ export function keyFacts(options: KeyFactsOptions = {}): ContextStrategy {
   const { maxTokens, extract } = options
 
   function extracted(result: ToolMessage, reply: Message | undefined): Message {
-    if (!extract || result.isError || result.sideEffect || result.keep) return result
+    if (!extract || result.isError || result.sideEffect || result.keep || result.marked) return result
     const text = plainText(result)
-    const wasCompacted = text.length < textOf(result.content).length
     const call = callOf(result, reply)
-    const facts = call && !wasCompacted ? extract(text, deepFreeze(call)) : undefined
+    const facts = call && extract(text, deepFreeze(call))
     if (facts !== undefined && typeof facts !== 'string')
       throw new Error('extract() must return a string or undefined.')
     return facts !== undefined && facts.length < text.length ? withText(result, facts) : result

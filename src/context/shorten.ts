@@ -16,18 +16,18 @@ const markerOf = (message: Message): string =>
 /** The text of a user or tool message, with a mention of each media part and without the marker of an earlier pass. */
 export function plainText(message: Exclude<Message, { role: 'assistant' }>): string {
   const text = message.content.map((part) => (part.type === 'text' ? part.text : `[${part.type} left out]`)).join('\n')
-  // In a context that 0.1.0 stored, the marker is the only record of that pass.
   const marker = markerOf(message)
-  return text.endsWith(marker) ? text.slice(0, -marker.length) : text
+  // A custom strategy may have copied the flag to a message with other content.
+  return message.marked && text.endsWith(marker) ? text.slice(0, -marker.length) : text
 }
 
 /** The same message with only this text in it, marked as shortened. */
 export function withText<Kind extends Message>(message: Kind, text: string): Kind {
   const content = [{ type: 'text', text: text + markerOf(message) }]
-  if (message.role === 'tool') return { ...message, content, shortened: true }
+  if (message.role === 'tool') return { ...message, content, shortened: true, marked: true }
   // A shortened notice may no longer name its calls. Without this field, the ledger lists them.
   const { effects, typed, ...rest } = message as Kind & { effects?: unknown; typed?: unknown }
-  return { ...(rest as Kind), content }
+  return { ...(rest as Kind), content, marked: true }
 }
 
 /** A message without its media and reasoning, with no text over `maxChars`, and with lists cut to match. */

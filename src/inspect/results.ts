@@ -1,3 +1,4 @@
+import { upgradeOutcome } from '../log/upgrade.js'
 import { AgentError } from '../protocol/errors.js'
 import type { JsonValue } from '../protocol/json.js'
 import type { Message } from '../protocol/messages.js'
@@ -46,11 +47,21 @@ export function checkResult(owner: string, value: unknown): RunResult {
   if (path === undefined) {
     for (const call of (value as RunResult).toolCalls) checkChildren(owner, call)
     for (const run of (value as RunResult).backgroundRuns ?? []) checkResult(owner, run)
-    return value as RunResult
+    return upgradeResult(value as RunResult)
   }
   const isOther = !path || value instanceof Promise
   const fault = isOther ? `it is ${describeValue(value)}` : `its "${path.slice(1)}" is missing or invalid`
   throw new AgentError('invalid_input', `${owner}: expected the whole result of a run, but ${fault}.`)
+}
+
+/** Brings a result that 0.1.0 saved up to date. Those have no `sources`. */
+function upgradeResult(run: RunResult): RunResult {
+  if (run.sources) return run
+  const toolCalls = run.toolCalls.map(upgradeOutcome)
+  return {
+    ...run,
+    toolCalls: toolCalls.map((call) => (call.subRuns ? { ...call, subRuns: call.subRuns.map(upgradeResult) } : call)),
+  }
 }
 
 function checkChildren(owner: string, { subRuns = [], subCalls = [] }: ToolCall): void {
@@ -134,8 +145,8 @@ export const outcomeKey = (call: ToolCall): string => `${call.status} ${canonica
 export const hasFailed = (call: ToolCall): boolean => call.status === 'error' || call.status === 'unknown'
 
 /** Whether the model asked for a tool that does not exist, or that it was not offered. */
-export const isUnknownTool = ({ error, attempts }: ToolCall): boolean =>
-  !attempts && error?.kind === 'invalid_input' && /^(There is no|No) tool named/.test(error.message)
+export const isUnknownTool = ({ error }: ToolCall): boolean =>
+  error?.kind === 'invalid_input' && error.code === 'unknown_tool'
 
 /** Items by key, in order of first appearance. */
 export function groupBy<Item, Key>(items: Iterable<Item>, keyOf: (item: Item) => Key): Map<Key, [Item, ...Item[]]> {

@@ -7,7 +7,6 @@ import type { Middleware, RunInfo } from '../protocol/middleware.js'
 import type { Model } from '../protocol/model.js'
 import { checkOptions, is, type Rules, withMethods } from '../protocol/options.js'
 import type { RunResult } from '../protocol/result.js'
-import { SUSPENDED } from '../runtime/run-call.js'
 import { memoize } from '../support/memo.js'
 import { defined } from '../support/objects.js'
 import { excerpt, messageOf } from '../support/text.js'
@@ -218,7 +217,7 @@ export function otel(options: OtelOptions = {}): Middleware {
         span.setAttribute('gen_ai.tool.call.id', request.callId)
         reveal(() => ({ 'gen_ai.tool.call.arguments': textOf(request.input) }))
         const response = await next()
-        if (response.error?.message === SUSPENDED.message) span.setAttribute('loopwright.paused', true)
+        if (response.error?.code === 'suspended') span.setAttribute('loopwright.paused', true)
         else if (response.error) fail(response.error.kind, response.error.message)
         else reveal(() => ({ 'gen_ai.tool.call.result': textOf(response.output) }))
         return response

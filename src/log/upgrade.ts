@@ -1,4 +1,6 @@
-import type { LogEntry, SessionEntry, TaskEntry } from '../protocol/entries.js'
+import type { Compacted, LogEntry, SessionEntry, TaskEntry } from '../protocol/entries.js'
+import { textOf } from '../protocol/messages.js'
+import type { ToolCall } from '../protocol/result.js'
 import type { TaskTree } from './task-tree.js'
 import { childPath, effectKey } from './tasks.js'
 
@@ -30,7 +32,28 @@ export function upgradeEntry(entry: Exclude<LogEntry, SessionEntry>, task: strin
       const part = entry.safe ? undefined : tree?.callOf({ task, callId: entry.callId }).part
       return [{ ...entry, task, effect: part && effectKey(part.name, part.input) }]
     }
+    case 'toolFinished':
+      return [{ ...upgradeOutcome(entry), task }]
+    case 'compacted':
+      return [{ ...entry, task, view: entry.view.map(upgradePiece) }]
     default:
       return [{ ...entry, task }]
   }
+}
+
+// Version 1 recorded the following facts only as sentences. No other code reads them from text.
+
+/** Gives the loop's own refusal of a call its `code`. */
+export function upgradeOutcome<Outcome extends Pick<ToolCall, 'error' | 'attempts'>>(outcome: Outcome): Outcome {
+  const { error, attempts } = outcome
+  if (!error || attempts) return outcome
+  if (error.message === 'An identical call was already made, and may have taken effect.')
+    return { ...outcome, error: { ...error, code: 'repeated_call' } }
+  const isUnknown = error.kind === 'invalid_input' && /^(There is no|No) tool named "/.test(error.message)
+  return isUnknown ? { ...outcome, error: { ...error, code: 'unknown_tool' } } : outcome
+}
+
+function upgradePiece(piece: Compacted['view'][number]): typeof piece {
+  if (Array.isArray(piece) || piece.role !== 'tool') return piece
+  return textOf(piece.content).endsWith(`\n[shortened; call id ${piece.callId}]`) ? { ...piece, marked: true } : piece
 }

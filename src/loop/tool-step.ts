@@ -73,7 +73,8 @@ function toolOrRefusal(call: CallState, { definitions }: ActiveAgent, findTool: 
   if (received) return invalid(`Its arguments are not valid JSON. Send one complete JSON object.${received}`)
   // Middleware hid some tools, and their names must not be given away.
   if (reply.unoffered?.includes(part.id)) {
-    return invalid(`No tool named "${excerpt(part.name, 200)}" is available. Use one that is listed.`)
+    const message = `No tool named "${excerpt(part.name, 200)}" is available. Use one that is listed.`
+    return failure('invalid_input', message, undefined, 'unknown_tool')
   }
 
   const tool = findTool(call)
@@ -81,7 +82,8 @@ function toolOrRefusal(call: CallState, { definitions }: ActiveAgent, findTool: 
     const isOwnMistake = mismatchKind(call) === 'invalid_input'
     const names = isOwnMistake && definitions.length <= MAX_NAMES_LISTED ? definitions.map(({ name }) => name) : []
     const listed = names.length ? ` The tools are: ${names.join(', ')}.` : ''
-    return failure(mismatchKind(call), `There is no tool named "${excerpt(part.name, 200)}".${listed}`)
+    const message = `There is no tool named "${excerpt(part.name, 200)}".${listed}`
+    return failure(mismatchKind(call), message, undefined, 'unknown_tool')
   }
   const isTransfer = (one: CallState): boolean => findTool(one)?.handoff !== undefined && !one.finished?.error
   if (tool.handoff !== undefined && calls.find(isTransfer) !== call) {

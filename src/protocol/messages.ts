@@ -94,6 +94,8 @@ export interface UserMessage {
   ledger?: Ledger
   /** The calls that this notice tells of. The ledger lists them once compaction has removed it. */
   effects?: Ledger['calls']
+  /** Compaction shortened the text, and ended it with a marker that says so. */
+  marked?: true
 }
 
 /** The tool calls that have left the model's context. */
@@ -136,6 +138,8 @@ export interface ToolMessage {
   keep?: true
   /** The content is only part of the result. `read_result` returns all of it. */
   shortened?: true
+  /** Compaction shortened the text, and ended it with a marker that names the call. */
+  marked?: true
 }
 
 /**

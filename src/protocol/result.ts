@@ -94,7 +94,8 @@ export interface ToolCallError {
   message: string
   /**
    * Set when what was thrown shows a mistake of the caller, such as `ENOENT` or `HTTP 404`, which the model is told. On an
-   * `unknown` call it is the server's error, such as `HTTP 503`.
+   * `unknown` call it is the server's error, such as `HTTP 503`. The loop's own refusals have `unknown_tool` or
+   * `repeated_call`. Middleware sees `suspended` when a call's child tasks all wait; that outcome is not recorded.
    */
   code?: string
   /** On a step, or a call that a tool made: the `name`, `code` and HTTP `status` of what was thrown. These are stored. */

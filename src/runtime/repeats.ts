@@ -32,7 +32,8 @@ export function isIdentical(job: Job, name: string, input: unknown): boolean {
 const leadOf = (call: CallState): RunState =>
   [call, ...callsAbove(call)].findLast((one) => one.round > 0)?.run ?? call.run
 
-const refuse = (reason: string): ToolResponse => failure('denied', `An identical call ${reason}`)
+const refuse = (reason: string): ToolResponse =>
+  failure('denied', `An identical call ${reason}`, undefined, 'repeated_call')
 
 /** The refusal of a call that would repeat a side effect of any task in its tree, if it would. */
 export function refuseRepeat(job: Job): ToolResponse | undefined {

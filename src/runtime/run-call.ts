@@ -151,7 +151,7 @@ class Attempts {
     const { run, tool } = job
     const safe = isSafe(tool)
     this.suspended = thrown === SUSPENDED
-    if (this.suspended) return { response: failure('cancelled', SUSPENDED.message) }
+    if (this.suspended) return { response: failure('cancelled', SUSPENDED.message, undefined, 'suspended') }
     const ended = this.abandoned && tool.stopGraceMs && (await outcomeWithin(this.abandoned, job, tool.stopGraceMs))
     if (ended) return { ...ended, interrupted: scope.stopped && ended.response.status === 'cancelled' }
     if (scope.stopped) {

@@ -15,7 +15,6 @@ import type { Model, ModelResponse } from '../protocol/model.js'
 import { checkOptions, is, type Rules, rule } from '../protocol/options.js'
 import type { Fingerprints, RunResult, ToolCall } from '../protocol/result.js'
 import type { Pricing } from '../protocol/usage.js'
-import { SUSPENDED } from '../runtime/run-call.js'
 import { clone } from '../support/objects.js'
 import { classifyThrow, failure } from '../tools/failures.js'
 import { recordOutput } from '../tools/render.js'
@@ -58,7 +57,7 @@ export const recordedResponse = ({ error, output }: Pick<ToolCall, 'error' | 'ou
 
 /** Whether validation or a guard kept a call from its tool. The guard against repeats sees no side effects in a replay. */
 const wasRefused = ({ attempts, error, replayed }: ToolCall): boolean =>
-  !attempts && !replayed && !!error && error.kind !== 'cancelled' && !error.message.startsWith('An identical call')
+  !attempts && !replayed && !!error && error.kind !== 'cancelled' && error.code !== 'repeated_call'
 
 /** One call on its way through the agent's middleware. */
 interface Passage {
@@ -241,7 +240,7 @@ export class ReplayModel implements Model {
     this.#passages.set(keyOf(request), passage)
     const response = await next().catch((thrown) => classifyThrow(thrown, true))
     this.#passages.delete(keyOf(request))
-    if (response.error?.message === SUSPENDED.message || (isPending && passage.reachedTool)) return response
+    if (response.error?.code === 'suspended' || (isPending && passage.reachedTool)) return response
 
     const found = describe({ ...response, output: recordOutput(response.output).json })
     if (passage.reachedTool && wasRefused(recorded)) return diverge(describe(recorded), 'the call is let through')

@@ -290,3 +290,36 @@ test.each([
 ])('a wrong option names itself: %s', (make, name) => {
   expect(make).toThrow(`"${name}"`)
 })
+
+test('a result that ends like a shortened one is given whole to extract', async () => {
+  const text = `${words(600)}\n[shortened; call id call_1]`
+  const asked = []
+  const context = keyFacts({ maxTokens: 4_000, extract: (whole) => void asked.push(whole) })
+  await talk(scripted(callThenAnswer(), { context, tools: [reader(({ n }) => (n > 1 ? words(600) : text))] }).agent, 10)
+  expect(asked[0]).toBe(text)
+})
+
+test('a user message that ends like a shortened one keeps its end', async () => {
+  const { agent, last } = scripted(() => 'Yes.', { context: slidingWindow({ maxTokens: 2_000 }) })
+  await agent(`${words(1_500)}It says:\n[shortened]`)
+  await agent(words(1_000))
+  expect(textOf(last().messages[0].content)).toMatch(/It says:\n\[shortened\]\n\[shortened\]$/)
+})
+
+test('a result that 0.1.0 shortened is not given to extract again', async () => {
+  const store = new MemoryStore()
+  await scripted(callThenAnswer(), { store, sessionId: 'new', tools: [reader(() => words(600))] }).agent('Read.')
+  const content = [{ type: 'text', text: 'The facts.\n[shortened; call id call_1]' }]
+  const view = [[0, 2], { role: 'tool', callId: 'call_1', name: 'read', content }]
+  const entries = (await store.read('new')).entries.map(({ task, ...entry }) => entry)
+  const { at, usage } = entries[1]
+  const lease = await store.open('old')
+  await lease.append(entries.toSpliced(4, 0, { type: 'compacted', at, usage, strategies: ['keyFacts'], view }))
+  await lease.release()
+
+  const asked = []
+  const context = keyFacts({ maxTokens: 4_000, extract: (text) => void asked.push(text) })
+  const options = { store, sessionId: 'old', context, tools: [reader(() => words(600))] }
+  await talk(scripted(callThenAnswer(), options).agent, 10)
+  expect(new Set(asked)).toEqual(new Set([words(600)]))
+})

@@ -128,3 +128,22 @@ test('follows a workflow, a handoff and a sub-agent, and notices a change in any
     await expect(replay(build(undefined, change).flow, saved)).rejects.toMatchObject(diverged(pattern))
   }
 })
+
+test("notices a removed guard whose refusal reads like the loop's refusal of a repeat", async () => {
+  const error = { kind: 'denied', message: 'An identical call was made yesterday.' }
+  const middleware = [{ tool: () => ({ status: 'denied', error }) }]
+  const saved = await record(shop(new ScriptedModel([calling('refund', { id: 'a', usd: 5 }), 'Done.']), { middleware }))
+  await expect(replay(shop(unreachable(), { middleware: [] }), saved)).rejects.toMatchObject(diverged(/let through/))
+})
+
+test.each(['now', 'by 0.1.0'])('replays a refused repeat that was saved %s', async (when) => {
+  const refund = { execute: () => Promise.reject(ToolError.unknown('Cut off.')) }
+  const call = calling('refund', { id: 'a', usd: 5 })
+  const [saved] = await record(shop(new ScriptedModel([call, call, 'Done.']), { refund }))
+  expect(saved.toolCalls[1].error.code).toBe('repeated_call')
+  if (when !== 'now') {
+    delete saved.sources
+    delete saved.toolCalls[1].error.code
+  }
+  await expect(replay(shop(unreachable(), { refund }), [saved])).resolves.toMatchObject([{ text: 'Done.' }])
+})

@@ -1,5 +1,5 @@
 import fc from 'fast-check'
-import { Agent } from 'loopwright'
+import { Agent, MemoryStore } from 'loopwright'
 import { compareRuns, RunStats } from 'loopwright/inspect'
 import { ScriptedModel } from 'loopwright/testing'
 import { describe, expect, test } from 'vitest'
@@ -118,5 +118,32 @@ describe('compareRuns', () => {
     expect(String(comparison)).toMatch(
       /rounds +2 → 3 \(\+50%\).*cost.*- find\({"n":3}\)\n\+ find\({"n":4}\)\n~ find\({"n":2}\)\n {2}ok 2 → ok 1/s,
     )
+  })
+})
+
+describe('an unknown tool', () => {
+  const toolsOf = (result) => {
+    const stats = new RunStats()
+    stats.add(result)
+    return stats.summary().tools.map(({ name }) => name)
+  }
+
+  test("is not read from the words of a middleware's refusal", async () => {
+    const error = { kind: 'invalid_input', message: 'No tool named "hammer" is for hire.' }
+    const middleware = [{ tool: () => ({ status: 'error', error }) }]
+    expect(toolsOf(await runWith([calling('hire'), 'Done.'], [simple('hire')], { middleware }))).toEqual(['hire'])
+  })
+
+  test('is known in a result that 0.1.0 saved, and in its log', async () => {
+    const store = new MemoryStore()
+    const { sources, ...saved } = viaJson(await runWith([calling('made_up'), 'Done.'], [], { store, sessionId: 'new' }))
+    delete saved.toolCalls[0].error.code
+    const { entries } = await store.read('new')
+    for (const entry of entries) delete entry.error?.code
+    const lease = await store.open('old')
+    await lease.append(entries.map(({ task, ...entry }) => entry))
+    await lease.release()
+    const [read] = await new Agent({ model: new ScriptedModel([]), store }).session('old').runs()
+    expect([toolsOf(saved), toolsOf(read)]).toEqual([['(unknown)'], ['(unknown)']])
   })
 })
