@@ -1,7 +1,7 @@
 import type { ContextRequest, ContextStrategy } from '../protocol/context.js'
 import type { Message } from '../protocol/messages.js'
 import { deepFreeze } from '../support/objects.js'
-import { type KeptResults, keptResults } from './kept.js'
+import { type KeptResults, keptResults, stillNoticed } from './kept.js'
 import { keyFacts } from './key-facts.js'
 import { isLedger, type LedgerOptions, ledgerOf } from './ledger.js'
 import { isSame, isTrusted, note, sizeOf, startsTurn } from './messages.js'
@@ -120,8 +120,11 @@ class WorkingContext {
     }
   }
 
-  readonly tokensOf = (message: Message): number =>
-    message.role === 'tool' && this.#kept.has(message.callId) ? 0 : this.#whole.tokensOf(message)
+  readonly tokensOf = (message: Message): number => {
+    const kept = message.role === 'tool' && this.#kept.get(message.callId)?.[1]
+    // What stood in for a late result has no `keep`, and may stay beside its notice.
+    return kept && kept.keep === message.keep ? 0 : this.#whole.tokensOf(message)
+  }
 
   get ledgerTokens(): number {
     return this.#ledger ? this.tokensOf(this.#ledger) : 0
@@ -160,6 +163,7 @@ class WorkingContext {
   result(): readonly Message[] {
     if (!this.changedBy.size) return this.#whole.messages
     const missing = new Map(this.#kept)
+    for (const callId of stillNoticed(this.#whole.messages, this.#messages)) missing.delete(callId)
     const messages = this.#messages.map((one) =>
       one.role === 'tool' && missing.delete(one.callId) ? (this.#kept.get(one.callId)?.[1] as Message) : one,
     )

@@ -49,3 +49,10 @@ export function keptResults(request: ContextRequest, isWaiting: (callId: string)
   }
   return new Map(kept.map((pair) => [pair[1].callId, pair]))
 }
+
+/** The ids of the late results that are only in a notice so far, and whose notice is still whole in `after`. */
+export function stillNoticed(before: readonly Message[], after: readonly Message[]): string[] {
+  const notices = before.filter((message) => effectsOf(message).length && after.includes(message))
+  const isPaired = (id: string): boolean => before.some((one) => one.role === 'tool' && one.keep && one.callId === id)
+  return notices.flatMap(effectsOf).flatMap(({ callId, kept }) => (kept && !isPaired(callId) ? callId : []))
+}

@@ -174,3 +174,13 @@ test.each([
   await talk(agent, 20)
   expect(warnings).toMatchObject([{ code: 'content_removed' }])
 })
+
+test.each([keyFacts, slidingWindow])('a small late keep result is in each request once (%o)', async (strategy) => {
+  const result = 'Policy: no refunds on Sundays.'
+  const { agent, decide, model } = await waiting({ result, keep: true, context: strategy() })
+  await talk(agent, 6)
+  await decide()
+  const from = model.requests.length - 1
+  await talk(agent, 20)
+  expect(new Set(model.requests.slice(from).map((request) => copiesOf(result, request)))).toEqual(new Set([1]))
+})
