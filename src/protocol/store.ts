@@ -18,10 +18,15 @@ export interface ReadOptions {
   after?: LogPosition
   /** Otherwise start at the nth `checkpoint` entry from the end. Default, or with fewer than n: the whole log. */
   checkpoints?: number
+  /**
+   * For `read` without `after`: act as if the log ended at this earlier position, and return that as the `position`. A store
+   * may ignore it.
+   */
+  until?: Pick<LogPosition, 'entries' | 'bytes'>
 }
 
 /** Options of `Store.open()`. */
-export interface OpenOptions extends ReadOptions {
+export interface OpenOptions extends Omit<ReadOptions, 'until'> {
   signal?: AbortSignal
   /** Called once, before waiting, if someone else holds the lease. */
   onBusy?(): void

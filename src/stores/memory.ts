@@ -187,14 +187,16 @@ export class MemoryStore implements Store {
     )
   }
 
-  #slice(sessionId: string, { after, checkpoints }: ReadOptions): LogSlice {
+  #slice(sessionId: string, { after, checkpoints, until }: ReadOptions): LogSlice {
     const log = this.#logs.get(sessionId)
     if (!log) return { entries: [], continues: false, position: positionOf(log) }
     const continues = after?.logId === log.logId && after.entries <= log.lines.length
-    const from = continues ? after.entries : (checkpoints && log.checkpoints.at(-checkpoints)) || 0
+    const position = until && until.entries < log.lines.length ? { ...positionOf(log), ...until } : positionOf(log)
+    const starts = until ? log.checkpoints.filter((index) => index < until.entries) : log.checkpoints
+    const from = continues ? after.entries : (checkpoints && starts.at(-checkpoints)) || 0
     const textOf = (name: string): string | undefined => log.largeValues[Number(name)]
-    const entries = log.lines.slice(from).map((line) => restoreLargeValues(JSON.parse(line), textOf))
-    return { entries, continues, position: positionOf(log) }
+    const entries = log.lines.slice(from, position.entries).map((line) => restoreLargeValues(JSON.parse(line), textOf))
+    return { entries, continues, position }
   }
 
   #append(sessionId: string, entries: readonly LogEntry[], summary?: SessionSummary): LogPosition {

@@ -90,6 +90,9 @@ export const OPTIONAL_CHECKS: Record<string, Check> = {
         same('the slice', [slice.continues, entries, bytes], [from === 3, 6, end.bytes])
       }
     }
+    const earlier = await store.read('s', { checkpoints: 1, until: { entries: first.entries, bytes: first.bytes } })
+    const obeys = earlier.position.entries === first.entries
+    same('a read with until', earlier.entries, obeys ? log.slice(1, 3) : log.slice(4))
     const after = await holding(store.open('s', { checkpoints: 1 }), (lease) => lease.append([A]))
     await write(store, 's', B)
     same('what follows', [after.entries, (await store.read('s', { after })).entries], [7, [B]])

@@ -58,6 +58,10 @@ test('a long log is read from any position or checkpoint, and deleting it leaves
   const positions = []
   for (const entry of log) positions.push(await write(store, 's', entry))
   for (const after of positions) expect((await store.read('s', { after })).entries).toEqual(log.slice(after.entries))
+  for (const until of positions) {
+    const { entries } = await store.read('s', { checkpoints: 1, until })
+    expect(entries).toEqual(log.slice(until.entries > 5 ? 5 : 0, until.entries))
+  }
   expect((await store.read('s', { checkpoints: 1 })).entries).toEqual(log.slice(5))
   await store.send('s', { id: 'm', type: 'message', body: {} })
   await store.delete('s')

@@ -55,9 +55,10 @@ export function additionOf(start: CheckedPosition, entries: readonly LogEntry[],
 export async function readSlice<Head extends LogHead>(
   backend: Backend<Head>,
   head: Head,
-  { after, checkpoints }: ReadOptions,
+  { after, checkpoints, until }: ReadOptions,
 ): Promise<LogSlice> {
   checkVersion(head.version, `The session with log_id ${head.logId}`)
+  if (until && until.entries < head.entries) head = { ...head, ...until }
   const isInLog = head.entries > 0 && after?.logId === head.logId && after.entries <= head.entries
   const next = isInLog ? await sliceAfter(backend, head, after as CheckedPosition) : undefined
   if (next) return next

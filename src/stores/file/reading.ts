@@ -49,10 +49,12 @@ async function readOwnHeader(fd: number, size: number, { id, path }: SessionFile
 }
 
 /** Reads as little of a session file as the options allow. */
-export async function scan(fd: number, file: SessionFile, { after, checkpoints }: ReadOptions = {}): Promise<Scan> {
-  const { size } = fstatSync(fd)
+export async function scan(fd: number, file: SessionFile, options: ReadOptions = {}): Promise<Scan> {
+  const { after, checkpoints, until } = options
+  let { size } = fstatSync(fd)
   const header = await readOwnHeader(fd, size, file)
   if (!header) return emptyScan()
+  if (until) size = Math.min(size, until.bytes)
   try {
     const next = after?.logId === header.logId ? await linesFrom(fd, size, after as FilePosition) : undefined
     const lines = next ?? (checkpoints ? await linesFromCheckpoint(fd, size, header, checkpoints) : undefined)

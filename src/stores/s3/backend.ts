@@ -78,28 +78,31 @@ export class S3Backend extends RecordBackend<Session> implements Backend<Session
     return sessions.filter((session) => session !== undefined)
   }
 
-  async lines({ key, logId, head }: Session, start: LogStart): Promise<{ from: number; lines: string[] }> {
-    const checkpoint = start.checkpoints && head.record.checkpoints?.at(-start.checkpoints)
+  async lines({ key, logId, head, entries }: Session, start: LogStart): Promise<{ from: number; lines: string[] }> {
+    const checkpoint =
+      start.checkpoints && head.record.checkpoints?.filter((seq) => seq <= entries).at(-start.checkpoints)
     const from = checkpoint ? checkpoint - 1 : start.from
     let reached = startOfTail(head)
-    if (from >= reached.entries) return { from, lines: head.tail.slice(from - reached.entries) }
+    const tail = head.tail.slice(0, Math.max(0, entries - reached.entries))
+    if (from >= reached.entries) return { from, lines: tail.slice(from - reached.entries) }
 
     const listed = await this.#bucket.list(paths.segments(key, logId), { after: paths.segmentsFrom(key, logId, from) })
     // This follows the links back from the head, since restoring a backup can leave the segments of another history.
-    const needed: { path: string; skip: number }[] = []
+    const needed: { path: string; skip: number; take: number }[] = []
     for (const path of listed.toReversed()) {
       const { from: start, to: end } = parseSegment(path)
       const isLinked = end.entries === reached.entries && end.checksum === reached.checksum
       // After a gap it goes on, so that the error counts only the entries that are lost.
       const isNeeded = end.entries > from && (isLinked || end.entries < reached.entries)
       if (!isNeeded) continue
-      needed.unshift({ path, skip: Math.max(0, from - start.entries) })
+      const take = entries - start.entries
+      if (take > 0) needed.unshift({ path, skip: Math.max(0, from - start.entries), take })
       reached = start
     }
-    const segments = await this.#heads.inBulk.map(needed, async ({ path, skip }) => {
-      return linesOf((await this.#bucket.get(path))?.text).slice(skip)
+    const segments = await this.#heads.inBulk.map(needed, async ({ path, skip, take }) => {
+      return linesOf((await this.#bucket.get(path))?.text).slice(skip, take)
     })
-    return { from, lines: [...segments, head.tail].flat() }
+    return { from, lines: [...segments, tail].flat() }
   }
 
   async values({ key, logId }: Session, names: string[]): Promise<Map<string, string>> {
