@@ -2,8 +2,9 @@ import { equal, ok } from 'node:assert/strict'
 import { mkdtempSync, rmSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
-import { Agent, type AgentOptions, keyFacts, MemoryStore, type Store, slidingWindow, summarize } from 'loopwright'
+import { Agent, type AgentOptions, keyFacts, MemoryStore, type Store, slidingWindow, summarize, tool } from 'loopwright'
 import { FileStore } from 'loopwright/file'
+import { ScriptedModel } from 'loopwright/testing'
 import { toolsFor } from '../contenders/loopwright.ts'
 import { USUAL } from '../script.ts'
 import { type Case, takeTurn, turnModel } from './case.ts'
@@ -47,6 +48,20 @@ const strategyCase = ([name, context]: [string, AgentOptions['context']]): Case 
   },
 })
 
+const RECEIPT = 'Paid. '.repeat(1000)
+const pay = tool({ name: 'pay', description: 'Pays.', input: { type: 'object' }, execute: () => RECEIPT })
+
+/** A task that reads the result of a session's first call, a side effect that the ledger still lists after `turns`. */
+async function readFirstResult(store: Store, turns: number): Promise<() => unknown> {
+  const model = new ScriptedModel([{ toolCalls: [{ name: 'pay', input: {} }] }, 'Paid.'])
+  const paid = await newAgent({ store, model, tools: [pay] }).session('long')('Pay.')
+  await takeTurns(newAgent({ store }), turns)
+  const read = { toolCalls: [{ name: 'read_result', input: { callId: paid.toolCalls[0]?.id as string } }] }
+  const reader = new ScriptedModel(({ messages }) => (messages.at(-1)?.role === 'tool' ? 'Done.' : read))
+  const session = newAgent({ store, model: reader }).session('long')
+  return async () => ok(String((await session('Read it.')).toolCalls[0]?.output).startsWith(RECEIPT))
+}
+
 const storeCases = ([name, newStore]: [string, () => Store]): Case[] => [
   {
     title: `\`${name}\`: turns in one session`,
@@ -73,6 +88,12 @@ const storeCases = ([name, newStore]: [string, () => Store]): Case[] => [
         equal((await session.runs()).length, turns)
       }
     },
+  },
+  {
+    title: `\`${name}\`: turns since the result that \`read_result\` reads`,
+    size: 2 * LONG_SESSION,
+    workGrowth: 1,
+    prepare: (turns) => readFirstResult(newStore(), turns),
   },
 ]
 

@@ -10,13 +10,14 @@ import type {
 import { AgentError } from '../protocol/errors.js'
 import type { JsonObject } from '../protocol/json.js'
 import { type Message, textOf } from '../protocol/messages.js'
+import type { LogPosition } from '../protocol/store.js'
 import { messageOf, sliceText } from '../support/text.js'
 import { type Abandoned, afterEntry, afterLeaving, NOTHING_ABANDONED } from './abandoned.js'
 import { type Branch, BranchFold } from './branch.js'
 import { mayHold, withIds } from './request-index.js'
 import { TaskTree } from './task-tree.js'
 import { CallState } from './tasks.js'
-import { Transcript, type TranscriptMark, type TranscriptSnapshot } from './transcript.js'
+import { callIdsIn, Transcript, type TranscriptMark, type TranscriptSnapshot } from './transcript.js'
 import { upgradeEntry } from './upgrade.js'
 
 const TITLE_CHARS = 80
@@ -34,6 +35,8 @@ interface Start {
   earlier: Map<TaskTree, number>
 }
 
+type StoredEnd = Pick<LogPosition, 'entries' | 'bytes'>
+
 interface Snapshot {
   transcript: TranscriptSnapshot
   branch: Branch
@@ -46,6 +49,7 @@ interface Snapshot {
   unsettled: TaskEntry[][]
   /** The `requestId`s that those runs still hold. A rewind can take a steering message out of a run that stays. */
   requests: string[]
+  resultPositions?: [callId: string, StoredEnd][]
   /** The stored size of the log before the checkpoint. */
   bytes: number
 }
@@ -68,6 +72,8 @@ export class SessionLog {
   readonly unsettled = new Set<TaskTree>()
   /** The background sub-agents that have not reported yet, by id. */
   background = new Map<string, Background>()
+  /** For the calls that the context named at the last checkpoint: where the log ended at the first one after their result. */
+  resultPositions = new Map<string, StoredEnd>()
   abandoned = NOTHING_ABANDONED
   title = ''
   /** The position after the last entry. */
@@ -84,6 +90,8 @@ export class SessionLog {
   crashes = 0
   /** The size of the last checkpoint that was too large to be worth writing. */
   #skippedBytes = 0
+  /** The position of the last entry about a call of a top-level run. */
+  #lastCallEntryAt = -1
   #runCount = 0
   #requestIndex: string[] = []
   readonly #branch = new BranchFold()
@@ -158,16 +166,23 @@ export class SessionLog {
   }
 
   /**
-   * Makes a checkpoint to append to a log of `bytes`, and drops from memory what the checkpoint leaves out. There is none
+   * Makes a checkpoint to append to a stored log, and drops from memory what the checkpoint leaves out. There is none
    * until the entries since the last one take several times as long to read as it would.
    */
-  checkpointIfDue(bytes: number): SessionEntry | undefined {
+  checkpointIfDue({ entries, bytes }: StoredEnd): SessionEntry | undefined {
     const since = Math.abs(bytes - this.checkpointBytes)
     const dueAt = Math.max(LEAST_BYTES_BETWEEN_CHECKPOINTS, 3 * this.transcript.contextChars, 3 * this.#skippedBytes)
     if (since < dueAt) return undefined
     const kept = new Set([...this.unsettled].filter(mayChange))
+    const transcript = this.transcript.snapshot()
+    // If a result is still being written, the next checkpoint notes the new positions.
+    const end = this.#lastCallEntryAt < entries ? { entries, bytes } : undefined
     const snapshot: Snapshot = {
-      transcript: this.transcript.snapshot(),
+      transcript,
+      resultPositions: callIdsIn(transcript.context).flatMap((id) => {
+        const position = this.resultPositions.get(id) ?? end
+        return position ? [[id, position]] : []
+      }),
       branch: this.branch,
       abandoned: this.abandoned,
       background: [...this.background.values()],
@@ -198,6 +213,7 @@ export class SessionLog {
     this.transcript.undoProvisionalCompaction()
     this.position = position
     this.checkpointBytes = snapshot.bytes as number
+    this.resultPositions = new Map((snapshot as unknown as Snapshot).resultPositions)
   }
 
   #restore(snapshot: Snapshot): void {
@@ -238,6 +254,10 @@ export class SessionLog {
     if (this.crashes && isProgress(entry, isRoot)) this.crashes = 0
     if (!isRoot) return
 
+    if ('callId' in entry) {
+      this.resultPositions.delete(entry.callId)
+      this.#lastCallEntryAt = this.position
+    }
     if ('request' in entry && entry.request) {
       const { id, fingerprint } = entry.request
       this.requests.set(id, {

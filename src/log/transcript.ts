@@ -7,6 +7,14 @@ function charsOf({ content }: Message): number {
   return content.reduce((chars, part) => chars + PART_CHARS + ('text' in part ? part.text.length : 0), 0)
 }
 
+/** The ids of the calls that some messages make, list or tell of. */
+export function callIdsIn(messages: readonly Message[]): string[] {
+  return messages.flatMap((message) => {
+    if (message.role === 'user') return (message.ledger?.calls ?? message.effects ?? []).map(({ callId }) => callId)
+    return message.role === 'assistant' ? toolCallsOf(message.content).map(({ id }) => id) : []
+  })
+}
+
 /** An outcome that came after the model was told that the call was open or unknown. */
 export interface LateResult extends Pick<PastEffect, 'name' | 'input' | 'outcome'> {
   /** The path of the call. */
@@ -159,14 +167,7 @@ export class Transcript<Call extends { path: string }> {
   }
 
   #noteCallIds(messages: readonly Message[]): void {
-    for (const message of messages) {
-      if (message.role === 'user') {
-        for (const { callId } of message.ledger?.calls ?? message.effects ?? [])
-          this.calls.set(callId, this.calls.get(callId))
-      }
-      if (message.role !== 'assistant') continue
-      for (const { id } of toolCallsOf(message.content)) this.calls.set(id, this.calls.get(id))
-    }
+    for (const id of callIdsIn(messages)) this.calls.set(id, this.calls.get(id))
   }
 
   #setContext(context: Message[]): void {

@@ -156,7 +156,7 @@ export class OpenSession {
   }
 
   checkpointIfDue(): void {
-    const checkpoint = this.log.checkpointIfDue(this.position?.bytes ?? 0)
+    const checkpoint = this.position && this.log.checkpointIfDue(this.position)
     if (checkpoint) this.record(checkpoint)
   }
 

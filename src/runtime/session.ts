@@ -4,7 +4,7 @@ import type { LogEntry } from '../protocol/entries.js'
 import { AgentError } from '../protocol/errors.js'
 import type { JsonObject } from '../protocol/json.js'
 import type { RunResult } from '../protocol/result.js'
-import type { InboxItem, Lease, LogSlice, Store, StoredStatus } from '../protocol/store.js'
+import type { InboxItem, Lease, LogSlice, ReadOptions, Store, StoredStatus } from '../protocol/store.js'
 import { memoize } from '../support/memo.js'
 import { Mutexes } from '../support/mutex.js'
 import { Scope } from '../support/scope.js'
@@ -179,7 +179,12 @@ export class Session {
   }
 
   /** Folds a slice of the log, and reads from ever earlier checkpoints until the fold holds enough. */
-  async #fold(first: LogSlice, cached: FoldedLog | undefined, enough: Enough): Promise<FoldedLog> {
+  async #fold(
+    first: LogSlice,
+    cached: FoldedLog | undefined,
+    enough: Enough,
+    until?: ReadOptions['until'],
+  ): Promise<FoldedLog> {
     for (let slice = first, checkpoints = 2; ; checkpoints *= 2) {
       try {
         const log = (cached && slice.continues ? cached.log : new SessionLog()).load(slice.entries)
@@ -189,7 +194,7 @@ export class Session {
       }
       if (checkpoints > 2 ** 30)
         throw new AgentError('store_corrupt', 'The start of the stored conversation is missing.')
-      slice = await bounded((this.store as Store).read(this.#key, { checkpoints }))
+      slice = await bounded((this.store as Store).read(this.#key, { checkpoints, until }))
     }
   }
 
@@ -218,6 +223,14 @@ export class Session {
       if (!cached.outdated && cache.peek(this.#key) === cached) return { log: cached.log }
     }
     return this.#fold(await bounded(store.read(this.#key, { after: known?.position, checkpoints: 1 })), known, enough)
+  }
+
+  /** The session as it was at an earlier position, or as it stands if the store cannot stop there. */
+  async readUntil(until: ReadOptions['until'], enough: Enough): Promise<{ log: SessionLog }> {
+    const slice = until && (await bounded((this.store as Store).read(this.#key, { checkpoints: 1, until })))
+    // An edit or a copy to another store changes the stored size.
+    if (!slice || slice.position.entries !== until.entries) return this.read(enough)
+    return this.#fold(slice, undefined, enough, until)
   }
 
   /** Every stored entry, and their fold. */

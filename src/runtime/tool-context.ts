@@ -153,7 +153,8 @@ export async function validJob(job: Omit<Job, 'input'>, input: JsonValue = job.c
 function readResult({ state, open, session, parent }: Run, callId: string): ReturnType<ToolContext['readResult']> {
   const text = resultText(state.transcript, callId)
   if (text !== undefined || parent || !open.log.partial) return text
-  const reading = session.read((log) => resultText(log.transcript, callId) !== undefined)
+  const until = open.log.resultPositions.get(callId)
+  const reading = session.readUntil(until, (log) => resultText(log.transcript, callId) !== undefined)
   return reading.then(({ log }) => resultText(log.transcript, callId))
 }
 
