@@ -1,7 +1,8 @@
 import * as fs from 'node:fs'
+import { join } from 'node:path'
 import fc from 'fast-check'
 import { Agent, tool } from 'loopwright'
-import { FileStore } from 'loopwright/file'
+import { FileStore, readSessionFile } from 'loopwright/file'
 import { ScriptedModel } from 'loopwright/testing'
 import { expect, test } from 'vitest'
 import { calls } from '../core/helpers.js'
@@ -157,6 +158,9 @@ test.each([
 test.each([2, 3, 4, 5, 6])('the start of one turn is not joined to the end of another at line %i', async (first) => {
   const { lines, save, reopen } = await twoTurns()
   save(lines.toSpliced(first, 6))
+  const copy = join(scratch(), 'copy.jsonl')
+  fs.writeFileSync(copy, lines.toSpliced(first, 6).join(''))
+  await expect(readSessionFile(copy)).rejects.toMatchObject({ code: 'store_corrupt' })
   await expect(reopen().runs()).rejects.toMatchObject({ code: 'store_corrupt' })
 })
 

@@ -42,12 +42,13 @@ test('a file whose keys a JSON tool has sorted has the same status', async () =>
 test('a session is one private file inside the folder, beside the index', async () => {
   const dir = join(scratch(), 'deep', 'sessions')
   const store = new FileStore({ dir })
-  await write(store, '../User 7', A)
+  const entry = { type: 'stateSet', at: 1, key: 'a', value: 1 }
+  await write(store, '../User 7', entry)
   await (await store.open('unused')).release()
   expect(fs.readdirSync(dir)).toEqual(['.index', expect.stringMatching(/^user-7-[0-9a-f]{32}\.jsonl$/)])
   expect(fs.statSync(dir).mode & 0o777).toBe(0o700)
   expect(fs.statSync(store.pathOf('../User 7')).mode & 0o777).toBe(0o600)
-  expect(await readSessionFile(store.pathOf('../User 7'))).toEqual({ sessionId: '../User 7', entries: [A] })
+  expect(await readSessionFile(store.pathOf('../User 7'))).toEqual({ sessionId: '../User 7', entries: [entry] })
 })
 
 test('reading makes no folder, and listing skips foreign files', async () => {
@@ -174,9 +175,9 @@ describe('checkpoints and large values', () => {
     await lease.append([note(PHOTO)])
     await lease.release()
     expect(Math.round(fs.statSync(path).size / PHOTO.length)).toBe(2)
-    const copy = join(scratch(), 'copy.jsonl')
-    fs.copyFileSync(path, copy)
-    expect((await readSessionFile(copy)).entries).toEqual([...log, note(`other ${PHOTO}`), checkpoint(5), note(PHOTO)])
+    const copy = new FileStore({ dir: scratch() })
+    fs.copyFileSync(path, copy.pathOf('s'))
+    expect((await copy.read('s')).entries).toEqual([...log, note(`other ${PHOTO}`), checkpoint(5), note(PHOTO)])
   })
 
   test('what precedes the checkpoint is read neither for it nor for the status', async () => {

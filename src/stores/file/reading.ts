@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto'
 import { fstatSync } from 'node:fs'
 import { readFile } from 'node:fs/promises'
+import { SessionLog } from '../../log/session-log.js'
 import { summarizeLog } from '../../log/summary.js'
 import type { LogEntry } from '../../protocol/entries.js'
 import type { ReadOptions, SessionSummary } from '../../protocol/store.js'
@@ -166,11 +167,13 @@ function fieldsOf(json: string): Fields | undefined {
   }
 }
 
-/** Reads one session file, under any name, without changing it. A torn last entry is left out. */
+/** Reads one session file, under any name, without changing it. A torn last entry is left out, and other damage throws. */
 export async function readSessionFile(path: string): Promise<{ sessionId: string; entries: LogEntry[] }> {
   const bytes = await readFile(path).catch((error) => Promise.reject(fileFailure(error, path)))
   const header = parseHeader(bytes, path)
   if (!header) throw corrupt(path, 1, 'the file is empty')
   const { entries } = parseLines(bytes, 0, startOf(header.logId, header.end), path)
+  // Valid lines may still not add up to a conversation, as when the start of one turn meets the end of another.
+  new SessionLog().load(entries)
   return { sessionId: header.sessionId, entries }
 }
