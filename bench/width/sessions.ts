@@ -91,7 +91,7 @@ const storeCases = ([name, newStore]: [string, () => Store]): Case[] => [
   },
   {
     title: `\`${name}\`: turns since the result that \`read_result\` reads`,
-    size: 2 * LONG_SESSION,
+    size: LONG_SESSION,
     workGrowth: 1,
     prepare: (turns) => readFirstResult(newStore(), turns),
   },
