@@ -27,6 +27,11 @@ describe("the upstream's own finish reason", () => {
     expect([ran, rounds[0].ending]).toEqual([[], 'truncated'])
   })
 
+  test('still counts when the usage chunk repeats only the common reason', async () => {
+    const { ran, rounds } = await replay('chat', [header(0, 'a'), end('tool_calls', 'length'), end('tool_calls', null)])
+    expect([ran, rounds[0].ending]).toEqual([[], 'truncated'])
+  })
+
   test('network_error gets the reply retried', async () => {
     const result = await replay('chat', [chunk({ content: 'The refund was' }), end('stop', 'network_error')])
     expect(result).toMatchObject({ text: 'ok', rounds: [{ attempts: 2 }] })
@@ -68,6 +73,20 @@ describe('arguments reach their call', () => {
     expect([ran, toolCalls.length]).toEqual([['A', 'B'], 2])
   })
 
+  test('on Chat Completions, or the reply is retried if they could belong to two calls', async () => {
+    const events = [header(2, 'a'), header(3, 'b'), rest(0, A), rest(1, B), callsEnd]
+    expect(await replay('chat', events)).toMatchObject({ ran: [], rounds: [{ attempts: 2 }] })
+  })
+
+  test('with the signature of the copy that has them', async () => {
+    const { mock, agent } = await setup('chat')
+    const extra_content = { google: { thought_signature: 'signed' } }
+    const copy = fragments({ index: 1, id: 'a', function: { name: 'lookup', arguments: A }, extra_content })
+    mock.reply({ events: [header(0, 'a'), copy, callsEnd] })
+    await agent('Go')
+    expect(mock.requests[1].body.messages[1].tool_calls).toMatchObject([{ function: { arguments: A }, extra_content }])
+  })
+
   const item = (id, args = '') => ({ type: 'function_call', call_id: id, name: 'lookup', arguments: args })
   const streamed = (output_index, id, args) => [
     { type: 'response.output_item.added', output_index, item: item(id) },
@@ -78,8 +97,19 @@ describe('arguments reach their call', () => {
   test.each([
     ['their own done event', [...streamed(0, 'a', A), ...streamed(1, 'b', B), completed()]],
     ['the last event', [...streamed(0, 'a', ''), ...streamed(1, 'b', ''), completed(item('a', A), item('b', B))]],
+    ...['a', ''].map((id) => [
+      `the last event, and both calls have the id "${id}"`,
+      [...streamed(0, id, ''), ...streamed(1, id, ''), completed(item(id, A), item(id, B))],
+    ]),
   ])('on Responses when they are only in %s', async (_, events) => {
     expect((await replay('responses', events)).ran).toEqual(['A', 'B'])
+  })
+
+  test('on Responses, and not an earlier call that has the same index and no arguments', async () => {
+    const done = (item) => ({ type: 'response.output_item.done', output_index: 0, item })
+    const args = { type: 'response.function_call_arguments.done', output_index: 0, arguments: B }
+    const { ran } = await replay('responses', [done(item('a')), args, done(item('b', B)), completed()])
+    expect(ran).toEqual(['none', 'B'])
   })
 })
 
@@ -88,6 +118,37 @@ test('on Responses, an answer that is only in the last event is read after strea
   const message = { type: 'message', id: 'msg', content: [{ type: 'output_text', text: 'Hi' }] }
   const events = [{ type: 'response.output_item.done', output_index: 0, item: thought }, completed(thought, message)]
   expect((await replay('responses', events)).rounds).toMatchObject([{ reasoning: 'Hm', text: 'Hi' }])
+})
+
+test('on Responses, streamed text is not sent again when the last event divides it into messages', async () => {
+  const { mock, model } = await setup('responses')
+  const thought = { type: 'reasoning', id: 'rs', summary: [] }
+  const texts = ['One. ', 'Two.']
+  const events = [
+    { type: 'response.output_item.done', output_index: 0, item: thought },
+    ...texts.map((delta) => ({ type: 'response.output_text.delta', delta })),
+    completed(thought, ...texts.map((text) => ({ type: 'message', content: [{ type: 'output_text', text }] }))),
+  ]
+  mock.reply({ events })
+  const heard = []
+  await generate(model, {}, ({ type, text }) => type === 'text' && heard.push(text))
+  expect(heard).toEqual(texts)
+})
+
+test('calls that share an id run once each when all of them are sent again', async () => {
+  const ran = []
+  const input = z.object({ id: z.string() })
+  const poll = tool({
+    name: 'lookup',
+    description: 'Poll.',
+    input,
+    repeatable: true,
+    execute: ({ id }) => ran.push(id),
+  })
+  const { mock, agent } = await setup('chat', { tools: [poll] })
+  mock.reply({ events: [...[A, B, A, B].map((args, index) => header(index, 'a', args)), callsEnd] })
+  await agent('Go')
+  expect(ran).toEqual(['A', 'B'])
 })
 
 test.each(PROTOCOLS)('on %s, a call that is sent twice under one id runs once, even if it may repeat', async (name) => {

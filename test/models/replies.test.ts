@@ -1,4 +1,5 @@
 // What comes back beside plain text and calls: reasoning in tags, the provider's own tools, sources and refusals.
+import { createAnthropic } from '@ai-sdk/anthropic'
 import { createOpenAI } from '@ai-sdk/openai'
 import { Agent, FallbackModel } from 'loopwright'
 import { AiSdkModel } from 'loopwright/ai-sdk'
@@ -503,6 +504,19 @@ describe('a reply that reaches the output limit, and that the server reports as 
     mock.reply({ toolCalls: [{ name: 'lookup', input: {} }], usage }, 'Sorry.')
     await agent('Where is A1?')
     expect(ran).toEqual([])
+  })
+
+  test.each([
+    [20, ['A1']],
+    [1044, []],
+  ])('counts the thinking budget that the AI SDK adds to the limit: %i tokens', async (outputTokens, expected) => {
+    const params = { providerOptions: { anthropic: { thinking: { type: 'enabled', budgetTokens: 1024 } } } }
+    const { mock, lookup, ran } = await setup('anthropic')
+    const model = createAnthropic({ baseURL: `${mock.url}/v1` })('claude-sonnet-4-5')
+    const agent = new Agent({ model: new AiSdkModel({ model, params, ...limited.model }), tools: [lookup] })
+    mock.reply({ reasoning: 'Hm', ...lookups('A1'), usage: { ...usage, outputTokens } })
+    await agent('Where is A1?')
+    expect([mock.requests[0].body.max_tokens, ran]).toEqual([1044, expected])
   })
 
   test.each([

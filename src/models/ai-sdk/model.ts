@@ -41,6 +41,11 @@ export interface AiSdkModelOptions extends Omit<ModelOptions, 'modelId'> {
   cache?: boolean
 }
 
+interface StartedCall {
+  stream: ReadableStream<StreamPart>
+  request?: { body?: { max_tokens?: unknown } }
+}
+
 const isLanguageModel = (value: unknown): value is AiSdkLanguageModel =>
   isRecord(value) && typeof value.doStream === 'function' && /^v[234]$/.test(String(value.specificationVersion))
 
@@ -132,9 +137,10 @@ export class AiSdkModel extends ProviderModel {
       ...('temperature' in params && { temperature: params.temperature }),
       abortSignal: reply.io.signal,
     }
-    reply.outputLimit = options.maxOutputTokens
-    const { stream } = await this.#model.doStream(options as never)
-    return readReply(stream as ReadableStream<StreamPart>, reply, aiSdkParser(reply, this.#model.provider))
+    const { stream, request: sent } = (await this.#model.doStream(options as never)) as StartedCall
+    // Anthropic's provider adds the thinking budget to the limit that it is given.
+    reply.outputLimit = sent?.body?.max_tokens ?? options.maxOutputTokens
+    return readReply(stream, reply, aiSdkParser(reply, this.#model.provider))
   }
 
   protected explainFailure(): FailureContext {

@@ -74,7 +74,7 @@ export class CallAssembler {
     const name = delta.function?.name || ''
     const given = delta.function?.arguments ?? ''
     const text = typeof given === 'string' ? given : JSON.stringify(given)
-    let slot = this.#find(id, index, name)
+    let slot = this.#find(id, index, name, text)
     if (!slot && !id && !name && !text) return
     if (slot && repeats(slot, id, name, text)) return
     if (!slot || this.#startsAnother(slot, id, name, text)) slot = this.#open(id, index, name || slot?.call.name)
@@ -112,14 +112,19 @@ export class CallAssembler {
     return text
   }
 
-  #find(id: string, index: number | undefined, name: string): Slot | undefined {
+  #find(id: string, index: number | undefined, name: string, text: string): Slot | undefined {
     const known = this.#byId.get(id)
     if (index === undefined) return known ?? this.#last
     if (known?.index === index) return known
     const indexed = this.#byIndex.get(index)
     if (indexed || name) return indexed
-    // Some servers number a call's arguments differently from its name.
-    return id || this.#last?.progress.isWhole ? known : this.#last
+    const last = this.#last
+    if (id || !last || last.progress.isWhole) return known
+    // Some servers number a call's arguments differently from its name. If two calls lack theirs, a guess could swap them.
+    const lacksArguments = ({ call }: Slot): boolean => !call.arguments
+    if (text && lacksArguments(last) && [...this.#byIndex.values()].filter(lacksArguments).length > 1)
+      throw this.#reply.broken('held arguments that could belong to more than one tool call')
+    return last
   }
 
   #startsAnother(slot: Slot, id: string, name: string, text: string): boolean {

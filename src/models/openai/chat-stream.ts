@@ -65,10 +65,10 @@ function addDetail(details: JsonObject[], next: JsonObject): void {
   else details[details.length - 1] = { ...last, ...next, [field]: `${last[field] ?? ''}${next[field] ?? ''}` }
 }
 
-/** OpenRouter may report a reply that was cut off, or that failed upstream, as `tool_calls` or `stop`. */
-function realReason(reason: string, native: Choice['native_finish_reason']): string {
-  if (!native || endingOf(reason) !== 'complete') return reason
-  return ['complete', 'unknown'].includes(endingOf(native)) ? reason : native
+/** A reason such as `tool_calls` or `stop` gives way to another report that the reply was cut off, filtered or failed. */
+function realReason(reason: string, other: string | null | undefined): string {
+  if (!other || endingOf(reason) !== 'complete') return reason
+  return ['complete', 'unknown'].includes(endingOf(other)) ? reason : other
 }
 
 /** Reads the events of one Chat Completions stream into a reply. */
@@ -172,7 +172,8 @@ export function chatParser(reply: Reply): (chunk: ChatChunk) => void {
       read({ ...choice.message, tool_calls: choice.message.tool_calls?.map((call, index) => ({ ...call, index })) })
     }
     const reason = choice.finish_reason && realReason(choice.finish_reason, choice.native_finish_reason)
-    // A later `stop` must not overwrite a truncation or a content filter.
-    if (reason && (!reply.finishReason || reason !== 'stop')) reply.finishReason = reason
+    // Servers may send a finish reason again with the usage. It must not overwrite one that says more.
+    if (reason && (!reply.finishReason || reason !== 'stop'))
+      reply.finishReason = realReason(reason, reply.finishReason)
   }
 }

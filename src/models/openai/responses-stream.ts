@@ -101,9 +101,10 @@ class Items {
     if (entry && !this.reply.written(entry.block)) this.reply.write(entry.block, whole)
   }
 
-  /** The entry that has this index. */
+  /** The unfinished entry that has this index. */
   at(index: number | undefined): Entry | undefined {
-    return index === undefined ? undefined : this.#byKey.get(index)
+    const entry = index === undefined ? undefined : this.#byKey.get(index)
+    return entry?.state === 'done' ? undefined : entry
   }
 
   /** The entry for an item that an event says is `added` or `done`. */
@@ -165,13 +166,17 @@ export function responsesParser(reply: Reply): (event: ResponsesEvent) => void {
   /** Some servers send items, or a call's arguments, only in the last event, and need not number them the same way. */
   function finishRest(output: Item[]): void {
     if (items.call.all.some(isDone)) {
+      // Calls may share an id, so each item serves only one.
+      const unused = [...output]
       for (const entry of items.call.all) {
-        const { id } = entry.block as OpenCall
-        items.call.fill(entry, output.find((item) => item.call_id === id)?.arguments)
+        const { id, name } = entry.block as OpenCall
+        const at = unused.findIndex((item) => item.call_id === id && item.name === name)
+        if (at >= 0) items.call.fill(entry, unused.splice(at, 1)[0]?.arguments)
       }
       return
     }
-    const isMissing = { call: true, text: !items.text.all.some(isDone), reasoning: !previous }
+    const hasText = items.text.all.some((entry) => isDone(entry) || reply.written(entry.block))
+    const isMissing = { call: true, text: !previous || !hasText, reasoning: !previous }
     const seen = { text: 0, reasoning: 0, call: 0 }
     for (const item of output) {
       const kind = kindOf(item)

@@ -297,15 +297,18 @@ export class Reply {
 
   /** Gateways may send a call twice under its id, and one copy may lack the arguments. */
   #mergeRepeatedCalls(): void {
-    const seen = new Map<string, OpenCall>()
+    const seen = new Map<string, OpenCall[]>()
     for (const call of [...this.#blocks]) {
       if (call.type !== 'call' || !call.id) continue
       const key = `${call.id} ${call.name}`
-      const earlier = seen.get(key)
+      const namesakes = seen.get(key) ?? []
       // With other arguments it is another call, since some servers give parallel calls one id.
-      if (!earlier || (earlier.arguments && call.arguments && earlier.arguments !== call.arguments)) seen.set(key, call)
+      const earlier = namesakes.find(
+        (other) => !other.arguments || !call.arguments || other.arguments === call.arguments,
+      )
+      if (!earlier) seen.set(key, [...namesakes, call])
       else {
-        earlier.arguments ||= call.arguments
+        if (!earlier.arguments) Object.assign(earlier, call)
         this.withdraw(call)
       }
     }
