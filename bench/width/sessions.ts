@@ -2,9 +2,19 @@ import { equal, ok } from 'node:assert/strict'
 import { mkdtempSync, rmSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
-import { Agent, type AgentOptions, keyFacts, MemoryStore, type Store, slidingWindow, summarize, tool } from 'loopwright'
+import {
+  Agent,
+  type AgentOptions,
+  type JsonValue,
+  keyFacts,
+  MemoryStore,
+  type Model,
+  type Store,
+  slidingWindow,
+  summarize,
+  tool,
+} from 'loopwright'
 import { FileStore } from 'loopwright/file'
-import { ScriptedModel } from 'loopwright/testing'
 import { toolsFor } from '../contenders/loopwright.ts'
 import { USUAL } from '../script.ts'
 import { type Case, takeTurn, turnModel } from './case.ts'
@@ -48,18 +58,27 @@ const strategyCase = ([name, context]: [string, AgentOptions['context']]): Case 
   },
 })
 
-const RECEIPT = 'Paid. '.repeat(1000)
+const RECEIPT = 'Paid as R77.'
 const pay = tool({ name: 'pay', description: 'Pays.', input: { type: 'object' }, execute: () => RECEIPT })
+
+/** A model that makes this call in each turn. */
+const calling = (name: string, input: JsonValue): Model => ({
+  id: 'instant',
+  generate: async ({ messages }) => ({
+    content: [
+      messages.at(-1)?.role === 'tool' ? { type: 'text', text: 'Done.' } : { type: 'toolCall', id: '', name, input },
+    ],
+  }),
+})
 
 /** A task that reads the result of a session's first call, a side effect that the ledger still lists after `turns`. */
 async function readFirstResult(store: Store, turns: number): Promise<() => unknown> {
-  const model = new ScriptedModel([{ toolCalls: [{ name: 'pay', input: {} }] }, 'Paid.'])
-  const paid = await newAgent({ store, model, tools: [pay] }).session('long')('Pay.')
-  await takeTurns(newAgent({ store }), turns)
-  const read = { toolCalls: [{ name: 'read_result', input: { callId: paid.toolCalls[0]?.id as string } }] }
-  const reader = new ScriptedModel(({ messages }) => (messages.at(-1)?.role === 'tool' ? 'Done.' : read))
-  const session = newAgent({ store, model: reader }).session('long')
-  return async () => ok(String((await session('Read it.')).toolCalls[0]?.output).startsWith(RECEIPT))
+  const paid = await newAgent({ store, model: calling('pay', {}), tools: [pay] }).session('long')('Pay.')
+  // Thousands of later side effects would take its place in the ledger.
+  await takeTurns(newAgent({ store, tools: tools.map((one) => ({ ...one, readOnly: true })) }), turns)
+  const model = calling('read_result', { callId: paid.toolCalls[0]?.id as string })
+  const session = newAgent({ store, model }).session('long')
+  return async () => equal(String((await session('Read it.')).toolCalls[0]?.output).split('\n')[0], RECEIPT)
 }
 
 const storeCases = ([name, newStore]: [string, () => Store]): Case[] => [
