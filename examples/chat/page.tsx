@@ -38,9 +38,11 @@ const showing = ({ messages }: { messages: Message[] }) => ({
   body: { shownIds: messages.map((message) => message.id) },
 })
 
-/** A message with no reply may never have arrived, or have been queued in a server that died. Sending it again is safe. */
+/** A message with no reply may never have arrived, or have been queued in a server that died. With `resend`, it is no edit. */
 const reconnect = (client: ChatClient<Message>): Promise<void> =>
-  client.lastMessage?.role === 'user' ? client.sendMessage(undefined, showing(client)) : client.resumeStream()
+  client.lastMessage?.role === 'user'
+    ? client.sendMessage(undefined, { body: { ...showing(client).body, resend: true } })
+    : client.resumeStream()
 
 function openChat(messages: Message[]): ChatClient<Message> {
   const client: ChatClient<Message> = new ChatClient({
@@ -71,7 +73,9 @@ function App({ client }: { client: ChatClient<Message> }) {
   }, [chat.error, client])
   // A run that failed says so in its reply.
   const isErrorShown = chat.messages.at(-1)?.metadata?.stopReason === 'failed'
-  const isBusy = !isCaughtUp || chat.status === 'submitted' || chat.status === 'streaming'
+  // The server reads only the last message, so no other may follow one that has yet to be sent again.
+  const isUnsent = isOffline && chat.messages.at(-1)?.role === 'user'
+  const isBusy = !isCaughtUp || isUnsent || chat.status === 'submitted' || chat.status === 'streaming'
 
   return (
     <>

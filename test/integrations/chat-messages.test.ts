@@ -1,8 +1,8 @@
 // No message is lost, and a reload shows what the user saw.
 import { DefaultChatTransport } from 'ai'
-import { Agent, ModelError, textOf } from 'loopwright'
+import { Agent, MemoryStore, ModelError, textOf } from 'loopwright'
 import { ScriptedModel } from 'loopwright/testing'
-import { expect, test } from 'vitest'
+import { expect, onTestFinished, test, vi } from 'vitest'
 import { z } from 'zod'
 import { counting, gate } from '../core/helpers.js'
 import { calls } from './support/calls.js'
@@ -16,6 +16,7 @@ const echo = (request) => `Got ${saidIn(request).join(' ')}`
 const steeredIn = ({ lastMessage }) =>
   lastMessage.parts.flatMap(({ type, data }) => (type === 'data-steered' ? data.text : []))
 const showing = ({ messages }) => ({ body: { shownIds: messages.map(({ id }) => id) } })
+const resend = (chat) => chat.sendMessage(undefined, { body: { ...showing(chat).body, resend: true } })
 const inOrder =
   (...steps) =>
   (request, io) =>
@@ -53,13 +54,39 @@ function booker(request) {
   return hasBooked ? echo(request) : calls('book', { n: Number(saidIn(request).at(-1)) })
 }
 
-test('regenerating keeps a steering message, and repeats the side effects neither before nor after it', async () => {
-  const { chat, reload, booked } = await steeredChat(booker)
+/** Books 1, whatever it is told later. */
+const bookOnce = (request) =>
+  request.messages.some(({ role }) => role === 'tool') ? echo(request) : calls('book', { n: 1 })
+
+test('regenerating keeps a steering message, and does not repeat the side effect before it', async () => {
+  const { chat, reload, booked } = await steeredChat(bookOnce)
   for (const page of [chat, await reload()]) {
     await page.regenerate()
-    expect([outline(page).at(-1), steeredIn(page), booked()]).toEqual(['Got 1 2', ['2'], [1, 2]])
+    expect([outline(page).at(-1), steeredIn(page), booked()]).toEqual(['Got 1 2', ['2'], [1]])
     expect(rendered(await reload())).toEqual(rendered(page))
   }
+})
+
+test('a turn that was steered between two side effects is not regenerated, since the second could run again', async () => {
+  const replies = []
+  const { chat, load, booked } = await steeredChat((request) => replies.pop() ?? booker(request))
+  const before = await load()
+  replies.push('Booked.')
+  await chat.regenerate()
+  expect([booked(), await load()]).toEqual([[1, 2], before])
+  expect(chat.error.message).toContain('cannot_regenerate')
+})
+
+test('regenerating a steered turn that the server began reads none of the earlier turns', async () => {
+  const { reload, stored } = await site(shop(echo).agent)
+  const { runId } = await stored('1')
+  await Promise.all([stored('2'), stored('3', { whenBusy: 'steer' })])
+  const chat = await reload()
+  const turns = vi.spyOn(Object.getPrototypeOf(stored), 'turns')
+  onTestFinished(() => turns.mockRestore())
+  await chat.regenerate()
+  const read = turns.mock.settledResults.flatMap(({ value }) => value.map(({ result }) => result.runId))
+  expect([outline(chat).at(-1), steeredIn(chat), read.includes(runId)]).toEqual(['Got 1 2 3', ['3'], false])
 })
 
 test('a steering message that came before any side effect is read before the model acts again', async () => {
@@ -70,24 +97,36 @@ test('a steering message that came before any side effect is read before the mod
   expect([outline(chat).at(-1), booked()]).toEqual(['Got 1 2', [2]])
 })
 
-test.each([
-  ['answers at once', () => 'Booked.'],
-  ['calls another tool', () => calls('lookup')],
-  ['fails', down],
-])('a steering message also arrives if the regenerated turn %s', async (_, reply) => {
+test('a regenerated turn that fails keeps its steering message, and starts no other turn', async () => {
   const replies = []
-  const { chat, stored, model } = await steeredChat((request) => replies.pop() ?? booker(request))
-  const before = model.requests.length
-  replies.push(reply())
+  const { chat, stored, booked } = await steeredChat((request) => replies.pop() ?? bookOnce(request))
+  replies.push(down())
   await chat.regenerate()
-  await eventually(async () => expect((await stored.runs()).at(-1).text).toBe('Got 1 2'))
-  expect(saidIn(model.requests[before + 1])).toEqual(['1', '2'])
+  const turns = await stored.turns()
+  expect(turns.map(({ result, received }) => [result.stopReason, received.length])).toEqual([['failed', 2]])
+  await chat.regenerate()
+  expect([outline(chat).at(-1), booked()]).toEqual(['Got 1 2', [1]])
+})
+
+test.each([
+  ['regenerating', (tab) => tab.regenerate(), ['1', 'Got 1 2']],
+  ['an edit', (tab) => tab.sendMessage({ text: '3', messageId: tab.messages[0].id }), ['3', 'Got 3']],
+])('%s during the regeneration of a steered turn leaves one turn', async (_, act, texts) => {
+  const replies = []
+  const { chat, reload, load, booked, model } = await steeredChat((request) => replies.pop() ?? bookOnce(request))
+  replies.push(new Promise(() => {}))
+  const regenerating = chat.regenerate()
+  await eventually(() => expect(replies).toEqual([]))
+  const before = model.requests.length
+  await Promise.all([act(await reload()), regenerating])
+  expect(model.requests.slice(before).map(echo)).toEqual([texts[1], texts[1]])
+  expect([textsOf((await load()).messages), booked()]).toEqual([texts, [1]])
 })
 
 test('a steering message that a run hook now refuses does not hold up the turn', async () => {
   let refuses = false
   const run = (request, next) => (refuses && textOf(request.input) === '2' ? Promise.reject(new Error('No.')) : next())
-  const { chat } = await steeredChat(booker, { middleware: [{ run }] })
+  const { chat } = await steeredChat(bookOnce, { middleware: [{ run }] })
   refuses = true
   await chat.regenerate()
   expect(outline(chat).at(-1)).toBe('Got 1')
@@ -191,6 +230,39 @@ test.each(['edit', 'delete'])('a queued message that is removed (%s) does not ru
   expect(booked()).toEqual(action === 'edit' ? [1, 3] : [1])
 })
 
+test('a queued message is not withdrawn by a tab that has not shown the ones behind it', async () => {
+  const { reload, page, load, open, sending } = await queuedChat()
+  const stale = await reload()
+  const later = page().sendMessage({ text: '3' })
+  await eventually(async () => expect((await load()).messages).toHaveLength(4))
+  const editing = stale.sendMessage({ text: '4', messageId: stale.lastMessage.id }, showing(stale))
+  await eventually(() => expect(stale.error?.message).toContain('chat_changed')).finally(open)
+  await Promise.all([sending, later, editing])
+  expect(textsOf((await load()).messages).at(-1)).toBe('Got 1 2 3')
+})
+
+test("a chat's queue holds 16 messages, and another user can neither see, fill nor withdraw them", async () => {
+  const { page, call, load, open, sending } = await queuedChat((request) =>
+    saidIn(request).join() === '1' ? booker(request) : 'Ok.',
+  )
+  const tabs = Array.from({ length: 16 }, () => page())
+  const sent = tabs.map((tab) => tab.sendMessage({ text: '3' }))
+  await Promise.race(sent)
+  expect(tabs.flatMap(({ error }) => error?.message ?? [])).toEqual([expect.stringContaining('conversation_busy')])
+  const { messages } = await load()
+  expect(messages).toHaveLength(2 + 16)
+
+  const asBob = async (method, path) => (await call(method, `/c%2F1${path}`, 'bob')).status
+  expect([await asBob('GET', '/messages'), await asBob('GET', '/stream'), await asBob('DELETE', '')]).toEqual([
+    404, 204, 404,
+  ])
+  const bob = page({ messages: [messages[2]] }, 'bob')
+  await bob.sendMessage({ text: '4', messageId: messages[2].id })
+  expect([outline(bob), (await load()).messages]).toEqual([['Ok.'], messages])
+  open()
+  await Promise.all([sending, ...sent])
+})
+
 test('the text of a model call that failed is discarded, and the page says the same before and after a reload', async () => {
   const failing = (_, { emit }) => {
     emit({ type: 'text', text: 'Thinking.', commentary: true })
@@ -235,28 +307,99 @@ test('so is its typed output, while the text of a reply that was stopped stays',
   expect(shown(chat)).toEqual(shown(await reload()))
 })
 
-test('messages that never reached the server are read together with the next one', async () => {
-  const { agent, model } = shop(echo)
-  const { page, reload, url } = await site(agent)
-  let isOffline = true
-  const flaky = (...request) => (isOffline ? Promise.reject(new TypeError('Failed to fetch')) : fetch(...request))
-  const chat = page({ transport: new DefaultChatTransport({ api: url, headers: { user: 'ann' }, fetch: flaky }) })
-  await chat.sendMessage({ text: 'Order A1.' })
-  await chat.sendMessage({ text: 'It broke.' })
-  isOffline = false
-  await chat.sendMessage({ text: 'Hello?' })
-  expect([outline(chat), model.requests.length]).toEqual([['Got Order A1. It broke. Hello?'], 1])
-  expect(rendered(await reload())).toEqual(rendered(chat))
+test('a message that a run hook refused does not come along with the next one', async () => {
+  let isLocked = true
+  const run = (_, next) => (isLocked ? Promise.reject(new Error('No.')) : next())
+  const chat = (await site(shop(echo, { middleware: [{ run }] }).agent)).page()
+  await chat.sendMessage({ text: 'Wire it.' })
+  isLocked = false
+  await chat.sendMessage({ text: 'Hi' })
+  expect(outline(chat)).toEqual(['Got Hi'])
 })
 
-test('nor does a message that was refused block the next one, or one that is on its way run twice', async () => {
-  const run = (request, next) => (textOf(request.input) === 'Rude.' ? Promise.reject(new Error('No.')) : next())
-  const { page, load } = await site(shop(echo, { middleware: [{ run }] }).agent)
+test('a message that never arrived and is typed again is read once', async () => {
+  const { page } = await site(shop(echo).agent)
+  const chat = page({ messages: [{ id: 'lost', role: 'user', parts: [{ type: 'text', text: '1' }] }] })
+  await chat.sendMessage({ text: '1' })
+  expect(outline(chat)).toEqual(['Got 1'])
+})
+
+test.each([
+  ['edited away', ({ chat }) => chat.sendMessage({ text: '3', messageId: chat.messages[0].id }), 'Got 3 4'],
+  ['deleted', ({ call }) => call('DELETE', '/c%2F1'), 'Got 4'],
+])('a message that was %s does not come back from a tab that is behind, in any process', async (_, remove, reply) => {
+  const store = new MemoryStore()
+  const [here, there] = await Promise.all([0, 1].map(() => site(shop(echo, { store }).agent)))
+  const chat = here.page()
+  for (const text of '12') await chat.sendMessage({ text })
+  const messages = chat.messages.slice(0, 3)
+  const [regenerating, resending, writing] = [0, 1, 2].map(() => there.page({ messages: structuredClone(messages) }))
+  await remove({ ...here, chat })
+  await Promise.all([regenerating.regenerate(), resend(resending)])
+  await writing.sendMessage({ text: '4' })
+  expect(outline(writing)).toEqual([reply])
+  for (const { error } of [regenerating, resending]) expect(error?.message).toContain('unknown_message')
+})
+
+test('sending a message again does not undo its edit', async () => {
+  const { page, load } = await site(shop(echo).agent)
   const chat = page()
-  await chat.sendMessage({ text: 'Rude.' })
-  await chat.sendMessage({ text: 'Look.', files: [{ type: 'file', mediaType: 'image/png', url: 'blob:1' }] })
-  await Promise.all([chat.sendMessage({ text: '1' }), chat.sendMessage({ text: '2' })])
-  expect(textsOf((await load()).messages).at(-1)).toBe('Got 1 2')
+  await chat.sendMessage({ text: '1' })
+  const stale = page({ messages: structuredClone(chat.messages.slice(0, 1)) })
+  await chat.sendMessage({ text: '2', messageId: chat.messages[0].id })
+  await resend(stale)
+  expect([textsOf((await load()).messages), stale.error?.message]).toEqual([
+    ['2', 'Got 2'],
+    expect.stringContaining('request_conflict'),
+  ])
+})
+
+const maskCard = (request, next) => next({ ...request, input: textOf(request.input).replace('4111', '[card]') })
+
+test('a message that a run hook masked runs once, also if it is sent again, and can be edited', async () => {
+  const { agent, model } = shop(echo, { middleware: [{ run: maskCard }] })
+  const { page, reload } = await site(agent)
+  const chat = page()
+  await chat.sendMessage({ text: 'My card is 4111' })
+  for (const tab of [chat, await reload()]) {
+    tab.messages = tab.messages.slice(0, 1)
+    await tab.sendMessage(undefined, showing(tab))
+    expect([outline(tab), model.requests.length]).toEqual([['Got My card is [card]'], 1])
+  }
+  await chat.sendMessage({ text: 'Use 4111', messageId: chat.messages[0].id })
+  expect(outline(chat)).toEqual(['Got Use [card]'])
+})
+
+test('nor does sending it again stop its running turn', async () => {
+  const { open, opened } = gate()
+  const { agent, model } = shop(() => opened.then(() => 'Paid.'), { middleware: [{ run: maskCard }] })
+  const { page } = await site(agent)
+  const chat = page()
+  const sending = chat.sendMessage({ text: 'My card is 4111' })
+  await eventually(() => expect(model.requests).toHaveLength(1))
+  const tab = page({ messages: chat.messages.slice(0, 1) })
+  const again = resend(tab)
+  await eventually(() => expect(tab.messages).toHaveLength(2))
+  open()
+  await Promise.all([sending, again])
+  expect([outline(tab), model.requests.length]).toEqual([['Paid.'], 1])
+})
+
+test.each([
+  ['regenerate', (chat) => chat.regenerate()],
+  ['edit', (chat) => chat.sendMessage({ text: '2', messageId: chat.messages[0].id }, showing(chat))],
+])('a page that has not shown a background report can still %s', async (_, act) => {
+  const { open, opened } = gate()
+  const helper = new Agent({ model: new ScriptedModel(() => opened.then(() => 'Found.')) })
+  const tools = [helper.asTool({ name: 'research', description: 'Research.', background: true })]
+  const { agent } = shop([calls('research', { input: 'x' }), 'Started.', 'Reported.', 'Anew.'], { tools })
+  const { page, stored } = await site(agent)
+  const chat = page()
+  await chat.sendMessage({ text: '1' })
+  open()
+  await eventually(async () => expect(await stored.runs()).toHaveLength(2))
+  await act(chat)
+  expect([chat.error, outline(chat)]).toEqual([undefined, ['Anew.']])
 })
 
 test('a tab that is behind cannot remove turns that it has not shown', async () => {

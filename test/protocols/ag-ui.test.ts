@@ -281,18 +281,15 @@ test('the text of a model call that failed is taken back, and that of one that w
   expect(shown(client)).toEqual(['Hi', 'Again', 'Hal'])
 })
 
-test('the model reads each of several new messages once, and answers them together', async () => {
+test('a message that was removed does not come along with the next one', async () => {
   const model = new ScriptedModel(() => 'Done.')
-  const { client } = await open('One', {}, { model })
+  const { client, agent } = await open('One', {}, { model })
+  await run(client)
+  client.setMessages(client.messages.slice(0, 1))
+  await agent.session('@ann/thread').clear()
   say(client, 'Two')
   await run(client)
-  await run(client)
-  say(client, 'Three')
-  await run(client)
-  expect(model.requests.map(({ messages }) => messages.map(({ content }) => textOf(content)))).toEqual([
-    ['One', 'Two'],
-    ['One', 'Two', 'Done.', 'Three'],
-  ])
+  expect(model.requests.at(-1).messages.map(({ content }) => textOf(content))).toEqual(['Two'])
 })
 
 test('a steering message reaches the client as a custom event', async () => {

@@ -10,15 +10,7 @@ import {
   inputFor,
 } from '../../entries/http.js'
 import { type AgentError, optionRules as is, type RunResult, type RunStream } from '../../index.js'
-import {
-  contentOf,
-  contextOf,
-  decisionsIn,
-  frontEndTools,
-  parseInput,
-  storedInput,
-  userMessagesBefore,
-} from './run-input.js'
+import { contentOf, contextOf, decisionsIn, frontEndTools, parseInput, storedInput } from './run-input.js'
 import { Translator } from './translator.js'
 
 /** Options of `agUiHandler()`. */
@@ -136,15 +128,9 @@ async function start(
     const send = (context = 'model' in agent ? contextOf(input) : []): Promise<RunStream> =>
       session.send(inputFor(agent, [...context, ...content]), { ...options, requestId: message.id })
     if (!known) {
-      // A workflow has no model that would read other messages.
-      const earlier = 'model' in agent ? await session.unstored(userMessagesBefore(input, message)) : []
-      const next = (): Promise<RunStream> => {
-        for (const { id, content } of earlier) session.record(inputFor(agent, content), { requestId: id })
-        return send()
-      }
       // A new message denies what waits by itself, but an approval or an answer must not be lost to it.
       const decidesFirst = answers || decided.some(({ approved }) => approved)
-      return decidesFirst ? { run: await session.decide(given, options), next } : { run: await next() }
+      return decidesFirst ? { run: await session.decide(given, options), next: send } : { run: await send() }
     }
     // The conversation continues a run that stopped early, and refuses an id that comes back with other content.
     const { context, isSame } = storedInput(known, content)

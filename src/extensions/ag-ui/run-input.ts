@@ -31,24 +31,6 @@ export function contentOf({ content }: UserMessage): ContentPart[] {
   return typeof content === 'string' ? [{ type: 'text', text: content }] : content.map(toContentPart)
 }
 
-/** The user's messages that come straight before this one, with no reply between them. */
-export function userMessagesBefore(
-  { messages }: RunAgentInput,
-  last: UserMessage,
-): { id: string; content: ContentPart[] }[] {
-  const before = messages.slice(0, messages.indexOf(last))
-  return before
-    .slice(before.findLastIndex(({ role }) => role === 'assistant' || role === 'tool') + 1)
-    .flatMap((one) => {
-      try {
-        return one.role === 'user' ? { id: one.id, content: contentOf(one) } : []
-      } catch {
-        // It was refused when it was sent, which must not block the messages after it.
-        return []
-      }
-    })
-}
-
 /** The application's context, as one part that goes before the user's message and has no more authority than it. */
 export function contextOf({ context }: RunAgentInput): ContentPart[] {
   const facts = JSON.stringify(context.map(({ description, value }) => ({ description, value })))

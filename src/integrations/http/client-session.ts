@@ -16,8 +16,6 @@ import type { Servable } from './user-sessions.js'
 
 const DECISION_WAIT_MS = 600_000
 const MAX_POLL_MS = 1_000
-/** Each such message takes a place in the conversation's queue, which has 16. */
-const MAX_UNSTORED = 8
 
 /** What a session needs to know of the request that it serves. */
 export interface ClientContext {
@@ -71,8 +69,8 @@ export class ClientSession {
   }
 
   /**
-   * Stores a message that gets no reply of its own, as a turn that is aborted before the model is called. Call `send` next,
-   * and that turn's model reads both. A message that is already stored, or that a `run` hook refuses, is left out.
+   * @internal Stores a message that gets no reply of its own, as a turn that is aborted before the model is called. Call
+   * `send` next, and that turn's model reads both. One that is already stored, or that a `run` hook refuses, is left out.
    */
   record(input: unknown, { requestId, signal }: Pick<RunOptions, 'requestId' | 'signal'>): void {
     const { deps, mayDecide: denyPending, track } = this.#context
@@ -82,16 +80,6 @@ export class ClientSession {
       onAccepted: () => stream.abort(),
     })
     track(stream.result)
-  }
-
-  /** Of a client's consecutive messages, those after the last one that is stored, and at most the last 8. */
-  async unstored<Message extends { id: string }>(messages: readonly Message[]): Promise<Message[]> {
-    const found: Message[] = []
-    for (const message of messages.slice(-MAX_UNSTORED).reverse()) {
-      if (await this.conversation.turn(message.id)) break
-      found.unshift(message)
-    }
-    return found
   }
 
   /** @internal The same session of the same `agent`, with middleware for the calls that are made through it. */
