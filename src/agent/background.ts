@@ -130,7 +130,11 @@ export class BackgroundRun {
       ...abandoned.replayable,
     ])
     if (!effects.length) return
-    open.record({ type: 'rewound', at: Date.now(), effects: effects.map((effect) => ({ ...effect, group: '' })) })
+    open.record({
+      type: 'rewound',
+      at: Date.now(),
+      effects: effects.map(({ skipped, ...effect }) => ({ ...effect, group: '' })),
+    })
   }
 
   /** Runs while the sub-agent's lease is held, so only one process reports. */

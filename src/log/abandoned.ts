@@ -76,6 +76,15 @@ export const NOTHING_ABANDONED: Abandoned = { standing: [], told: true, replayab
 export const replayableWithout = ({ replayable, retriedIn, suspended }: Abandoned, first?: string): PastEffect[] =>
   suspended && Number(first) <= Number(retriedIn) ? suspended : replayable
 
+/** Moves the effects of each group to the first of them. */
+function inGroups(effects: PastEffect[]): PastEffect[] {
+  const starts = new Map(effects.map(({ group }, index) => [group, index] as const).reverse())
+  return effects.toSorted((one, other) => (starts.get(one.group) ?? 0) - (starts.get(other.group) ?? 0))
+}
+
+/** Whether a call of this group would still repeat the effect in its order. */
+export const isInOrder = (past: PastEffect, group: string): boolean => !past.skipped || past.group === group
+
 /** Adds the side effects of a branch that has just been left. */
 export function afterLeaving(abandoned: Abandoned, { before, effects, failed = [], earlier }: Rewound): Abandoned {
   const { standing, failed: failedEarlier = [] } = earlier ?? abandoned
@@ -84,7 +93,11 @@ export function afterLeaving(abandoned: Abandoned, { before, effects, failed = [
   // A run that is left may have been stopped before it had started the tasks that replace those.
   const isReplaced = ({ name }: PastEffect): boolean => effects.some((past) => past.started && past.name === name)
   const unreplaced = Number(before) <= Number(task) ? starts.filter((start) => !isReplaced(start)) : []
-  const replayable = [...effects, ...unreplaced, ...leftOver]
+  const leftGroups = new Set(effects.map(({ group }) => group))
+  const carried = leftOver.map((past) =>
+    leftGroups.has(past.group) ? { ...past, skipped: false, carried: true } : past,
+  )
+  const replayable = inGroups([...effects, ...unreplaced, ...carried])
   const suspended = replayable.length ? undefined : abandoned.suspended
   const all = [...standing, ...effects.filter(({ outcome, caught }) => outcome.replayOf === undefined && !caught)]
   return {
@@ -142,13 +155,25 @@ export function afterEntry(
   if (hasCompleted && retriedIn && !trees.get(retriedIn)?.root.openCalls.length)
     return { ...abandoned, replayable: [], suspended: replayable }
   if (entry.type !== 'toolFinished' || entry.replayOf === undefined) return abandoned
-  const used = replayable.findIndex(({ effect }) => effect === entry.replayOf)
-  const rest = used < 0 ? replayable : without(replayable, used)
-  const { group } = replayable[0] as PastEffect
-  const own = groupOf(tree, tree.callOf(entry))
-  if (replayable[used]?.group !== group || own === group) return { ...abandoned, replayable: rest }
-  // The rest of the group takes this call's group. If this branch skips them, a later one can still replay them here.
-  return { ...abandoned, replayable: rest.map((one) => (one.group === group ? { ...one, group: own } : one)) }
+  return { ...abandoned, replayable: afterRepeat(abandoned, tree, tree.callOf(entry), entry.replayOf) }
+}
+
+/** What is still replayable once a call has got the recorded outcome of `effect`. */
+function afterRepeat(abandoned: Abandoned, tree: TaskTree, call: CallState, effect: string): PastEffect[] {
+  const { replayable } = abandoned
+  const own = groupOf(tree, call)
+  const used = replayable.findIndex((past) => past.effect === effect && isInOrder(past, own))
+  if (used < 0) return replayable
+  const { group, carried } = replayable[used] as PastEffect
+  const isNext = group === replayable.find(({ skipped }) => !skipped)?.group
+  // A call that failed at this point may have succeeded at a later one, so it says nothing about those between.
+  if (own === group || (!isNext && hadFailed(abandoned, call))) return without(replayable, used)
+  // Those that it leaves behind take this call's group. If this branch is left too, the next can replay them here.
+  const moved = replayable.map((past, index) => {
+    if (past.group === group) return { ...past, group: own }
+    return index < used && !past.skipped ? { ...past, group: own, skipped: !carried } : past
+  })
+  return without(moved, used)
 }
 
 /** A step that is answered from its record does not start the calls inside it, so those are used up with it. */

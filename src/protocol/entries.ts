@@ -277,6 +277,10 @@ export interface PastEffect extends Pick<ToolStarted, 'effect'> {
   input: JsonValue
   /** Calls of one group ran together, so their order does not count. */
   group: string
+  /** The new branch has repeated a later one. Only the calls of that reply, whose group it now has, can still repeat it. */
+  skipped?: boolean
+  /** It comes from a branch before the one that was left, so its place is only a guess, and repeating it skips no other. */
+  carried?: boolean
   outcome: ToolFinished
   /**
    * Set for a step that failed, after which its code made side effects, such as one that undoes an earlier step. It has no

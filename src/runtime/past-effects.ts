@@ -1,4 +1,4 @@
-import { groupOf, hadFailed, stepOf } from '../log/abandoned.js'
+import { groupOf, isInOrder, stepOf } from '../log/abandoned.js'
 import type { TaskTree } from '../log/task-tree.js'
 import { type CallState, callsAbove, effectKey } from '../log/tasks.js'
 import type { PastEffect } from '../protocol/entries.js'
@@ -69,21 +69,19 @@ function pastEffectOf(tree: TaskTree, call: CallState): PastEffect {
   return past
 }
 
-/** The side effect of a branch that was left, if this call repeats the next one of them. */
+/** The side effect of a branch that was left, if this call repeats one of them in its order. */
 export function findPastEffect(job: Job): PastEffect | undefined {
-  const { call, tool } = job
-  const { abandoned } = job.run.open.log
-  const { replayable } = abandoned
+  const { run, call, tool } = job
+  const { replayable } = run.open.log.abandoned
   if (!replayable.length || tool.readOnly) return undefined
-  // A call that failed at this point may have succeeded at a later one.
-  const mayComeEarly = hadFailed(abandoned, call)
+  const own = groupOf(run.tree, call)
   return replayable.find(
-    ({ group, effect, name, input, answers, caught }) =>
-      (mayComeEarly || group === replayable[0]?.group) &&
-      (caught ? !call.round : !tool.resumable) &&
+    (past) =>
+      isInOrder(past, own) &&
+      (past.caught ? !call.round : !tool.resumable) &&
       (tool.effectScope
-        ? effect === keysOf(job).effect && !wasAnsweredOtherwise(job, answers)
-        : effect === keysOf(job).effect || isIdentical(job, name, input)),
+        ? past.effect === keysOf(job).effect && !wasAnsweredOtherwise(job, past.answers)
+        : past.effect === keysOf(job).effect || isIdentical(job, past.name, past.input)),
   )
 }
 

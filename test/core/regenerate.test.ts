@@ -2,6 +2,7 @@
 import { ModelError, ToolError, textOf, tool } from 'loopwright'
 import { describe, expect, test } from 'vitest'
 import { z } from 'zod'
+import { seeded } from '../support/mocks/server.js'
 import { approve, calls, counting, onRequest, setup } from './helpers.js'
 
 /** A model that makes the calls that the user lists, one in each round. */
@@ -31,9 +32,31 @@ function shop() {
   return { done, session: setup(obedient, { tools }).agent.session('s') }
 }
 
+const SEEDS = 60
+
+/** `a b | c` stands for a reply with two calls, and then a reply with one. */
+const repliesIn = (text) =>
+  text
+    .split('|')
+    .map((reply) => reply.match(/\w+/g))
+    .filter(Boolean)
+
+/** `say` starts a turn in which the model makes the given replies, each a list of tool names. */
+function scripted(names) {
+  const done = []
+  const left = []
+  const tools = names.map((name) => counting(name, () => done.push(name)))
+  const { agent } = setup(() => (left.length ? calls(...left.shift()) : 'Done.'), { tools })
+  const say = (session, replies) => {
+    left.push(...replies)
+    return session('Go')
+  }
+  return { done, say, session: agent.session('s') }
+}
+
 describe.each([
   ['a rewind', (session, before) => session.rewind({ before }).then(() => session)],
-  ['a fork', (session, before) => session.fork('copy', { before })],
+  ['a fork', (session, before) => session.fork(crypto.randomUUID(), { before })],
 ])('after %s', (_, leave) => {
   test.each([
     ['flaky refund', ['refund', 'flaky']],
@@ -77,6 +100,43 @@ describe.each([
     const branch = await leave(session, (await session('Go')).runId)
     await branch('Go')
     expect(tools.map(({ runs }) => runs.length)).toEqual([1, 1, 1])
+  })
+
+  test.each([
+    ['leaves one out', 'note | refund', 'refund', 'note refund'],
+    ['leaves out the rest of a reply', 'note mail | refund', 'mail | refund', 'note mail refund'],
+    ['makes them in one reply', 'refund | mail', 'mail refund', 'refund mail'],
+    ['ends with one that it had left out', 'paris | rome', 'rome | paris', 'paris rome paris'],
+    ['makes another one first', 'note | refund', 'mail | refund', 'note refund mail refund'],
+  ])('side effects are replayed while they keep their order, when a repeat %s', async (_, first, second, expected) => {
+    const { done, say, session } = scripted(['note', 'mail', 'refund', 'paris', 'rome'])
+    const { runId } = await say(session, repliesIn(first))
+    await say(await leave(session, runId), repliesIn(second))
+    expect(done.join(' ')).toBe(expected)
+  })
+
+  test('an earlier turn that is not repeated does not make a later one run again', async () => {
+    const { done, say, session } = scripted(['note', 'refund'])
+    const { runId } = await say(session, [['note']])
+    await say(session, [['refund']])
+    const branch = await leave(session, runId)
+    await say(branch, [])
+    await say(branch, [['refund']])
+    expect(done).toEqual(['note', 'refund'])
+  })
+
+  test('nothing runs twice, whichever calls each of several repeats leaves out or makes together', async () => {
+    const names = ['a', 'b', 'c', 'd', 'e']
+    for (let seed = 1; seed <= SEEDS; seed++) {
+      const random = seeded(seed)
+      const draw = (share) =>
+        repliesIn(names.flatMap((name) => (random() < share ? name + (random() < 0.6 ? ' |' : '') : [])).join(' '))
+      const { done, say, session } = scripted(names)
+      const attempts = [draw(1), draw(0.6), draw(0.6), draw(0.6), draw(1)]
+      let branch = session
+      for (const replies of attempts) branch = await leave(branch, (await say(branch, replies)).runId)
+      expect(done, JSON.stringify(attempts)).toEqual(names)
+    }
   })
 
   test('a later turn is no repeat once that call has run', async () => {

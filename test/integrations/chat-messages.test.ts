@@ -67,14 +67,12 @@ test('regenerating keeps a steering message, and does not repeat the side effect
   }
 })
 
-test('a turn that was steered between two side effects is not regenerated, since the second could run again', async () => {
-  const replies = []
-  const { chat, load, booked } = await steeredChat((request) => replies.pop() ?? booker(request))
-  const before = await load()
-  replies.push('Booked.')
-  await chat.regenerate()
-  expect([booked(), await load()]).toEqual([[1, 2], before])
-  expect(chat.error.message).toContain('cannot_regenerate')
+test('regenerating a turn that was steered between two side effects repeats neither, though the model leaves out the first', async () => {
+  const { chat, booked } = await steeredChat(booker)
+  for (const _ of [1, 2]) {
+    await chat.regenerate()
+    expect([chat.error, outline(chat).at(-1), booked()]).toEqual([undefined, 'Got 1 2', [1, 2]])
+  }
 })
 
 test('regenerating a steered turn that the server began reads none of the earlier turns', async () => {

@@ -1,12 +1,9 @@
 // A rewind removes a turn with all its messages, so regenerating it must send the steering messages again.
 import type { Conversation } from '../../agent/conversation.js'
-import { type ContentPart, type Message, toolCallsOf } from '../../protocol/messages.js'
+import type { ContentPart, Message } from '../../protocol/messages.js'
 import type { Interceptor } from '../../protocol/middleware.js'
-import type { ToolCall } from '../../protocol/result.js'
 import type { Turn } from '../../runtime/reading.js'
 import type { ClientSession } from '../http/client-session.js'
-import { HttpError } from '../http/errors.js'
-import { callsOf } from './browser-events.js'
 
 /** A message that a person sent to a turn. */
 export interface TurnMessage {
@@ -33,25 +30,6 @@ export async function messagesOf(conversation: Conversation, { received }: Turn,
     history.slice(0, Math.max(start, 0)).some((one) => holds(one, input)),
   )
   return [...sentBefore, ...messages.filter((message) => !sentBefore.includes(message))]
-}
-
-const effectsAmong = (toolCalls: ToolCall[]): number =>
-  [...callsOf({ toolCalls }).values()].filter(({ sideEffect, replayed }) => sideEffect || replayed).length
-
-/**
- * Side effects get their recorded results only in their first order. A model that reads "Paris, no, Rome" at once would
- * skip Paris, and so book Rome a second time. Holding "Rome" back is no cure: the turn may end, or its process die, first.
- */
-export function checkCanRegenerate({ result: { messages, toolCalls } }: Turn): void {
-  const lastSent = messages.findLastIndex((message) => message.role === 'user' && !message.origin)
-  const replies = messages.slice(0, Math.max(lastSent, 0)).filter((message) => message.role === 'assistant')
-  const before = replies.flatMap(({ content }) => toolCallsOf(content).map(({ id }) => id))
-  if (effectsAmong(toolCalls) < 2 || !effectsAmong(toolCalls.filter(({ id }) => before.includes(id)))) return
-  throw new HttpError(
-    409,
-    'cannot_regenerate',
-    'Regenerating this reply could repeat an action. Reload the chat and send a new message.',
-  )
 }
 
 /** An interceptor that steers the next turn with these messages, before its first model call. */

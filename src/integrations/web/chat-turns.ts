@@ -8,7 +8,7 @@ import { inputFor } from '../http/client-text.js'
 import { HttpError } from '../http/errors.js'
 import type { Servable } from '../http/user-sessions.js'
 import type { ChatQueue, SentMessage } from './chat-queue.js'
-import { checkCanRegenerate, isSameInput, messagesOf, steerAgain, type TurnMessage } from './chat-steering.js'
+import { isSameInput, messagesOf, steerAgain, type TurnMessage } from './chat-steering.js'
 import { INPUT_SUFFIX } from './ui-history.js'
 import { inputOf, isMarkedAsQuestion, type PostedMessage, repliesIn } from './ui-request.js'
 import type { Page } from './ui-writer.js'
@@ -138,11 +138,9 @@ function start(chat: Chat, message: SentMessage, earlier: SentMessage[] = [], st
 /** Removes a message and all that came after it, and sends it anew. Only regenerating keeps the later messages of its turn. */
 async function replace(chat: Chat, stored: Turn, message: SentMessage, regenerates: boolean): Promise<RunStream> {
   const { session } = chat
-  if (regenerates) checkCanRegenerate(stored)
   await stopUnlessRefused(chat, (pending) => pending.length > 0)
-  // The turn may have got another message, or acted again, before it stopped.
+  // The turn may have got another message before it stopped.
   const [turn = stored, next] = await turnsFrom(session, stored.result.runId)
-  if (regenerates) checkCanRegenerate(turn)
   const messages = await messagesOf(session.conversation, turn, next)
   await session.rewind(turn.result.runId)
   const index = messages.findIndex(({ id = message.id }) => id === message.id)
