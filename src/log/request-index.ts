@@ -4,10 +4,16 @@ const DIGEST_CHARS = 7
 /** A full segment never changes, so a store that keeps large values once does not store it again. */
 const SEGMENT_CHARS = 8_192 * DIGEST_CHARS
 
-// A checkpoint must remember every earlier `requestId` in little space. It keeps short digests in sorted strings, and
-// a match only means that the earlier entries are worth reading.
+// A checkpoint must remember every earlier `requestId`, and some call ids, in little space. It keeps short digests in
+// sorted strings, so a match only means that the earlier entries may have the id.
 
 const digestOf = (id: string): string => fingerprint(id).slice(-DIGEST_CHARS)
+
+/**
+ * Whether a provider may give this call id again, as with `call_0`. One with a random part needs no place in the index,
+ * which would otherwise grow with every call.
+ */
+export const mayRecur = (callId: string): boolean => !/\d[a-z][a-z\d]{6}/i.test(callId)
 
 /** Whether the index may hold this id. */
 export function mayHold(index: readonly string[], id: string): boolean {

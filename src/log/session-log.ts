@@ -14,7 +14,7 @@ import type { LogPosition } from '../protocol/store.js'
 import { messageOf, sliceText } from '../support/text.js'
 import { type Abandoned, afterEntry, afterLeaving, NOTHING_ABANDONED } from './abandoned.js'
 import { type Branch, BranchFold } from './branch.js'
-import { mayHold, withIds } from './request-index.js'
+import { mayHold, mayRecur, withIds } from './request-index.js'
 import { TaskTree } from './task-tree.js'
 import { CallState } from './tasks.js'
 import { callIdsIn, Transcript, type TranscriptMark, type TranscriptSnapshot } from './transcript.js'
@@ -165,6 +165,11 @@ export class SessionLog {
     return this.waited.has(id) || !mayHold(this.#requestIndex, id)
   }
 
+  /** Whether a call from before the checkpoint may have this id. */
+  mayHaveUsed(callId: string): boolean {
+    return mayHold(this.#requestIndex, callId)
+  }
+
   /**
    * Makes a checkpoint to append to a stored log, and drops from memory what the checkpoint leaves out. There is none
    * until the entries since the last one take several times as long to read as it would.
@@ -177,6 +182,7 @@ export class SessionLog {
     const transcript = this.transcript.snapshot()
     // If a result is still being written, the next checkpoint notes the new positions.
     const end = this.#lastCallEntryAt < entries ? { entries, bytes } : undefined
+    const callIds = [...this.transcript.calls.keys()].filter(mayRecur)
     const snapshot: Snapshot = {
       transcript,
       resultPositions: callIdsIn(transcript.context).flatMap((id) => {
@@ -188,7 +194,7 @@ export class SessionLog {
       background: [...this.background.values()],
       title: this.title,
       runCount: this.#runCount,
-      requestIndex: withIds(this.#requestIndex, [...this.requests.keys(), ...this.waited.keys()]),
+      requestIndex: withIds(this.#requestIndex, [...this.requests.keys(), ...this.waited.keys(), ...callIds]),
       unsettled: [...kept].map((tree) => [...tree.entries]),
       requests: [...this.requests].flatMap(([id, { tree }]) => (kept.has(tree) ? id : [])),
       bytes,

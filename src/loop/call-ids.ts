@@ -9,13 +9,14 @@ import { mayWait } from './active-agent.js'
  * wait must do so everywhere and forever, since a decision can come at any time and some providers reuse their ids.
  */
 export function withUniqueCallIds(
-  { state, runId }: Run,
+  { state, runId, open, parent }: Run,
   agent: ActiveAgent,
   content: AssistantPart[],
 ): AssistantPart[] {
+  const wasUsed = (id: string): boolean => state.transcript.calls.has(id) || (!parent && open.log.mayHaveUsed(id))
   const taken = new Set<string>()
   for (const call of toolCallsOf(content)) {
-    const isUnusable = !call.id || taken.has(call.id) || state.transcript.calls.has(call.id)
+    const isUnusable = !call.id || taken.has(call.id) || wasUsed(call.id)
     if (isUnusable || mayWait(agent, call.name)) {
       if (!isUnusable) call.originalId ??= call.id
       call.id = `call_${fingerprint(`${runId} ${state.calls.size + taken.size}`)}`

@@ -1,6 +1,6 @@
 import { readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { Agent, MemoryStore, readResultTool, textOf } from 'loopwright'
+import { Agent, MemoryStore, readResultTool, slidingWindow, textOf } from 'loopwright'
 import { FileStore } from 'loopwright/file'
 import { SqliteStore } from 'loopwright/sqlite'
 import { expect, test } from 'vitest'
@@ -11,7 +11,7 @@ const scratch = scratchFolders()
 const RECEIPT = `Paid. ${words(2_000)}`
 
 /** A session whose model makes the call that each message spells out. Every turn is as in a new process. */
-function sessionIn(store, { payOptions = {}, passes = (options) => options } = {}) {
+function sessionIn(store, { payOptions = {}, passes = (options) => options, callId = '', context } = {}) {
   const tools = [toolOf('pay', () => RECEIPT, payOptions), reader(() => words(7_000)), readResultTool()]
   const model = {
     id: 'literal',
@@ -19,7 +19,7 @@ function sessionIn(store, { payOptions = {}, passes = (options) => options } = {
     async generate({ messages }) {
       const { role, content } = messages.findLast((message) => !message.origin)
       if (role !== 'user') return { content: [{ type: 'text', text: 'Done.' }] }
-      return { content: [{ type: 'toolCall', id: '', ...JSON.parse(textOf(content)).toolCalls[0] }] }
+      return { content: [{ type: 'toolCall', id: callId, ...JSON.parse(textOf(content)).toolCalls[0] }] }
     },
   }
   let entriesRead = 0
@@ -34,7 +34,7 @@ function sessionIn(store, { payOptions = {}, passes = (options) => options } = {
         return slice
       },
     }
-    return new Agent({ model, tools, store: counted }).session('s')
+    return new Agent({ model, tools, context, store: counted }).session('s')
   }
   const ask = (name, input = {}, options = {}) => open()(JSON.stringify(call(name, input)), options)
   return {
@@ -67,6 +67,16 @@ test.each([
   await age(80)
   expect(early.text).toBe('Paid.')
   expect(await read(id)).toEqual(early)
+})
+
+test.each(['call_0', 'functions.readDocument:0'])('the id %s is not used again after a checkpoint', async (callId) => {
+  const options = { callId, context: slidingWindow(), payOptions: { readOnly: true } }
+  const { open, ask, age } = sessionIn(new MemoryStore(), options)
+  expect(firstId(await ask('pay'))).toBe(callId)
+  await age(45)
+  const ids = (await open().runs()).map(firstId)
+  expect(ids.filter((id) => id === callId)).toHaveLength(1)
+  expect((await ask('read_result', { callId })).toolCalls[0].output).toMatch(/^Paid\./)
 })
 
 test('a store that ignores until still gives an old result', async () => {
