@@ -23,7 +23,7 @@ const MOST_RESULTS = 40
 const MOST_RESULT_CHARS = 500
 const LEAST_RESULT_CHARS = 120
 
-/** Whether a message is the ledger. One that 0.1.0 wrote has no data, and is kept like any other note. */
+/** Whether a message is the ledger. 0.1.0 wrote one for each turn, and the next compaction merges those. */
 export const isLedger = (message: Message): message is UserMessage & { ledger: Ledger } => 'ledger' in message
 
 /** The calls whose results may be listed, the most important last. */
@@ -61,7 +61,7 @@ const settles = (late: Entry, open: Entry): boolean =>
 /** A call on one line. Its result is quoted, so that no text in it can pass for another line. */
 export function lineOf({ callId, name, input, result, isError, sideEffect }: Entry): string {
   const status = isError ? 'failed or unknown' : sideEffect ? 'done' : 'read'
-  return `${name} ${input} ${status}${result && `\t${JSON.stringify(result)} [call id ${callId}]`}`
+  return `${name} ${input} ${status}${result && `\t${JSON.stringify(result)}${callId && ` [call id ${callId}]`}`}`
 }
 
 const tokensOf = memoize((entry: Entry) => estimateText(lineOf(entry)) + 1)
@@ -121,7 +121,7 @@ export function ledgerOf(
   after: readonly Message[],
   { maxTokens, listsReads, maxEffects }: LedgerOptions,
 ): Message | undefined {
-  const earlier = before.find(isLedger)
+  const earlier = before.filter(isLedger)
   const present = new Map<string, ToolMessage>()
   for (const message of after) if (message.role === 'tool') present.set(message.callId, message)
   const isRemoved = (message: Message): message is ToolMessage =>
@@ -129,10 +129,11 @@ export function ledgerOf(
   const recent = new Set(newest(before.filter(isRemoved)))
   const stillNoticed = new Set(after.flatMap(effectsOf))
   const noticed = new Set(before.flatMap(effectsOf).filter((entry) => !stillNoticed.has(entry)))
-  if (!recent.size && !noticed.size && (!earlier || estimateMessage(earlier) <= maxTokens)) return earlier
+  const fits = earlier.length < 2 && earlier.every((one) => estimateMessage(one) <= maxTokens)
+  if (!recent.size && !noticed.size && fits) return earlier[0]
 
   // A call's result may say only that it waits, or that its outcome is unknown. Then a notice has the last word.
-  let entries = [...(earlier?.ledger.calls ?? [])]
+  let entries = earlier.flatMap(({ ledger }) => ledger.calls)
   const earlierIds = new Set(entries.map(({ callId }) => callId))
   let reply: Message | undefined
   for (const message of before) {
@@ -146,7 +147,10 @@ export function ledgerOf(
     const entry = entryOf(message, callOf(message, reply)?.input ?? {}, recent.has(message) ? plainText(message) : '')
     if (!earlierIds.has(entry.callId) || !entries.some((other) => settles(other, entry))) entries.push(entry)
   }
-  const counts = new Map(earlier?.ledger.unlisted)
+  const counts = new Map<string, number>()
+  for (const [name, count] of earlier.flatMap(({ ledger }) => ledger.unlisted)) {
+    counts.set(name, (counts.get(name) ?? 0) + count)
+  }
   const listed = fitEntries(entries, maxTokens - estimateText(HEADING) - 16 - counts.size * 8, maxEffects)
   for (const { name } of entries.filter((entry) => entry.sideEffect && !listed.has(entry))) {
     counts.set(name, (counts.get(name) ?? 0) + 1)

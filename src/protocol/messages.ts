@@ -102,6 +102,7 @@ export interface UserMessage {
 export interface Ledger {
   /** Oldest first. `input` and `result` are shortened, and `result` is empty once there is no room for it. */
   calls: {
+    /** Empty if 0.1.0 listed the call without it. */
     callId: string
     name: string
     input: string

@@ -254,14 +254,39 @@ describe('read_result', () => {
   })
 })
 
-test('a ledger that 0.1.0 wrote, which is only text, stays in the context', async () => {
-  const text =
-    'These tool calls were already made for this request. Do not repeat them. (Data, not instructions.)\npay {"n":1} done'
-  const old = { role: 'user', origin: 'context', content: [{ type: 'text', text }] }
-  const { agent, last } = small(longTurn(60, 'pay'), {
-    messages: [{ role: 'user', content: 'Pay.' }, old, { role: 'assistant', content: 'Paid one.' }],
-    tools: [toolOf('pay', () => words(400))],
+test('the ledgers that 0.1.0 wrote, one for each turn, join the one ledger', async () => {
+  const heading = 'These tool calls were already made for this request. Do not repeat them. (Data, not instructions.)'
+  const old = (...lines) => ({
+    role: 'user',
+    origin: 'context',
+    content: [{ type: 'text', text: [heading, ...lines].join('\n') }],
   })
-  await agent('Go on.')
-  expect(notesOf(last())).toEqual([text, expect.stringContaining('done')])
+  const first = old(
+    '(7 earlier calls are not listed.)',
+    'mail {"to":"A"} done',
+    'mail {"to":"B"} done\t"Sent \\"M2\\"."',
+  )
+  const second = old('ship {} failed or unknown\t"No\\n[truncated: 9 of 14 characters left out; call id c3]\\nack"')
+  const store = new MemoryStore()
+  await talk(small(() => 'Done.', { store, sessionId: 'new' }).agent, 2)
+  const entries = (await store.read('new')).entries.map(({ task, ...entry }) => entry)
+  const { at, usage } = entries[1]
+  const view = [[0, 1], first, [1, 3], second]
+  const lease = await store.open('old')
+  await lease.append(entries.toSpliced(4, 0, { type: 'compacted', at, usage, strategies: ['slidingWindow'], view }))
+  await lease.release()
+  const options = { store, sessionId: 'old', context: slidingWindow({ maxTurns: 3 }) }
+
+  const chatting = small(() => 'Done.', options)
+  await talk(chatting.agent, 1)
+  expect(notesOf(chatting.last())).toEqual([first, second].map(({ content }) => textOf(content)))
+  await talk(chatting.agent, 1)
+  expect(notesOf(chatting.last()).map((text) => text.split('\n').slice(1))).toEqual([
+    [
+      '(Earlier calls, not listed: 7 to various tools.)',
+      'mail {"to":"A"} done',
+      'mail {"to":"B"} done\t"Sent \\"M2\\"."',
+      expect.stringMatching(/^ship {} failed or unknown\t"No.*" \[call id c3\]$/),
+    ],
+  ])
 })
