@@ -33,7 +33,8 @@ const MAX_LISTED = 20
 
 /** Compares two runs of the same task, such as before and after a change of model, prompt or code. */
 export function compareRuns(a: RunResult, b: RunResult): RunComparison {
-  for (const run of [a, b]) checkResult('compareRuns()', run)
+  a = checkResult('compareRuns()', a)
+  b = checkResult('compareRuns()', b)
   const [keysInA, keysInB] = [keyedCalls(a.toolCalls), keyedCalls(b.toolCalls)]
   const keys = new Map([...keysInA, ...keysInB])
   const keyOf = (call: ToolCall): string => keys.get(call) as string

@@ -85,6 +85,13 @@ describe('RunStats', () => {
 })
 
 describe('compareRuns', () => {
+  test('finds no change in a refused call that 0.1.0 saved without a code', async () => {
+    const result = await runWith([calling('made_up'), 'Done.'], [])
+    const { sources, ...saved } = viaJson(result)
+    delete saved.toolCalls[0].error.code
+    expect([compareRuns(saved, result).same, compareRuns(result, saved).same]).toEqual([true, true])
+  })
+
   test('a run is the same as its copy from JSON', async () => {
     const run = await eventfulRun()
     expect(compareRuns(run, viaJson(run))).toMatchObject({
