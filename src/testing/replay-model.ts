@@ -53,7 +53,7 @@ const SUMMARY_MODEL: Model = {
 
 /** What a call once came to, as middleware's answer to another. */
 export const recordedResponse = ({ error, output }: Pick<ToolCall, 'error' | 'output'>): ToolResponse =>
-  error ? failure(error.kind, error.message) : { status: 'ok', output: clone(output) }
+  error ? failure(error.kind, error.message, undefined, error.code) : { status: 'ok', output: clone(output) }
 
 /** Whether validation or a guard kept a call from its tool. The guard against repeats sees no side effects in a replay. */
 const wasRefused = ({ attempts, error, replayed }: ToolCall): boolean =>

@@ -145,5 +145,7 @@ test.each(['now', 'by 0.1.0'])('replays a refused repeat that was saved %s', asy
     delete saved.sources
     delete saved.toolCalls[1].error.code
   }
-  await expect(replay(shop(unreachable(), { refund }), [saved])).resolves.toMatchObject([{ text: 'Done.' }])
+  const [replayed] = await replay(shop(unreachable(), { refund }), [saved])
+  expect(replayed.text).toBe('Done.')
+  expect(compareRuns(saved, replayed).calls.changed).toEqual([])
 })
