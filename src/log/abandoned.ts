@@ -1,4 +1,4 @@
-import type { PastEffect, Rewound, TaskEntry } from '../protocol/entries.js'
+import type { PastEffect, Rewound, TaskEntry, ToolFinished } from '../protocol/entries.js'
 import { memoize } from '../support/memo.js'
 import type { TaskTree } from './task-tree.js'
 import { type CallState, callsAbove, childCallId, effectKey, type RunState } from './tasks.js'
@@ -76,10 +76,25 @@ export const NOTHING_ABANDONED: Abandoned = { standing: [], told: true, replayab
 export const replayableWithout = ({ replayable, retriedIn, suspended }: Abandoned, first?: string): PastEffect[] =>
   suspended && Number(first) <= Number(retriedIn) ? suspended : replayable
 
+/** The index of each group's first effect. */
+const startsOf = (effects: PastEffect[]): Map<string, number> =>
+  new Map(effects.map(({ group }, index) => [group, index] as const).reverse())
+
 /** Moves the effects of each group to the first of them. */
 function inGroups(effects: PastEffect[]): PastEffect[] {
-  const starts = new Map(effects.map(({ group }, index) => [group, index] as const).reverse())
+  const starts = startsOf(effects)
   return effects.toSorted((one, other) => (starts.get(one.group) ?? 0) - (starts.get(other.group) ?? 0))
+}
+
+/** Places a branch's effects before those left over from older ones. A reply that repeated some of those keeps their places. */
+function withPlaces(effects: PastEffect[], leftOver: PastEffect[]): PastEffect[] {
+  const starts = startsOf(effects)
+  const first = leftOver.reduce((least, { place = 0 }) => Math.min(least, place), 0) - effects.length
+  const repeating = new Set(effects.flatMap(({ group, outcome }) => (leftOver.length && outcome.replayOf ? group : [])))
+  return effects.map((past) => ({
+    ...past,
+    place: repeating.has(past.group) ? past.outcome.place : first + (starts.get(past.group) ?? 0),
+  }))
 }
 
 /** Whether a call of this group would still repeat the effect in its order. */
@@ -97,7 +112,7 @@ export function afterLeaving(abandoned: Abandoned, { before, effects, failed = [
   const carried = leftOver.map((past) =>
     leftGroups.has(past.group) ? { ...past, skipped: false, carried: true } : past,
   )
-  const replayable = inGroups([...effects, ...unreplaced, ...carried])
+  const replayable = inGroups([...withPlaces([...effects, ...unreplaced], leftOver), ...carried])
   const suspended = replayable.length ? undefined : abandoned.suspended
   const all = [...standing, ...effects.filter(({ outcome, caught }) => outcome.replayOf === undefined && !caught)]
   return {
@@ -155,23 +170,35 @@ export function afterEntry(
   if (hasCompleted && retriedIn && !trees.get(retriedIn)?.root.openCalls.length)
     return { ...abandoned, replayable: [], suspended: replayable }
   if (entry.type !== 'toolFinished' || entry.replayOf === undefined) return abandoned
-  return { ...abandoned, replayable: afterRepeat(abandoned, tree, tree.callOf(entry), entry.replayOf) }
+  return { ...abandoned, replayable: afterRepeat(abandoned, tree, tree.callOf(entry), entry) }
 }
 
-/** What is still replayable once a call has got the recorded outcome of `effect`. */
-function afterRepeat(abandoned: Abandoned, tree: TaskTree, call: CallState, effect: string): PastEffect[] {
+/** Whether an effect that is listed with or before another came from an earlier reply. */
+const isEarlier = (one: PastEffect, other: PastEffect): boolean =>
+  (one.carried || other.carried) && one.place !== undefined && other.place !== undefined
+    ? one.place < other.place
+    : one.group !== other.group
+
+/** What is still replayable once a call has got a recorded outcome. */
+function afterRepeat(abandoned: Abandoned, tree: TaskTree, call: CallState, outcome: ToolFinished): PastEffect[] {
   const { replayable } = abandoned
   const own = groupOf(tree, call)
-  const used = replayable.findIndex((past) => past.effect === effect && isInOrder(past, own))
+  const matches = (past: PastEffect): boolean => past.effect === outcome.replayOf && isInOrder(past, own)
+  // Steps of several runs may differ only in the answers before them.
+  const exact = replayable.findIndex((past) => matches(past) && past.place === outcome.place)
+  const used = exact < 0 ? replayable.findIndex(matches) : exact
   if (used < 0) return replayable
-  const { group, carried } = replayable[used] as PastEffect
-  const isNext = group === replayable.find(({ skipped }) => !skipped)?.group
+  const repeated = replayable[used] as PastEffect
+  const { group } = repeated
+  if (own === group && !replayable.some(({ carried }) => carried)) return without(replayable, used)
   // A call that failed at this point may have succeeded at a later one, so it says nothing about those between.
-  if (own === group || (!isNext && hadFailed(abandoned, call))) return without(replayable, used)
+  const mayBeEarly = hadFailed(abandoned, call)
+  if (mayBeEarly && group !== replayable.find(({ skipped }) => !skipped)?.group) return without(replayable, used)
   // Those that it leaves behind take this call's group. If this branch is left too, the next can replay them here.
   const moved = replayable.map((past, index) => {
-    if (past.group === group) return { ...past, group: own }
-    return index < used && !past.skipped ? { ...past, group: own, skipped: !carried } : past
+    if (past.skipped || (index > used && past.group !== group)) return past
+    const skipped = !mayBeEarly && isEarlier(past, repeated)
+    return skipped || past.group !== own ? { ...past, group: own, skipped } : past
   })
   return without(moved, used)
 }

@@ -165,6 +165,8 @@ export interface ToolFinished extends Timing {
   replayOf?: string
   /** For such a step: where its outcome was in the run that it came from. Code gets those outcomes in that order. */
   rank?: number
+  /** The `place` of the side effect that it repeats. */
+  place?: number
   /** The call handed the conversation to this agent. */
   handoff?: string
   attempts: number
@@ -279,8 +281,10 @@ export interface PastEffect extends Pick<ToolStarted, 'effect'> {
   group: string
   /** The new branch has repeated a later one. Only the calls of that reply, whose group it now has, can still repeat it. */
   skipped?: boolean
-  /** It comes from a branch before the one that was left, so its place is only a guess, and repeating it skips no other. */
+  /** The branch that was left had passed it over. It has the group of the reply that did so, and only `place` tells its order. */
   carried?: boolean
+  /** Orders the replies that first made the effects. A call that was retried among repeats has none. */
+  place?: number
   outcome: ToolFinished
   /**
    * Set for a step that failed, after which its code made side effects, such as one that undoes an earlier step. It has no

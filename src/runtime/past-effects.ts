@@ -93,7 +93,12 @@ export function repeatPastEffect({ run, call }: Job, past: PastEffect): void {
   const content = outcome.content ?? (call.fromModel && typeof outcome.output !== 'string' ? shown(outcome) : undefined)
   for (const change of past.state ?? [])
     run.open.record({ type: 'stateSet', at: Date.now(), ...change, call: call.path })
-  const replay = { callId: call.id, replayOf: past.effect, rank: call.fromModel ? undefined : past.rank }
+  const replay = {
+    callId: call.id,
+    replayOf: past.effect,
+    place: past.place,
+    rank: call.fromModel ? undefined : past.rank,
+  }
   run.record({ ...outcome, ...timing, ...replay, content, sideEffect }, call.owner.path)
 }
 

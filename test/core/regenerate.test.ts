@@ -1,5 +1,5 @@
 // People regenerate an answer because something in it failed. What did take effect must not be done again for that.
-import { ModelError, ToolError, textOf, tool } from 'loopwright'
+import { ModelError, ToolError, textOf, tool, workflow } from 'loopwright'
 import { describe, expect, test } from 'vitest'
 import { z } from 'zod'
 import { seeded } from '../support/mocks/server.js'
@@ -107,12 +107,42 @@ describe.each([
     ['leaves out the rest of a reply', 'note mail | refund', 'mail | refund', 'note mail refund'],
     ['makes them in one reply', 'refund | mail', 'mail refund', 'refund mail'],
     ['ends with one that it had left out', 'paris | rome', 'rome | paris', 'paris rome paris'],
+    ['goes back to one beside a repeat', 'paris | rome mail', 'rome | mail paris', 'paris rome mail paris'],
     ['makes another one first', 'note | refund', 'mail | refund', 'note refund mail refund'],
   ])('side effects are replayed while they keep their order, when a repeat %s', async (_, first, second, expected) => {
     const { done, say, session } = scripted(['note', 'mail', 'refund', 'paris', 'rome'])
     const { runId } = await say(session, repliesIn(first))
     await say(await leave(session, runId), repliesIn(second))
     expect(done.join(' ')).toBe(expected)
+  })
+
+  test.each([
+    ['paris | rome', 'rome'],
+    ['paris | rome | mail', 'mail'],
+    ['paris | rome mail', 'paris | mail'],
+    ['note | paris | rome', 'note rome'],
+  ])('going back to one that was left out runs it, also in a later repeat: %s, then %s', async (first, second) => {
+    const { done, say, session } = scripted(['note', 'mail', 'paris', 'rome'])
+    let branch = session
+    for (const text of [first, second]) branch = await leave(branch, (await say(branch, repliesIn(text))).runId)
+    await say(branch, [['rome']])
+    await say(branch, [['paris']])
+    expect(done).toEqual([...repliesIn(first).flat(), 'paris'])
+  })
+
+  test('a step uses up the result that it got, not that of a run with another answer', async () => {
+    const paid = []
+    const run = async (flow) => {
+      const amount = await flow.wait('amount', z.number())
+      await flow.step('pay', () => paid.push(amount))
+    }
+    const pay = async (session, amount) => session.resume({ answers: { [(await session('x')).pending[0].id]: amount } })
+    const session = workflow({ name: 'w', run }).session('s')
+    const { runId } = await pay(session, 1)
+    await pay(session, 2)
+    const branch = await leave(session, runId)
+    for (const amount of [2, 2]) await pay(branch, amount)
+    expect(paid).toEqual([1, 2, 2])
   })
 
   test('an earlier turn that is not repeated does not make a later one run again', async () => {
