@@ -4,11 +4,10 @@ import { join } from 'node:path'
 import { visit } from 'jsonc-parser'
 import { checkResult } from '../inspect/results.js'
 import { resultOf } from '../log/results.js'
-import { SessionLog } from '../log/session-log.js'
-import type { LogEntry } from '../protocol/entries.js'
+import type { SessionLog } from '../log/session-log.js'
 import { AgentError } from '../protocol/errors.js'
 import type { RunResult } from '../protocol/result.js'
-import { readSessionFile } from '../stores/file/reading.js'
+import { foldSessionFile } from '../stores/file/reading.js'
 import { isRecord } from '../support/objects.js'
 import { messageOf } from '../support/text.js'
 
@@ -76,8 +75,8 @@ function parse({ text, line }: Document, path: string, advice = ''): unknown {
 }
 
 /** The runs in a session's log, crashed ones included. */
-export const runsOfLog = (entries: readonly LogEntry[], sessionId: string): RunResult[] =>
-  new SessionLog().load(entries).runs.map(({ root }) => resultOf(root, sessionId))
+export const runsOfLog = (log: SessionLog, sessionId: string): RunResult[] =>
+  log.runs.map(({ root }) => resultOf(root, sessionId))
 
 /** The runs in a session file, crashed ones included, or in a file of results. */
 export async function* runsIn(path: string): AsyncIterable<RunResult> {
@@ -86,8 +85,8 @@ export async function* runsIn(path: string): AsyncIterable<RunResult> {
       const where = `${path}, line ${document.line}`
       const value = parse(document, path, FORMATS)
       if (isRecord(value) && value.format === 'loopwright') {
-        const { sessionId, entries } = await readSessionFile(path)
-        return yield* runsOfLog(entries, sessionId)
+        const { sessionId, log } = await foldSessionFile(path)
+        return yield* runsOfLog(log, sessionId)
       }
       // A saved `runEnd` event, or a response of the user's own, holds its result in a field.
       for (const item of [value].flat()) yield checkResult(where, isRecord(item) && item.result ? item.result : item)

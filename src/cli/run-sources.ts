@@ -1,3 +1,4 @@
+import { SessionLog } from '../log/session-log.js'
 import type { RunResult } from '../protocol/result.js'
 import { messageOf } from '../support/text.js'
 import { misuse } from './command.js'
@@ -16,7 +17,8 @@ export const labelOf = (given: string): string => (isStoreAddress(given) ? 'the 
 
 async function* runsOfSession(source: NamedStore, id: string): AsyncIterable<RunResult> {
   try {
-    yield* runsOfLog((await source.store.read(id)).entries, id)
+    const { entries } = await source.store.read(id)
+    yield* runsOfLog(new SessionLog().load(entries), id)
   } catch (cause) {
     throw misuse(`Cannot read the session ${JSON.stringify(id)}. ${redact(messageOf(cause), source)}`)
   }

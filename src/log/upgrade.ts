@@ -1,6 +1,7 @@
 import type { Compacted, LogEntry, SessionEntry, TaskEntry } from '../protocol/entries.js'
 import { type Ledger, textOf } from '../protocol/messages.js'
 import type { ToolCall } from '../protocol/result.js'
+import { jsonOrText } from '../support/text.js'
 import type { TaskTree } from './task-tree.js'
 import { childPath, effectKey } from './tasks.js'
 
@@ -71,19 +72,11 @@ function ledgerIn(lines: string[]): Ledger {
   const calls = lines.flatMap((line): Ledger['calls'] => {
     const [, name, input = '', status, quoted = '""'] = LEDGER_LINE.exec(line) ?? []
     if (!name) return []
-    const result = unquote(quoted)
+    // Compaction may have cut the line in the middle of its quoted result.
+    const result = String(jsonOrText(quoted))
     const callId = /left out; call id (.+)\]\n/.exec(result)?.[1] ?? ''
     return [{ callId, name, input, result, sideEffect: true, ...(status !== 'done' && { isError: true }) }]
   })
   const unlisted = /^\((\d+) earlier calls/.exec(lines[0] ?? '')?.[1]
   return { calls, unlisted: unlisted ? [['various tools', Number(unlisted)]] : [] }
-}
-
-/** Compaction may have cut a line in the middle of its quoted result. */
-function unquote(quoted: string): string {
-  try {
-    return JSON.parse(quoted)
-  } catch {
-    return quoted
-  }
 }

@@ -71,3 +71,12 @@ export function messageOf(thrown: unknown): string {
 
 /** Ends a text with a full stop, so that another sentence can follow it. */
 export const withFullStop = (text: string): string => (text.endsWith('.') ? text : `${text}.`)
+
+/** A text's JSON value, or the text if it has none. */
+export function jsonOrText(text: string): unknown {
+  try {
+    return JSON.parse(text)
+  } catch {
+    return text
+  }
+}

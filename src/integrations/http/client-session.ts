@@ -31,6 +31,8 @@ export interface ClientDecisions {
   answers?: Record<string, unknown>
 }
 
+/** @inline */
+type SendOptions = Omit<RunOptions, 'deps' | 'denyPending' | 'takeOver'> & { denyPending?: false }
 type DecideOptions = Pick<ResumeOptions, 'requestId' | 'signal' | 'tools' | 'state' | 'replyId' | 'onAccepted'>
 
 const forbidden = (message: string): HttpError => new HttpError(403, 'forbidden', `${message} Nothing was changed.`)
@@ -54,32 +56,17 @@ export class ClientSession {
    * Starts a turn, which denies the waiting calls that are the user's to decide, unless `denyPending` is false. It rejects
    * if the turn is refused.
    */
-  send(
-    input: unknown,
-    options: Omit<RunOptions, 'deps' | 'denyPending' | 'takeOver'> & { denyPending?: false } = {},
-  ): Promise<RunStream> {
-    const { deps, mayDecide } = this.#context
-    return this.#serve(
-      this.conversation.stream(input as string, {
-        ...options,
-        deps,
-        denyPending: options.denyPending === false ? false : mayDecide,
-      }),
-    )
+  send(input: unknown, options: SendOptions = {}): Promise<RunStream> {
+    return this.#serve(this.#start(input, options))
   }
 
   /**
    * @internal Stores a message that gets no reply of its own, as a turn that is aborted before the model is called. Call
    * `send` next, and that turn's model reads both. One that is already stored, or that a `run` hook refuses, is left out.
    */
-  record(input: unknown, { requestId, signal }: Pick<RunOptions, 'requestId' | 'signal'>): void {
-    const { deps, mayDecide: denyPending, track } = this.#context
-    const options = { requestId, signal, deps, denyPending, onlyInterrupted: true }
-    const stream: RunStream = this.conversation.stream(input as string, {
-      ...options,
-      onAccepted: () => stream.abort(),
-    })
-    track(stream.result)
+  record(input: unknown, options: Pick<SendOptions, 'requestId' | 'signal'>): void {
+    const stream = this.#start(input, { ...options, onlyInterrupted: true, onAccepted: () => stream.abort() })
+    this.#context.track(stream.result)
   }
 
   /** @internal The same session of the same `agent`, with middleware for the calls that are made through it. */
@@ -175,6 +162,12 @@ export class ClientSession {
     // The run may pause before the stop reaches it.
     if ((await checkedState()) === 'running') await this.stop().then(checkedState)
     await this.conversation.clear()
+  }
+
+  #start(input: unknown, options: SendOptions): RunStream {
+    const { deps, mayDecide } = this.#context
+    const denyPending = options.denyPending === false ? false : mayDecide
+    return this.conversation.stream(input as string, { ...options, deps, denyPending })
   }
 
   async #serve(stream: RunStream): Promise<RunStream> {

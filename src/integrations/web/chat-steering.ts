@@ -1,8 +1,10 @@
 // A rewind removes a turn with all its messages, so regenerating it must send the steering messages again.
+
 import type { Conversation } from '../../agent/conversation.js'
 import type { ContentPart, Message } from '../../protocol/messages.js'
 import type { Interceptor } from '../../protocol/middleware.js'
 import type { Turn } from '../../runtime/reading.js'
+import { isSameJson } from '../../support/objects.js'
 import type { ClientSession } from '../http/client-session.js'
 
 /** A message that a person sent to a turn. */
@@ -12,11 +14,8 @@ export interface TurnMessage {
   input: ContentPart[]
 }
 
-export const isSameInput = (one: ContentPart[], other: ContentPart[]): boolean =>
-  JSON.stringify(one) === JSON.stringify(other)
-
 const holds = (message: Message, input: ContentPart[]): boolean =>
-  message.role === 'user' && !message.origin && isSameInput(message.typed ?? message.content, input)
+  message.role === 'user' && !message.origin && isSameJson(message.typed ?? message.content, input)
 
 /** A turn's own message and its steering messages, in the order in which the model read them. `next` is the turn after it. */
 export async function messagesOf(conversation: Conversation, { received }: Turn, next?: Turn): Promise<TurnMessage[]> {

@@ -2,13 +2,13 @@ import type { AgentError } from '../../protocol/errors.js'
 import type { RunStream } from '../../protocol/events.js'
 import type { PendingCall } from '../../protocol/result.js'
 import type { Turn } from '../../runtime/reading.js'
-import { isRecord } from '../../support/objects.js'
+import { isRecord, isSameJson } from '../../support/objects.js'
 import type { ClientSession } from '../http/client-session.js'
 import { inputFor } from '../http/client-text.js'
 import { HttpError } from '../http/errors.js'
 import type { Servable } from '../http/user-sessions.js'
 import type { ChatQueue, SentMessage } from './chat-queue.js'
-import { isSameInput, messagesOf, steerAgain, type TurnMessage } from './chat-steering.js'
+import { messagesOf, steerAgain, type TurnMessage } from './chat-steering.js'
 import { INPUT_SUFFIX } from './ui-history.js'
 import { inputOf, isMarkedAsQuestion, type PostedMessage, repliesIn } from './ui-request.js'
 import type { Page } from './ui-writer.js'
@@ -53,7 +53,7 @@ export async function submit(chat: Chat, body: Body, posted: PostedMessage): Pro
   const shownIds = shownIdsIn(body)
 
   const queued = queue.find(requestId)
-  if (queued && replaces && !isSameInput(queued.input, input)) {
+  if (queued && replaces && !isSameJson(queued.input, input)) {
     if (shownIds) checkIsCurrent(chat, [], shownIds)
     await queue.cancel(queued)
   }
@@ -66,7 +66,7 @@ export async function submit(chat: Chat, body: Body, posted: PostedMessage): Pro
   }
 
   const { state, result, received } = stored
-  const isSame = received.some((one) => one.id === requestId && 'input' in one && isSameInput(one.input, input))
+  const isSame = received.some((one) => one.id === requestId && 'input' in one && isSameJson(one.input, input))
   // A "try again" after a failure or a crash continues the run, so that its finished work is not paid for again.
   const isUnfinished = state === 'interrupted' || result.stopReason === 'failed'
   const isLatest = latest?.result.runId === result.runId
@@ -125,7 +125,12 @@ async function turnsFrom({ conversation }: ClientSession, runId: string): Promis
 }
 
 /** Starts a turn, in which the model first reads the `earlier` messages, and is later steered by `steering`. */
-function start(chat: Chat, message: SentMessage, earlier: SentMessage[] = [], steering: TurnMessage[] = []) {
+function start(
+  chat: Chat,
+  message: SentMessage,
+  earlier: SentMessage[] = [],
+  steering: TurnMessage[] = [],
+): Promise<RunStream> {
   const { session, queue, agent } = chat
   const input = inputFor(agent, message.input)
   const sender = steering.length ? session.withInterceptor(agent, steerAgain(session, steering)) : session

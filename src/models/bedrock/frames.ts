@@ -1,8 +1,9 @@
 import { Crc32 } from '@smithy/core/checksum'
 import { EventStreamCodec } from '@smithy/core/event-streams'
+import { jsonOrText } from '../../support/text.js'
 import { ProviderFailure } from '../shared/failure.js'
 import { REPLY_LIMITS, type Reply } from '../shared/reply.js'
-import { type Body, jsonOrText, readReply } from '../shared/stream.js'
+import { type Body, readReply } from '../shared/stream.js'
 
 const LENGTH_BYTES = 4
 const CHECKSUM_BYTES = 4

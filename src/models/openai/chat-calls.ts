@@ -1,7 +1,7 @@
 import type { JsonObject } from '../../protocol/json.js'
+import { jsonOrText } from '../../support/text.js'
 import { isBlank } from '../shared/content.js'
 import type { OpenCall, Reply } from '../shared/reply.js'
-import { jsonOrText } from '../shared/stream.js'
 
 /** A fragment of a tool call. Compatible servers leave out, repeat or reuse any of its fields. */
 export interface CallDelta {

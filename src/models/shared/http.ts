@@ -1,7 +1,8 @@
 import { ModelError } from '../../protocol/errors.js'
+import { jsonOrText } from '../../support/text.js'
 import { ProviderFailure } from './failure.js'
 import { NO_REDIRECT } from './no-redirect.js'
-import { type Body, jsonOrText, readBody } from './stream.js'
+import { type Body, readBody } from './stream.js'
 
 const MAX_ERROR_CHARACTERS = 65_536
 const CREDENTIAL_HEADER = /key|token|secret/i

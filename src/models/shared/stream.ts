@@ -1,5 +1,6 @@
 import { createParser } from 'eventsource-parser'
 import { ModelError } from '../../protocol/errors.js'
+import { jsonOrText } from '../../support/text.js'
 import { parseExactJson } from '../../tools/exact-json.js'
 import { ProviderFailure } from './failure.js'
 import { REPLY_LIMITS, type Reply } from './reply.js'
@@ -160,14 +161,5 @@ export async function readEvents<Event>(body: Body, reply: Reply, onEvent: (even
   if (/^\s*</.test(whole ?? '')) {
     const fix = 'Check baseURL (it often ends in /v1), and any proxy on the way.'
     throw new ModelError('bad_request', `The server of ${reply.modelId} answered with a web page.`, { fix })
-  }
-}
-
-/** A text's JSON value, or the text if it has none. */
-export function jsonOrText(text: string): unknown {
-  try {
-    return JSON.parse(text)
-  } catch {
-    return text
   }
 }

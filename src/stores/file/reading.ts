@@ -167,13 +167,20 @@ function fieldsOf(json: string): Fields | undefined {
   }
 }
 
-/** Reads one session file, under any name, without changing it. A torn last entry is left out, and other damage throws. */
-export async function readSessionFile(path: string): Promise<{ sessionId: string; entries: LogEntry[] }> {
+/** A session file's entries, and their fold. */
+export async function foldSessionFile(
+  path: string,
+): Promise<{ sessionId: string; entries: LogEntry[]; log: SessionLog }> {
   const bytes = await readFile(path).catch((error) => Promise.reject(fileFailure(error, path)))
   const header = parseHeader(bytes, path)
   if (!header) throw corrupt(path, 1, 'the file is empty')
   const { entries } = parseLines(bytes, 0, startOf(header.logId, header.end), path)
-  // Valid lines may still not add up to a conversation, as when the start of one turn meets the end of another.
-  new SessionLog().load(entries)
-  return { sessionId: header.sessionId, entries }
+  return { sessionId: header.sessionId, entries, log: new SessionLog().load(entries) }
+}
+
+/** Reads one session file, under any name, without changing it. A torn last entry is left out, and other damage throws. */
+export async function readSessionFile(path: string): Promise<{ sessionId: string; entries: LogEntry[] }> {
+  // Only the fold notices valid lines that are no conversation, as when the start of one turn meets the end of another.
+  const { sessionId, entries } = await foldSessionFile(path)
+  return { sessionId, entries }
 }
