@@ -10,6 +10,7 @@ import type { OpenSession } from '../runtime/open-session.js'
 import { pastEffectsOf } from '../runtime/past-effects.js'
 import { Session } from '../runtime/session.js'
 import type { ConversationSetup } from '../runtime/setup.js'
+import { sendMessage } from '../runtime/signals.js'
 import { type CallOptions, NEW_MESSAGE_DENIAL, notOwner, siblingOf } from '../runtime/turn.js'
 import { clone } from '../support/objects.js'
 import {
@@ -96,7 +97,7 @@ export class BackgroundRun {
     const { entry, deps, setup } = this
     const start = setup.program.readInput(entry.input)
     // While this is in the inbox, a crash leaves the session `interrupted`, also between its last entry and its report.
-    await setup.session.sendMessage({ ...start, request: { id: entry.id, fingerprint: '' } })
+    await sendMessage(setup.session, { ...start, request: { id: entry.id, fingerprint: '' } })
     const own = hasStarted
       ? { ...replies, onlyInterrupted: !replies }
       : { state: (await this.parent.session.read()).log.branch.values }

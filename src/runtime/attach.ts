@@ -15,6 +15,7 @@ import type { EventSink } from './listeners.js'
 import { runOfRequest } from './reading.js'
 import type { Session } from './session.js'
 import type { ConversationSetup } from './setup.js'
+import { sendSignal } from './signals.js'
 import { streamOf } from './stream.js'
 
 const LOCAL_POLL_MS = 15
@@ -94,7 +95,7 @@ async function follow(
       }
       if (!status?.draft && performance.now() - askedAt > ASK_AGAIN_MS) {
         askedAt = performance.now()
-        await session.signal('watch')
+        await sendSignal(session, 'watch')
       }
     }
     await scope.sleep(session.busy ? LOCAL_POLL_MS : STORE_POLL_MS).catch(() => {})

@@ -16,6 +16,7 @@ import { indexOfRun, unknownRun } from './reading.js'
 import { Run } from './run.js'
 import type { Session } from './session.js'
 import type { ConversationSetup } from './setup.js'
+import { sendSignal, stopLocal } from './signals.js'
 import { owns, setOthersAside, siblingOf } from './turn.js'
 
 /**
@@ -82,7 +83,7 @@ export function toPast({ id }: Session, log: SessionLog, effects: [TaskTree, Cal
  */
 export async function stop(setup: ConversationSetup, { cancelWaits = false } = {}): Promise<void> {
   const { session } = setup
-  const local = cancelWaits ? undefined : session.stopLocal()
+  const local = cancelWaits ? undefined : stopLocal(session)
   if (local) return local
   const scope = new Scope()
   const work = async (open: OpenSession): Promise<void> => {
@@ -92,7 +93,9 @@ export async function stop(setup: ConversationSetup, { cancelWaits = false } = {
     await closeRun(siblingOf(contextOf(setup, open), latest), { reason, keepWaits: !cancelWaits })
     await open.flush()
   }
-  return session.use(scope, work, { onBusy: () => void session.signal('stop').catch((cause) => scope.stop(cause)) })
+  return session.use(scope, work, {
+    onBusy: () => void sendSignal(session, 'stop').catch((cause) => scope.stop(cause)),
+  })
 }
 
 /** Ends the run that took a `requestId`, whether it is running or paused, and cancels what waits in it. No other run is aborted. */
@@ -113,7 +116,7 @@ export async function cancel(setup: ConversationSetup, requestId: string): Promi
     await closeRun(siblingOf(context, tree), closing)
     await open.flush()
   }
-  const onBusy = (): void => void session.signal('stop', found.root.path).catch((cause) => scope.stop(cause))
+  const onBusy = (): void => void sendSignal(session, 'stop', found.root.path).catch((cause) => scope.stop(cause))
   return session.use(scope, work, { enough, onBusy })
 }
 

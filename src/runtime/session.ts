@@ -2,14 +2,13 @@ import { NeedsEarlierEntries, SessionLog } from '../log/session-log.js'
 import { summaryOf } from '../log/summary.js'
 import type { LogEntry } from '../protocol/entries.js'
 import { AgentError } from '../protocol/errors.js'
-import type { JsonObject } from '../protocol/json.js'
 import type { RunResult } from '../protocol/result.js'
-import type { InboxItem, Lease, LogSlice, ReadOptions, Store, StoredStatus } from '../protocol/store.js'
+import type { Lease, LogSlice, ReadOptions, Store, StoredStatus } from '../protocol/store.js'
 import { memoize } from '../support/memo.js'
 import { Mutexes } from '../support/mutex.js'
 import { Scope } from '../support/scope.js'
 import { type FoldedLog, LogCache } from './log-cache.js'
-import { bounded, type InboxMessage, OpenSession, STORE_TIMEOUT_MS, storeFailure } from './open-session.js'
+import { bounded, OpenSession, STORE_TIMEOUT_MS, storeFailure } from './open-session.js'
 
 /** Calls that may wait for one conversation. */
 const MAX_WAITING = 16
@@ -47,12 +46,6 @@ class Shared {
   }
 }
 
-const itemOf = (message: InboxMessage): InboxItem => ({
-  id: message.request.id,
-  type: 'message',
-  body: message as unknown as JsonObject,
-})
-
 const sharedBy = memoize((_store: Store) => new Shared())
 
 /** One conversation: a named session in a store, or one that is kept only in this object. */
@@ -77,7 +70,7 @@ export class Session {
 
   /** The session, if this process has it open. */
   get current(): OpenSession | undefined {
-    const open = this.#shared.open.get(this.#key)
+    const open = this.opener
     return open?.log && !open.closed ? open : undefined
   }
 
@@ -88,7 +81,17 @@ export class Session {
 
   /** The work in this process that has the session or waits for it. */
   get line(): (OpenSession | undefined)[] {
-    return [this.#shared.open.get(this.#key), ...this.#shared.queue.tags(this.#key)]
+    return [this.opener, ...this.#shared.queue.tags(this.#key)]
+  }
+
+  /** The work in this process that has the session, or is opening or closing it. */
+  get opener(): OpenSession | undefined {
+    return this.#shared.open.get(this.#key)
+  }
+
+  /** See `Shared.stopId`. */
+  get stopId(): string {
+    return this.#shared.stopId
   }
 
   /** Throws if too many calls wait already. */
@@ -260,46 +263,6 @@ export class Session {
     // With a store that does not say who holds the lease, only this process's own turns are known to be alive.
     const crashed = summary.state === 'running' && !current && !store?.status
     return crashed ? { ...summary, state: 'interrupted' } : summary
-  }
-
-  /** Stores a message for the running turn, or else for the next one. */
-  async sendMessage(message: InboxMessage): Promise<void> {
-    if (this.store?.send) await bounded(this.store.send(this.#key, itemOf(message)))
-    this.current?.receive(itemOf(message))
-  }
-
-  /** Stops the running turn, `runId`, and tells all who may get the session next. See `OpenSession.stopIfInterrupted`. */
-  async interrupt(runId: string, ahead: Session['line'], own: OpenSession): Promise<void> {
-    for (const session of ahead) if (session) session.precedesInterrupt = true
-    const isStopped = this.stopLocal() !== undefined
-    if (!this.store?.send) return
-    const id = this.#shared.stopId + crypto.randomUUID()
-    const sending = bounded(this.store.send(this.#key, { id, type: 'signal', body: { signal: 'stop', runId } }))
-    own.ownSignals.push(id)
-    for (const session of [this.current, own]) session?.sending.push(sending)
-    // Once the turn is stopped, failing would only lose the message that is to replace it.
-    await (isStopped ? sending.catch(() => {}) : sending)
-  }
-
-  /** If work in this process has the session or is about to, aborts it, and returns a promise for its end. */
-  stopLocal(task?: string): Promise<void> | undefined {
-    const open = this.#shared.open.get(this.#key)
-    if (!open || open.waiting) return undefined
-    if (!open.closed) open.stop(task)
-    const { onClosed } = open
-    return new Promise((resolve) => {
-      open.onClosed = () => resolve(onClosed?.())
-    })
-  }
-
-  /** Asks whoever has the session open to stop, or to publish the reply in progress. With a `task`, only that run stops. */
-  async signal(signal: 'stop' | 'watch', task?: string): Promise<void> {
-    const { store, current } = this
-    if (current && signal === 'watch') current.watched = true
-    if (signal === 'stop' ? this.stopLocal(task) : current) return
-    const id = signal === 'stop' ? this.#shared.stopId : signal
-    const body: JsonObject = task ? { signal, task } : { signal }
-    if (store?.send) await bounded(store.send(this.#key, { id, type: 'signal', body }))
   }
 
   /** Deletes the session, after any running or queued work. It never reads the log, which may be damaged. */

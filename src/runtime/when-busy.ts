@@ -1,4 +1,5 @@
 // What becomes of a message that finds its conversation in the middle of a turn.
+
 import type { SessionLog } from '../log/session-log.js'
 import type { RequestKey } from '../protocol/entries.js'
 import { AgentError } from '../protocol/errors.js'
@@ -12,6 +13,7 @@ import type { OpenSession } from './open-session.js'
 import { keyOf } from './request-ids.js'
 import type { Session } from './session.js'
 import type { ConversationSetup } from './setup.js'
+import { interrupt, sendMessage } from './signals.js'
 import { activeAgentIn, type CallOptions } from './turn.js'
 import { type RunInput, withInput } from './typed-input.js'
 
@@ -54,7 +56,7 @@ export async function steer(
     session.checkRoom()
     session.store?.admit?.(session.id as string)
     const state = options.state && Object.entries(options.state).map(([key, value]) => stateChange(key, value))
-    await session.sendMessage({ ...checked, request, state, calledAt })
+    await sendMessage(session, { ...checked, request, state, calledAt })
     const running = session.current
     // A store with no inbox leaves the message with the turn that was running in this process, if there was one.
     const wasRemoved = (open: OpenSession): boolean =>
@@ -96,7 +98,7 @@ export async function interruptOrReject(
   const { log } = live ?? (await session.read((read) => !request || read.knowsRequest(request.id)))
   if ((request && log.requests.has(request.id)) || !isStillBusy()) return
   if (whenBusy === 'reject') throw conversationBusy(session)
-  await session.interrupt(log.latest?.active ? log.latest.root.start.runId : '', ahead, own)
+  await interrupt(session, log.latest?.active ? log.latest.root.start.runId : '', ahead, own)
 }
 
 function conversationBusy({ id }: Session): AgentError {

@@ -2,8 +2,9 @@ import type { JsonObject } from '../../protocol/json.js'
 import type { ProviderCallPart, ProviderResultPart } from '../../protocol/messages.js'
 import { ProviderFailure } from '../shared/failure.js'
 import { interleaves } from '../shared/families.js'
+import { parseArguments } from '../shared/open-call.js'
 import { readableOutput } from '../shared/provider-tools.js'
-import { type Block, parseArguments, type Reply } from '../shared/reply.js'
+import type { Block, Reply } from '../shared/reply.js'
 
 interface AnthropicUsage {
   input_tokens?: number | null

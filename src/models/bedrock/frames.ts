@@ -2,7 +2,8 @@ import { Crc32 } from '@smithy/core/checksum'
 import { EventStreamCodec } from '@smithy/core/event-streams'
 import { jsonOrText } from '../../support/text.js'
 import { ProviderFailure } from '../shared/failure.js'
-import { REPLY_LIMITS, type Reply } from '../shared/reply.js'
+import type { Reply } from '../shared/reply.js'
+import { REPLY_LIMITS } from '../shared/reply-limits.js'
 import { type Body, readReply } from '../shared/stream.js'
 
 const LENGTH_BYTES = 4

@@ -1,5 +1,6 @@
 import type { JsonValue } from '../../protocol/json.js'
-import { type Block, parseArguments, type Reply } from '../shared/reply.js'
+import { parseArguments } from '../shared/open-call.js'
+import type { Block, Reply } from '../shared/reply.js'
 
 /** The payload of one ConverseStream event. */
 export interface BedrockEvent {

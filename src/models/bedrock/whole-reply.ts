@@ -1,4 +1,5 @@
-import { REPLY_LIMITS, type Reply } from '../shared/reply.js'
+import type { Reply } from '../shared/reply.js'
+import { REPLY_LIMITS } from '../shared/reply-limits.js'
 import { type Body, parseEvent, readReply } from '../shared/stream.js'
 
 interface ContentBlock {

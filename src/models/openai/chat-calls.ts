@@ -1,7 +1,8 @@
 import type { JsonObject } from '../../protocol/json.js'
 import { jsonOrText } from '../../support/text.js'
 import { isBlank } from '../shared/content.js'
-import type { OpenCall, Reply } from '../shared/reply.js'
+import type { OpenCall } from '../shared/open-call.js'
+import type { Reply } from '../shared/reply.js'
 
 /** A fragment of a tool call. Compatible servers leave out, repeat or reuse any of its fields. */
 export interface CallDelta {

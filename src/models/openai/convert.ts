@@ -7,7 +7,7 @@ import { isRecord } from '../../support/objects.js'
 import { legalName, objectInput, plainText, textPart } from '../shared/content.js'
 import { callIdFor } from '../shared/families.js'
 import { arrangeResults } from '../shared/history.js'
-import { parseArguments } from '../shared/reply.js'
+import { parseArguments } from '../shared/open-call.js'
 import { chatPart, fitsChat } from './chat-request.js'
 
 /** A part of a user message in Chat Completions. */

@@ -1,7 +1,8 @@
 import type { JsonObject, JsonValue } from '../../protocol/json.js'
 import type { ProviderCallPart, ProviderData, ProviderResultPart } from '../../protocol/messages.js'
+import { parseArguments } from '../shared/open-call.js'
 import { readableOutput } from '../shared/provider-tools.js'
-import { parseArguments, type Reply } from '../shared/reply.js'
+import type { Reply } from '../shared/reply.js'
 
 /** An output item that belongs to one of the provider's own tools. */
 interface ToolItem {

@@ -1,46 +1,22 @@
 import { ModelError } from '../../protocol/errors.js'
-import type { JsonValue } from '../../protocol/json.js'
 import type {
   AssistantPart,
   ProviderCallPart,
-  ProviderData,
   ProviderResultPart,
   ReasoningPart,
   Source,
   TextPart,
-  ToolCallPart,
 } from '../../protocol/messages.js'
 import type { ModelDelta, ModelEnding, ModelIO, ModelRequest, ModelResponse } from '../../protocol/model.js'
 import { type Usage, usageOf } from '../../protocol/usage.js'
 import { TextBuilder } from '../../support/text-builder.js'
-import { parseExactJson } from '../../tools/exact-json.js'
 import { isBlank, legalName } from './content.js'
 import { endingOf } from './endings.js'
+import { mergeCopies, type OpenCall, toPart } from './open-call.js'
+import { REPLY_LIMITS } from './reply-limits.js'
 import { FirstText, type ThinkTemplate } from './think-tags.js'
 
 const SOURCE_URL = /^(https?|s3|gs):\/\//i
-
-/** Size limits for one reply. The longest replies of current models are about a thirtieth of `characters`. */
-export const REPLY_LIMITS = {
-  characters: 16_000_000,
-  argumentCharacters: 8_000_000,
-  nesting: 128,
-  calls: 2048,
-  blocks: 16_384,
-  eventBytes: 32_000_000,
-  streamBytes: 1_000_000_000,
-} as const
-
-/** A tool call whose arguments are still arriving. */
-export interface OpenCall {
-  type: 'call'
-  id: string
-  name: string
-  arguments: string
-  providerData?: ProviderData
-  /** The arguments if they turn out to have come whole in each delta. It is used only if `arguments` is not JSON. */
-  snapshot?: string
-}
 
 /** A source as a provider reported it, not yet checked. */
 export type ReportedSource = { [Field in keyof Source]: unknown }
@@ -51,6 +27,7 @@ export type Block = TextPart | ReasoningPart | OpenCall
 const isNamedInText = (block: Block): boolean =>
   block.type !== 'call' || (typeof block.id === 'string' && typeof block.name === 'string')
 
+const isCall = (block: Block): block is OpenCall => block.type === 'call'
 const isReasoning = ({ type }: { type: string }): boolean => type === 'reasoning'
 
 const ANNOUNCES_CALL = /^(tool|function)/i
@@ -71,27 +48,6 @@ const ACTIVITY: ModelDelta = { type: 'activity' }
 const KEEP_ALIVE: ModelDelta = { type: 'keepAlive' }
 
 const isCount = (count: unknown): boolean => Number.isFinite(count) && (count as number) >= 0
-
-function fitsDepth(value: unknown, room: number): boolean {
-  if (typeof value !== 'object' || value === null) return true
-  return room > 0 && Object.values(value).every((field) => fitsDepth(field, room - 1))
-}
-
-/** A call's arguments: `{}` if they are blank, and marked as unparsed if they are broken or nested too deeply. */
-export function parseArguments(text: string): Pick<ToolCallPart, 'input' | 'unparsedInput'> {
-  if (isBlank(text)) return { input: {} }
-  try {
-    const input: JsonValue = parseExactJson(text)
-    if (fitsDepth(input, REPLY_LIMITS.nesting)) return { input: input ?? {} }
-  } catch {}
-  return { input: {}, unparsedInput: text }
-}
-
-function toPart({ id, name, arguments: text, snapshot, providerData }: OpenCall, whole: boolean): ToolCallPart {
-  let parsed = parseArguments(text)
-  if (whole && snapshot && parsed.unparsedInput !== undefined) parsed = parseArguments(snapshot)
-  return { type: 'toolCall', id, name, ...parsed, ...(providerData && { providerData }) }
-}
 
 /** Collects one streamed reply within the limits, and reports its progress. */
 export class Reply {
@@ -237,7 +193,7 @@ export class Reply {
     if (typeof finishReason !== 'string' || !this.#blocks.every(isNamedInText)) throw this.broken(NOT_TEXT)
     const ending = this.#hidesTruncation(finishReason) ? 'truncated' : (this.ending ?? endingOf(finishReason))
     if (ending === 'broken') throw this.broken(`ended with "${finishReason.slice(0, 100)}"`)
-    if (this.#calls > 1) this.#mergeRepeatedCalls()
+    if (this.#calls > 1) for (const copy of mergeCopies(this.#blocks.filter(isCall))) this.withdraw(copy)
     // A server that sends reasoning in a field of its own leaves none in the text of later replies.
     if (this.#blocks.some(isReasoning)) this.template?.observe(false)
     for (const [block, text] of this.#texts) block.text = String(text)
@@ -293,25 +249,6 @@ export class Reply {
     return (
       reachedLimit && this.ending !== 'refused' && (finishReason === 'completed' || ANNOUNCES_CALL.test(finishReason))
     )
-  }
-
-  /** Gateways may send a call twice under its id, and one copy may lack the arguments. */
-  #mergeRepeatedCalls(): void {
-    const seen = new Map<string, OpenCall[]>()
-    for (const call of [...this.#blocks]) {
-      if (call.type !== 'call' || !call.id) continue
-      const key = `${call.id} ${call.name}`
-      const namesakes = seen.get(key) ?? []
-      // With other arguments it is another call, since some servers give parallel calls one id.
-      const earlier = namesakes.find(
-        (other) => !other.arguments || !call.arguments || other.arguments === call.arguments,
-      )
-      if (!earlier) seen.set(key, [...namesakes, call])
-      else {
-        if (!earlier.arguments) Object.assign(earlier, call)
-        this.withdraw(call)
-      }
-    }
   }
 
   #isCutOff(block: Block, ending: ModelEnding): boolean {

@@ -3,7 +3,8 @@ import { ModelError } from '../../protocol/errors.js'
 import { jsonOrText } from '../../support/text.js'
 import { parseExactJson } from '../../tools/exact-json.js'
 import { ProviderFailure } from './failure.js'
-import { REPLY_LIMITS, type Reply } from './reply.js'
+import type { Reply } from './reply.js'
+import { REPLY_LIMITS } from './reply-limits.js'
 import { safeCause } from './secrets.js'
 
 /** The part of a Node stream that is used here. */

@@ -1,0 +1,58 @@
+import type { JsonObject } from '../protocol/json.js'
+import type { InboxItem } from '../protocol/store.js'
+import { bounded, type InboxMessage, type OpenSession } from './open-session.js'
+import type { Session } from './session.js'
+
+// Messages and signals for whoever has a session open: directly in this process, and through the store's inbox in another.
+
+const itemOf = (message: InboxMessage): InboxItem => ({
+  id: message.request.id,
+  type: 'message',
+  body: message as unknown as JsonObject,
+})
+
+/** Stores a message for the running turn, or else for the next one. */
+export async function sendMessage(session: Session, message: InboxMessage): Promise<void> {
+  const { store, id = '' } = session
+  if (store?.send) await bounded(store.send(id, itemOf(message)))
+  session.current?.receive(itemOf(message))
+}
+
+/** Stops the running turn, `runId`, and tells all who may get the session next. See `OpenSession.stopIfInterrupted`. */
+export async function interrupt(
+  session: Session,
+  runId: string,
+  ahead: Session['line'],
+  own: OpenSession,
+): Promise<void> {
+  const { store, id: sessionId = '' } = session
+  for (const open of ahead) if (open) open.precedesInterrupt = true
+  const isStopped = stopLocal(session) !== undefined
+  if (!store?.send) return
+  const id = session.stopId + crypto.randomUUID()
+  const sending = bounded(store.send(sessionId, { id, type: 'signal', body: { signal: 'stop', runId } }))
+  own.ownSignals.push(id)
+  for (const open of [session.current, own]) open?.sending.push(sending)
+  // Once the turn is stopped, failing would only lose the message that is to replace it.
+  await (isStopped ? sending.catch(() => {}) : sending)
+}
+
+/** If work in this process has the session or is about to, aborts it, and returns a promise for its end. */
+export function stopLocal({ opener: open }: Session, task?: string): Promise<void> | undefined {
+  if (!open || open.waiting) return undefined
+  if (!open.closed) open.stop(task)
+  const { onClosed } = open
+  return new Promise((resolve) => {
+    open.onClosed = () => resolve(onClosed?.())
+  })
+}
+
+/** Asks whoever has the session open to stop, or to publish the reply in progress. With a `task`, only that run stops. */
+export async function sendSignal(session: Session, signal: 'stop' | 'watch', task?: string): Promise<void> {
+  const { store, current, id: sessionId = '' } = session
+  if (current && signal === 'watch') current.watched = true
+  if (signal === 'stop' ? stopLocal(session, task) : current) return
+  const id = signal === 'stop' ? session.stopId : signal
+  const body: JsonObject = task ? { signal, task } : { signal }
+  if (store?.send) await bounded(store.send(sessionId, { id, type: 'signal', body }))
+}
