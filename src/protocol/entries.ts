@@ -279,9 +279,15 @@ export interface PastEffect extends Pick<ToolStarted, 'effect'> {
   input: JsonValue
   /** Calls of one group ran together, so their order does not count. */
   group: string
-  /** The new branch has repeated a later one. Only the calls of that reply, whose group it now has, can still repeat it. */
+  /**
+   * A reply of the new branch left this effect out and repeated a later one. This effect then takes that reply's `group`, and
+   * no later reply can repeat it.
+   */
   skipped?: boolean
-  /** The branch that was left had passed it over. It has the group of the reply that did so, and only `place` tells its order. */
+  /**
+   * A branch left this effect out, and was then rewound too, so it can be repeated again. Its `group` is that of the reply
+   * that left it out, so only `place` tells its original order.
+   */
   carried?: boolean
   /** Orders the replies that first made the effects. A call that was retried among repeats has none. */
   place?: number
