@@ -5,7 +5,9 @@ import { type Caller, createHandler, type HandlerOptions } from '../http/handler
 import type { Viewer } from './browser-events.js'
 import { ChatQueue, type QueuedTurn } from './chat-queue.js'
 import { queueResponse, type Reader, runResponse } from './chat-responses.js'
-import { type Chat, reply, stopUnlessRefused, submit } from './chat-turns.js'
+import { submissionOf } from './chat-submission.js'
+import { submit } from './chat-submit.js'
+import { type Chat, latestTurn, reply, stopUnlessRefused } from './chat-turns.js'
 import { assistantMessageOf, type ChatMessage, userMessage, userMessageOf } from './ui-history.js'
 import { postedMessage } from './ui-request.js'
 import type { Page } from './ui-writer.js'
@@ -78,7 +80,7 @@ class Chats {
     const message = postedMessage(body)
     const session = this.#caller.session(body.id as string)
     if (message.role === 'user')
-      return runResponse(this.#reader(session), await submit(this.#chat(session), body, message))
+      return runResponse(this.#reader(session), await submit(this.#chat(session), submissionOf(body, message)))
     const { stream, continues } = await reply(session, message)
     return runResponse(this.#reader(session, continues), stream)
   }
@@ -153,8 +155,7 @@ class Chats {
   }
 }
 
-const exists = async ({ conversation }: ClientSession): Promise<boolean> =>
-  (await conversation.turns({ last: 1 })).length > 0
+const exists = async (session: ClientSession): Promise<boolean> => !!(await latestTurn(session))
 
 function decodeId(segment: string): string {
   try {
