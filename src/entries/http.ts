@@ -1,5 +1,5 @@
 export type { ClientDecisions, ClientSession } from '../integrations/http/client-session.js'
-export { answerFromText, inputFor, questionOf } from '../integrations/http/client-text.js'
+export { answerFromText, inputFor, isTextStored, questionOf } from '../integrations/http/client-text.js'
 export { digestOf } from '../integrations/http/digest.js'
 export { HttpError } from '../integrations/http/errors.js'
 export { eventsOf, framesResponse } from '../integrations/http/frames.js'

@@ -1,6 +1,6 @@
 import type { JsonValue } from '../../protocol/json.js'
 import { type ContentPart, textOf } from '../../protocol/messages.js'
-import type { PendingCall } from '../../protocol/result.js'
+import type { PendingCall, RunResult } from '../../protocol/result.js'
 import { parseExactJson } from '../../tools/exact-json.js'
 import { HttpError } from './errors.js'
 import type { Servable } from './user-sessions.js'
@@ -59,4 +59,13 @@ export function questionOf({ kind, name, input }: PendingCall): string {
   const { question, message } = Object(input)
   const words = question ?? message
   return typeof words === 'string' && words ? words : `Answer ${name} with ${JSON.stringify(input)}.`
+}
+
+/**
+ * Whether the text that streamed in a run's last model call is stored. It is if the call finished or was stopped. If it
+ * is not, take it back from the client: a reload would not show it, and the model does not know that it wrote it.
+ */
+export function isTextStored(streamed: string, { messages }: RunResult): boolean {
+  const last = messages.at(-1)
+  return last?.role === 'assistant' && textOf(last.content).startsWith(streamed)
 }

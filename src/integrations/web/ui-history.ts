@@ -6,7 +6,8 @@ import { checkOptions, describeValue } from '../../protocol/options.js'
 import type { RunResult, ToolCall } from '../../protocol/result.js'
 import { callsOf, DISCLOSURE_RULES, type Disclosure, type Viewer } from './browser-events.js'
 import type { SentMessage } from './chat-queue.js'
-import { type ChatMetadata, type Chunk, UIMessageWriter } from './ui-writer.js'
+import type { Chunk } from './ui-chunk.js'
+import { type ChatMetadata, UIMessageWriter } from './ui-writer.js'
 import { type ApprovalOptions, mayDecideBy, USER_APPROVES_RULE } from './user-approves.js'
 
 /** A message as `useChat` holds it. Pass your own `UIMessage` type to `toUIMessages` in its place. */

@@ -1,19 +1,18 @@
 import type { EventBody, EventOrigin } from '../../protocol/events.js'
-import { type Source, textOf } from '../../protocol/messages.js'
+import type { Source } from '../../protocol/messages.js'
 import type { PendingCall, RunResult, StopReason, ToolCall } from '../../protocol/result.js'
 import { fingerprint } from '../../support/text.js'
 import {
   type BrowserResult,
   callsOf,
   isAskedOfUser,
-  toBrowserCall,
   toBrowserEvent,
   toBrowserResult,
   type Viewer,
 } from './browser-events.js'
-
-/** One chunk of the AI SDK's UI message stream protocol. */
-export type Chunk = { type: string } & Record<string, unknown>
+import { CallParts } from './ui-call-parts.js'
+import type { Chunk, Send } from './ui-chunk.js'
+import { TextParts } from './ui-text-parts.js'
 
 /** An event, with as much of its origin as a message needs. */
 export type MessageEvent = EventBody & Pick<EventOrigin, 'runId' | 'parentCallId'>
@@ -40,44 +39,25 @@ const FINISH_REASONS: Partial<Record<StopReason, string>> = {
   refused: 'content-filter',
 }
 
-const FAILURE_TEXTS: Partial<Record<ToolCall['status'], string>> = {
-  denied: 'It was not answered.',
-  cancelled: 'The call was cancelled.',
-  unknown: 'The outcome is unknown: the call may or may not have taken effect.',
-}
-
-const QUESTION = { loopwright: { kind: 'answer' } }
-/** The protocol of `ai` 6 cannot take text back, so the text of an attempt that brought no reply is marked. */
-const DISCARDED = { loopwright: { discarded: true } }
-const COMMENTARY = { loopwright: { commentary: true } }
-
 /** Writes one run as the chunks of one assistant message, whose id is the `runId`. */
 export class UIMessageWriter {
   readonly #page: Page
-  #chunks: Chunk[] = []
+  readonly #chunks: Chunk[] = []
+  readonly #send: Send = (chunk) => void this.#chunks.push(chunk)
+  readonly #texts = new TextParts(this.#send)
+  readonly #calls: CallParts
   #opened = false
   #started = false
   /** The run is read from its start, and has not yet come to what the page lacks. */
   #catchingUp = false
   #inStep = false
   #stepHasCalls = false
-  #openPart?: { type: 'text' | 'reasoning'; commentary?: true }
-  #parts = 0
-  /** Set from a model call's start until its reply is stored: the ids of its earlier text parts, which may yet be discarded. */
-  #unsettledTexts?: string[]
   /** The last typed output that was sent before it was complete. */
   #partial?: unknown
-  /** The text of the latest round, as far as it was sent. */
-  #text = ''
-  /** The text of every step. An answer may span steps, or follow commentary. */
-  #allText = ''
-  /** The calls that the page has, and those of them that were sent here and have no outcome yet. */
-  readonly #shown: Set<string>
-  readonly #unfinished = new Set<string>()
 
   constructor(page: Page) {
     this.#page = page
-    this.#shown = new Set(page.continues?.calls)
+    this.#calls = new CallParts(this.#send, this.#texts, page, page.continues?.calls)
   }
 
   write(event: MessageEvent): Chunk[] {
@@ -99,19 +79,19 @@ export class UIMessageWriter {
       // A sub-agent is one tool call to the chat. Only the calls in it that wait are shown beside it.
       if (raw.parentCallId && !raw.call.waitedFor) return
       this.#input(raw.call)
-      if (raw.type === 'toolEnd') this.#outcome(raw.call)
+      if (raw.type === 'toolEnd') this.#calls.outcome(raw.call)
       return
     }
-    if (raw.type === 'modelEnd') this.#settleTexts()
+    if (raw.type === 'modelEnd') this.#texts.keepAttempt()
     const event = raw.parentCallId ? undefined : toBrowserEvent(raw, this.#page)
     if (event?.type === 'modelStart') {
       this.#startStep()
-      this.#unsettledTexts = []
+      this.#texts.startAttempt()
     } else if (event?.type === 'modelRetry') {
-      this.#discardAttempt()
-      this.#unsettledTexts = []
-    } else if (event?.type === 'textDelta' && this.#started) this.#delta('text', event.text, event.commentary)
-    else if (event?.type === 'reasoningDelta') this.#delta('reasoning', event.text)
+      this.#texts.discardAttempt()
+      this.#texts.startAttempt()
+    } else if (event?.type === 'textDelta' && this.#started) this.#texts.write('text', event.text, event.commentary)
+    else if (event?.type === 'reasoningDelta') this.#texts.write('reasoning', event.text)
     else if (event?.type === 'outputDelta') {
       this.#partial = event.partial
       this.#send({ type: 'data-output', id: 'output', data: event.partial })
@@ -124,53 +104,16 @@ export class UIMessageWriter {
     }
   }
 
-  #send(chunk: Chunk): void {
-    this.#chunks.push(chunk)
-  }
-
-  #delta(type: 'text' | 'reasoning', delta: string, commentary?: true): void {
-    if (this.#openPart?.type !== type || this.#openPart.commentary !== commentary) {
-      this.#endPart()
-      this.#openPart = { type, commentary }
-      this.#send({ type: `${type}-start`, id: String(++this.#parts), providerMetadata: commentary && COMMENTARY })
-    }
-    if (type === 'text') this.#text += delta
-    if (type === 'text') this.#allText += delta
-    this.#send({ type: `${type}-delta`, id: String(this.#parts), delta })
-  }
-
-  #endPart(providerMetadata?: object): void {
-    const id = String(this.#parts)
-    // A part can be marked only as it ends.
-    if (this.#openPart?.type === 'text' && this.#unsettledTexts) this.#unsettledTexts.push(id)
-    else if (this.#openPart) this.#send({ type: `${this.#openPart.type}-end`, id, providerMetadata })
-    this.#openPart = undefined
-  }
-
-  #settleTexts(providerMetadata?: object): void {
-    for (const id of this.#unsettledTexts ?? []) this.#send({ type: 'text-end', id, providerMetadata })
-    this.#unsettledTexts = undefined
-  }
-
-  #discardAttempt(): void {
-    this.#settleTexts(DISCARDED)
-    this.#endPart(DISCARDED)
-    this.#text = ''
-  }
-
   /** Takes back what streamed but was not stored. A reload would not show it, and the model does not know that it said it. */
-  #discardUnstored({ messages, output }: RunResult): void {
-    const last = messages.at(-1)
-    const isStored = last?.role === 'assistant' && textOf(last.content).startsWith(this.#text)
-    if (this.#unsettledTexts && !isStored) this.#discardAttempt()
+  #discardUnstored(result: RunResult): void {
+    this.#texts.discardUnstored(result)
     // A part cannot be removed, and a page that reads an object's fields would fail on `null`.
-    if (this.#partial instanceof Object && output === undefined)
+    if (this.#partial instanceof Object && result.output === undefined)
       this.#send({ type: 'data-output', id: 'output', data: Array.isArray(this.#partial) ? [] : {} })
   }
 
   #endStep(): void {
-    this.#settleTexts()
-    this.#endPart()
+    this.#texts.endStep()
     if (this.#inStep) this.#send({ type: 'finish-step' })
   }
 
@@ -178,7 +121,6 @@ export class UIMessageWriter {
     this.#endStep()
     this.#inStep = true
     this.#stepHasCalls = false
-    this.#text = ''
     this.#send({ type: 'start-step' })
   }
 
@@ -190,34 +132,9 @@ export class UIMessageWriter {
     else this.#send({ type: 'source-document', ...source, mediaType: 'text/plain', title: title ?? 'Document' })
   }
 
-  /** Adds a call to the message, unless the page has it. */
-  #announce(toolCallId: string, chunk: Chunk): boolean {
-    if (this.#shown.has(toolCallId)) return false
-    this.#shown.add(toolCallId)
-    this.#unfinished.add(toolCallId)
-    this.#endPart()
-    this.#send({ ...chunk, toolCallId })
-    return true
-  }
-
   #input(call: ToolCall): void {
-    const { id, name: toolName, input, byProvider } = toBrowserCall(call, this.#page)
-    this.#stepHasCalls ||= !byProvider
-    if (call.waitedFor !== 'answer') {
-      this.#announce(id, { type: 'tool-input-available', toolName, input, providerExecuted: byProvider })
-    } else if (this.#announce(id, { type: 'tool-input-start', toolName })) {
-      // The call has been answered, and `tool-input-available` would make the page run its tool again.
-      this.#send({ type: 'tool-input-delta', toolCallId: id, inputTextDelta: JSON.stringify(input) })
-    }
-  }
-
-  #outcome(call: ToolCall): void {
-    const { id: toolCallId, status, output = null, error } = toBrowserCall(call, this.#page)
-    const errorText = error?.message ?? FAILURE_TEXTS[status] ?? 'The tool failed.'
-    this.#unfinished.delete(toolCallId)
-    if (status === 'ok') this.#send({ type: 'tool-output-available', toolCallId, output })
-    else if (status === 'denied' && call.waitedFor !== 'answer') this.#send({ type: 'tool-output-denied', toolCallId })
-    else this.#send({ type: 'tool-output-error', toolCallId, errorText })
+    this.#stepHasCalls ||= !call.byProvider
+    this.#calls.input(call)
   }
 
   /** Sends the calls that had no events: a provider's own in an attached run, and all in a request that came again. */
@@ -226,10 +143,10 @@ export class UIMessageWriter {
     const pause = pauses.findLast(({ reason }) => reason === 'approval')
     const since = pause && !this.#started ? pause.startedAt + pause.durationMs : 0
     for (const call of toolCalls) {
-      const isMissing = !this.#started || (call.byProvider && this.#page.metadata && !this.#shown.has(call.id))
+      const isMissing = !this.#started || (call.byProvider && this.#page.metadata && !this.#calls.isShown(call.id))
       if (!isMissing || call.status === 'pending' || call.startedAt < since) continue
       this.#input(call)
-      this.#outcome(call)
+      this.#calls.outcome(call)
     }
   }
 
@@ -240,24 +157,13 @@ export class UIMessageWriter {
     const waits = result.pending
       .map((call, index) => ({ ...(visible.pending[index] as PendingCall), forUser: mayDecide(call) }))
       .filter(({ id, forUser }) => forUser || own.has(id))
-    const announce = ({ id, name, input }: PendingCall, providerMetadata?: object): void =>
-      void this.#announce(id, { type: 'tool-input-available', toolName: name, input, providerMetadata })
-
     const users = waits.filter(({ forUser }) => forUser)
-    for (const call of waits) if (!call.forUser) announce(call)
-    const hasOpenCalls = this.#unfinished.size > 0 || (!!this.#page.continues && !this.#inStep)
-    if (users.some(({ id }) => !this.#shown.has(id)) && hasOpenCalls && !this.#stepHasWaits(users)) this.#startStep()
-    for (const call of users) {
-      announce(call, call.kind === 'answer' ? QUESTION : undefined)
-      if (call.kind === 'approval')
-        this.#send({ type: 'tool-approval-request', approvalId: call.id, toolCallId: call.id })
-    }
+    for (const call of waits) if (!call.forUser) this.#calls.wait(call)
+    const hasOpenCalls = this.#calls.hasUnfinished || (!!this.#page.continues && !this.#inStep)
+    // If the page's last step still holds a call for the user, a new step would hide that call from `useChat`.
+    if (hasOpenCalls && users.length && !users.some(({ id }) => this.#calls.isShown(id))) this.#startStep()
+    for (const call of users) this.#calls.wait(call)
     return waits.map(({ id, kind, name, answerSchema, forUser }) => ({ id, kind, name, answerSchema, forUser }))
-  }
-
-  /** Whether the page's last step still holds a call for the user, which a new step would hide from `useChat`. */
-  #stepHasWaits(users: PendingCall[]): boolean {
-    return users.some(({ id }) => this.#shown.has(id))
   }
 
   /** Whether the page's replies all went to background sub-agents. The result is then a turn that the page already has. */
@@ -283,20 +189,20 @@ export class UIMessageWriter {
     this.#missedCalls(result)
     // Someone else may have decided a call since the page got it.
     for (const call of callsOf(result).values())
-      if (call.status !== 'pending' && this.#page.continues?.open.includes(call.id)) this.#outcome(call)
+      if (call.status !== 'pending' && this.#page.continues?.open.includes(call.id)) this.#calls.outcome(call)
     if (!this.#started) for (const source of visible.sources ?? []) this.#source(source)
     // The fallback reply, and what a run middleware makes of the answer, come only with the result.
-    if (text && !(this.#text && this.#allText.endsWith(text)) && stopReason !== 'failed') {
-      if (!this.#text || !text.startsWith(this.#text)) this.#startStep()
-      this.#delta('text', text.slice(this.#text.length))
+    if (text && !this.#texts.endsWith(text) && stopReason !== 'failed') {
+      if (!this.#texts.stepText || !text.startsWith(this.#texts.stepText)) this.#startStep()
+      this.#texts.write('text', text.slice(this.#texts.stepText.length))
     }
     if (output !== undefined && output !== text) this.#send({ type: 'data-output', id: 'output', data: output })
     const { metadata } = this.#page
     const errorText = error?.message ?? text
     // `useChat` forgets its `error` at the next message, so a chat that can be loaded again keeps it in the reply.
     if (metadata && stopReason === 'failed' && errorText) {
-      this.#endPart()
-      this.#delta('text', errorText)
+      this.#texts.endPart()
+      this.#texts.write('text', errorText)
     }
     const pending = this.#waits(result, visible)
     // With `sendAutomaticallyWhen`, a page would post again if the last step ended in tool results.
