@@ -20,7 +20,7 @@ export interface ToolStats {
   calls: number
   /** Calls with the status `error` or `unknown`. */
   failures: number
-  /** The durations of the calls that ran. */
+  /** The durations of the calls that ran and have an outcome. */
   durationMs: Distribution
 }
 

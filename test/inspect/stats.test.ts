@@ -60,6 +60,17 @@ describe('RunStats', () => {
     expect(stats.summary().stopReasons).toEqual({ completed: 1 })
   })
 
+  test('a call that a crash left pending is counted, and has no duration', async () => {
+    const result = await runWith([calling('find'), 'Done.'], [simple('find')])
+    const [call] = result.toolCalls
+    const toolCalls = [
+      { ...call, durationMs: 40 },
+      { ...call, status: 'pending', durationMs: 0 },
+    ]
+    const { tools } = new RunStats().add({ ...result, toolCalls }).summary()
+    expect(tools).toMatchObject([{ calls: 2, durationMs: { count: 1, mean: 40 } }])
+  })
+
   test('percentiles are within 2% of the exact ones', async () => {
     const result = await runWith(['Hi.'])
     fc.assert(
