@@ -39,8 +39,10 @@ const ANTHROPIC: Vendor = {
   otherCredentials: ", ANTHROPIC_AUTH_TOKEN, the SDK's own profile",
   async createClient(options) {
     const { Anthropic } = await import('@anthropic-ai/sdk').catch((cause: unknown) => {
-      const message = 'AnthropicModel could not load @anthropic-ai/sdk. Install it: npm install @anthropic-ai/sdk'
-      throw new AgentError('missing_dependency', message, { cause })
+      const fix = 'Install it: npm install @anthropic-ai/sdk'
+      const message = `AnthropicModel could not load @anthropic-ai/sdk. ${fix}`
+      // `checkModel` reports the fix on its own, as it does that of a `ModelError`.
+      throw Object.assign(new AgentError('missing_dependency', message, { cause }), { fix })
     })
     return new Anthropic(options)
   },
