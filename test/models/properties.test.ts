@@ -32,9 +32,10 @@ test.each(PROTOCOLS)('%s reads any reply, split anywhere', async (name) => {
       mock.always(reply)
       const deltas = []
       const { content } = await generate(model, {}, (delta) => deltas.push(delta))
+      const answer = reply.text.join('').replace(/^\s*(\n|$)/, '')
       for (const parts of [content, deltas]) {
         const joined = (type) => parts.map((part) => (part.type === type ? part.text : '')).join('')
-        expect([joined('text'), joined('reasoning')]).toEqual([reply.text.join(''), reply.reasoning])
+        expect([joined('text'), joined('reasoning')]).toEqual([answer, reply.reasoning])
       }
       expect(content.filter((part) => part.type === 'toolCall')).toMatchObject(reply.toolCalls)
     }),

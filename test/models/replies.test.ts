@@ -14,6 +14,8 @@ describe('reasoning in tags', () => {
   test.each([
     ['<think>a < b </thi</think>\n\nYes <think>', 'a < b </thi', 'Yes <think>'],
     ['\n<thought>Hm</thought>Yes', 'Hm', 'Yes'],
+    ['<think>Hm</think> \n \n    a\n  b', 'Hm', '    a\n  b'],
+    ['<think>H</think>\n <think>m</think> Yes', 'Hm', 'Yes'],
     ['[THINK]Hm[/THINK]Yes', 'Hm', 'Yes'],
     ['<think>Never closed </', 'Never closed </', ''],
     ['<thinker> is a tag', '', '<thinker> is a tag'],

@@ -175,6 +175,7 @@ export abstract class ProviderModel implements Model {
     const request = this.#workarounds?.apply(given) ?? given
     const { temperature } = this.settings
     const reply = new Reply(this.id, io, this.#template, this.#repeatableHostedMcp)
+    reply.continues = request.messages.at(-1)?.role === 'assistant'
     try {
       io.signal.throwIfAborted()
       const preamble = (): string =>

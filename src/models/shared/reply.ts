@@ -10,6 +10,7 @@ import type {
 import type { ModelDelta, ModelEnding, ModelIO, ModelRequest, ModelResponse } from '../../protocol/model.js'
 import { type Usage, usageOf } from '../../protocol/usage.js'
 import { TextBuilder } from '../../support/text-builder.js'
+import { AnswerStart } from './answer-start.js'
 import { isBlank, legalName } from './content.js'
 import { endingOf } from './endings.js'
 import { mergeCopies, type OpenCall, toPart } from './open-call.js'
@@ -59,6 +60,8 @@ export class Reply {
   outputLimit?: unknown
   /** The protocol's last event has come, so there is no need to wait for the connection. */
   done = false
+  /** It continues a reply that the provider paused, so its text does not begin the answer. */
+  continues = false
   readonly #blocks: Block[] = []
   /** The text of each block, which it gets only when the reply is finished. */
   readonly #texts = new Map<TextPart | ReasoningPart, TextBuilder>()
@@ -71,6 +74,7 @@ export class Reply {
   #reported = 0
   /** The first text block, which may begin with reasoning in tags. */
   #firstText?: FirstText
+  readonly #answerStart = new AnswerStart(() => !this.continues && this.#blocks.some(isReasoning))
   /** The parts that stand for a block of the provider's own tools. */
   #providerParts?: Map<Block, AssistantPart[]>
   /** Sources that belong to no particular block. They go on the last text. */
@@ -198,8 +202,9 @@ export class Reply {
     if (this.#blocks.some(isReasoning)) this.template?.observe(false)
     for (const [block, text] of this.#texts) block.text = String(text)
     this.#firstText?.reader.end(this.#isCutOff(this.#firstText.block, ending))
-    const content: AssistantPart[] = []
-    for (const block of this.#blocks) content.push(...this.#partsOf(block, ending))
+    const rest = this.#answerStart.end()
+    if (rest) this.io.emit({ type: 'text', text: rest })
+    const content = this.#answerStart.trim(this.#blocks.flatMap((block) => this.#partsOf(block, ending)))
     if (ending === 'complete' && ANNOUNCES_CALL.test(finishReason) && lostItsCall(content, request)) {
       throw this.broken("announced a tool call, but held none. Check that the server parses this model's tool calls")
     }
@@ -236,8 +241,9 @@ export class Reply {
     }
   }
 
-  #emit(type: 'text' | 'reasoning', text: string, block: TextPart | ReasoningPart): void {
-    this.io.emit(type === 'text' && 'commentary' in block ? { type, text, commentary: true } : { type, text })
+  #emit(type: 'text' | 'reasoning', delta: string, block: TextPart | ReasoningPart): void {
+    const text = type === 'text' ? this.#answerStart.write(delta) : delta
+    if (text) this.io.emit(type === 'text' && 'commentary' in block ? { type, text, commentary: true } : { type, text })
   }
 
   /**

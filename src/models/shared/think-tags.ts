@@ -61,6 +61,8 @@ class ThinkTagReader {
   #held = ''
   /** Text that is reasoning if a closing tag follows, and otherwise the answer. */
   #undecided = ''
+  /** The white space that starts the current line, once the line of the closing tag has ended. */
+  #indentation?: string
 
   /** With `mayBeOpen`, text with no opening tag is held back until a closing tag or the end shows what it is. */
   constructor(
@@ -77,7 +79,7 @@ class ThinkTagReader {
       if (this.#state === 'start') text = this.#readStart(text)
       else if (this.#state === 'unopened') text = this.#readUnopened(text)
       else if (this.#state === 'inside') text = this.#readInside(text)
-      else if (this.#state === 'after') text = this.#readAfter(text.trimStart())
+      else if (this.#state === 'after') text = this.#readAfter(text)
       else break
     }
     if (typeof this.#state === 'object') this.#state.write(text)
@@ -137,11 +139,18 @@ class ThinkTagReader {
     return this.#hold(text.slice(end))
   }
 
-  /** Some servers put each delta of the reasoning in tags of its own. */
   #readAfter(text: string): string {
     const [open] = this.tags as Tags
-    if (text.startsWith(open)) return this.#enter('inside', text.slice(open.length))
-    return open.startsWith(text) ? this.#hold(text) : this.#enter('text', text)
+    const start = text.trimStart()
+    const space = text.slice(0, text.length - start.length)
+    if (space.includes('\n')) this.#indentation = space.slice(space.lastIndexOf('\n') + 1)
+    else if (this.#indentation !== undefined) this.#indentation += space
+    // Some servers put each delta of the reasoning in tags of its own.
+    if (start.startsWith(open)) {
+      this.#indentation = undefined
+      return this.#enter('inside', start.slice(open.length))
+    }
+    return open.startsWith(start) ? this.#hold(start) : this.#enter('text', (this.#indentation ?? '') + start)
   }
 
   #enter(state: 'unopened' | 'inside' | 'after' | 'text', rest: string): string {
