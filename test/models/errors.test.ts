@@ -1,6 +1,7 @@
+import { getGlobalDispatcher } from 'undici'
 import { describe, expect, test } from 'vitest'
 import { PROTOCOLS as WIRE } from '../support/mocks/index.js'
-import { failureOf, generate, PROTOCOLS, setup } from './setup.js'
+import { failureOf, generate, image, PROTOCOLS, setup } from './setup.js'
 
 const openAI = (status, message, more = {}) => ({ status, body: { error: { message, ...more } } })
 const aws = (status, type, message = 'Failed.') => ({
@@ -110,6 +111,15 @@ describe('overflow', () => {
       claude(400, 'invalid_request_error', 'prompt is too long: 9 tokens > 8 maximum'),
       { contextWindow: 8, inputTokens: 9 },
     ],
+    ...[
+      'The decoder prompt (length 9000) is longer than the maximum model length of 8192.',
+      'Input length (9000 tokens) exceeds the maximum allowed length (8192 tokens). Use a shorter input.',
+      'Input validation error: `inputs` tokens + `max_new_tokens` must be <= 8192. Given: 9000 `inputs` tokens and 1 `max_new_tokens`',
+      'Input validation error: `inputs` must have less than 8192 tokens. Given: 9000',
+      'Trying to keep the first 9000 tokens when context the overflows. However, the model is loaded with context length of only 8192 tokens, which is not enough.',
+      'Cannot truncate prompt with n_keep (9000) >= n_ctx (8192)',
+    ].map((message) => ['chat', openAI(400, message), { contextWindow: 8192 }]),
+    ['chat', openAI(400, 'max_tokens must be at least 1, got -808.'), {}],
   ])('%s %j', async (name, error, details) => {
     expect(await classify(name, error)).toMatchObject({ code: 'context_overflow', retryable: false, ...details })
   })
@@ -235,6 +245,56 @@ test.each([
   ['bedrock', aws(408, 'ModelTimeoutException'), 'model_unavailable'],
 ])('%s %j is %s', async (name, error, code) => {
   expect((await classify(name, error)).code).toBe(code)
+})
+
+test.each([
+  openAI(404, 'No endpoints found that support image input'),
+  openAI(403, 'openai/gpt-4.1 requires moderation on OpenAI. Your input was flagged for "violence".'),
+  { status: 403, body: { code: 'permission-denied', error: 'Content violates usage guidelines.' } },
+  openAI(403, 'You do not have permission to access the File abc or it may not exist.', {
+    status: 'PERMISSION_DENIED',
+  }),
+])('content that is refused with %j does not fail later turns', async (error) => {
+  const { mock, agent } = await setup('chat')
+  mock.always(({ items }) => (items.some(({ type }) => type === 'image') ? { error } : 'Fine.'))
+  const { code } = await failureOf(agent([{ type: 'text', text: 'Look.' }, image]))
+  expect([code, (await agent('Never mind.')).text]).toEqual(['bad_request', 'Fine.'])
+})
+
+describe('a rate limit inside a successful response', () => {
+  const limited = (message, code = 'rate_limit_exceeded') => ({ type: 'error', error: { code, message } })
+  const failed = (error) => ({ type: 'response.failed', response: { status: 'failed', error, output: [] } })
+
+  test.each([
+    ['Rate limit reached for gpt-5 on tokens per min (TPM). Please try again in 11.054s. Visit', 12_000],
+    ['Rate limit reached. Please try again in 28ms.', 1000],
+    ['Rate limit reached. Please try again in 1m2.5s.', 63_000],
+    ['Please retry after 35 seconds.', 35_000],
+    ['Please try again in 2 more tabs.', undefined],
+  ])('has the wait that its message names: %s', async (message, retryAfterMs) => {
+    const { mock, model } = await setup('responses')
+    mock.reply({ events: [limited(message)] })
+    const error = await failureOf(generate(model))
+    expect([error.code, error.retryAfterMs]).toEqual(['throttled', retryAfterMs])
+  })
+
+  test.each([
+    ['an error event after the failed response', [failed(null), limited('No.')]],
+    ['the code too_many_requests', [limited('No.', 'too_many_requests')]],
+    ['no code', [failed({ message: 'Your requests to gpt-5 in eastus have exceeded the token rate limit.' })]],
+  ])("has Azure's Retry-After header, with %s", async (_, events) => {
+    for (const options of [{}, { dispatcher: getGlobalDispatcher() }]) {
+      const { mock, model } = await setup('responses', { model: options })
+      mock.reply({ events, headers: { 'retry-after': '7' } })
+      expect(await failureOf(generate(model))).toMatchObject({ code: 'throttled', retryAfterMs: 7000 })
+    }
+  })
+
+  test('is not assumed for a failed response that no error follows', async () => {
+    const { mock, model } = await setup('responses')
+    mock.reply({ events: [failed(null)] })
+    expect((await failureOf(generate(model))).code).toBe('broken_reply')
+  })
 })
 
 test("a server's own words reach the message, whatever the shape of its body", async () => {

@@ -194,7 +194,8 @@ export function responsesParser(reply: Reply): (event: ResponsesEvent) => void {
     reply.finishReason = status ?? type.slice('response.'.length)
     if (incomplete_details?.reason === 'content_filter') reply.ending = 'refused'
     if (status === 'queued' || status === 'in_progress') reply.ending = 'broken'
-    reply.done = true
+    // Azure sends the cause of a failure in an `error` event after this one.
+    reply.done = status !== 'failed'
   }
 
   return (event) => {

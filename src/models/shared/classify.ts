@@ -5,7 +5,7 @@ import { causeChain, isNetworkFailure } from '../../support/failures.js'
 import { defined } from '../../support/objects.js'
 import { sliceText } from '../../support/text.js'
 import { withoutQuoted } from './echo.js'
-import { type Failure, readFailure } from './failure.js'
+import { type Failure, readFailure, waitNamedIn } from './failure.js'
 import { readOverflow } from './overflow.js'
 import { redact, safeCause } from './secrets.js'
 
@@ -41,8 +41,9 @@ const QUOTA_CODE =
 // A request that is larger than a whole minute's allowance never fits.
 const QUOTA_TEXT =
   /request too large.{0,300}\(TPM\)|credit balance is too low|reached your specified .{0,20}usage limits|insufficient (balance|credits)|too many tokens per day|models-per-day|credits are depleted|used all available credits|usage limit reached/is
-const THROTTLING_CODE = /throttl|rate_?limit|slow_down|TooManyRequests|RESOURCE_EXHAUSTED/i
-const THROTTLING_TEXT = /too many (tokens, please wait|requests)|rate limit (reached|exceeded)/i
+const THROTTLING_CODE = /throttl|rate_?limit|slow_down|Too_?Many_?Requests|RESOURCE_EXHAUSTED/i
+const THROTTLING_TEXT =
+  /too many (tokens, please wait|requests)|rate limit (reached|exceeded)|have exceeded .{0,20}rate limit/i
 const NO_CREDENTIALS =
   /CredentialsProviderError|TokenProviderError|LoadAPIKeyError|could not (load credentials|resolve authentication)|missing credentials/i
 const BAD_CREDENTIALS =
@@ -57,6 +58,9 @@ const REFUSAL_CODE =
   /policy|safety|moderation|residency|content_filter|data_inspection|invalid_prompt|(^| |_)image_|_image( |$)|unsupported_/i
 /** llama.cpp and Ollama answer with HTTP 500 when they were not set up for what a request holds. */
 const UNSUPPORTED_TEXT = /input is not supported|requires --jinja|missing data required for image/i
+/** OpenRouter, xAI and Gemini refuse some content with HTTP 403 or 404, though the key and the model are fine. */
+const REFUSED_CONTENT =
+  /no endpoints found that support (\w+ input|input \w+)|input was flagged|content violates usage guidelines|permission to access the file/i
 /** The types of a client's error, which the AI SDK and some gateways pass on with HTTP 500. */
 const CLIENT_CODE = /(invalid_request|authentication|permission|not_found)_error/
 /** The model wrote a call or JSON that the server could not parse. Another sample may be fine. */
@@ -80,7 +84,7 @@ function codeOf(thrown: unknown, failure: Failure, context: FailureContext, over
   if (overflowed) return 'context_overflow'
   if (BAD_SAMPLE_CODE.test(codes) || says(BAD_SAMPLE_TEXT, text)) return 'broken_reply'
   if ((status ? status >= 500 : failure.reported) && REFUSAL_CODE.test(codes)) return 'bad_request'
-  if (status === 501 || says(UNSUPPORTED_TEXT, message)) return 'bad_request'
+  if (status === 501 || says(UNSUPPORTED_TEXT, message) || says(REFUSED_CONTENT, message)) return 'bad_request'
   if (failure.bodiless && (status === 400 || status === 413)) return 'context_overflow'
   if (status >= 500 || status === 408 || status === 409 || status === 424) return 'model_unavailable'
   if (status === 401 || says(BAD_CREDENTIALS, text)) return context.anonymous ? 'no_credentials' : 'bad_credentials'
@@ -117,11 +121,12 @@ export function toModelError(thrown: unknown, modelId: string, context: FailureC
   const code = codeOf(thrown, failure, context, !!overflow)
   const said = sliceText(redact(failure.message, context.secrets), 0, 1000).replace(/[\s\p{Cc}]+/gu, ' ')
   const fix = context.fixes?.[code] ?? (code === 'bad_request' ? requestFix(failure) : FIXES[code])
+  const waitMs = failure.retryAfterMs ?? (code === 'throttled' ? waitNamedIn(failure.message) : undefined)
   const details = {
     cause: safeCause(thrown, context.secrets),
     fix: fix && redact(fix, context.secrets),
     status: failure.status,
-    retryAfterMs: code === 'unreachable' && (wasStale(thrown) || refusedRedirect(failure)) ? 0 : failure.retryAfterMs,
+    retryAfterMs: code === 'unreachable' && (wasStale(thrown) || refusedRedirect(failure)) ? 0 : waitMs,
     usage: context.usage,
     ...(code === 'context_overflow' && overflow),
   }

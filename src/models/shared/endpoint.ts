@@ -7,7 +7,7 @@ import type { JsonBody } from './json.js'
 import { recent } from './recent.js'
 import type { Reply } from './reply.js'
 import { postByClient, recordTarget, type SdkClient } from './sdk-client.js'
-import type { Body } from './stream.js'
+import type { OpenResponse } from './stream.js'
 
 /** Connection options of `OpenAIModel` and `AnthropicModel`. */
 export interface EndpointOptions {
@@ -121,8 +121,8 @@ export class Endpoint {
     this.#key = JSON.stringify([prefix, baseURL, this.apiKey, this.#foreign || vendor.variables.map(env)])
   }
 
-  /** Posts the request for a reply, and returns the body of the response. */
-  async post(path: string, body: JsonBody, reply: Reply, more?: RequestHeaders): Promise<Body> {
+  /** Posts the request for a reply, and returns the response. */
+  async post(path: string, body: JsonBody, reply: Reply, more?: RequestHeaders): Promise<OpenResponse> {
     const { signal } = reply.io
     const { max_tokens, max_completion_tokens, max_output_tokens } = body.lastFields
     if (!this.official) reply.outputLimit = max_output_tokens ?? max_completion_tokens ?? max_tokens

@@ -13,7 +13,7 @@ export class ProviderFailure extends Error {
   constructor(
     readonly error: unknown,
     readonly status?: number,
-    readonly headers?: object,
+    public headers?: object,
   ) {
     super(sentenceOf(error) || `${status ?? 'an error'} status code (no body)`)
   }
@@ -67,6 +67,21 @@ function retryAfterOf(links: Record<string, unknown>[], text: string): number | 
   return waits.find((wait) => wait >= 0)
 }
 
+const NAMED_WAIT = /(?:try again|retry) (?:in|after) (?:(\d+)h)?(?:(\d+)m)?(\d+(?:\.\d+)?) ?(ms|s|seconds?)\b/i
+
+/**
+ * The wait in a message such as "Please try again in 1m2.5s". It is rounded up to seconds, since waits of a few
+ * milliseconds would use up all attempts at once.
+ */
+export function waitNamedIn(message: string): number | undefined {
+  const [, hours = 0, minutes = 0, amount, unit] = NAMED_WAIT.exec(message) ?? []
+  const seconds = Number(hours) * 3600 + Number(minutes) * 60 + Number(amount) / (unit === 'ms' ? 1000 : 1)
+  return Math.ceil(seconds) * 1000 || undefined
+}
+
+/** LM Studio passes its engine's refusal on as an event, whose message names the status. */
+const NAMED_STATUS = /^Engine protocol predict request returned ([45]\d\d)\b/
+
 /** Normalizes whatever was thrown. */
 export function readFailure(thrown: unknown): Failure {
   const links = causeChain(thrown)
@@ -88,11 +103,12 @@ export function readFailure(thrown: unknown): Failure {
   const [outer = '', inner] = [messages[0], messages.at(-1)]
   // The openai SDK also says "no body" of a JSON body that has no `error` field.
   const unread = !(thrown instanceof ProviderFailure) && /json/.test(headerOf(links, 'content-type') ?? '')
+  const [, namedStatus] = /(?:^| )([45]\d\d)(?: |$)/.exec(codes) ?? NAMED_STATUS.exec(outer) ?? []
   return {
     message: inner && !outer.includes(inner) ? `${outer.replace(/\.$/, '')}: ${inner}` : outer,
     codes,
     text,
-    status: httpStatusOf(thrown) ?? (Number(/(?:^| )([45]\d\d)(?: |$)/.exec(codes)?.[1]) || undefined),
+    status: httpStatusOf(thrown) ?? (Number(namedStatus) || undefined),
     bodiless: outer.endsWith('status code (no body)') && (!unread || headerOf(links, 'content-length') === '0'),
     reported: thrown instanceof ProviderFailure,
     retryAfterMs: retryAfterOf(links, text),

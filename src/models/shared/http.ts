@@ -2,7 +2,7 @@ import { ModelError } from '../../protocol/errors.js'
 import { jsonOrText } from '../../support/text.js'
 import { ProviderFailure } from './failure.js'
 import { NO_REDIRECT } from './no-redirect.js'
-import { type Body, readBody } from './stream.js'
+import { type Body, type OpenResponse, readBody } from './stream.js'
 
 const MAX_ERROR_CHARACTERS = 65_536
 const CREDENTIAL_HEADER = /key|token|secret/i
@@ -44,10 +44,10 @@ export async function readRefusal(
   return new ProviderFailure(jsonOrText(text), status, headers)
 }
 
-/** Returns the body of a successful response, and throws any other response. */
-export async function bodyOf(response: Response, signal: AbortSignal): Promise<Body> {
+/** Returns a successful response, and throws any other. */
+export async function successOf(response: Response, signal: AbortSignal): Promise<OpenResponse> {
   if (!response.ok) throw await readRefusal(response.status, response.headers, response.body, signal)
-  return response.body ?? new Blob().stream()
+  return { headers: response.headers, body: response.body ?? new Blob().stream() }
 }
 
 const isRedirect = (status: number): boolean => status >= 300 && status < 400
@@ -58,7 +58,7 @@ const redirectError = ({ origin }: URL): ModelError =>
   })
 
 /**
- * Posts a request with `fetch`, and returns the body of the response. If a server starts to redirect after it has long
+ * Posts a request with `fetch`, and returns the response. If a server starts to redirect after it has long
  * answered directly, one attempt fails, and the next one handles the redirect.
  */
 export async function postByFetch(
@@ -66,7 +66,7 @@ export async function postByFetch(
   target: Target,
   body: string,
   signal: AbortSignal,
-): Promise<Body> {
+): Promise<OpenResponse> {
   const { url, headers } = target
   // On a redirect to another server, fetch drops `authorization` but would forward a key in any other header.
   const redirect = Object.keys(headers).some((name) => CREDENTIAL_HEADER.test(name)) ? 'manual' : undefined
@@ -82,18 +82,18 @@ export async function postByFetch(
   }
   const isStopped = isRedirect(response.status) || response.type === 'opaqueredirect'
   target.directReplies = isStopped || response.redirected ? 0 : target.directReplies + 1
-  if (!isStopped) return bodyOf(response, signal)
+  if (!isStopped) return successOf(response, signal)
   await response.body?.cancel()
   throw redirectError(url)
 }
 
-/** Posts a request with undici's `request()`, and returns the body of the response. It follows no redirect. */
+/** Posts a request with undici's `request()`, and returns the response. It follows no redirect. */
 export async function postByDispatcher(
   dispatcher: Dispatcher,
   { url, headers }: Target,
   bytes: Uint8Array,
   signal: AbortSignal,
-): Promise<Body> {
+): Promise<OpenResponse> {
   const request = { origin: url.origin, path: url.pathname + url.search, method: 'POST', headers, body: bytes, signal }
   const response = await dispatcher.request(request as never)
   const encoding = response.headers['content-encoding']
@@ -102,7 +102,7 @@ export async function postByDispatcher(
     encoding && encoding !== 'identity'
       ? webStreamOf(response.body).pipeThrough<Uint8Array>(new DecompressionStream(encoding as 'gzip') as never)
       : response.body
-  if (response.statusCode < 300) return body
+  if (response.statusCode < 300) return { headers: response.headers, body }
   const refusal = await readRefusal(response.statusCode, response.headers, body, signal)
   throw isRedirect(response.statusCode) ? redirectError(url) : refusal
 }

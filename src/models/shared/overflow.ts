@@ -12,6 +12,10 @@ const OVERFLOW = new RegExp(
     '(prompt|input) (is )?too long|prompt exceeds max length|too many total text bytes',
     'input tokens exceed|token count.{0,30} exceeds the (maximum|limit)|exceeded model token limit',
     'reduce the length of the messages|range of input length should be|parameter=input_tokens',
+    'longer than the maximum model length|tokens\\) exceeds the maximum allowed length|context length of only',
+    '`inputs` (tokens \\+ `max_new_tokens` must be|must have less than)|cannot truncate prompt with n_keep',
+    // vLLM subtracts the prompt from the window to get the default output limit.
+    'max_tokens must be at least 1, got -',
     'no user query found in messages|"code":"?1261\\b',
   ].join('|'),
   'i',
@@ -25,11 +29,12 @@ const patterns = (...sources: string[]): RegExp[] =>
 
 const WINDOW = patterns(
   '"n_ctx":#',
-  '(?:context|max(?:imum)? (?:allowed )?(?:prompt|input)) (?:length|size|window)(?: is only| is| of)? \\(?#',
+  '(?:context|max(?:imum)? (?:allowed )?(?:prompt|input)) (?:length|size|window)(?: is only| is| of only| of)? \\(?#',
   'tokens > # maximum',
   'context limit: \\d+ \\+ \\d+ > #',
   'with # maximum context length',
   '(?:configured limit of|exceeds the limit of|model token limit:|tokens allowed) \\(?#',
+  '(?:maximum model length of|maximum allowed length|>= n_ctx|`max_new_tokens` must be <=|must have less than) \\(?#',
   'input length should be \\[\\d+, ?#',
 )
 
@@ -39,6 +44,7 @@ const INPUT = patterns(
   'too long: # tokens',
   '(?:input|prompt) length \\(?#\\)? exceeds',
   'context limit: # \\+',
+  'Given: # `inputs` tokens',
   '(?:resulted in|request contains|prompt contains|token count of) #',
   '(?:token count|the input|request) \\(#',
 )

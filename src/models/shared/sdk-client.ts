@@ -1,6 +1,6 @@
-import { bodyOf, type Target } from './http.js'
+import { successOf, type Target } from './http.js'
 import type { JsonBody } from './json.js'
-import type { Body } from './stream.js'
+import type { OpenResponse } from './stream.js'
 
 /** A client of the `openai` or `@anthropic-ai/sdk` package, of any version. */
 export interface SdkClient {
@@ -10,18 +10,18 @@ export interface SdkClient {
   post(path: string, options: never): { asResponse(): Promise<Response> }
 }
 
-/** Posts a JSON body through an SDK's client, with its retries off, and returns the body of the response. */
+/** Posts a JSON body through an SDK's client, with its retries off, and returns the response. */
 export async function postByClient(
   client: SdkClient,
   path: string,
   json: JsonBody,
   headers: object,
   signal: AbortSignal,
-): Promise<Body> {
+): Promise<OpenResponse> {
   // Some clients, such as Azure's, read or rewrite the body, so it is passed as an object.
   const body: unknown = JSON.parse(json.text())
   const options = { body, headers, signal, stream: true, maxRetries: 0 }
-  return bodyOf(await client.post(path, options as never).asResponse(), signal)
+  return successOf(await client.post(path, options as never).asResponse(), signal)
 }
 
 /**

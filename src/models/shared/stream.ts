@@ -17,6 +17,12 @@ export interface NodeStream {
 /** The unread body of a response. */
 export type Body<Chunk = Uint8Array> = NodeStream | ReadableStream<Chunk> | AsyncIterable<Chunk>
 
+/** A successful response whose body is still unread. */
+export interface OpenResponse {
+  headers: object
+  body: Body
+}
+
 /** How long a server gets to end a response after its last event. An ended one leaves a connection to reuse. */
 const LINGER_MS = 1000
 
@@ -132,7 +138,19 @@ export function parseEvent<Event>(json: string): Event {
 }
 
 /** Reads server-sent events that hold JSON. A body that is one JSON document instead counts as one event. */
-export async function readEvents<Event>(body: Body, reply: Reply, onEvent: (event: Event) => void): Promise<void> {
+export function readEvents<Event>(
+  response: OpenResponse,
+  reply: Reply,
+  onEvent: (event: Event) => void,
+): Promise<void> {
+  return parseEvents(response.body, reply, onEvent).catch((error: unknown) => {
+    // Azure reports a rate limit as an event, and puts `Retry-After` on the successful response.
+    if (error instanceof ProviderFailure) error.headers ??= response.headers
+    throw error
+  })
+}
+
+async function parseEvents<Event>(body: Body, reply: Reply, onEvent: (event: Event) => void): Promise<void> {
   const { signal } = reply.io
   const decoder = new TextDecoder()
   /** The body so far, until it turns out to hold events. */
