@@ -1,8 +1,9 @@
 // What a model's name does not predict, and only a server's refusal can show.
 import { createOpenAI } from '@ai-sdk/openai'
-import { Agent, FallbackModel } from 'loopwright'
+import { Agent, FallbackModel, tool } from 'loopwright'
 import { AiSdkModel } from 'loopwright/ai-sdk'
 import { describe, expect, test } from 'vitest'
+import { z } from 'zod'
 import { chunk, failureOf, generate, lookups, PROTOCOLS, setup } from './setup.js'
 
 const refusal = (message, status = 400) => ({
@@ -120,6 +121,31 @@ test('items that the AI SDK refers to, and that OpenAI no longer has, are left o
   await agent('Count')
   expect((await agent('Go on')).text).toBe('Two')
   expect(mock.requests.map(({ raw }) => raw.includes('item_reference'))).toEqual([false, true, false])
+})
+
+describe('a schema that llama.cpp cannot turn into a grammar', () => {
+  const message = 'Failed to initialize samplers: failed to parse grammar'
+  const wrapped = `Engine protocol predict request returned 400: ${JSON.stringify({ error: { code: 400, message } })}`
+  const input = z.object({ day: z.iso.date(), notes: z.array(z.string().max(5000)).max(100) })
+  const tools = [tool({ name: 'book', description: 'Book a day.', input, execute: () => 'Booked.' })]
+  const local = () => setup('chat', { model: { modelId: 'qwen3' }, tools })
+
+  test.each([
+    ['its server', refusal(message)],
+    ['LM Studio', { events: [{ error: { message: wrapped } }] }],
+  ])('has its patterns and lengths in descriptions once %s refuses it, and is still enforced', async (_, refused) => {
+    const { mock, agent } = await local()
+    mock.reply(refused, { toolCalls: [{ name: 'book', input: { day: 'Monday', notes: [] } }] })
+    expect((await agent('Go')).toolCalls).toMatchObject([{ error: { kind: 'invalid_input' } }])
+    expect(mock.requests.map(({ raw }) => /"(pattern|maxLength|maxItems)":/.test(raw))).toEqual([true, false, false])
+    expect(mock.requests[1].tools[0].schema.properties.notes.items.description).toContain('5000')
+  })
+
+  test('fails if that does not help', async () => {
+    const { mock, agent } = await local()
+    mock.always(refusal(message))
+    expect([(await failureOf(agent('Go'))).code, mock.requests.length]).toEqual(['bad_request', 2])
+  })
 })
 
 describe('a request that the server has begun to answer is not sent again by the model', () => {

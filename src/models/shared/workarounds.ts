@@ -1,7 +1,9 @@
 import type { ModelError } from '../../protocol/errors.js'
 import type { Message } from '../../protocol/messages.js'
-import type { ModelRequest, ToolChoice } from '../../protocol/model.js'
+import type { ModelRequest, ToolChoice, ToolDefinition } from '../../protocol/model.js'
+import { memoize } from '../../support/memo.js'
 import { withoutQuoted } from './echo.js'
+import { describeKeywords, mapSchema } from './schema-walk.js'
 import { withLegalChoice } from './tool-choice.js'
 import { variantOf } from './variants.js'
 
@@ -29,6 +31,24 @@ const REFUSED_TEMPERATURE =
 export const refusesTemperature = ({ message }: ModelError, request: ModelRequest): boolean =>
   REFUSED_TEMPERATURE.test(withoutQuoted(message, REFUSED_TEMPERATURE, request))
 
+/**
+ * llama.cpp makes one grammar of all tools. That fails for a pattern with an escape such as `\d`, and for length limits
+ * that are too large, alone or multiplied.
+ */
+const REFUSED_GRAMMAR = /failed to parse grammar/i
+const GRAMMAR_KEYWORDS = ['pattern', 'minLength', 'maxLength', 'minItems', 'maxItems']
+
+/** A tool with those keywords in descriptions, or the same tool if it has none. */
+const forGrammar = memoize((tool: ToolDefinition): ToolDefinition => {
+  let hasAny = false
+  const inputSchema = mapSchema(tool.inputSchema, (node) => {
+    const keywords = GRAMMAR_KEYWORDS.filter((keyword) => keyword in node)
+    hasAny ||= keywords.length > 0
+    return describeKeywords(node, keywords)
+  })
+  return hasAny ? { ...tool, inputSchema } : tool
+})
+
 const kindOf = (choice: ToolChoice = 'auto'): string => (typeof choice === 'object' ? 'named' : choice)
 
 /** Changes to requests that a model's name does not predict, and that only the server's refusals can show. */
@@ -37,6 +57,7 @@ export class Workarounds {
   readonly #choices = new Set<string>()
   /** The replies that are sent as if another model had written them, without their reasoning. */
   readonly #foreign = new WeakSet<Message>()
+  #refusesGrammar = false
 
   /** Whether a refusal names something in the request that can be left out. If so, `apply` leaves it out from now on. */
   learn({ message }: ModelError, request: ModelRequest): boolean {
@@ -44,6 +65,10 @@ export class Workarounds {
     const choice = kindOf(request.toolChoice)
     if (choice !== 'auto' && says(REFUSED_CHOICE)) {
       this.#choices.add(choice)
+      return true
+    }
+    if (says(REFUSED_GRAMMAR) && request.tools.some((tool) => forGrammar(tool) !== tool)) {
+      this.#refusesGrammar = true
       return true
     }
     if (!says(REFUSED_REASONING)) return false
@@ -64,6 +89,7 @@ export class Workarounds {
         ? variantOf(message, 'foreign', () => ({ model: undefined }))
         : message,
     )
-    return withLegalChoice({ ...request, messages }, (choice) => !this.#choices.has(kindOf(choice)))
+    const tools = this.#refusesGrammar ? request.tools.map(forGrammar) : request.tools
+    return withLegalChoice({ ...request, messages, tools }, (choice) => !this.#choices.has(kindOf(choice)))
   }
 }
