@@ -1,7 +1,7 @@
 import { endedByProvider, newSourcesOf, providerCallsOf, startedByProvider } from '../log/provider-calls.js'
 import type { ModelReplied } from '../protocol/entries.js'
 import type { JsonSchema } from '../protocol/json.js'
-import type { AssistantMessage, ProviderCallPart, ProviderResultPart } from '../protocol/messages.js'
+import type { AssistantMessage, AssistantPart, ProviderCallPart, ProviderResultPart } from '../protocol/messages.js'
 import type { ToolCall } from '../protocol/result.js'
 import { attemptKey, type Draft } from '../runtime/events.js'
 import type { Run } from '../runtime/run.js'
@@ -38,6 +38,8 @@ export class ReplyEvents {
   #parser?: PartialOutput
   /** What has streamed in this attempt. */
   #draft?: Draft
+  /** Where each stretch of commentary or of answer begins in the draft's text. */
+  #stretches: { start: number; commentary?: true }[] = []
   #wasListened = false
   /** The provider's calls that were announced in this attempt, in their latest state. */
   #calls?: Map<string, ToolCall>
@@ -54,7 +56,15 @@ export class ReplyEvents {
   get delivered(): AssistantMessage | undefined {
     const wasRead = this.#wasListened || this.#run.open.watched
     const text = this.streamed
-    return wasRead && text?.trim() ? { role: 'assistant', content: [{ type: 'text', text }] } : undefined
+    if (!wasRead || !text?.trim()) return undefined
+    const content = this.#stretches.map(
+      ({ start, commentary }, index): AssistantPart => ({
+        type: 'text',
+        text: text.slice(start, this.#stretches[index + 1]?.start),
+        ...(commentary && { commentary }),
+      }),
+    )
+    return { role: 'assistant', content }
   }
 
   /** The text that has streamed in this attempt. */
@@ -66,6 +76,7 @@ export class ReplyEvents {
   begin(round: number, model: string): void {
     const attempt = attemptKey(this.#run.state)
     this.#draft = { attempt, round, model, text: new TextBuilder(), reasoning: new TextBuilder() }
+    this.#stretches = []
     if (!this.#run.parent) this.#run.open.draft = this.#draft
   }
 
@@ -78,6 +89,8 @@ export class ReplyEvents {
     const run = this.#run
     const isWanted = run.wants('textDelta')
     this.#wasListened ||= isWanted
+    if (!this.#stretches.length || this.#stretches.at(-1)?.commentary !== commentary)
+      this.#stretches.push({ start: this.#draft?.text.length ?? 0, commentary })
     this.#draft?.text.add(text)
     if (isWanted) run.emitDelta('textDelta', text, commentary)
     if (!this.#Parser || commentary) return
