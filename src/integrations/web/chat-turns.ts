@@ -1,6 +1,8 @@
 import type { RunStream } from '../../protocol/events.js'
+import type { JsonValue } from '../../protocol/json.js'
 import type { PendingCall } from '../../protocol/result.js'
 import type { Turn } from '../../runtime/reading.js'
+import { compileSchema } from '../../tools/schema.js'
 import type { ClientSession } from '../http/client-session.js'
 import { inputFor } from '../http/client-text.js'
 import { HttpError } from '../http/errors.js'
@@ -82,7 +84,8 @@ export async function replaceTurn(
   message: SentMessage,
   { keepsSteering }: { keepsSteering: boolean },
 ): Promise<RunStream> {
-  const { session } = chat
+  const { session, agent } = chat
+  await checkInput(agent, message)
   await stopUnlessRefused(chat, (pending) => pending.length > 0)
   // The turn may have got another message before it stopped.
   const [turn = stored, next] = await turnsFrom(session, stored.result.runId)
@@ -91,6 +94,14 @@ export async function replaceTurn(
   const index = messages.findIndex(({ id = message.id }) => id === message.id)
   const earlier = messages.slice(0, Math.max(index, 0)).map(({ id = crypto.randomUUID(), input }) => ({ id, input }))
   return startTurn(chat, message, earlier, keepsSteering ? messages.slice(index + 1) : [])
+}
+
+/** Refuses input that a workflow does not take. Its turn would do so too, but only after the rewind. */
+async function checkInput(agent: Servable, message: SentMessage): Promise<void> {
+  const input = inputFor(agent, message.input)
+  if (!agent.input) return
+  const { problems } = await compileSchema('The input schema', agent.input).exact.validate(input as JsonValue)
+  if (problems) throw new HttpError(400, 'invalid_input', `The message is invalid: ${problems.join('; ')}`)
 }
 
 /** Ends the running turn and those in the queue, which are about to be removed, unless that may yet be refused. */
