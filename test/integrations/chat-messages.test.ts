@@ -1,6 +1,6 @@
 // No message is lost, and a reload shows what the user saw.
 import { DefaultChatTransport } from 'ai'
-import { Agent, MemoryStore, ModelError, textOf } from 'loopwright'
+import { Agent, MemoryStore, ModelError, textOf, workflow } from 'loopwright'
 import { ScriptedModel } from 'loopwright/testing'
 import { expect, onTestFinished, test, vi } from 'vitest'
 import { z } from 'zod'
@@ -305,6 +305,26 @@ test('so is its typed output, while the text of a reply that was stopped stays',
   expect(shown(chat)).toEqual(shown(await reload()))
 })
 
+test('the commentary of a reply that was stopped stays apart from its answer', async () => {
+  const script = (_, { emit }) => {
+    for (const text of ['Let me ', 'look.']) emit({ type: 'text', text, commentary: true })
+    for (const text of ['It has ', 'shipped']) emit({ type: 'text', text })
+    return new Promise(() => {})
+  }
+  const { page, reload, stored } = await site(shop(script).agent)
+  const chat = page()
+  const sending = chat.sendMessage({ text: 'Where?' })
+  await eventually(() => expect(outline(chat)).toContain('It has shipped'))
+  await Promise.all([stored.stop(), sending])
+  for (const { lastMessage } of [chat, await reload()]) {
+    const texts = lastMessage.parts.filter(({ text }) => text)
+    expect(texts.map(({ text, providerMetadata }) => [text, providerMetadata?.loopwright.commentary])).toEqual([
+      ['Let me look.', true],
+      ['It has shipped', undefined],
+    ])
+  }
+})
+
 test('a message that a run hook refused does not come along with the next one', async () => {
   let isLocked = true
   const run = (_, next) => (isLocked ? Promise.reject(new Error('No.')) : next())
@@ -337,6 +357,53 @@ test.each([
   await writing.sendMessage({ text: '4' })
   expect(outline(writing)).toEqual([reply])
   for (const { error } of [regenerating, resending]) expect(error?.message).toContain('unknown_message')
+})
+
+test.each([
+  ['sent again', resend],
+  ['regenerated', (tab) => tab.regenerate()],
+  ['edited', (tab) => tab.sendMessage({ text: '1', messageId: tab.messages[0].id })],
+])("a deleted chat's first message does not run when it is %s, in any process", async (_, retry) => {
+  const [store, book] = [new MemoryStore(), counting('book')]
+  const [here, there] = await Promise.all([0, 1].map(() => site(shop(booker, { store, tools: [book] }).agent)))
+  const chat = here.page()
+  await chat.sendMessage({ text: '1' })
+  const stale = () => there.page({ messages: structuredClone(chat.messages.slice(0, 1)) })
+  const tab = stale()
+  await here.call('DELETE', '/c%2F1')
+  await retry(tab)
+  expect([book.runs.length, tab.error?.message]).toEqual([1, expect.stringContaining('unknown_message')])
+  expect(await (await here.call('GET', '')).json()).toEqual({ chats: [] })
+
+  // The chat's id can be used again, also by a message that first never arrived, and a second deletion forgets nothing.
+  const lost = there.page({ messages: [{ id: 'lost', role: 'user', parts: [{ type: 'text', text: '2' }] }] })
+  await retry(lost)
+  await here.call('DELETE', '/c%2F1')
+  await retry(stale())
+  expect([lost.error, book.runs.length]).toEqual([undefined, 2])
+})
+
+test('a deletion that is refused changes nothing', async () => {
+  const { agent } = shop([calls('refund')])
+  const { page, call, stored } = await site(agent)
+  await page().sendMessage({ text: 'Refund.' })
+  expect([(await call('DELETE', '/c%2F1')).status, await agent.store.list()]).toEqual([403, [stored.sessionId]])
+})
+
+test.each([
+  ['does not fit its schema', { text: 'x' }],
+  ['has a file', { text: 'Sea', files: [{ type: 'file', mediaType: 'image/png', url: 'data:image/png;base64,AAAA' }] }],
+])("an edit of a workflow's message that %s removes nothing", async (_, edited) => {
+  const { page, load } = await site(
+    workflow({ name: 'w', input: z.string().min(3), run: async (_, topic) => `${topic}!` }),
+  )
+  const chat = page()
+  for (const text of ['Sky', 'Sun']) await chat.sendMessage({ text })
+  const before = await load()
+  await chat.sendMessage({ ...edited, messageId: chat.messages[0].id })
+  expect([chat.error?.message, await load()]).toEqual([expect.stringContaining('invalid_input'), before])
+  await chat.sendMessage({ text: 'Sea', messageId: chat.messages[0].id })
+  expect(textsOf((await load()).messages)).toEqual(['Sea', 'Sea!'])
 })
 
 test('sending a message again does not undo its edit', async () => {

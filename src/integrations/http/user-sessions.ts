@@ -3,7 +3,7 @@ import type { AgentFacts } from '../../agent/typing.js'
 import { AgentError } from '../../protocol/errors.js'
 import { checkOptions, describeValue, is } from '../../protocol/options.js'
 import type { ToolCall } from '../../protocol/result.js'
-import type { SessionPage, SessionQuery } from '../../protocol/store.js'
+import type { SessionPage, SessionQuery, Store } from '../../protocol/store.js'
 import type { AnyTool, Schema } from '../../protocol/tool.js'
 
 /** An agent or a workflow. `NeedsDeps` is true if every call must pass `deps`. */
@@ -12,6 +12,8 @@ export interface Servable<Deps = unknown, NeedsDeps extends boolean = boolean> {
   readonly description?: string | undefined
   /** A workflow's input schema. */
   readonly input?: Schema | undefined
+  /** Where its sessions are kept. */
+  readonly store: Store
   /** Returns it as a tool. */
   asTool(options: {
     name: string

@@ -1,3 +1,4 @@
+import type { PendingCall } from '../../protocol/result.js'
 import type { Turn } from '../../runtime/reading.js'
 import type { ClientSession } from '../http/client-session.js'
 import { HttpError } from '../http/errors.js'
@@ -8,6 +9,7 @@ import { queueResponse, type Reader, runResponse } from './chat-responses.js'
 import { submissionOf } from './chat-submission.js'
 import { submit } from './chat-submit.js'
 import { type Chat, latestTurn, reply, stopUnlessRefused } from './chat-turns.js'
+import { recordDeletion } from './deleted-messages.js'
 import { assistantMessageOf, type ChatMessage, userMessage, userMessageOf } from './ui-history.js'
 import { postedMessage } from './ui-request.js'
 import type { Page } from './ui-writer.js'
@@ -132,7 +134,9 @@ class Chats {
     // A chat whose log is damaged can still be deleted.
     const existed = await exists(session).catch(() => true)
     const chat = this.#chat(session)
-    if (chat.queue.turns.length) await stopUnlessRefused(chat, (pending) => !pending.every(this.#caller.mayDecide))
+    const isRefused = (pending: PendingCall[]): boolean => !pending.every(this.#caller.mayDecide)
+    if (!isRefused((await session.conversation.status()).pending)) await recordDeletion(chat)
+    if (chat.queue.turns.length) await stopUnlessRefused(chat, isRefused)
     await session.clear()
     if (!existed) throw noSuchChat()
     return noContent()

@@ -5,6 +5,7 @@ import type { ClientSession } from '../http/client-session.js'
 import { HttpError } from '../http/errors.js'
 import type { Submission } from './chat-submission.js'
 import { type Chat, findTurn, latestTurn, NO_SUCH_MESSAGE } from './chat-turns.js'
+import { wasDeleted } from './deleted-messages.js'
 import { INPUT_SUFFIX } from './ui-history.js'
 
 /**
@@ -28,13 +29,18 @@ const userIdsOf = ({ result, received }: Turn): unknown[] => [
 ]
 
 /** A message that is not stored can be sent again, unless it was removed or would replace later ones that are stored. */
-export async function checkWasNotRemoved({ session }: Chat, { page, isLastShown }: Submission): Promise<void> {
+export async function checkWasNotRemoved(chat: Chat, submission: Submission): Promise<void> {
+  if ((await isPageBehind(chat.session, submission)) || (await wasDeleted(chat, submission.message.id)))
+    throw new HttpError(409, 'unknown_message', NO_SUCH_MESSAGE)
+}
+
+/** Whether the posted messages lack the latest turn, or have a reply that was removed. */
+async function isPageBehind(session: ClientSession, { page, isLastShown }: Submission): Promise<boolean> {
   const latest = await latestTurn(session)
   const shows = (id: unknown): boolean => page.some((message) => message.id === id)
-  if (!page.length || (latest && shows(latest.result.runId))) return
+  if (!page.length || (latest && shows(latest.result.runId))) return false
   const replacesNothing = !latest || isLastShown || userIdsOf(latest).some(shows)
-  if (replacesNothing && !(await showsRemovedReply(session, page))) return
-  throw new HttpError(409, 'unknown_message', NO_SUCH_MESSAGE)
+  return !replacesNothing || showsRemovedReply(session, page)
 }
 
 /** Whether the page's last reply to the user is gone. The edit or deletion that removed it took all later messages too. */
