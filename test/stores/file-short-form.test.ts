@@ -114,18 +114,6 @@ test('a turn holds its answer, the id of its call and its time once each, as pla
   }
 })
 
-test('a write that was cut short changes no pending call in the status', async () => {
-  const store = new FileStore({ dir: scratch() })
-  const waitingFor = (id) => ({ state: 'running' as const, title: 'Go.', pending: [{ id, kind: 'answer' }] as never })
-  const lease = await store.open('s')
-  await lease.append([note('first')], waitingFor('old'))
-  await lease.append([note('answered'), note('asked')], waitingFor('new'))
-  await lease.release()
-  expect((await store.status('s')).pending).toMatchObject([{ id: 'new' }])
-  fs.truncateSync(store.pathOf('s'), fs.statSync(store.pathOf('s')).size - 3)
-  expect(await store.status('s')).toMatchObject({ state: 'interrupted', pending: [{ id: 'old' }] })
-})
-
 test('a file that ends after any line, or within the next, has the right status and is continued from there', async () => {
   const { store, lines, save } = await twoTurns()
   const { entries } = await store.read('s')

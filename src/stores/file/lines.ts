@@ -16,6 +16,8 @@ import { isValueLine, parseValueLine, type ValueFinder, valueLine, valueReferenc
 /** The summary is repeated after this many bytes, so that it is always near the end of the file. */
 const BOOKMARK_INTERVAL = 16 * 1024
 const TAIL_BYTES = 256
+const ENDS_WITH_TAG = /"\$tag": ?"\w+"\}\s*$/
+const ENDS_WITH_ROW = /"\$": ?\[.*\]\}\s*$/
 const STATES: unknown[] = ['idle', 'running', 'paused']
 
 export const CHECKPOINT_START = '\n{"type":"checkpoint"'
@@ -156,6 +158,17 @@ function isJson(text: string): boolean {
   }
 }
 
+/**
+ * Whether the summary that was found at the end of a file can be trusted. A write ends with a tag, or in a running turn
+ * with a row. After any other ending, a crash may have cut it short between two runs, and only the entries can tell.
+ */
+export function endsWithWholeWrite(bytes: Buffer, { state }: SessionSummary): boolean {
+  const lastLine = bytes.lastIndexOf(NEWLINE) + 1
+  const length = isJson(bytes.toString('utf8', lastLine)) ? bytes.length : lastLine
+  const end = bytes.toString('latin1', Math.max(0, length - 1024), length)
+  return ENDS_WITH_TAG.test(end) || (state === 'running' && ENDS_WITH_ROW.test(end))
+}
+
 const differsBeyondState = (one: SessionSummary, other: SessionSummary): boolean =>
   one.title !== other.title || one.agent !== other.agent || !isSameJson(one.pending, other.pending)
 
@@ -197,17 +210,15 @@ export function encodeBatch(
     const stored = extractLargeValues(entry, keep)
     const short = shorten(stored, position.turn)
     const json = JSON.stringify(isCheckpoint ? Object.assign({ type: entry.type }, stored) : (short ?? stored))
-    // A crash can truncate a batch, so a run must count as running from its first entry until its last. The rest of
-    // the summary is true only once the last is stored.
+    // The summary is true only once the last entry is stored. See `endsWithWholeWrite` for a batch that is cut short.
     const isLast = index === entries.length - 1
     const previous = position.summary
-    let current = isLast || !previous ? summary : previous
-    if (summary.state === 'running' && current.state !== 'running') current = { ...current, state: 'running' }
+    const current = isLast || !previous ? summary : { ...previous, state: impliedState(short) ?? previous.state }
     const sinceBookmark = position.bytes + json.length - (position.bookmarked ?? -Infinity)
     const needsBookmark =
       !previous ||
       isCheckpoint ||
-      (current !== previous && differsBeyondState(current, previous)) ||
+      (isLast && differsBeyondState(current, previous)) ||
       (isLast && sinceBookmark > BOOKMARK_INTERVAL && sinceBookmark > 8 * JSON.stringify(current).length)
     let note: Note | undefined = current.state === (impliedState(short) ?? previous?.state) ? undefined : current.state
     if (needsBookmark) {

@@ -9,7 +9,15 @@ import { largeValueNames, restoreLargeValues } from '../shared/large-values.js'
 import type { Fields } from './columns.js'
 import { beforeFence, corrupt, endOfLine, type Header, NEWLINE, parseHeader, type SessionFile } from './format.js'
 import { fileFailure, readRange } from './io.js'
-import { CHECKPOINT_START, type FilePosition, isNote, type Lines, NOTE_START, parseLines } from './lines.js'
+import {
+  CHECKPOINT_START,
+  endsWithWholeWrite,
+  type FilePosition,
+  isNote,
+  type Lines,
+  NOTE_START,
+  parseLines,
+} from './lines.js'
 import { impliedState } from './short-form.js'
 import { readValue } from './values.js'
 
@@ -118,17 +126,18 @@ async function withValues(fd: number, lines: Lines): Promise<Lines> {
   return lines
 }
 
-/** The session's latest summary, from the end of its file; `undefined` if it has no entries. */
+/** The session's latest summary, from the end of its file if that is intact; `undefined` if it has no entries. */
 export async function readSummary(fd: number, file: SessionFile): Promise<SessionSummary | undefined> {
   const { size } = fstatSync(fd)
   const header = await readOwnHeader(fd, size, file)
   for (let length = 4096; header && header.version > 1; length *= 8) {
-    const summary = lastSummaryIn(beforeFence(await readRange(fd, Math.max(0, size - length), size)))
-    if (summary) return summary
-    if (length >= size) break
+    const end = beforeFence(await readRange(fd, Math.max(0, size - length), size))
+    const summary = lastSummaryIn(end)
+    if (summary && endsWithWholeWrite(end, summary)) return summary
+    if (summary || length >= size) break
   }
-  const { entries, position } = await scan(fd, file)
-  return entries.length === 0 ? undefined : (position.summary ?? summarizeLog(entries))
+  const { entries } = await scan(fd, file)
+  return entries.length === 0 ? undefined : summarizeLog(entries)
 }
 
 function lastSummaryIn(bytes: Buffer): SessionSummary | undefined {
