@@ -8,16 +8,15 @@ import type { ConversationState } from '../protocol/tool.js'
 import { clone } from '../support/objects.js'
 import type { Scope } from '../support/scope.js'
 import { conversationStateOf, stateChange } from './conversation-state.js'
-import type { Dispatch } from './dispatch.js'
 import { type Hooks, intercepted } from './hooks.js'
 import { applyRunMiddleware } from './middleware.js'
 import type { OpenSession } from './open-session.js'
 import { keyOf } from './request-ids.js'
-import type { Program } from './run.js'
+import type { Program, Run } from './run.js'
 import type { Session } from './session.js'
 import type { ConversationSetup } from './setup.js'
 import { interrupt, sendMessage } from './signals.js'
-import { activeAgentIn } from './turn.js'
+import { activeAgentIn, type CallOptions } from './turn.js'
 import { type RunInput, withInput } from './typed-input.js'
 
 /** The reason that ends the wait for a busy session, when the message is to join the running turn. */
@@ -40,10 +39,21 @@ export interface SentMessage {
   wasRemoved(open: OpenSession): boolean
 }
 
+/** The call that brings a message. `Dispatch` describes its fields. */
+interface Caller {
+  runId: string
+  calledAt: number
+  deps: unknown
+  options: CallOptions
+  start?: RunInput
+  request?: RequestKey
+  run?: Run
+}
+
 /** Stores a message for the running turn, and then calls `queue`. That gets nothing if the message cannot join a turn. */
 export async function steer(
   setup: ConversationSetup,
-  call: Dispatch,
+  call: Caller,
   scope: Scope,
   queue: (sent?: SentMessage) => Promise<RunResult>,
 ): Promise<RunResult> {
@@ -68,14 +78,14 @@ export async function steer(
   })
 }
 
-const agentFor = ({ options }: Dispatch, log: SessionLog, program: Program): string | undefined =>
+const agentFor = ({ options }: Caller, log: SessionLog, program: Program): string | undefined =>
   options.takeOver ? undefined : activeAgentIn(log, program)
 
 /** The `run` middleware that a call's message would pass through if its turn started now. */
 export function runHooksIn(
   { program, interceptors = [] }: ConversationSetup,
   log: SessionLog,
-  call: Dispatch,
+  call: Caller,
 ): Hooks['run'] {
   return intercepted(program.hooks(agentFor(call, log, program)), interceptors.concat(program.interceptor ?? [])).run
 }
@@ -84,7 +94,7 @@ export function runHooksIn(
 export function checkMessage(
   setup: ConversationSetup,
   log: SessionLog,
-  call: Dispatch,
+  call: Caller,
   scope: Scope,
   state: ConversationState,
   send: (checked: RunInput) => Promise<RunResult>,
