@@ -86,6 +86,7 @@ export class Dispatch {
 
   work(open: OpenSession): Promise<RunResult> {
     const { latest } = open.log
+    open.bringsMessage = this.start !== undefined
     const findsCrash = latest?.active || (!this.sent && open.messages.length > 0)
     if (!findsCrash || this.#isOthers(latest)) return this.#carryOut(open)
     return afterCrash(this.#setup, open, (failed) => this.#carryOut(open, failed))

@@ -11,8 +11,6 @@ import { type Draft, snapshotOf } from './events.js'
 export const STORE_TIMEOUT_MS = 60_000
 /** How long a run that was stopped still waits for a write. */
 const STOPPED_TIMEOUT_MS = 1_000
-/** How long a stop waits for a turn that is about to start, so that its message is stored first. */
-const START_GRACE_MS = 200
 /** How long a reply that was paid for stays unwritten while user code decides on its calls. */
 const FLUSH_DELAY_MS = 100
 const PUBLISH_EVERY_MS = 50
@@ -53,6 +51,8 @@ export class OpenSession {
   /** The lease is still held by another process. */
   waiting = false
   closed = false
+  /** This work brings a message whose turn has not started. A run that is active meanwhile is one that crashed. */
+  bringsMessage = false
   /** An interrupt was sent in this process while this work waited, perhaps too recently to be in the inbox. */
   precedesInterrupt = false
   /** The signals that this work has sent as an interrupt, by id. */
@@ -61,6 +61,8 @@ export class OpenSession {
   readonly sending: Promise<void>[] = []
   /** Called once the next in the queue can open the session. */
   onClosed?: () => void
+  /** Called if the lease turns out to be held by another process. */
+  onWaiting?: () => void
   /** The end of the stored log. */
   position?: LogPosition
   /** Messages that were sent to join the running turn, by `requestId`. */
@@ -84,6 +86,13 @@ export class OpenSession {
     this.#unwritten = unsaved
   }
 
+  /** Call it when another process has the lease. A stop that came before was meant for that process's turn. */
+  wait(): void {
+    this.waiting = true
+    this.#stopRequested = false
+    this.onWaiting?.()
+  }
+
   hold(lease: Lease): void {
     this.#lease = lease
     this.waiting = false
@@ -91,12 +100,14 @@ export class OpenSession {
     if (lease.signal) this.scope.follow(Scope.of(lease.signal))
   }
 
-  /** Aborts the work that has the session open. With a `task`, it does so only if that is the current run. */
+  /**
+   * Aborts this work's run. One that has yet to start is aborted once its start is recorded, so its message is not lost.
+   * With a `task`, it does so only if that is the current run.
+   */
   stop(task?: string): void {
     if (task !== undefined && !(this.log?.latest?.active && this.log.latest.root.path === task)) return
     this.#stopRequested = true
-    if (this.log?.latest?.active) this.scope.stop()
-    else this.scope.stopAfter(START_GRACE_MS, () => undefined)
+    if (!this.bringsMessage && this.log?.latest?.active) this.scope.stop()
   }
 
   /**
@@ -124,7 +135,8 @@ export class OpenSession {
     if (this.closed && this.#lease) throw new AgentError('lease_lost', 'The run has ended, and can store nothing more.')
     this.log.apply(entry)
     this.#unwritten.push(entry)
-    if (this.#stopRequested && this.log.latest?.active) this.scope.stop()
+    if (entry.type === 'turnStarted' || entry.type === 'resumed') this.bringsMessage = false
+    if (this.#stopRequested) this.stop()
   }
 
   /** Writes what was recorded. Entries that gather during a write go out together. After one failure it always rejects. */

@@ -127,7 +127,7 @@ export class Session {
     try {
       lease = await (this.store &&
         this.#lease(this.store, cached, waiting, () => {
-          session.waiting = true
+          session.wait()
           onBusy?.(isStillBusy, session)
         }))
       session.log = lease ? await this.#load(session, lease, cached, options.enough) : this.#unsavedState.log

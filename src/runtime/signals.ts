@@ -38,9 +38,11 @@ export async function interrupt(
 }
 
 /** If work in this process has the session or is about to, aborts it, and returns a promise for its end. */
-export function stopLocal({ opener: open }: Session, task?: string): Promise<void> | undefined {
+export function stopLocal(session: Session, task?: string): Promise<void> | undefined {
+  const open = session.opener
   if (!open || open.waiting) return undefined
   if (!open.closed) open.stop(task)
+  open.onWaiting = () => void sendSignal(session, 'stop', task).catch(() => {})
   const { onClosed } = open
   return new Promise((resolve) => {
     open.onClosed = () => resolve(onClosed?.())
