@@ -183,13 +183,14 @@ export class CallState {
   toMessage(): ToolMessage {
     const { id: callId, name } = this.part
     if (!this.finished) return { role: 'tool', callId, name, content: [{ type: 'text', text: this.placeholder ?? '' }] }
-    const { content, output, status, sideEffect, keep, excerptOf } = this.finished
+    const { content, output, status, sideEffect, keep, excerptOf, note } = this.finished
     const message: ToolMessage = {
       role: 'tool',
       callId,
       name,
       content: content ?? [{ type: 'text', text: output as string }],
     }
+    if (note) message.content = [...message.content, { type: 'text', text: note }]
     if (status !== 'ok') message.isError = true
     if (sideEffect) message.sideEffect = true
     if (keep) message.keep = true

@@ -167,6 +167,8 @@ export interface ToolFinished extends Timing {
   rank?: number
   /** The `place` of the side effect that it repeats. */
   place?: number
+  /** What the model is shown after a copied outcome. It is not copied in turn. */
+  note?: string
   /** The call handed the conversation to this agent. */
   handoff?: string
   attempts: number

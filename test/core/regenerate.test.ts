@@ -3,7 +3,7 @@ import { ModelError, ToolError, textOf, tool, workflow } from 'loopwright'
 import { describe, expect, test } from 'vitest'
 import { z } from 'zod'
 import { seeded } from '../support/mocks/server.js'
-import { approve, calls, counting, onRequest, setup } from './helpers.js'
+import { approve, calls, counting, onRequest, resultsSeen, setup } from './helpers.js'
 
 /** A model that makes the calls that the user lists, one in each round. */
 function obedient({ messages }) {
@@ -194,4 +194,70 @@ describe.each([
       expect(done).toEqual(expected)
     },
   )
+})
+
+describe('a recorded result that a later turn may have overridden', () => {
+  /** The user lists numbers, and the model books each in a round of its own. `0` sends a mail instead. */
+  async function hotel(turns: string[]) {
+    const booked = []
+    const book = counting('book', ({ n }) => {
+      booked.push(n)
+      return `Booked ${n}.`
+    })
+    const left = []
+    const next = () => (left.length ? calls([left[0] ? 'book' : 'mail', { n: left.shift() }]) : 'Done.')
+    const { agent, model } = setup(next, { tools: [book, counting('mail')] })
+    const say = (session, text) => {
+      left.push(...text.split(' ').map(Number))
+      return session(text)
+    }
+    const session = agent.session('s')
+    const runs = []
+    for (const text of turns) runs.push(await say(session, text))
+    return { booked, model, say, session, before: runs[0].runId }
+  }
+
+  test.each([
+    ['in order', '1', ['{"n":2}', '{"n":3}']],
+    ['after one was skipped', '2', ['{"n":3}']],
+  ])('lists the later calls of its tool, %s', async (_, request, later) => {
+    const { booked, model, say, session, before } = await hotel(['1', '2', '0', '3'])
+    await session.rewind({ before })
+    const { toolCalls } = await say(session, request)
+    expect(toolCalls).toMatchObject([{ output: `Booked ${request}.`, replayed: true }])
+    expect(booked).toEqual([1, 2, 3])
+    const [seen] = resultsSeen(model)
+    expect(seen).toContain('did not run again')
+    expect(seen.match(/\{"n":\d\}/g)).toEqual(later)
+  })
+
+  test('can be asked for once more, in a fork too, and then runs', async () => {
+    const { booked, model, say, session, before } = await hotel(['1', '2', '3'])
+    await say(await session.fork('other', { before }), '2 2')
+    expect(booked).toEqual([1, 2, 3, 2])
+    expect(resultsSeen(model)).toEqual([expect.stringContaining('did not run again'), 'Booked 2.'])
+  })
+
+  test.each([
+    ['the later calls were in its own turn', ['1 2'], '1'],
+    ['later turns called other tools', ['1', '0'], '1'],
+    ['it was the last to run', ['1', '2', '1'], '1'],
+  ])('has no note if %s', async (_, turns, request) => {
+    const { model, say, session, before } = await hotel(turns)
+    await session.rewind({ before })
+    await say(session, request)
+    expect(resultsSeen(model)).toEqual(['Booked 1.'])
+  })
+
+  test('has its note once, however often it is regenerated', async () => {
+    const { booked, model, say, session, before } = await hotel(['1', '2'])
+    await session.rewind({ before })
+    const { runId } = await say(session, '1')
+    const first = resultsSeen(model)
+    await session.rewind({ before: runId })
+    await say(session, '1')
+    expect(resultsSeen(model)).toEqual(first)
+    expect(first[0]).toContain('did not run again')
+    expect(booked).toEqual([1, 2])
+  })
 })
