@@ -1,9 +1,9 @@
 import { endedByProvider, newSourcesOf, providerCallsOf, startedByProvider } from '../log/provider-calls.js'
 import type { ModelReplied } from '../protocol/entries.js'
 import type { JsonSchema } from '../protocol/json.js'
-import type { AssistantMessage, AssistantPart, ProviderCallPart, ProviderResultPart } from '../protocol/messages.js'
+import type { AssistantMessage, ProviderCallPart, ProviderResultPart } from '../protocol/messages.js'
 import type { ToolCall } from '../protocol/result.js'
-import { attemptKey, type Draft } from '../runtime/events.js'
+import { attemptKey, type Draft, textPartsOf } from '../runtime/events.js'
 import type { Run } from '../runtime/run.js'
 import { memoize } from '../support/memo.js'
 import { isRecord } from '../support/objects.js'
@@ -38,8 +38,6 @@ export class ReplyEvents {
   #parser?: PartialOutput
   /** What has streamed in this attempt. */
   #draft?: Draft
-  /** Where each stretch of commentary or of answer begins in the draft's text. */
-  #stretches: { start: number; commentary?: true }[] = []
   #wasListened = false
   /** The provider's calls that were announced in this attempt, in their latest state. */
   #calls?: Map<string, ToolCall>
@@ -55,16 +53,8 @@ export class ReplyEvents {
   /** The part of an unfinished reply that listeners have received, if any. */
   get delivered(): AssistantMessage | undefined {
     const wasRead = this.#wasListened || this.#run.open.watched
-    const text = this.streamed
-    if (!wasRead || !text?.trim()) return undefined
-    const content = this.#stretches.map(
-      ({ start, commentary }, index): AssistantPart => ({
-        type: 'text',
-        text: text.slice(start, this.#stretches[index + 1]?.start),
-        ...(commentary && { commentary }),
-      }),
-    )
-    return { role: 'assistant', content }
+    if (!wasRead || !this.streamed?.trim()) return undefined
+    return { role: 'assistant', content: textPartsOf(this.#draft as Draft) }
   }
 
   /** The text that has streamed in this attempt. */
@@ -75,8 +65,7 @@ export class ReplyEvents {
   /** Begins an attempt. Call it just before `modelStart` or `modelRetry` is emitted. */
   begin(round: number, model: string): void {
     const attempt = attemptKey(this.#run.state)
-    this.#draft = { attempt, round, model, text: new TextBuilder(), reasoning: new TextBuilder() }
-    this.#stretches = []
+    this.#draft = { attempt, round, model, text: new TextBuilder(), reasoning: new TextBuilder(), parts: [] }
     if (!this.#run.parent) this.#run.open.draft = this.#draft
   }
 
@@ -89,9 +78,10 @@ export class ReplyEvents {
     const run = this.#run
     const isWanted = run.wants('textDelta')
     this.#wasListened ||= isWanted
-    if (!this.#stretches.length || this.#stretches.at(-1)?.commentary !== commentary)
-      this.#stretches.push({ start: this.#draft?.text.length ?? 0, commentary })
-    this.#draft?.text.add(text)
+    const draft = this.#draft
+    if (draft && (!draft.parts.length || draft.parts.at(-1)?.commentary !== commentary))
+      draft.parts.push({ start: draft.text.length, ...(commentary && { commentary }) })
+    draft?.text.add(text)
     if (isWanted) run.emitDelta('textDelta', text, commentary)
     if (!this.#Parser || commentary) return
     const earlier = this.#parser ? '' : continuedText(run.state.rounds, run.state.rounds.length)

@@ -10,7 +10,16 @@ import type { AgentEvent, EventBody, RunStream } from '../protocol/events.js'
 import { type AssistantPart, textOf } from '../protocol/messages.js'
 import type { FailedAttempt, RunResult } from '../protocol/result.js'
 import { Scope } from '../support/scope.js'
-import { AFTER_ENTRY, attemptKey, type Draft, END_OF_RUN, eventsOf, liftEvent, snapshotOf } from './events.js'
+import {
+  AFTER_ENTRY,
+  attemptKey,
+  type Draft,
+  END_OF_RUN,
+  eventsOf,
+  liftEvent,
+  snapshotOf,
+  textPartsOf,
+} from './events.js'
 import type { EventSink } from './listeners.js'
 import { runOfRequest } from './reading.js'
 import type { Session } from './session.js'
@@ -149,13 +158,10 @@ class Replay {
     }
   }
 
-  readDraft({ model, text, reasoning }: Draft<string>): void {
+  readDraft(draft: Draft<string>): void {
     const { root, entries } = this.#tree as TaskTree
     if (entries.length < this.#seen.entries) return
-    this.#stream(root, model, [
-      { type: 'reasoning', text: reasoning },
-      { type: 'text', text },
-    ])
+    this.#stream(root, draft.model, [{ type: 'reasoning', text: draft.reasoning }, ...textPartsOf(draft)])
   }
 
   end(result: RunResult): void {

@@ -3,6 +3,7 @@ import type { TaskTree } from '../log/task-tree.js'
 import { CallState, type RunState } from '../log/tasks.js'
 import type { TaskEntry } from '../protocol/entries.js'
 import type { AgentEvent, EventBody, EventType } from '../protocol/events.js'
+import type { TextPart } from '../protocol/messages.js'
 import type { Compaction } from '../protocol/result.js'
 import { clone } from '../support/objects.js'
 import type { TextBuilder } from '../support/text-builder.js'
@@ -15,6 +16,17 @@ export interface Draft<Text = TextBuilder> {
   model: string
   text: Text
   reasoning: Text
+  /** Where each part of the text begins. Commentary and the answer are separate parts. */
+  parts: { start: number; commentary?: true }[]
+}
+
+/** A draft's text, as the parts of a message. */
+export function textPartsOf({ text, parts }: Draft<string | TextBuilder>): TextPart[] {
+  return parts.map(({ start, commentary }, index) => ({
+    type: 'text',
+    text: String(text).slice(start, parts[index + 1]?.start),
+    ...(commentary && { commentary }),
+  }))
 }
 
 /** A draft as plain data. */
