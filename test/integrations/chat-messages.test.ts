@@ -1,15 +1,20 @@
 // No message is lost, and a reload shows what the user saw.
+import { existsSync, readdirSync, readFileSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
 import { DefaultChatTransport } from 'ai'
 import { Agent, MemoryStore, ModelError, textOf, workflow } from 'loopwright'
+import { FileStore } from 'loopwright/file'
 import { ScriptedModel } from 'loopwright/testing'
 import { expect, onTestFinished, test, vi } from 'vitest'
 import { z } from 'zod'
 import { counting, gate } from '../core/helpers.js'
+import { scratchFolders } from '../stores/support/basics.js'
 import { calls } from './support/calls.js'
 import { outline } from './support/chat.js'
 import { shop } from './support/shop.js'
 import { eventually, rendered, settlesOn, site, textsOf } from './support/site.js'
 
+const newFolder = scratchFolders()
 const saidIn = ({ messages }) =>
   messages.flatMap(({ role, origin, content }) => (role === 'user' && !origin ? textOf(content) : []))
 const echo = (request) => `Got ${saidIn(request).join(' ')}`
@@ -305,7 +310,7 @@ test('so is its typed output, while the text of a reply that was stopped stays',
   expect(shown(chat)).toEqual(shown(await reload()))
 })
 
-test('the commentary of a reply that was stopped stays apart from its answer', async () => {
+test('the commentary of a reply that was resumed or stopped stays apart from its answer', async () => {
   const script = (_, { emit }) => {
     for (const text of ['Let me ', 'look.']) emit({ type: 'text', text, commentary: true })
     for (const text of ['It has ', 'shipped']) emit({ type: 'text', text })
@@ -315,8 +320,11 @@ test('the commentary of a reply that was stopped stays apart from its answer', a
   const chat = page()
   const sending = chat.sendMessage({ text: 'Where?' })
   await eventually(() => expect(outline(chat)).toContain('It has shipped'))
-  await Promise.all([stored.stop(), sending])
-  for (const { lastMessage } of [chat, await reload()]) {
+  const resumed = await reload()
+  const resuming = resumed.resumeStream()
+  await eventually(() => expect(outline(resumed).join()).toContain('It has shipped'))
+  await Promise.all([stored.stop(), sending, resuming])
+  for (const { lastMessage } of [chat, resumed, await reload()]) {
     const texts = lastMessage.parts.filter(({ text }) => text)
     expect(texts.map(({ text, providerMetadata }) => [text, providerMetadata?.loopwright.commentary])).toEqual([
       ['Let me look.', true],
@@ -381,6 +389,22 @@ test.each([
   await here.call('DELETE', '/c%2F1')
   await retry(stale())
   expect([lost.error, book.runs.length]).toEqual([undefined, 2])
+})
+
+test.each([
+  ['a line', (text) => text.replace('"turnStarted"', '"turnSta').replace('"$":[', '"$":')],
+  ['its header', (text) => `?${text}`],
+])('a chat can be deleted when %s is damaged', async (_, damage) => {
+  const dir = newFolder()
+  await (await site(shop(echo, { store: new FileStore({ dir }) }).agent)).page().sendMessage({ text: 'Hi' })
+  const file = join(
+    dir,
+    readdirSync(dir).find((name) => name.endsWith('.jsonl')),
+  )
+  writeFileSync(file, damage(readFileSync(file, 'utf8')))
+  const { call } = await site(shop(echo, { store: new FileStore({ dir }) }).agent)
+  expect((await call('GET', '/c%2F1/messages')).status).toBe(500)
+  expect([(await call('DELETE', '/c%2F1')).status, existsSync(file)]).toEqual([204, false])
 })
 
 test('a deletion that is refused changes nothing', async () => {

@@ -10,7 +10,7 @@ import type { AttachOptions } from '../../runtime/attach.js'
 import type { Turn } from '../../runtime/reading.js'
 import { Scope } from '../../support/scope.js'
 import { asPending, callsOf } from '../web/browser-events.js'
-import { HttpError } from './errors.js'
+import { HttpError, ifDamaged } from './errors.js'
 import { accepted, follow } from './streams.js'
 import type { Servable } from './user-sessions.js'
 
@@ -152,10 +152,10 @@ export class ClientSession {
     })
   }
 
-  /** Stops and deletes the session. It throws a 403 if a call in it waits for someone else. */
+  /** Stops and deletes the session, even a damaged one. It throws a 403 if a call in it waits for someone else. */
   async clear(): Promise<void> {
     const checkedState = async (): Promise<string> => {
-      const { state, pending } = await this.conversation.status()
+      const { state, pending } = await this.conversation.status().catch(ifDamaged({ state: 'idle', pending: [] }))
       if (pending.every(this.#context.mayDecide)) return state
       throw forbidden('This conversation waits for someone else, so it cannot be deleted yet.')
     }

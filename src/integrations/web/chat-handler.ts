@@ -1,7 +1,7 @@
 import type { PendingCall } from '../../protocol/result.js'
 import type { Turn } from '../../runtime/reading.js'
 import type { ClientSession } from '../http/client-session.js'
-import { HttpError } from '../http/errors.js'
+import { HttpError, ifDamaged } from '../http/errors.js'
 import { type Caller, createHandler, type HandlerOptions } from '../http/handler.js'
 import type { Viewer } from './browser-events.js'
 import { ChatQueue, type QueuedTurn } from './chat-queue.js'
@@ -131,15 +131,20 @@ class Chats {
   }
 
   async delete(session: ClientSession): Promise<Response> {
-    // A chat whose log is damaged can still be deleted.
-    const existed = await exists(session).catch(() => true)
+    const existed = await this.#prepareDeletion(session).catch(ifDamaged(true))
+    await session.clear()
+    if (!existed) throw noSuchChat()
+    return noContent()
+  }
+
+  /** Records a chat's messages and empties its queue, unless deleting it will be refused. Returns whether it exists. */
+  async #prepareDeletion(session: ClientSession): Promise<boolean> {
+    const existed = await exists(session)
     const chat = this.#chat(session)
     const isRefused = (pending: PendingCall[]): boolean => !pending.every(this.#caller.mayDecide)
     if (!isRefused((await session.conversation.status()).pending)) await recordDeletion(chat)
     if (chat.queue.turns.length) await stopUnlessRefused(chat, isRefused)
-    await session.clear()
-    if (!existed) throw noSuchChat()
-    return noContent()
+    return existed
   }
 
   #chat(session: ClientSession): Chat {

@@ -2,7 +2,6 @@
 // So a deleted chat leaves hashes of its message ids in the store, and nothing else.
 
 import { updateSharedState } from '../../agent/shared-state.js'
-import type { AgentError } from '../../protocol/errors.js'
 import type { ConversationState } from '../../protocol/tool.js'
 import { fingerprint } from '../../support/text.js'
 import { digestOf } from '../http/digest.js'
@@ -15,11 +14,7 @@ const KEY = 'messages'
 export async function recordDeletion(chat: Chat): Promise<void> {
   // The queue is read first, so that a message which leaves it meanwhile is among the turns.
   const queued = chat.queue.turns
-  const turns = await chat.session.conversation.turns({ last: MAX_IDS }).catch((thrown: AgentError) => {
-    // A chat whose log is damaged can still be deleted.
-    if (thrown.code !== 'store_corrupt') throw thrown
-    return []
-  })
+  const turns = await chat.session.conversation.turns({ last: MAX_IDS })
   const sent = [...turns.flatMap(({ received }) => received), ...queued]
   const hashes = sent.flatMap(({ id }) => (id === undefined ? [] : fingerprint(id)))
   if (hashes.length) await withRecord(chat, (state) => state.set(KEY, [...hashesIn(state), ...hashes].slice(-MAX_IDS)))
