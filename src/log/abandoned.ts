@@ -166,7 +166,9 @@ export function afterEntry(
   trees: ReadonlyMap<string, TaskTree>,
 ): Abandoned {
   const { replayable, retriedIn, divergence } = abandoned
-  if (entry.type === 'noticed' && entry.reason === 'side_effects') return { ...abandoned, told: true }
+  // A reply comes without a notice only if the context lists them all already.
+  const tells = entry.type === 'noticed' ? entry.reason === 'side_effects' : entry === tree.root.lastRound?.reply
+  if (tells && !abandoned.told) abandoned = { ...abandoned, told: true }
   if (replayable.length || divergence?.starts.length) abandoned = followFirstTurn(abandoned, entry, tree)
   const startsEffect = entry.type === 'toolStarted' && entry.effect && !entry.resumable
   if (!replayable.length)

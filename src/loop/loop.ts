@@ -1,5 +1,6 @@
-import { noticedEntryOf } from '../context/ledger.js'
+import { effectsOf, lineOf, noticedEntryOf } from '../context/ledger.js'
 import type { CallState } from '../log/tasks.js'
+import type { PastEffect } from '../protocol/entries.js'
 import { textOf } from '../protocol/messages.js'
 import { exhaustedLimit } from '../runtime/limits.js'
 import { describeEffect } from '../runtime/repeats.js'
@@ -28,7 +29,7 @@ export async function runLoop(run: Run, owner: AgentConfig): Promise<Ending | Ha
       limits,
       exhausted: exhaustedLimit(run),
       hasMessages: messages.length > 0,
-      hasStandingEffects: !run.parent && !run.open.log.abandoned.told,
+      hasStandingEffects: untoldEffects(run).length > 0,
       ranTools,
       toolFor: findTool,
     }
@@ -78,11 +79,18 @@ export async function runLoop(run: Run, owner: AgentConfig): Promise<Ending | Ha
   }
 }
 
-/** Tells the model of the side effects on branches that were left. */
+/** The side effects on branches that were left, other than those that an earlier notice in the context lists. */
+function untoldEffects({ parent, open, state }: Run): PastEffect[] {
+  const { standing, told } = open.log.abandoned
+  if (told || parent) return []
+  const listed = new Set(state.transcript.context.flatMap(effectsOf).map(lineOf))
+  return standing.filter((effect) => !listed.has(lineOf(noticedEntryOf(effect, true))))
+}
+
 function reportStandingEffects(run: Run): void {
-  const { standing } = run.open.log.abandoned
-  const text = [STANDING_EFFECTS, ...standing.map(describeEffect)].join('\n')
-  run.notice('side_effects', text, { effects: standing.map((effect) => noticedEntryOf(effect, true)) })
+  const untold = untoldEffects(run)
+  const text = [STANDING_EFFECTS, ...untold.map(describeEffect)].join('\n')
+  run.notice('side_effects', text, { effects: untold.map((effect) => noticedEntryOf(effect, true)) })
 }
 
 /** The `run` middleware of the active agent that the run is not inside of yet, if there is any. */

@@ -196,6 +196,34 @@ describe.each([
   )
 })
 
+describe('the notice of side effects that stand', () => {
+  const noticesIn = async (session) =>
+    (await session.history())
+      .filter(({ origin }) => origin)
+      .map(({ content }) => textOf(content).match(/^\w+(?= \{)/gm))
+
+  test('lists only those that no earlier notice does', async () => {
+    const { say, session } = scripted(['a', 'b'])
+    for (const replies of ['a', '', 'b']) {
+      await session.rewind({ before: (await say(session, repliesIn(replies))).runId })
+      await say(session, repliesIn(replies))
+    }
+    expect(await noticesIn(session)).toEqual([['a'], ['b']])
+  })
+
+  test('lists them again once that notice is removed', async () => {
+    const { say, session } = scripted(['a', 'b'])
+    await session.rewind({ before: (await say(session, [['a']])).runId })
+    const { runId } = await say(session, [['b']])
+    const fork = await session.fork('other', { before: runId })
+    await session.rewind({ before: runId })
+    for (const branch of [session, fork]) {
+      await say(branch, [])
+      expect(await noticesIn(branch)).toEqual([['a', 'b']])
+    }
+  })
+})
+
 describe('a recorded result that a later turn may have overridden', () => {
   /** The user lists numbers, and the model books each in a round of its own. `0` sends a mail instead. */
   async function hotel(turns: string[]) {
