@@ -37,12 +37,12 @@ export const groupOf = ({ root }: TaskTree, call: CallState): string =>
 
 const runIdOf = ({ group }: PastEffect): string => group.slice(0, group.lastIndexOf(' '))
 
-/** The other calls of an effect's tool that later runs made, and that stand. Any of them may have overridden it. */
-export function laterCallsOf({ standing }: Abandoned, past: PastEffect): PastEffect[] {
+/** Whether a later run, which was left too, called the same tool with other input. */
+export function mayBeOverridden({ standing }: Abandoned, past: PastEffect): boolean {
   // `standing` has the order in which the calls really ran. An effect that is too old for it came before all of them.
   const index = standing.findLastIndex(({ effect }) => effect === past.effect)
   const runId = runIdOf(standing[index] ?? past)
-  return standing.slice(index + 1).filter((later) => later.name === past.name && runIdOf(later) !== runId)
+  return standing.slice(index + 1).some((later) => later.name === past.name && runIdOf(later) !== runId)
 }
 
 /** The value of `PastEffect.step`. A call of a tool has none, since it is recorded under the tool's name. */

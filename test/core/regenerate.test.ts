@@ -246,22 +246,21 @@ describe('a recorded result that a later turn may have overridden', () => {
   }
 
   test.each([
-    ['in order', '1', ['{"n":2}', '{"n":3}']],
-    ['after one was skipped', '2', ['{"n":3}']],
-  ])('lists the later calls of its tool, %s', async (_, request, later) => {
+    ['in order', '1'],
+    ['after one was skipped', '2'],
+  ])('has a note that nothing ran, %s', async (_, request) => {
     const { booked, model, say, session, before } = await hotel(['1', '2', '0', '3'])
     await session.rewind({ before })
     const { toolCalls } = await say(session, request)
     expect(toolCalls).toMatchObject([{ output: `Booked ${request}.`, replayed: true }])
     expect(booked).toEqual([1, 2, 3])
-    const [seen] = resultsSeen(model)
-    expect(seen).toContain('did not run again')
-    expect(seen.match(/\{"n":\d\}/g)).toEqual(later)
+    expect(resultsSeen(model)).toEqual([expect.stringMatching(/^Booked \d\.\nThis call did not run again/)])
   })
 
   test('can be asked for once more, in a fork too, and then runs', async () => {
     const { booked, model, say, session, before } = await hotel(['1', '2', '3'])
-    await say(await session.fork('other', { before }), '2 2')
+    const fork = await session.fork('other', { before })
+    for (const request of ['2', '2']) await say(fork, request)
     expect(booked).toEqual([1, 2, 3, 2])
     expect(resultsSeen(model)).toEqual([expect.stringContaining('did not run again'), 'Booked 2.'])
   })
