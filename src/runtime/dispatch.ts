@@ -9,7 +9,6 @@ import { compileSchema } from '../tools/schema.js'
 import { afterCrash } from './crash-loop.js'
 import { withAgentMiddleware } from './drive.js'
 import { END_OF_RUN, eventId } from './events.js'
-import type { Hooks } from './hooks.js'
 import { Emitter } from './listeners.js'
 import type { InboxMessage, OpenSession } from './open-session.js'
 import { requestConflict } from './request-ids.js'
@@ -34,8 +33,6 @@ export class Dispatch {
   request?: RequestKey
   /** The input is in the session's inbox, and has already passed the middleware. */
   sent?: SentMessage
-  /** The `run` middleware that an interrupting message entered while it waited for the session. */
-  passedHooks?: Hooks['run']
   run?: Run
   /** The background tasks that were open when it got the session. */
   background: Background[] = []
@@ -204,7 +201,7 @@ export class Dispatch {
     if (passedMiddleware) open.stopIfInterrupted(turn.request?.id as string)
     else session.store?.admit?.(session.id as string)
     this.#setState(run)
-    return passedMiddleware ? carryOut(turn) : withAgentMiddleware(run, agent, turn, carryOut, this.passedHooks)
+    return passedMiddleware ? carryOut(turn) : withAgentMiddleware(run, agent, turn, carryOut)
   }
 
   #goOn({ run, goesOn, settle }: Target, options = this.options): Promise<RunResult> {
@@ -220,7 +217,7 @@ export class Dispatch {
     }
     return this.sent
       ? carryOut()
-      : withAgentMiddleware(run, options.takeOver ? undefined : activeAgent, start, carryOut, this.passedHooks)
+      : withAgentMiddleware(run, options.takeOver ? undefined : activeAgent, start, carryOut)
   }
 
   #setState(run: Run): void {

@@ -4,7 +4,6 @@ import type { RunResult } from '../protocol/result.js'
 import { clone } from '../support/objects.js'
 import { toJson } from '../support/to-json.js'
 import { endRun } from './close.js'
-import type { Hooks } from './hooks.js'
 import { endingOf } from './limits.js'
 import { applyRunMiddleware, asAgentError } from './middleware.js'
 import { liveResult, recordOf } from './results.js'
@@ -61,20 +60,19 @@ export function failedWith(thrown: AgentError): Ending {
   return { stopReason: 'failed', error: { code: thrown.code, message: thrown.message }, thrown }
 }
 
-/** Passes a run through the run middleware of `agent` that it has not `passed`. That may change a new run's input. */
+/** Passes a run through the run middleware of `agent`, if there is any. A new run's input may be changed by it. */
 export function withAgentMiddleware(
   run: Run,
   agent: string | undefined,
   start: RunInput,
   carryOut: (start: RunInput) => Promise<RunResult>,
-  passed: Hooks['run'] = [],
 ): Promise<RunResult> {
   const { program, scope, limits } = run
-  const hooks = run.hooksOf(agent).run.filter((hook) => !passed.includes(hook))
+  const hooks = run.hooksOf(agent).run
   if (!hooks.length) return carryOut(start)
   const resumed = run.state !== undefined
   const request = { ...run.info(agent), input: clone(start.input), resumed }
   return applyRunMiddleware({ hooks, run, scope, timeoutMs: limits.modelIdleMs }, request, async (input) =>
-    carryOut(resumed ? start : withInput(start, program, input)),
+    carryOut(resumed || 'value' in start ? start : withInput(start, program, input)),
   )
 }

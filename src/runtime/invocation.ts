@@ -1,12 +1,10 @@
 import { completeResult, withResult } from '../log/results.js'
-import type { SessionLog } from '../log/session-log.js'
 import type { RequestKey } from '../protocol/entries.js'
 import type { RunResult } from '../protocol/result.js'
 import { clone } from '../support/objects.js'
 import { Scope } from '../support/scope.js'
 import { messageOf } from '../support/text.js'
 import { Dispatch } from './dispatch.js'
-import { InterruptCheck } from './interrupt-check.js'
 import { endingOf } from './limits.js'
 import { Emitter, type EventSink } from './listeners.js'
 import { asAgentError } from './middleware.js'
@@ -93,23 +91,19 @@ export class Invocation {
     const requestId = this.#call.request?.id ?? this.#call.options.requestId
     const waitIds = this.#call.waitIds
     const canGiveUp = whenBusy === 'reject' || (whenBusy === 'steer' && this.#call.start !== undefined)
-    const check = whenBusy === 'interrupt' ? new InterruptCheck(this.#setup, this.#call, this.#scope) : undefined
-    const waiting = check?.waiting ?? (canGiveUp ? new Scope(this.#scope) : this.#scope)
-    const ahead = check ? session.line : []
+    const waiting = canGiveUp ? new Scope(this.#scope) : this.#scope
+    const ahead = whenBusy === 'interrupt' ? session.line : []
     // A call that is going to be refused must not stop the running turn first.
     if (ahead.length) session.checkRoom()
     const onBusy = (isStillBusy: () => boolean, own: OpenSession): void => {
       if (whenBusy === 'steer' && canGiveUp) waiting.stop(STEER)
-      if (whenBusy !== 'interrupt' && whenBusy !== 'reject') return
-      const mayInterrupt = (log: SessionLog) => check?.allows(log, () => onBusy(isStillBusy, own))
-      interruptOrReject(whenBusy, session, this.#call.request, isStillBusy, ahead, own, mayInterrupt).catch((cause) =>
-        waiting.stop(cause),
-      )
+      if (whenBusy === 'interrupt' || whenBusy === 'reject')
+        interruptOrReject(whenBusy, session, this.#call.request, isStillBusy, ahead, own).catch((cause) =>
+          waiting.stop(cause),
+        )
     }
-    const work = (open: OpenSession): Promise<RunResult> => {
-      const turn = (): Promise<RunResult> => this.#call.work(open)
-      return aroundRun?.(open, turn) ?? check?.around(turn) ?? turn()
-    }
+    const work = (open: OpenSession): Promise<RunResult> =>
+      aroundRun?.(open, () => this.#call.work(open)) ?? this.#call.work(open)
     try {
       return await session.use(this.#scope, work, {
         waiting,
@@ -123,18 +117,18 @@ export class Invocation {
         },
       })
     } catch (thrown) {
-      if (check) return check.around(() => Promise.reject(thrown))
       if (thrown !== STEER) throw thrown
-      return this.#steer()
+      return this.#steer(this.#call.start as RunInput)
     }
   }
 
   /** Once the message is in the inbox, the call waits for the session to learn which run took it, if any did. */
-  #steer(): Promise<RunResult> {
-    return steer(this.#setup, this.#call, this.#scope, (sent) => {
+  #steer(start: RunInput): Promise<RunResult> {
+    const caller = { runId: this.#call.runId, deps: this.#call.deps, scope: this.#scope }
+    return steer(this.#setup, start, this.#call, caller, (sent) => {
       this.#call.sent = sent
       if (sent) this.#call.options = { ...this.#call.options, onAccepted: undefined }
-      this.#call.start = sent?.start ?? this.#call.start
+      this.#call.start = sent?.start ?? start
       this.#call.request = sent?.request ?? this.#call.request
       return this.#openAndRun('queue')
     })

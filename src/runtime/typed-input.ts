@@ -9,7 +9,6 @@ const TOKEN = /\s*(?:[\p{L}\p{N}\p{M}]+|\S)/guy
 
 /** A run's start with the input that `run` middleware passed on, and with the user's own part of it if the two differ. */
 export function withInput(start: RunInput, program: Program, given: unknown): RunInput {
-  if ('value' in start) return start
   const { input } = program.readInput(given)
   if (start.origin || JSON.stringify(input) === JSON.stringify(start.input)) return { ...start, input }
   const text = input.map((part) => textOf([part])).join('\n')

@@ -4,15 +4,13 @@ import type { SessionLog } from '../log/session-log.js'
 import type { RequestKey } from '../protocol/entries.js'
 import { AgentError } from '../protocol/errors.js'
 import type { RunResult } from '../protocol/result.js'
-import type { ConversationState } from '../protocol/tool.js'
 import { clone } from '../support/objects.js'
 import type { Scope } from '../support/scope.js'
 import { conversationStateOf, stateChange } from './conversation-state.js'
-import { type Hooks, intercepted } from './hooks.js'
+import { intercepted } from './hooks.js'
 import { applyRunMiddleware } from './middleware.js'
 import type { OpenSession } from './open-session.js'
 import { keyOf } from './request-ids.js'
-import type { Program, Run } from './run.js'
 import type { Session } from './session.js'
 import type { ConversationSetup } from './setup.js'
 import { interrupt, sendMessage } from './signals.js'
@@ -39,32 +37,22 @@ export interface SentMessage {
   wasRemoved(open: OpenSession): boolean
 }
 
-/** The call that brings a message. `Dispatch` describes its fields. */
-interface Caller {
-  runId: string
-  calledAt: number
-  deps: unknown
-  options: CallOptions
-  start?: RunInput
-  request?: RequestKey
-  run?: Run
-}
+type Caller = { runId: string; deps: unknown; scope: Scope }
 
 /** Stores a message for the running turn, and then calls `queue`. That gets nothing if the message cannot join a turn. */
 export async function steer(
   setup: ConversationSetup,
-  call: Caller,
-  scope: Scope,
+  start: RunInput,
+  { options, calledAt, ...given }: { request?: RequestKey; options: CallOptions; calledAt: number },
+  caller: Caller,
   queue: (sent?: SentMessage) => Promise<RunResult>,
 ): Promise<RunResult> {
   const { program, session } = setup
-  const { options, calledAt } = call
-  const request = call.request ?? keyOf(crypto.randomUUID(), call.start as RunInput)
+  const request = given.request ?? keyOf(crypto.randomUUID(), start)
   const { log } = await session.read((read) => read.knowsRequest(request.id))
   // The running turn's answer would not fit this message's schema.
   if (log.requests.has(request.id) || program.code || options.output) return queue()
-  const stored = conversationStateOf(log, (entry) => void session.amend((open) => open.record(entry)).catch(() => {}))
-  return checkMessage(setup, log, call, scope, stored, async (checked) => {
+  return checkSteering(setup, log, start, caller, async (checked) => {
     session.checkRoom()
     session.store?.admit?.(session.id as string)
     const state = options.state && Object.entries(options.state).map(([key, value]) => stateChange(key, value))
@@ -78,40 +66,19 @@ export async function steer(
   })
 }
 
-const agentFor = ({ options }: Caller, log: SessionLog, program: Program): string | undefined =>
-  options.takeOver ? undefined : activeAgentIn(log, program)
-
-/** The `run` middleware that a call's message would pass through if its turn started now. */
-export function runHooksIn(
-  { program, interceptors = [] }: ConversationSetup,
+/** Passes a steering message through the active agent's `run` middleware, and then to `send`. It needs no lease. */
+function checkSteering(
+  { program, session, interceptors }: ConversationSetup,
   log: SessionLog,
-  call: Caller,
-): Hooks['run'] {
-  return intercepted(program.hooks(agentFor(call, log, program)), interceptors.concat(program.interceptor ?? [])).run
-}
-
-/** Passes a call's message through that middleware, and then to `send`. It needs no lease. */
-export function checkMessage(
-  setup: ConversationSetup,
-  log: SessionLog,
-  call: Caller,
-  scope: Scope,
-  state: ConversationState,
+  start: RunInput,
+  { runId, deps, scope }: Caller,
   send: (checked: RunInput) => Promise<RunResult>,
 ): Promise<RunResult> {
-  const { program, session } = setup
-  const [start, hooks, agent] = [call.start as RunInput, runHooksIn(setup, log, call), agentFor(call, log, program)]
+  const hooks = intercepted(program.hooks(activeAgentIn(log, program)), interceptors).run
   if (!hooks.length) return send(start)
-  const deps = call.deps === undefined && agent !== undefined ? program.depsOf?.(agent) : call.deps
-  const info = { runId: call.runId, sessionId: session.id, agent: agent ?? program.name, deps, state }
-  const chain = {
-    hooks,
-    scope,
-    timeoutMs: program.limits.modelIdleMs,
-    get run() {
-      return call.run
-    },
-  }
+  const state = conversationStateOf(log, (entry) => void session.amend((open) => open.record(entry)).catch(() => {}))
+  const info = { runId, sessionId: session.id, agent: program.name, deps, state }
+  const chain = { hooks, scope, timeoutMs: program.limits.modelIdleMs }
   const turn = { ...info, signal: scope.signal, input: clone(start.input), resumed: false }
   return applyRunMiddleware(chain, turn, async (input) => send(withInput(start, program, input)))
 }
@@ -124,7 +91,6 @@ export async function interruptOrReject(
   isStillBusy: () => boolean,
   ahead: Session['line'],
   own: OpenSession,
-  mayInterrupt: (log: SessionLog) => boolean | undefined,
 ): Promise<void> {
   if (whenBusy === 'reject' && !request) throw conversationBusy(session)
   // A turn in this process is stopped at once, so that it starts no further tool.
@@ -132,7 +98,7 @@ export async function interruptOrReject(
   const { log } = live ?? (await session.read((read) => !request || read.knowsRequest(request.id)))
   if ((request && log.requests.has(request.id)) || !isStillBusy()) return
   if (whenBusy === 'reject') throw conversationBusy(session)
-  if (mayInterrupt(log)) await interrupt(session, log.latest?.active ? log.latest.root.start.runId : '', ahead, own)
+  await interrupt(session, log.latest?.active ? log.latest.root.start.runId : '', ahead, own)
 }
 
 function conversationBusy({ id }: Session): AgentError {

@@ -179,6 +179,7 @@ it('a sweep ends a crashed turn that an interrupt was sent for', async () => {
 })
 
 describe("an interrupt's signal", () => {
+  const guard = { name: 'guard', run: (turn, next) => (textOf(turn.input) === 'Abuse' ? { text: 'No.' } : next(turn)) }
   const withOwn = (store, own) => new Proxy(remote(store), { get: (target, name) => own[name] ?? target[name] })
   const slow = (store) => (id, item) => sleep(20).then(() => store.send(id, item))
 
@@ -186,7 +187,7 @@ describe("an interrupt's signal", () => {
   async function running(send, reply: () => unknown = () => 'OK.') {
     const [working, store] = [gate(), new MemoryStore()]
     const script = () => (model.requests.length === 1 ? never(working.open()) : reply())
-    const { agent, model } = setup(script, { store, middleware: [{ run: (_, next) => next() }] })
+    const { agent, model } = setup(script, { store, middleware: [guard] })
     const here = agent.session('s', { store: withOwn(store, send ? { send: send(store) } : {}) })
     void here('Book Paris', { requestId: 'paris' })
     await working.opened
@@ -214,8 +215,7 @@ describe("an interrupt's signal", () => {
 
   it.each(['here', 'there'])('from a call that was refused %s lets a retry continue the turn', async (where) => {
     const world = await running(undefined)
-    const refused = world[where]('Book nothing', { whenBusy: 'interrupt', toolChoice: { name: 'missing' } })
-    await expect(refused).rejects.toThrow('missing')
+    await world[where]('Abuse', { whenBusy: 'interrupt' })
     expect((await world.here('Book Paris', { requestId: 'paris' })).text).toBe('OK.')
   })
 
