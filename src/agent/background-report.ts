@@ -71,21 +71,27 @@ export async function report(
   if (!(await isOpen())) return
   const start = messageFrom(entry, outcome, record)
   let wasStored = false
+  let wasStopped = false
   const onAccepted = (): void => {
     wasStored = true
   }
   // The conversation may have been cleared while the report waited for it.
   const aroundRun: ConversationSetup['aroundRun'] = async (open, carryOut) => {
-    if (open.log.background.has(id) || open.log.requests.has(id)) return carryOut()
+    if (open.log.background.has(id) || open.log.requests.has(id))
+      return carryOut().finally(() => {
+        wasStopped = open.scope.stopped
+      })
     open.discardMessage(id)
     return notRun()
   }
   session.reports++
   try {
-    await new Invocation({ ...parent, aroundRun }).perform(() => ({
+    const { stopReason } = await new Invocation({ ...parent, aroundRun }).perform(() => ({
       start,
       options: { whenBusy: 'steer', requestId: id, deps, onAccepted },
     }))
+    // `stop()` or an interrupt came while middleware was still checking the report.
+    if (!wasStored && wasStopped && stopReason === 'aborted') return await report(parent, entry, deps, outcome, record)
   } catch (error) {
     if (await isOpen()) throw error
   } finally {

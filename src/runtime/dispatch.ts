@@ -83,7 +83,7 @@ export class Dispatch {
 
   work(open: OpenSession): Promise<RunResult> {
     const { latest } = open.log
-    open.bringsMessage = this.start !== undefined
+    open.expectRun()
     const findsCrash = latest?.active || (!this.sent && open.messages.length > 0)
     if (!findsCrash || this.#isOthers(latest)) return this.#carryOut(open)
     return afterCrash(this.#setup, open, (failed) => this.#carryOut(open, failed))

@@ -11,6 +11,8 @@ import { type Draft, snapshotOf } from './events.js'
 export const STORE_TIMEOUT_MS = 60_000
 /** How long a run that was stopped still waits for a write. */
 const STOPPED_TIMEOUT_MS = 1_000
+/** How long a stop waits for a run that is about to start, so that middleware can pass its message. */
+const START_GRACE_MS = 2_000
 /** How long a reply that was paid for stays unwritten while user code decides on its calls. */
 const FLUSH_DELAY_MS = 100
 const PUBLISH_EVERY_MS = 50
@@ -51,8 +53,6 @@ export class OpenSession {
   /** The lease is still held by another process. */
   waiting = false
   closed = false
-  /** This work brings a message whose turn has not started. A run that is active meanwhile is one that crashed. */
-  bringsMessage = false
   /** An interrupt was sent in this process while this work waited, perhaps too recently to be in the inbox. */
   precedesInterrupt = false
   /** The signals that this work has sent as an interrupt, by id. */
@@ -71,6 +71,8 @@ export class OpenSession {
   readonly #interrupts = new Map<string, string[]>()
   #lease?: Lease
   #stopRequested = false
+  /** This work is about to start or continue a run. One that is active meanwhile has crashed. */
+  #expectsRun = false
   readonly #unwritten: LogEntry[]
   #written?: Promise<void>
   #writeScheduled = false
@@ -100,14 +102,21 @@ export class OpenSession {
     if (lease.signal) this.scope.follow(Scope.of(lease.signal))
   }
 
+  /** Call it before the middleware of a run that this work may start or continue. */
+  expectRun(): void {
+    this.#expectsRun = true
+    if (this.#stopRequested) this.stop()
+  }
+
   /**
-   * Aborts this work's run. One that has yet to start is aborted once its start is recorded, so its message is not lost.
+   * Aborts this work's run. One that starts within a grace period is aborted only then, so its message is not lost.
    * With a `task`, it does so only if that is the current run.
    */
   stop(task?: string): void {
     if (task !== undefined && !(this.log?.latest?.active && this.log.latest.root.path === task)) return
     this.#stopRequested = true
-    if (!this.bringsMessage && this.log?.latest?.active) this.scope.stop()
+    if (this.#expectsRun) this.scope.stopAfter(START_GRACE_MS, () => undefined)
+    else if (this.log?.latest?.active) this.scope.stop()
   }
 
   /**
@@ -135,7 +144,7 @@ export class OpenSession {
     if (this.closed && this.#lease) throw new AgentError('lease_lost', 'The run has ended, and can store nothing more.')
     this.log.apply(entry)
     this.#unwritten.push(entry)
-    if (entry.type === 'turnStarted' || entry.type === 'resumed') this.bringsMessage = false
+    if (entry.type === 'turnStarted' || entry.type === 'resumed') this.#expectsRun = false
     if (this.#stopRequested) this.stop()
   }
 

@@ -495,18 +495,16 @@ describe('a background task whose start the store fails', () => {
 })
 
 it('a report is not lost to a stop that comes while middleware checks it', async () => {
-  const [finish, checking, verdict] = [gate(), gate(), gate()]
-  const run = async (request, next) => {
-    if (textOf(request.input).startsWith('The background task'))
-      await Promise.resolve(checking.open()).then(() => verdict.opened)
-    return next(request)
-  }
+  const [finish, checking] = [gate(), gate()]
+  let checks = 0
+  const run = (request, next) =>
+    textOf(request.input).startsWith('The background task') && !checks++ ? never(checking.open()) : next(request)
   const program = worker([counting('work', () => finish.opened)])
   const session = lead(program, undefined, { middleware: [{ run }] }).session('s')
   await session('Do it.')
   finish.open()
   await checking.opened
-  await Promise.all([session.stop(), verdict.open()])
+  await session.stop()
   await settled(session)
   expect(await reportsIn(session)).toHaveLength(1)
 })

@@ -29,12 +29,27 @@ describe.each([
     await checking.opened
     vi.useFakeTimers()
     const aborting = abort(session)
-    await vi.advanceTimersByTimeAsync(5_000)
+    await vi.advanceTimersByTimeAsync(1_500)
     vi.useRealTimers()
     verdict.open()
     await aborting
     expect([(await turn).stopReason, model.requests.length]).toEqual(['aborted', later.length])
     expect(await said(session)).toEqual([...earlier, 'Paris', ...later])
+  })
+
+  it('aborts a hook that never passes its message on', async () => {
+    const working = gate()
+    const run = ({ input, signal }, next) => (textOf(input) === 'Paris' ? never(working.open(signal)) : next())
+    const session = setup(() => 'OK.', { middleware: [{ run }] }).agent.session('s')
+    const turn = session('Paris')
+    const signal = await working.opened
+    vi.useFakeTimers()
+    const aborting = abort(session)
+    await vi.advanceTimersByTimeAsync(2_500)
+    vi.useRealTimers()
+    expect(signal.aborted).toBe(true)
+    await aborting
+    expect([(await turn).stopReason, await said(session)]).toEqual(['aborted', later])
   })
 
   it("ends another process's turn, and not a call that has yet to learn that it must wait", async () => {
