@@ -80,6 +80,10 @@ export interface Program {
   readOutput(schema: CompiledSchema, result: RunResult): Promise<unknown>
 }
 
+/** The `deps` for an agent of a run. One that a handoff made active uses its own if the run was given none. */
+export const depsFor = (program: Program, agent: string | undefined, given: unknown): unknown =>
+  given === undefined && agent !== undefined ? program.depsOf?.(agent) : given
+
 /** What a run is given. */
 export interface RunSetup {
   readonly session: Session
@@ -188,9 +192,8 @@ export class Run {
       : this.relative(state, { parent: this.descendant(state.parent.run) })
   }
 
-  /** The `deps` for an agent of this run. One that a handoff made active uses its own if the run has none. */
   depsOf(agent: string | undefined): unknown {
-    return this.deps === undefined && agent !== undefined ? this.program.depsOf?.(agent) : this.deps
+    return depsFor(this.program, agent, this.deps)
   }
 
   /** What middleware is told about the run. */

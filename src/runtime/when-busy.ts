@@ -11,6 +11,7 @@ import { intercepted } from './hooks.js'
 import { applyRunMiddleware } from './middleware.js'
 import type { OpenSession } from './open-session.js'
 import { keyOf } from './request-ids.js'
+import { depsFor } from './run.js'
 import type { Session } from './session.js'
 import type { ConversationSetup } from './setup.js'
 import { interrupt, sendMessage } from './signals.js'
@@ -74,10 +75,17 @@ function checkSteering(
   { runId, deps, scope }: Caller,
   send: (checked: RunInput) => Promise<RunResult>,
 ): Promise<RunResult> {
-  const hooks = intercepted(program.hooks(activeAgentIn(log, program)), interceptors).run
+  const agent = activeAgentIn(log, program)
+  const hooks = intercepted(program.hooks(agent), interceptors).run
   if (!hooks.length) return send(start)
   const state = conversationStateOf(log, (entry) => void session.amend((open) => open.record(entry)).catch(() => {}))
-  const info = { runId, sessionId: session.id, agent: program.name, deps, state }
+  const info = {
+    runId,
+    sessionId: session.id,
+    agent: agent ?? program.name,
+    deps: depsFor(program, agent, deps),
+    state,
+  }
   const chain = { hooks, scope, timeoutMs: program.limits.modelIdleMs }
   const turn = { ...info, signal: scope.signal, input: clone(start.input), resumed: false }
   return applyRunMiddleware(chain, turn, async (input) => send(withInput(start, program, input)))

@@ -397,3 +397,17 @@ describe('a workflow', () => {
     expect((await agent.resume(approve(...(await agent('Go.')).pending))).toolCalls[0].output).toBe(500)
   })
 })
+
+it('run middleware checks a steering message with the name and deps of the active agent', async () => {
+  const [working, finish, seen] = [gate(), gate(), []]
+  const run = ({ agent, deps }, next) => next(void seen.push([agent, deps]))
+  const tools = [counting('work', () => finish.opened.then(working.open()))]
+  const options = { name: 'billing', description: 'x', deps: 'ledger', tools, middleware: [{ run }] }
+  const billing = setup(['Hello.', calls('work'), 'Done.'], options).agent
+  const session = setup([calls('transfer_to_billing')], { name: 'triage', handoffs: [billing] }).agent.session('s')
+  await session('Hi')
+  void session('Work.')
+  await working.opened
+  await session('Faster.', { whenBusy: 'steer', onAccepted: () => finish.open() })
+  expect(seen).toEqual(Array(3).fill(['billing', 'ledger']))
+})
