@@ -84,7 +84,7 @@ export function toPast({ id }: Session, log: SessionLog, effects: [TaskTree, Cal
 export async function stop(setup: ConversationSetup, { cancelWaits = false } = {}): Promise<void> {
   const { session } = setup
   const local = cancelWaits ? undefined : stopLocal(session)
-  if (local) return local
+  if (local && (await local)) return
   const scope = new Scope()
   const work = async (open: OpenSession): Promise<void> => {
     const { latest } = open.log

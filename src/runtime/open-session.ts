@@ -11,8 +11,8 @@ import { type Draft, snapshotOf } from './events.js'
 export const STORE_TIMEOUT_MS = 60_000
 /** How long a run that was stopped still waits for a write. */
 const STOPPED_TIMEOUT_MS = 1_000
-/** How long a stop waits for a run that is about to start, so that middleware can pass its message. */
-const START_GRACE_MS = 2_000
+/** How long a stop waits for middleware before and after a run, so that it can pass the message or the answer. */
+const STOP_GRACE_MS = 2_000
 /** How long a reply that was paid for stays unwritten while user code decides on its calls. */
 const FLUSH_DELAY_MS = 100
 const PUBLISH_EVERY_MS = 50
@@ -71,8 +71,8 @@ export class OpenSession {
   readonly #interrupts = new Map<string, string[]>()
   #lease?: Lease
   #stopRequested = false
-  /** This work is about to start or continue a run. One that is active meanwhile has crashed. */
-  #expectsRun = false
+  /** Set if this work starts or continues a run. While that is only `expected`, a run that is active has crashed. */
+  #ownRun?: 'expected' | 'started'
   readonly #unwritten: LogEntry[]
   #written?: Promise<void>
   #writeScheduled = false
@@ -104,19 +104,19 @@ export class OpenSession {
 
   /** Call it before the middleware of a run that this work may start or continue. */
   expectRun(): void {
-    this.#expectsRun = true
+    this.#ownRun = 'expected'
     if (this.#stopRequested) this.stop()
   }
 
   /**
-   * Aborts this work's run. One that starts within a grace period is aborted only then, so its message is not lost.
-   * With a `task`, it does so only if that is the current run.
+   * Aborts this work's run. One that starts within a grace period is aborted only then, so its message is not lost, and the
+   * middleware of one that has ended gets the same time. With a `task`, it does so only if that is the current run.
    */
   stop(task?: string): void {
     if (task !== undefined && !(this.log?.latest?.active && this.log.latest.root.path === task)) return
     this.#stopRequested = true
-    if (this.#expectsRun) this.scope.stopAfter(START_GRACE_MS, () => undefined)
-    else if (this.log?.latest?.active) this.scope.stop()
+    if (this.#ownRun !== 'expected' && this.log?.latest?.active) this.scope.stop()
+    else if (this.#ownRun && !this.scope.stopped) this.scope.stopAfter(STOP_GRACE_MS, () => undefined)
   }
 
   /**
@@ -144,7 +144,7 @@ export class OpenSession {
     if (this.closed && this.#lease) throw new AgentError('lease_lost', 'The run has ended, and can store nothing more.')
     this.log.apply(entry)
     this.#unwritten.push(entry)
-    if (entry.type === 'turnStarted' || entry.type === 'resumed') this.#expectsRun = false
+    if (entry.type === 'turnStarted' || entry.type === 'resumed') this.#ownRun &&= 'started'
     if (this.#stopRequested) this.stop()
   }
 

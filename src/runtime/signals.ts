@@ -37,15 +37,23 @@ export async function interrupt(
   await (isStopped ? sending.catch(() => {}) : sending)
 }
 
-/** If work in this process has the session or is about to, aborts it, and returns a promise for its end. */
-export function stopLocal(session: Session, task?: string): Promise<void> | undefined {
-  const open = session.opener
+/**
+ * If work in this process has the session or is about to, aborts it. The promise resolves with `true` at its end, or with
+ * `false` as soon as the running turn turns out to be in another process.
+ */
+export function stopLocal({ opener: open }: Session, task?: string): Promise<boolean> | undefined {
   if (!open || open.waiting) return undefined
   if (!open.closed) open.stop(task)
-  open.onWaiting = () => void sendSignal(session, 'stop', task).catch(() => {})
-  const { onClosed } = open
+  const { onClosed, onWaiting } = open
   return new Promise((resolve) => {
-    open.onClosed = () => resolve(onClosed?.())
+    open.onClosed = () => {
+      onClosed?.()
+      resolve(true)
+    }
+    open.onWaiting = () => {
+      onWaiting?.()
+      resolve(false)
+    }
   })
 }
 
@@ -53,7 +61,9 @@ export function stopLocal(session: Session, task?: string): Promise<void> | unde
 export async function sendSignal(session: Session, signal: 'stop' | 'watch', task?: string): Promise<void> {
   const { store, current, id: sessionId = '' } = session
   if (current && signal === 'watch') current.watched = true
-  if (signal === 'stop' ? stopLocal(session, task) : current) return
+  const local = signal === 'stop' ? stopLocal(session, task) : undefined
+  local?.then((hasEnded) => (hasEnded ? undefined : sendSignal(session, signal, task))).catch(() => {})
+  if (signal === 'stop' ? local : current) return
   const id = signal === 'stop' ? session.stopId : signal
   const body: JsonObject = task ? { signal, task } : { signal }
   if (store?.send) await bounded(store.send(sessionId, { id, type: 'signal', body }))

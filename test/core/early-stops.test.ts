@@ -1,7 +1,7 @@
-// A stop or an interrupt that reaches a call before its turn has started.
+// A stop or an interrupt that reaches a call before its turn has started, or after it has ended.
 import { MemoryStore, textOf } from 'loopwright'
 import { afterEach, describe, expect, it, vi } from 'vitest'
-import { crashedCopy, gate, never, remote, setup } from './helpers.js'
+import { crashedCopy, failure, gate, never, remote, setup } from './helpers.js'
 
 const said = async (session) =>
   (await session.history())
@@ -52,6 +52,24 @@ describe.each([
     expect([(await turn).stopReason, await said(session)]).toEqual(['aborted', later])
   })
 
+  it('aborts a hook that is still checking the answer', async () => {
+    const checking = gate()
+    const run = async ({ input, signal }, next) => {
+      const result = await next()
+      return textOf(input) === 'Paris' ? never(checking.open(signal)) : result
+    }
+    const session = setup(() => 'OK.', { middleware: [{ run }] }).agent.session('s')
+    const turn = session('Paris')
+    const signal = await checking.opened
+    vi.useFakeTimers()
+    const aborting = abort(session)
+    await vi.advanceTimersByTimeAsync(2_500)
+    vi.useRealTimers()
+    expect(signal.aborted).toBe(true)
+    await aborting
+    expect([(await turn).stopReason, await said(session)]).toEqual(['aborted', ['Paris', ...later]])
+  })
+
   it("ends another process's turn, and not a call that has yet to learn that it must wait", async () => {
     const [working, store] = [gate(), new MemoryStore()]
     const { agent } = setup(({ messages }) => (messages.length === 1 ? never(working.open()) : 'OK.'), { store })
@@ -75,4 +93,37 @@ it('two stops at once both resolve, however slow the store is', async () => {
   await vi.advanceTimersByTimeAsync(5_000)
   answering.open()
   expect((await stops).map(({ status }) => status)).toEqual(['fulfilled', 'fulfilled'])
+})
+
+describe("a stop for another process's turn, made before a local call has learned that it must wait", () => {
+  async function busyElsewhere(send) {
+    const [working, store] = [gate(), new MemoryStore()]
+    const { agent } = setup(() => never(working.open()), { store })
+    void agent.session('s')('Paris')
+    await working.opened
+    const get = (target, name) => (name === 'send' ? (...item) => send().then(() => store.send(...item)) : target[name])
+    return agent.session('s', { store: new Proxy(remote(store), { get }) })
+  }
+
+  it('waits for that turn, even if the call gives up', async () => {
+    const session = await busyElsewhere(() => new Promise(setImmediate))
+    const rejected = failure(session('Oslo', { whenBusy: 'reject' }))
+    await session.stop()
+    expect([(await session.status()).state, (await rejected).code]).toEqual(['idle', 'conversation_busy'])
+  })
+
+  it('leaves that call to a second stop', async () => {
+    const session = await busyElsewhere(async () => {})
+    const queued = session('Oslo')
+    const first = session.stop()
+    await new Promise((started) => session.on('modelStart', started))
+    await Promise.all([first, session.stop()])
+    expect((await queued).stopReason).toBe('aborted')
+  })
+
+  it('throws if the store cannot pass it on', async () => {
+    const session = await busyElsewhere(() => Promise.reject(new Error('Down.')))
+    void session('Oslo')
+    expect((await failure(session.stop())).code).toBe('store_failed')
+  })
 })
