@@ -83,8 +83,13 @@ export async function runLoop(run: Run, owner: AgentConfig): Promise<Ending | Ha
 function untoldEffects({ parent, open, state }: Run): PastEffect[] {
   const { standing, told } = open.log.abandoned
   if (told || parent) return []
-  const listed = new Set(state.transcript.context.flatMap(effectsOf).map(lineOf))
-  return standing.filter((effect) => !listed.has(lineOf(noticedEntryOf(effect, true))))
+  const listed = state.transcript.context.flatMap(effectsOf).map(lineOf)
+  // Sub-agents reuse call ids, so two calls can read the same. Each line accounts for only one.
+  return standing.filter((effect) => {
+    const index = listed.indexOf(lineOf(noticedEntryOf(effect, true)))
+    if (index >= 0) listed.splice(index, 1)
+    return index < 0
+  })
 }
 
 function reportStandingEffects(run: Run): void {

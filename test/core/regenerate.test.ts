@@ -211,6 +211,22 @@ describe('the notice of side effects that stand', () => {
     expect(await noticesIn(session)).toEqual([['a'], ['b']])
   })
 
+  test('lists a second call that reads the same as one that is listed', async () => {
+    const pay = counting('pay')
+    // Some providers number the calls of each conversation, and a sub-agent starts a new one every time.
+    const paysOnce = ({ messages }) => (messages.length > 1 ? 'Done.' : { toolCalls: [{ name: 'pay', id: 'call_0' }] })
+    const helper = setup(paysOnce, { tools: [pay] }).agent.asTool({ name: 'helper', description: 'x' })
+    const delegates = onRequest(['helper', { input: 'Pay.' }])
+    const script = (request) =>
+      request.messages.some(({ content }) => textOf(content) === 'Hello') ? 'Hi.' : delegates(request)
+    const session = setup(script, { tools: [helper] }).agent.session('s')
+    await session.rewind({ before: (await session('Pay.')).runId })
+    await session('Pay.')
+    await session.rewind({ before: (await session('Pay.')).runId })
+    await session('Hello')
+    expect([pay.runs.length, await noticesIn(session)]).toEqual([2, [['pay'], ['pay']]])
+  })
+
   test('lists them again once that notice is removed', async () => {
     const { say, session } = scripted(['a', 'b'])
     await session.rewind({ before: (await say(session, [['a']])).runId })
