@@ -1,7 +1,7 @@
 import { getGlobalDispatcher } from 'undici'
 import { describe, expect, test } from 'vitest'
 import { PROTOCOLS as WIRE } from '../support/mocks/index.js'
-import { failureOf, generate, image, PROTOCOLS, setup } from './setup.js'
+import { failureOf, generate, image, PROTOCOLS, setup, user } from './setup.js'
 
 const openAI = (status, message, more = {}) => ({ status, body: { error: { message, ...more } } })
 const aws = (status, type, message = 'Failed.') => ({
@@ -267,7 +267,7 @@ describe('a rate limit inside a successful response', () => {
 
   test.each([
     ['Rate limit reached for gpt-5 on tokens per min (TPM). Please try again in 11.054s. Visit', 12_000],
-    ['Rate limit reached. Please try again in 28ms.', 1000],
+    ['Rate limit reached. Please try again in 28ms.', undefined],
     ['Rate limit reached. Please try again in 1m2.5s.', 63_000],
     ['Please retry after 35 seconds.', 35_000],
     ['Please try again in 2 more tabs.', undefined],
@@ -288,6 +288,20 @@ describe('a rate limit inside a successful response', () => {
       mock.reply({ events, headers: { 'retry-after': '7' } })
       expect(await failureOf(generate(model))).toMatchObject({ code: 'throttled', retryAfterMs: 7000 })
     }
+  })
+
+  test('has no wait that it only quotes from the user', async () => {
+    const { mock, model } = await setup('responses')
+    const said = 'My bank says to try again in 9000 seconds.'
+    mock.reply({ events: [limited(`No capacity for "${said}"`)] })
+    const error = await failureOf(generate(model, { messages: [user(said)] }))
+    expect([error.code, error.retryAfterMs]).toEqual(['throttled', undefined])
+  })
+
+  test('is not awaited for long from a server that keeps the connection open', async () => {
+    const { mock, agent } = await setup('responses', { limits: { modelIdleMs: 10_000 }, retry: { attempts: 1 } })
+    mock.reply({ events: [`data: ${JSON.stringify(failed(null))}\n\n`], fault: 'stall' })
+    expect((await failureOf(agent('Hi'))).message).toContain('ended with "failed"')
   })
 
   test('is not assumed for a failed response that no error follows', async () => {

@@ -195,7 +195,8 @@ export function responsesParser(reply: Reply): (event: ResponsesEvent) => void {
     if (incomplete_details?.reason === 'content_filter') reply.ending = 'refused'
     if (status === 'queued' || status === 'in_progress') reply.ending = 'broken'
     // Azure sends the cause of a failure in an `error` event after this one.
-    reply.done = status !== 'failed'
+    if (status === 'failed') reply.awaitsCause = true
+    else reply.done = true
   }
 
   return (event) => {

@@ -121,7 +121,8 @@ export function toModelError(thrown: unknown, modelId: string, context: FailureC
   const code = codeOf(thrown, failure, context, !!overflow)
   const said = sliceText(redact(failure.message, context.secrets), 0, 1000).replace(/[\s\p{Cc}]+/gu, ' ')
   const fix = context.fixes?.[code] ?? (code === 'bad_request' ? requestFix(failure) : FIXES[code])
-  const waitMs = failure.retryAfterMs ?? (code === 'throttled' ? waitNamedIn(failure.message) : undefined)
+  const waitMs =
+    failure.retryAfterMs ?? (code === 'throttled' ? waitNamedIn(failure.message, context.request) : undefined)
   const details = {
     cause: safeCause(thrown, context.secrets),
     fix: fix && redact(fix, context.secrets),

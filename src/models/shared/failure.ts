@@ -1,7 +1,8 @@
+import type { ModelRequest } from '../../protocol/model.js'
 import { causeChain, httpStatusOf } from '../../support/failures.js'
 import { isRecord } from '../../support/objects.js'
 import { messageOf } from '../../support/text.js'
-import { jsonWithoutEcho, textWithoutEcho } from './echo.js'
+import { jsonWithoutEcho, textWithoutEcho, withoutQuoted } from './echo.js'
 
 const MAX_TEXT = 8000
 const MAX_CODE = 200
@@ -70,13 +71,13 @@ function retryAfterOf(links: Record<string, unknown>[], text: string): number | 
 const NAMED_WAIT = /(?:try again|retry) (?:in|after) (?:(\d+)h)?(?:(\d+)m)?(\d+(?:\.\d+)?) ?(ms|s|seconds?)\b/i
 
 /**
- * The wait in a message such as "Please try again in 1m2.5s". It is rounded up to seconds, since waits of a few
- * milliseconds would use up all attempts at once.
+ * The wait in a message such as "Please try again in 1m2.5s", rounded up to seconds. One of less than a second is left to
+ * the backoff, since waits that never grow would use up any number of attempts quickly.
  */
-export function waitNamedIn(message: string): number | undefined {
-  const [, hours = 0, minutes = 0, amount, unit] = NAMED_WAIT.exec(message) ?? []
+export function waitNamedIn(message: string, request?: ModelRequest): number | undefined {
+  const [, hours = 0, minutes = 0, amount, unit] = NAMED_WAIT.exec(withoutQuoted(message, NAMED_WAIT, request)) ?? []
   const seconds = Number(hours) * 3600 + Number(minutes) * 60 + Number(amount) / (unit === 'ms' ? 1000 : 1)
-  return Math.ceil(seconds) * 1000 || undefined
+  return seconds >= 1 ? Math.ceil(seconds) * 1000 : undefined
 }
 
 /** LM Studio passes its engine's refusal on as an event, whose message names the status. */

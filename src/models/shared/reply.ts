@@ -60,6 +60,8 @@ export class Reply {
   outputLimit?: unknown
   /** The protocol's last event has come, so there is no need to wait for the connection. */
   done = false
+  /** It has failed, and only an event with the cause may still come. */
+  awaitsCause = false
   /** It continues a reply that the provider paused, so its text does not begin the answer. */
   continues = false
   readonly #blocks: Block[] = []

@@ -70,13 +70,13 @@ function subscribe<Chunk>(
 }
 
 /**
- * Passes each chunk of a body to `consume` synchronously, until the body ends or `consume` returns true. An abort or a
- * throw closes the request. Resolves with the error that truncated the body, if any.
+ * Passes each chunk of a body to `consume` synchronously, until the body ends or `consume` returns true. After `'soon'` it
+ * reads on only briefly. An abort or a throw closes the request. Resolves with the error that truncated the body, if any.
  */
 export function readBody<Chunk>(
   body: Body<Chunk>,
   signal: AbortSignal,
-  consume: (chunk: Chunk) => boolean,
+  consume: (chunk: Chunk) => boolean | 'soon',
 ): Promise<unknown> {
   return new Promise((resolve, reject) => {
     let reading = true
@@ -91,11 +91,15 @@ export function readBody<Chunk>(
       close()
     }
     const onAbort = (): void => fail(signal.reason)
+    const giveUp = (): void => {
+      settle(resolve)
+      close()
+    }
     const onChunk = (chunk: Chunk): void => {
       try {
-        if (!reading || !consume(chunk)) return
-        settle(resolve)
-        linger = setTimeout(close, LINGER_MS)
+        const ends = reading && consume(chunk)
+        if (ends === true) settle(resolve)
+        if (ends) linger ??= setTimeout(giveUp, LINGER_MS)
       } catch (error) {
         fail(error)
       }
@@ -124,7 +128,7 @@ export async function readReply<Chunk>(body: Body<Chunk>, reply: Reply, feed: (c
   const failure = await readBody(body, reply.io.signal, (chunk: Chunk) => {
     parsing(reply, feed, chunk)
     reply.received((chunk as { length?: number }).length ?? 1)
-    return reply.done
+    return reply.done || (reply.awaitsCause && 'soon')
   })
   if (failure) throw reply.broken('was cut off', safeCause(failure))
 }
