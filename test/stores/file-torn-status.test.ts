@@ -3,7 +3,7 @@ import { Agent } from 'loopwright'
 import { FileStore } from 'loopwright/file'
 import { ScriptedModel } from 'loopwright/testing'
 import { expect, test } from 'vitest'
-import { approve, calls, counting, crashedCopy } from '../core/helpers.js'
+import { approve, calls, counting, crashedCopy, gate } from '../core/helpers.js'
 import { scratchFolders } from './support/basics.js'
 
 const scratch = scratchFolders()
@@ -36,6 +36,24 @@ test('a write that is cut between two runs leaves the status and the listing of 
       expect([status, sessions.length], lines[kept]).toEqual([expected, 1])
     }
   }
+})
+
+test('a whole write is not taken for a cut one, however long its call id is', async () => {
+  const [store, working, paid] = [new FileStore({ dir: scratch() }), gate(), gate()]
+  // LiteLLM keeps Gemini's thought signature in the id.
+  const toolCalls = [0, 1].map((n) => ({ name: 'pay', input: { n }, id: `call_${n}__thought__${'x'.repeat(2000)}` }))
+  const tools = [counting('pay', ({ n }) => n && Promise.resolve(working.open()).then(() => paid.opened))]
+  const model = new ScriptedModel(['First answer.', { toolCalls }, 'Paid.'])
+  const session = new Agent({ model, tools, store }).session('s')
+  await session('Hi.')
+  const turn = session('Pay.')
+  await working.opened
+  // Only a read of the whole file would find this damage.
+  const copy = new FileStore({ dir: scratch() })
+  fs.writeFileSync(copy.pathOf('s'), fs.readFileSync(store.pathOf('s'), 'utf8').replace('"First answer."', '"First'))
+  paid.open()
+  await turn
+  expect((await copy.status('s')).state).toBe('interrupted')
 })
 
 /** The status of a session in such a store is computed from its entries. */

@@ -17,7 +17,8 @@ import { isValueLine, parseValueLine, type ValueFinder, valueLine, valueReferenc
 const BOOKMARK_INTERVAL = 16 * 1024
 const TAIL_BYTES = 256
 const ENDS_WITH_TAG = /"\$tag": ?"\w+"\}\s*$/
-const ENDS_WITH_ROW = /"\$": ?\[.*\]\}\s*$/
+const ROW_KEY = '"$":'
+const ENDS_WITH_ROW = /^"\$": ?\[.*\]\}\s*$/
 const STATES: unknown[] = ['idle', 'running', 'paused']
 
 export const CHECKPOINT_START = '\n{"type":"checkpoint"'
@@ -165,8 +166,10 @@ function isJson(text: string): boolean {
 export function endsWithWholeWrite(bytes: Buffer, { state }: SessionSummary): boolean {
   const lastLine = bytes.lastIndexOf(NEWLINE) + 1
   const length = isJson(bytes.toString('utf8', lastLine)) ? bytes.length : lastLine
-  const end = bytes.toString('latin1', Math.max(0, length - 1024), length)
-  return ENDS_WITH_TAG.test(end) || (state === 'running' && ENDS_WITH_ROW.test(end))
+  if (ENDS_WITH_TAG.test(tailOf(bytes, length))) return true
+  // A row holds ids, which can have any length.
+  const whole = bytes.subarray(0, length)
+  return state === 'running' && ENDS_WITH_ROW.test(whole.toString('latin1', whole.lastIndexOf(ROW_KEY)))
 }
 
 const differsBeyondState = (one: SessionSummary, other: SessionSummary): boolean =>
