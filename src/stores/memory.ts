@@ -16,7 +16,7 @@ import type {
   Store,
   StoredStatus,
 } from '../protocol/store.js'
-import { BACKGROUND_PREFIX, isSharedData, parentOf } from '../runtime/internal-ids.js'
+import { BACKGROUND_PREFIX, DELETED_CHAT_PREFIX, isSharedData, parentOf } from '../runtime/internal-ids.js'
 import { Mutexes } from '../support/mutex.js'
 import { clone } from '../support/objects.js'
 import { Scope } from '../support/scope.js'
@@ -59,6 +59,9 @@ interface Holder {
 }
 
 const RULES: Rules<MemoryStoreOptions> = { ttlMs: is.positive, maxBytes: is.positive }
+
+/** Memories and budgets stay. The record of a deleted chat lasts as long as the chat could have. */
+const canExpire = (id: string): boolean => !isSharedData(id) || id.startsWith(DELETED_CHAT_PREFIX)
 
 /** Keeps sessions in this process. It is the default store, and it never drops a session unless given a `ttlMs`. */
 export class MemoryStore implements Store {
@@ -220,7 +223,7 @@ export class MemoryStore implements Store {
     // It never decreases, so that a listing's times agree with its order.
     this.#updatedAt = Math.max(this.#updatedAt, Date.now())
     log.updatedAt = this.#updatedAt
-    if (this.#ttlMs < Infinity && !isSharedData(sessionId)) this.#renew(log)
+    if (this.#ttlMs < Infinity && canExpire(sessionId)) this.#renew(log)
     this.#logs.set(sessionId, log)
     if (summary) log.summary = clone(summary)
     if (summary || log.rank === 0) this.#fileByState(log)

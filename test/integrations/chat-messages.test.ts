@@ -407,6 +407,18 @@ test.each([
   expect([(await call('DELETE', '/c%2F1')).status, existsSync(file)]).toEqual([204, false])
 })
 
+test('a MemoryStore with a ttl keeps nothing of a deleted chat for good', async () => {
+  vi.useFakeTimers({ toFake: ['performance'] })
+  onTestFinished(() => void vi.useRealTimers())
+  const store = new MemoryStore({ ttlMs: 1000 })
+  const { page, call } = await site(shop(echo, { store }).agent)
+  await page().sendMessage({ text: 'Hi' })
+  await call('DELETE', '/c%2F1')
+  expect(await store.list()).toHaveLength(1)
+  vi.advanceTimersByTime(1000)
+  expect(await store.list()).toEqual([])
+})
+
 test('a deletion that is refused changes nothing', async () => {
   const { agent } = shop([calls('refund')])
   const { page, call, stored } = await site(agent)

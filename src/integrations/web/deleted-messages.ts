@@ -3,6 +3,7 @@
 
 import { updateSharedState } from '../../agent/shared-state.js'
 import type { ConversationState } from '../../protocol/tool.js'
+import { DELETED_CHAT_PREFIX, INTERNAL_PREFIX } from '../../runtime/internal-ids.js'
 import { fingerprint } from '../../support/text.js'
 import { digestOf } from '../http/digest.js'
 import type { Chat } from './chat-turns.js'
@@ -32,5 +33,6 @@ export async function wasDeleted(chat: Chat, messageId: string): Promise<boolean
 const hashesIn = (state: ConversationState): string[] => state.get<string[]>(KEY) ?? []
 
 async function withRecord({ agent, session }: Chat, use: (state: ConversationState) => void): Promise<void> {
-  await updateSharedState(agent.store, `deleted-chat:${await digestOf(session.conversation.sessionId)}`, use)
+  const id = DELETED_CHAT_PREFIX + (await digestOf(session.conversation.sessionId))
+  await updateSharedState(agent.store, id.slice(INTERNAL_PREFIX.length), use)
 }
