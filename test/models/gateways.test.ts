@@ -120,6 +120,22 @@ test('on Responses, an answer that is only in the last event is read after strea
   expect((await replay('responses', events)).rounds).toMatchObject([{ reasoning: 'Hm', text: 'Hi' }])
 })
 
+test('on Responses, the parts of a reasoning summary are separate paragraphs', async () => {
+  const { mock, model } = await setup('responses')
+  const texts = ['**Plan** Look.', '**Check** Fine.']
+  const thought = { type: 'reasoning', id: 'rs', summary: texts.map((text) => ({ type: 'summary_text', text })) }
+  const events = texts.flatMap((delta, summary_index) => [
+    { type: 'response.reasoning_summary_part.added', output_index: 0, summary_index },
+    { type: 'response.reasoning_summary_text.delta', output_index: 0, summary_index, delta },
+  ])
+  mock.reply({
+    events: [...events, { type: 'response.output_item.done', output_index: 0, item: thought }, completed(thought)],
+  })
+  const heard = []
+  const { content } = await generate(model, {}, ({ text }) => heard.push(text))
+  expect([heard.join(''), content[0].text]).toEqual(Array(2).fill(texts.join('\n\n')))
+})
+
 test('on Responses, streamed text is not sent again when the last event divides it into messages', async () => {
   const { mock, model } = await setup('responses')
   const thought = { type: 'reasoning', id: 'rs', summary: [] }

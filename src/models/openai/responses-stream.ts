@@ -36,6 +36,7 @@ interface WholeResponse {
 export interface ResponsesEvent {
   type?: string
   output_index?: number
+  summary_index?: number
   delta?: string
   arguments?: string
   item?: Item
@@ -43,8 +44,11 @@ export interface ResponsesEvent {
   error?: unknown
 }
 
-const join = (texts: Texts | null | undefined): string =>
-  texts?.map((part) => part.text ?? part.refusal ?? '').join('') ?? ''
+/** Each part of a reasoning summary is a section with a heading of its own. */
+const SUMMARY_BREAK = '\n\n'
+
+const join = (texts: Texts | null | undefined, separator = ''): string =>
+  texts?.map((part) => part.text ?? part.refusal ?? '').join(separator) ?? ''
 
 /**
  * The data to send back in later requests. Reasoning must be in the item itself, encrypted or, from an open model, as
@@ -144,7 +148,8 @@ export function responsesParser(reply: Reply): (event: ResponsesEvent) => void {
     entry.state = 'done'
     if (item.phase === 'commentary' && block.type === 'text') block.commentary = true
     const streamed = reply.written(block)
-    const texts = item.type === 'message' || item.type === 'reasoning' ? join(item.summary) + join(item.content) : ''
+    const texts =
+      item.type === 'message' || item.type === 'reasoning' ? join(item.summary, SUMMARY_BREAK) + join(item.content) : ''
     // The finished item overrides whatever the deltas contained.
     const whole = (block.type === 'call' ? item.arguments : texts) || streamed
     if (whole.startsWith(streamed)) reply.write(block, whole.slice(streamed.length))
@@ -207,6 +212,9 @@ export function responsesParser(reply: Reply): (event: ResponsesEvent) => void {
       case 'response.refusal.delta':
         reply.ending = 'refused'
         return items.text.write(event)
+      case 'response.reasoning_summary_part.added':
+        if (event.summary_index) items.reasoning.write({ output_index: index, delta: SUMMARY_BREAK })
+        return
       case 'response.reasoning_summary_text.delta':
       case 'response.reasoning_text.delta':
         return items.reasoning.write(event)
