@@ -13,7 +13,8 @@ const queuesOf = memoize((_store: Store) => new Mutexes())
 /**
  * Reads and changes durable values that belong to no conversation, such as a counter that a middleware keeps. Updates
  * with the same `name` run one at a time, also across processes, so keep `update` short. It resolves once the changes
- * are stored. If `update` throws, the values that it has already set are still stored.
+ * are stored. If `update` throws, the values that it has already set are still stored. A `MemoryStore`'s
+ * `ttlMs` applies to them only if `name` starts with `expiring:`.
  */
 export async function updateSharedState(
   store: Store,

@@ -6,8 +6,8 @@ export const INTERNAL_PREFIX = 'loopwright:'
 /** The same for the sessions of background sub-agents. */
 export const BACKGROUND_PREFIX = `${INTERNAL_PREFIX}background:`
 
-/** The same for what `chatHandler` keeps of a deleted chat. */
-export const DELETED_CHAT_PREFIX = `${INTERNAL_PREFIX}deleted-chat:`
+/** The same for shared data that a store may drop, as it would an idle conversation. */
+export const EXPIRING_PREFIX = `${INTERNAL_PREFIX}expiring:`
 
 /** Whether a session holds data that belongs to no conversation, such as memories or a budget. */
 export const isSharedData = (id: string): boolean => id.startsWith(INTERNAL_PREFIX) && !id.startsWith(BACKGROUND_PREFIX)

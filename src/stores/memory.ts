@@ -16,7 +16,7 @@ import type {
   Store,
   StoredStatus,
 } from '../protocol/store.js'
-import { BACKGROUND_PREFIX, DELETED_CHAT_PREFIX, isSharedData, parentOf } from '../runtime/internal-ids.js'
+import { BACKGROUND_PREFIX, EXPIRING_PREFIX, isSharedData, parentOf } from '../runtime/internal-ids.js'
 import { Mutexes } from '../support/mutex.js'
 import { clone } from '../support/objects.js'
 import { Scope } from '../support/scope.js'
@@ -60,8 +60,8 @@ interface Holder {
 
 const RULES: Rules<MemoryStoreOptions> = { ttlMs: is.positive, maxBytes: is.positive }
 
-/** Memories and budgets stay. The record of a deleted chat lasts as long as the chat could have. */
-const canExpire = (id: string): boolean => !isSharedData(id) || id.startsWith(DELETED_CHAT_PREFIX)
+/** Shared data, such as memories and budgets, stays unless its name says otherwise. */
+const canExpire = (id: string): boolean => !isSharedData(id) || id.startsWith(EXPIRING_PREFIX)
 
 /** Keeps sessions in this process. It is the default store, and it never drops a session unless given a `ttlMs`. */
 export class MemoryStore implements Store {

@@ -3,7 +3,6 @@
 
 import { updateSharedState } from '../../agent/shared-state.js'
 import type { ConversationState } from '../../protocol/tool.js'
-import { DELETED_CHAT_PREFIX, INTERNAL_PREFIX } from '../../runtime/internal-ids.js'
 import { fingerprint } from '../../support/text.js'
 import { digestOf } from '../http/digest.js'
 import type { Chat } from './chat-turns.js'
@@ -33,6 +32,5 @@ export async function wasDeleted(chat: Chat, messageId: string): Promise<boolean
 const hashesIn = (state: ConversationState): string[] => state.get<string[]>(KEY) ?? []
 
 async function withRecord({ agent, session }: Chat, use: (state: ConversationState) => void): Promise<void> {
-  const id = DELETED_CHAT_PREFIX + (await digestOf(session.conversation.sessionId))
-  await updateSharedState(agent.store, id.slice(INTERNAL_PREFIX.length), use)
+  await updateSharedState(agent.store, `expiring:deleted-chat:${await digestOf(session.conversation.sessionId)}`, use)
 }
