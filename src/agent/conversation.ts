@@ -9,7 +9,7 @@ import type { SessionState, Store } from '../protocol/store.js'
 import { type AttachOptions, attach } from '../runtime/attach.js'
 import { cancel, type RewindOptions, rewind, stop } from '../runtime/branches.js'
 import { fork } from '../runtime/fork.js'
-import { INTERNAL_PREFIX } from '../runtime/internal-ids.js'
+import { INTERNAL_PREFIX, isBackground, parentOf } from '../runtime/internal-ids.js'
 import { Invocation } from '../runtime/invocation.js'
 import { type EventSink, Listeners } from '../runtime/listeners.js'
 import { storeFailure } from '../runtime/open-session.js'
@@ -72,10 +72,12 @@ export function checkSessionId(owner: string, id: unknown, hint = ''): void {
 
 function checkNotInternal(id: string | undefined): void {
   if (!id?.startsWith(INTERNAL_PREFIX)) return
+  const fix = isBackground(id)
+    ? `This one is a background sub-agent's, so use its conversation, ${JSON.stringify(parentOf(id))}.`
+    : 'Choose another id, and list conversations with agent.sessions(), which leaves these out.'
   throw new AgentError(
     'invalid_input',
-    `Sessions whose id starts with "${INTERNAL_PREFIX}" hold the library's own data and take no turns. Choose another id, ` +
-      'and list conversations with agent.sessions(), which leaves these out.',
+    `Sessions whose id starts with "${INTERNAL_PREFIX}" hold the library's own data and take no turns. ${fix}`,
   )
 }
 

@@ -1,13 +1,13 @@
 // Some sessions make sense only with another: those of background sub-agents with their conversation, and the segments
 // of a memory scope with that scope's own session. Mixed with the parts of a different history, they would lose data.
-import { BACKGROUND_PREFIX, isSharedData, parentOf } from '../runtime/internal-ids.js'
+import { isBackground, isSharedData, parentOf } from '../runtime/internal-ids.js'
 import { type CopyOutcome, type CopyPlan, copySession, differs, holding, remove } from './copy-session.js'
 
 const MEMORY_SEGMENT = /^(loopwright:memory:"(?:[^"\\]|\\.)*").+$/s
 
 /** The session that this one is a part of, if any. */
 export const ownerOf = (id: string): string | undefined =>
-  id.startsWith(`${BACKGROUND_PREFIX}"`) ? parentOf(id) : MEMORY_SEGMENT.exec(id)?.[1]
+  isBackground(id) ? parentOf(id) : MEMORY_SEGMENT.exec(id)?.[1]
 
 function partsByOwner(ids: string[]): Map<string, string[]> {
   const parts = new Map<string, string[]>()

@@ -7,6 +7,7 @@ import type { AnyTool, ConversationState } from './tool.js'
 /** The fields that every middleware request has. Changing them has no effect. */
 export interface RunInfo<Deps> {
   readonly runId: string
+  /** In any sub-agent, it is that of the outermost conversation. */
   readonly sessionId?: string
   /** The `name` of the active agent. */
   readonly agent?: string

@@ -18,6 +18,13 @@ export const backgroundPrefix = (parentId = ''): string => `${BACKGROUND_PREFIX}
 /** The conversation that a session of background work belongs to. */
 export const parentOf = (id: string): string => JSON.parse(id.slice(BACKGROUND_PREFIX.length, id.lastIndexOf(':')))
 
+/** Whether a session holds a conversation's background work. */
+export const isBackground = (id: string | undefined): boolean => id?.startsWith(`${BACKGROUND_PREFIX}"`) === true
+
+/** The id by which an application resumes a session: its own, or for background work that of its conversation, if it has one. */
+export const conversationOf = (id: string | undefined): string | undefined =>
+  id && isBackground(id) ? parentOf(id) || undefined : id
+
 /** The id of the background task that a call starts. */
 export const taskIdOf = ({ runId, callId }: { runId: string; callId: string }): string =>
   `task_${fingerprint(`${runId} ${callId}`)}`

@@ -12,7 +12,7 @@ import type { AnyTool, Decision, Schema } from '../protocol/tool.js'
 import { clone } from '../support/objects.js'
 import { closeCall, closeRun, settleUnknown } from './close.js'
 import { drive } from './drive.js'
-import { BACKGROUND_PREFIX } from './internal-ids.js'
+import { isBackground } from './internal-ids.js'
 import { exhaustedLimit, spentBy, startClock } from './limits.js'
 import { Emitter } from './listeners.js'
 import type { InboxMessage } from './open-session.js'
@@ -65,7 +65,7 @@ export function owns({ program, session }: Pick<Run, 'program' | 'session'>, sta
   const { name, identity } = program
   const { owner } = state
   if (!isSameKind(program, state)) return false
-  if (session.id?.startsWith(BACKGROUND_PREFIX)) return true
+  if (isBackground(session.id)) return true
   if (owner.agent !== undefined) return owner.agent === name
   if (!owner.identity || !identity) return !owner.identity
   const [[prompt, tools], [oldPrompt, oldTools]] = [identity, owner.identity]

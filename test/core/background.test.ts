@@ -2,6 +2,7 @@ import { Agent, budget, MemoryStore, ModelError, textOf, workflow } from 'loopwr
 import { RunStats, timeline } from 'loopwright/inspect'
 import { ScriptedModel } from 'loopwright/testing'
 import { describe, expect, it, onTestFinished, vi } from 'vitest'
+import { z } from 'zod'
 import {
   approve,
   calls,
@@ -57,6 +58,20 @@ describe('a background sub-agent', () => {
     await session.resume()
     expect([await reportsIn(session), work.runs.length]).toEqual([[expect.stringContaining('Done.')], 1])
     expect(promptOf(model)).toMatch(/has finished/)
+  })
+
+  it('gives its tools the conversation on which a webhook answers them', async () => {
+    const sent = gate<{ callId: string; sessionId: string }>()
+    const work = counting('work', (_, context) => sent.open(context), { answer: z.string() })
+    const { agent, session } = office(new MemoryStore(), work)
+    await session('Research.')
+    const { callId, sessionId } = await sent.opened
+    const [task] = await session.background()
+    const answers = { [callId]: 'Signed.' }
+    expect((await failure(agent.session(task.sessionId).resume({ answers }))).message).toContain('conversation, "s"')
+    await agent.session(sessionId).resume({ answers })
+    await settled(session)
+    expect(await reportsIn(session)).toHaveLength(1)
   })
 
   it("puts its approval into the conversation's pending", async () => {

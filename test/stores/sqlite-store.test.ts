@@ -4,7 +4,8 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import Database from 'libsql'
 import { SqliteStore } from 'loopwright/sqlite'
 import { storeConformance } from 'loopwright/testing'
-import { describe, expect, test } from 'vitest'
+import { describe, expect, test, vi } from 'vitest'
+import { counting, gate, never, onRequest, setup } from '../core/helpers.js'
 import { checkRandomListings, note, scratchFolders, write } from './support/basics.js'
 import { checkCrowdedPrefix } from './support/crowded-prefix.js'
 
@@ -26,6 +27,26 @@ describe('conformance', () => {
   const expire = (store) =>
     execute(store, `update loopwright_sessions set record = json_set(record, '$.lease.expiresAt', 0)`)
   for (const { name, run } of storeConformance({ create, expire })) test(name, run)
+})
+
+test('interrupted() names the conversation of crashed background sub-agents, once, so that a sweep resumes them', async () => {
+  const desk = (store, execute) => {
+    const { agent } = setup(onRequest('work'), { tools: [counting('work', execute, { readOnly: true })] })
+    const tools = [agent.asTool({ name: 'ask', description: 'x', background: true })]
+    return setup(onRequest(['ask', { input: 'A' }], ['ask', { input: 'B' }]), { name: 'desk', store, tools }).agent
+  }
+  const [first, working] = [create(), gate()]
+  let started = 0
+  await desk(first, () => (++started === 2 && working.open()) || never()).session('ann')('Go.')
+  await working.opened
+  const store = create(join(scratch(), 'crashed.db'))
+  execute(first, `vacuum into '${store.path}'`)
+  execute(store, `update loopwright_sessions set record = json_set(record, '$.lease.expiresAt', 0)`)
+
+  expect(await store.interrupted()).toEqual(['ann'])
+  const session = desk(store, () => 'done').session('ann')
+  await session.resume({ onlyInterrupted: true })
+  await vi.waitFor(async () => expect(await session.background()).toEqual([]), 10_000)
 })
 
 test('a prefix with many old sessions is paged in order', () => checkCrowdedPrefix(create()))

@@ -13,6 +13,7 @@ import type {
   Store,
   StoredStatus,
 } from '../../protocol/store.js'
+import { conversationOf } from '../../runtime/internal-ids.js'
 import { Mutexes } from '../../support/mutex.js'
 import { Scope } from '../../support/scope.js'
 import { InboxPoller } from '../shared/inbox-poller.js'
@@ -98,16 +99,16 @@ export class DatabaseStore implements Store {
     this.#poller.pollNow()
   }
 
-  /** The ids of the sessions whose state is `interrupted`, oldest first. Call `resume()` on each. */
+  /** The ids of the conversations whose run or background sub-agent is `interrupted`, oldest first. Call `resume()` on each. */
   async interrupted(): Promise<string[]> {
     const ids: string[] = []
     let cursor: string | undefined
     do {
       const page = await this.sessions({ state: 'interrupted', limit: 1000, cursor })
-      for (const { id } of page.sessions) ids.push(id)
+      for (const { id } of page.sessions) ids.push(conversationOf(id) ?? id)
       cursor = page.cursor
     } while (cursor)
-    return ids.reverse()
+    return [...new Set(ids.reverse())]
   }
 
   async #take(claim: Claim, { signal, onBusy }: OpenOptions): Promise<{ head: LogHead; held: Held }> {
