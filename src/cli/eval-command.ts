@@ -7,6 +7,7 @@ import { evalHtml } from '../evals/report.js'
 import type { EvalCase } from '../evals/types.js'
 import { groupBy } from '../inspect/results.js'
 import type { RunResult } from '../protocol/result.js'
+import { isBackground } from '../runtime/internal-ids.js'
 import { defined, isRecord } from '../support/objects.js'
 import { messageOf } from '../support/text.js'
 import { type Command, type Flags, misuse } from './command.js'
@@ -16,8 +17,11 @@ import { agentsIn, loadModule } from './modules.js'
 /** The largest page of `sessions()`. */
 const MAX_SESSIONS = 1_000
 
-/** The cases in a file that holds cases, saved results, or a session. */
-async function casesInFile(path: string): Promise<(EvalCase | string)[]> {
+/**
+ * The cases in a file that holds cases, saved results, or a session. A store's folder also holds the sessions of background
+ * sub-agents, which are no turns of its agent, so those count only in a file that was named.
+ */
+async function casesInFile(path: string, isNamed: boolean): Promise<(EvalCase | string)[]> {
   const values = await valuesIn(path)
   const isRecording = (value: unknown): boolean =>
     isRecord(value) && ('runId' in value || 'format' in value || isRecord(value.result))
@@ -28,7 +32,7 @@ async function casesInFile(path: string): Promise<(EvalCase | string)[]> {
     return values as EvalCase[]
   }
   const runs = new Map<string, RunResult>()
-  for await (const run of runsIn(path)) runs.set(run.runId, run)
+  for await (const run of runsIn(path)) if (isNamed || !isBackground(run.sessionId)) runs.set(run.runId, run)
   const sessions = groupBy(runs, ([runId, { sessionId }]) => sessionId ?? runId)
   return [...sessions.values()].flatMap((pairs) => casesFrom(pairs.map(([, run]) => run)))
 }
@@ -98,7 +102,7 @@ export const evalCommand: Command = {
     const agent = chooseAgent(agentsIn(path, module), flags.agent)
     let cases: EvaluateOptions['cases'] = sessions ? await casesInStore(agent, sessions, flags.prefix as string) : []
     for (const source of sources)
-      for await (const file of filesIn(source)) cases = [...cases, ...(await casesInFile(file))]
+      for await (const file of filesIn(source)) cases = [...cases, ...(await casesInFile(file, file === source))]
     if (!sessions && !sources.length) cases = (module.cases ?? []) as EvalCase[]
     if (!cases.length && sources.length) throw misuse(`There is no case to run in ${sources.join(', ')}.`)
     if (!cases.length)

@@ -5,9 +5,10 @@ import { type Distribution, RunStats, type StatsSummary, type ToolStats } from '
 import { clip, pad } from '../inspect/terminal.js'
 import { timeline } from '../inspect/timeline.js'
 import type { RunResult } from '../protocol/result.js'
+import { isBackground } from '../runtime/internal-ids.js'
 import { messageOf } from '../support/text.js'
 import { type Command, complain, findingsText, misuse } from './command.js'
-import { labelOf, sourceAt, sourcesAt } from './run-sources.js'
+import { labelOf, type RunSource, sourceAt, sourcesAt } from './run-sources.js'
 import { isStoreAddress } from './store-address.js'
 
 const MAX_TOOLS_LISTED = 10
@@ -28,7 +29,7 @@ export const trace: Command = {
     // A run that was saved when it paused, and again when it ended, is shown once.
     const byId = new Map<string, RunResult>()
     const source = await sourceAt(path as string, session as string | undefined)
-    for await (const run of source.runs) {
+    for await (const run of source.runs()) {
       if (!run.runId.startsWith(id as string)) continue
       if (last) byId.clear()
       byId.set(run.runId, run)
@@ -47,26 +48,40 @@ export const stats: Command = {
   takes: [1, Infinity],
   flags: {},
   async run(paths) {
-    const totals = new RunStats()
-    const unreadable: string[] = []
-    const isNews = newsFilter()
-    for (const path of paths) {
-      for await (const { name, runs } of sourcesAt(path)) {
-        try {
-          for await (const run of runs) if (isNews(run)) totals.add(run)
-        } catch (error) {
-          unreadable.push(name)
-          complain(messageOf(error))
-        }
-      }
-    }
-    const summary = totals.summary()
+    const { summary, unreadable } = await sumUp(paths)
     if (!summary.runs) throw misuse(`No runs were found in ${paths.map(labelOf).join(', ')}.`)
     const caveat = unreadable.length
       ? `\n\n${plural(unreadable.length, paths.some(isStoreAddress) ? 'session' : 'file')} could not be read to the end.`
       : ''
     return { text: statsText(summary) + caveat, json: { ...summary, unreadable }, troubled: unreadable.length > 0 }
   },
+}
+
+/**
+ * A background sub-agent's run is in its own session, and also in the run that it reported to. So it is put off until
+ * all others are read, and counts by itself only if it has not reported.
+ */
+async function sumUp(paths: string[]): Promise<{ summary: StatsSummary; unreadable: string[] }> {
+  const totals = new RunStats()
+  const unreadable = new Set<string>()
+  const reported = new Set<string>()
+  const putOff = new Set<RunSource>()
+  const isNews = newsFilter()
+  const read = async (source: RunSource, takesBackground: boolean): Promise<void> => {
+    try {
+      for await (const run of source.runs()) {
+        for (const { runId } of run.backgroundRuns ?? []) reported.add(runId)
+        if (isBackground(run.sessionId) && !takesBackground) putOff.add(source)
+        else if (!reported.has(run.runId) && isNews(run)) totals.add(run)
+      }
+    } catch (error) {
+      if (!unreadable.has(source.name)) complain(messageOf(error))
+      unreadable.add(source.name)
+    }
+  }
+  for (const path of paths) for await (const source of sourcesAt(path)) await read(source, false)
+  for (const source of putOff) await read(source, true)
+  return { summary: totals.summary(), unreadable: [...unreadable] }
 }
 
 /** A run may be in several files, and at several stages. It is news only if it has been resumed since it was seen. */

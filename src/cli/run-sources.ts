@@ -6,10 +6,11 @@ import { filesIn, runsIn, runsOfLog } from './files.js'
 import { isStoreAddress, type NamedStore, redact, storeAt } from './store-address.js'
 import { unlistedFiles } from './unlisted-files.js'
 
-/** A file, or a session in a store. Its runs are read when they are iterated. */
+/** A file, or a session in a store. */
 export interface RunSource {
   name: string
-  runs: AsyncIterable<RunResult>
+  /** Reads its runs as they are iterated. */
+  runs(): AsyncIterable<RunResult>
 }
 
 /** What a message may call an argument. The address of a store may hold a password. */
@@ -27,26 +28,24 @@ async function* runsOfSession(source: NamedStore, id: string): AsyncIterable<Run
 /** One file, or one session of the store at an address. */
 export async function sourceAt(given: string, session: string | undefined): Promise<RunSource> {
   if (!isStoreAddress(given)) {
-    if (session === undefined) return { name: given, runs: runsIn(given) }
+    if (session === undefined) return { name: given, runs: () => runsIn(given) }
     throw misuse('--session needs the address of a store, such as file:<folder> or sqlite:<file>.')
   }
   if (!session) throw misuse('Name one session of the store with --session <id>.')
-  return {
-    name: `The session ${JSON.stringify(session)}`,
-    runs: runsOfSession(await storeAt(given, 'store'), session),
-  }
+  const source = await storeAt(given, 'store')
+  return { name: `The session ${JSON.stringify(session)}`, runs: () => runsOfSession(source, session) }
 }
 
 /** The files at a path, or the sessions of the store at an address. */
 export async function* sourcesAt(given: string): AsyncIterable<RunSource> {
   if (!isStoreAddress(given)) {
-    for await (const name of filesIn(given)) yield { name, runs: runsIn(name) }
+    for await (const name of filesIn(given)) yield { name, runs: () => runsIn(name) }
     return
   }
   const source = await storeAt(given, 'store')
   const ids = await source.store.list().catch((cause) => {
     throw misuse(`Cannot read the store. ${redact(messageOf(cause), source)}`)
   })
-  for (const name of ids) yield { name, runs: runsOfSession(source, name) }
-  for (const { path } of await unlistedFiles(source.store, ids)) yield { name: path, runs: runsIn(path) }
+  for (const name of ids) yield { name, runs: () => runsOfSession(source, name) }
+  for (const { path } of await unlistedFiles(source.store, ids)) yield { name: path, runs: () => runsIn(path) }
 }

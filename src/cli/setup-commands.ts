@@ -12,6 +12,8 @@ import { hasDotEnv, loadModule } from './modules.js'
 
 type Exported = Partial<Toolset & AnyTool & { model: Model }>
 
+const EXPORT_ONE = 'Export one. For a workflow, export those that its steps use.'
+
 /** Runs a module and returns what it exports, with lists and plain objects (as CommonJS exports) opened. */
 export async function exportsOf(path: string): Promise<Exported[]> {
   const module = await loadModule(path)
@@ -31,7 +33,7 @@ async function modelFrom({ provider, model, region, 'base-url': baseURL }: Flags
 
 async function modelsIn(path: string): Promise<Model[]> {
   const models = (await exportsOf(path)).map((value) => value.model ?? value).filter(is.model.test) as Model[]
-  if (!models.length) throw misuse(`${path} exports no agent and no model. Export one.`)
+  if (!models.length) throw misuse(`${path} exports no agent and no model. ${EXPORT_ONE}`)
   return [...new Set(models)]
 }
 
@@ -70,7 +72,7 @@ export const lint: Command = {
     const agents = values.filter((value) => value.model && Array.isArray(value.tools))
     const attached = new Set<unknown>(agents.flatMap((agent) => agent.tools))
     const loose = values.filter((value) => value.definition && !attached.has(value)) as AnyTool[]
-    if (!agents.length && !loose.length) throw misuse(`${path} exports no agent and no tool. Export one.`)
+    if (!agents.length && !loose.length) throw misuse(`${path} exports no agent and no tool. ${EXPORT_ONE}`)
     if (review && !agents.length) throw misuse(`--review needs a model, and ${path} exports no agent. Export one.`)
 
     const all: Finding[] = lintTools({ tools: loose })

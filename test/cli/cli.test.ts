@@ -6,7 +6,8 @@ import { Agent, tool } from 'loopwright'
 import { FileStore } from 'loopwright/file'
 import { SqliteStore } from 'loopwright/sqlite'
 import { ScriptedModel } from 'loopwright/testing'
-import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
+import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest'
+import { approve, counting, onRequest, setup } from '../core/helpers.js'
 import { calling, runWith, simple, viaJson } from '../inspect/runs.js'
 import { startMock } from '../support/mocks/index.js'
 
@@ -183,6 +184,33 @@ test.each([
   const saved = { paused, ended: await agent.resume({ decisions: { [paused.pending[0].id]: { approved: true } } }) }
   const paths = await Promise.all(stages.map((stage, index) => file(`${index}.json`, JSON.stringify(saved[stage]))))
   expect((await cli('stats', ...paths)).out).toMatch(/^1 run: 1 completed\n/)
+})
+
+test('stats counts a background sub-agent once, before and after its report, and eval makes no case of it', async () => {
+  const { agent: worker } = setup(onRequest('work'), { tools: [counting('work', undefined, { needsApproval: true })] })
+  const tools = [worker.asTool({ name: 'ask', description: 'x', background: true })]
+  const store = new FileStore({ dir: join(dir, 'desk') })
+  const { agent } = setup(onRequest(['ask', { input: 'Look.' }]), { name: 'desk', store, tools })
+  // Their ids sort before and after those of their sub-agents' sessions.
+  const [ann, zoe, waiting] = ['ann', 'zoe', 'waiting'].map((id) => agent.session(id))
+  for (const session of [ann, zoe, waiting]) {
+    await session('Go.')
+    await vi.waitFor(async () => expect((await session.status()).pending).toHaveLength(1), 10_000)
+    if (session === waiting) continue
+    await session.resume(approve(...(await session.status()).pending))
+    await vi.waitFor(async () => expect(await session.runs()).toHaveLength(2), 10_000)
+  }
+  const module = await file(
+    'desk.mjs',
+    `import { Agent } from './library.mjs'
+    export default new Agent({ model: { id: 'own', generate: async () => ({ content: [{ type: 'text', text: 'Hi.' }] }) } })`,
+  )
+  const [stats, report] = await Promise.all([
+    cli('stats', 'file:desk', '--json'),
+    cli('eval', module, 'desk', '--json'),
+  ])
+  expect(JSON.parse(stats.out).tools.map(({ calls }) => calls)).toEqual([3, 3])
+  expect(JSON.parse(report.out).cases.map(({ name }) => name.slice(0, 3))).toEqual(['Go.', 'Go.', 'Go.'])
 })
 
 test('lint checks what a module exports, whatever the module prints or leaves open', async () => {
