@@ -75,7 +75,8 @@ export const scoredCalls = (run: RunResult): ToolCall[] => allCalls(run).filter(
 
 function expectationOf(run: RunResult): Expectation {
   const lookups = new Set<string>()
-  const calls = scoredCalls(run).flatMap((call): ExpectedCall[] => {
+  // A case does not run background sub-agents, so it cannot expect the calls of one that reported during the turn.
+  const calls = scoredCalls({ ...run, backgroundRuns: undefined }).flatMap((call): ExpectedCall[] => {
     const { name, input, status } = call
     const acts = call.sideEffect || call.waitedFor === 'approval' || call.replayed || status === 'denied'
     if (acts) return [{ name, input: withoutProse(input), status }]
@@ -86,9 +87,17 @@ function expectationOf(run: RunResult): Expectation {
   return { calls, otherCalls: 'readOnly', stopReason: run.stopReason, agent: run.agent }
 }
 
+/** A case could come to this wait only by sending the request again. */
+const awaitsWebhook = ({ status, waitedFor, attempts }: ToolCall): boolean =>
+  status === 'pending' && waitedFor === 'outOfBand' && attempts > 0
+
+const canBeRepeated = (run: RunResult): boolean =>
+  run.stopReason === 'completed' || (run.stopReason === 'paused' && !allCalls(run).some(awaitsWebhook))
+
 /**
- * Makes a case of each run of one session that completed or is paused. The case has the earlier messages and the recorded
- * results, and expects the same side effects, a call to each tool that was used, and the same ending.
+ * Makes a case of each run of one session that completed or is paused, unless it waits for a webhook. The case has the
+ * earlier messages and the recorded results, and expects the same side effects, a call to each tool that was used, and the
+ * same ending.
  */
 export function casesFrom(runs: RunResult | readonly RunResult[]): EvalCase[] {
   const history: Message[] = []
@@ -96,7 +105,7 @@ export function casesFrom(runs: RunResult | readonly RunResult[]): EvalCase[] {
     const messages = isWorkflow(run) ? undefined : history.slice()
     for (const message of run.messages) history.push(message)
     const [first] = run.messages
-    if (first?.role !== 'user' || first.origin || !['completed', 'paused'].includes(run.stopReason)) return []
+    if (first?.role !== 'user' || first.origin || !canBeRepeated(run)) return []
     const name = `${oneLine(contentText(first.content), 48)} (${run.runId.slice(0, 6)})`
     return { name, input: startOf(run), messages, recording: run, expect: expectationOf(run) }
   })

@@ -68,7 +68,7 @@ function callProblem(
   const missing = expected.find((one) => !placed.has(one))
   if (missing) {
     const alike = calls.filter(({ name }) => name === missing.name)
-    const wanted = `${missing.name}(${dataText(missing.input)})${missing.status ? ` ${missing.status}` : ''}`
+    const wanted = `${missing.name}(${dataText(toJson(missing.input))})${missing.status ? ` ${missing.status}` : ''}`
     return `expected ${wanted}, but the calls were: ${listed(alike.length ? alike : calls)}`
   }
   if (inOrder && !isInOrder(expected, calls)) return `the order was: ${calls.map(({ name }) => name).join(', ')}`
@@ -111,7 +111,8 @@ export function checkExpectation(
   check('calls', expectation.calls ?? expectation.notCalled ?? expectation.otherCalls, () =>
     callProblem(expectation, allCalls(result), isReadOnly),
   )
-  check('agent', agent, () => result.agent !== agent && `expected ${agent} to answer, but ${result.agent} did`)
+  const answerer = result.agent === undefined ? 'an agent with no name' : `"${result.agent}"`
+  check('agent', agent, () => result.agent !== agent && `expected "${agent}" to answer, but ${answerer} did`)
   const hasText = (): boolean =>
     typeof text === 'string' ? result.text.includes(text) : result.text.search(text as RegExp) >= 0
   check('text', text, () => !hasText() && `expected ${text} in: ${result.text}`)

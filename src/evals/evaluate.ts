@@ -20,7 +20,7 @@ import type { EvalCase, EvalReport, Score, Scorer, ScorerInput, Trial } from './
 
 /** Options of `evaluate()`. */
 export interface EvaluateOptions<Output = unknown, Deps = unknown> {
-  /** An agent or a workflow. Its store is not touched. */
+  /** An agent or a workflow. No session is written to its store. */
   agent: Testable & Partial<Runnable<Output>>
   /** A string is an input, and the result of a run is a recording. */
   cases: readonly (EvalCase | RunResult | string)[]

@@ -1,4 +1,3 @@
-import type { JsonValue } from '../protocol/json.js'
 import type { MessageInput } from '../protocol/messages.js'
 import type { Middleware } from '../protocol/middleware.js'
 import type { RunResult, StopReason, ToolCall, ToolCallStatus } from '../protocol/result.js'
@@ -6,7 +5,8 @@ import type { RunResult, StopReason, ToolCall, ToolCallStatus } from '../protoco
 /** A call that a run must make. `input` lists only the arguments that matter. */
 export interface ExpectedCall {
   name: string
-  input?: JsonValue
+  /** It is compared as JSON. */
+  input?: unknown
   status?: ToolCallStatus
 }
 
@@ -26,8 +26,8 @@ export interface Expectation<ToolName extends string = string> {
   agent?: string
   /** What the answer must contain or match. */
   text?: string | RegExp
-  /** The typed output. Of an object, only the fields that are listed count. */
-  output?: JsonValue
+  /** The typed output, compared as JSON. Of an object, only the fields that are listed count. */
+  output?: unknown
   maxCostUsd?: number
   maxRounds?: number
 }

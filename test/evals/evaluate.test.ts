@@ -7,6 +7,7 @@ import { casesFrom, evalHtml, evaluate, judge, ScriptedModel } from 'loopwright/
 import { describe, expect, test, vi } from 'vitest'
 import { z } from 'zod'
 import { projects } from '../console/support.js'
+import { calls, counting, setup, sleep } from '../core/helpers.js'
 import { calling, PRICING, viaJson } from '../inspect/runs.js'
 
 /** Its model makes these calls, one in each round, and then repeats the last result. */
@@ -97,6 +98,38 @@ test('cases from a session use its history, results and decisions, and notice ot
   }
 })
 
+test('a recorded case does not expect the calls of a background sub-agent that reported during its turn', async () => {
+  const ask = shop([['email', { id: 'A1' }]]).asTool({ name: 'ask', description: 'Asks.', background: true })
+  const linger = counting('linger', () => sleep(10), { readOnly: true })
+  let hasReported = false
+  const script = ({ messages }) => {
+    if (messages.length === 1) return calls(['ask', { input: 'Go' }], 'linger')
+    hasReported ||= messages.some(({ content }) => textOf(content).startsWith('The background task'))
+    return hasReported ? 'Done.' : calls(['linger', { n: messages.length }])
+  }
+  const { agent } = setup(script, { tools: [ask, linger], limits: { maxRounds: Infinity } })
+  const recording = await agent.session('ann')('Start.')
+  expect(recording.backgroundRuns).toHaveLength(1)
+  expect((await evaluate({ agent, cases: casesFrom(recording) })).failures).toEqual([])
+})
+
+test('a run that waits for a webhook makes no case until it is answered, but one that waits for a person does', async () => {
+  const pay = counting('pay', undefined, { answer: z.boolean() })
+  const agent = workflow({
+    name: 'pay',
+    run: async (flow) => [await flow.wait('review', z.boolean()), await flow.tool('pay', pay, {})],
+  })
+  const session = agent.session('ann')
+  const answer = ({ pending }) => session.resume({ answers: { [pending[0].id]: true } })
+  const inReview = await session('A1')
+  const sent = await answer(inReview)
+  const cases = [inReview, sent, await answer(sent)].flatMap((run, index) =>
+    casesFrom(run).map((one) => ({ ...one, name: `${index}` })),
+  )
+  const report = await evaluate({ agent, cases })
+  expect([report.cases.map(({ name }) => name), report.failures, pay.runs.length]).toEqual([['0', '2'], [], 1])
+})
+
 test('a recording answers repeated calls in order, and its arguments are parsed once', async () => {
   let [parsed, count] = [0, 0]
   const input = z.object({ id: z.string().refine(() => ++parsed) })
@@ -121,7 +154,7 @@ test.each([
   [{ notCalled: ['email'] }, /did not expect email/],
   [{ calls: ['email'], otherCalls: 'none' }, /did not expect find/],
   [{ stopReason: 'paused' }, /outcome: expected paused, but it was completed/],
-  [{ agent: 'billing' }, /expected billing to answer/],
+  [{ agent: 'billing' }, /expected "billing" to answer, but "shop" did/],
   [{ text: 'sorry' }, /text: expected sorry/],
   [{ output: { ok: true } }, /output: expected/],
   [{ maxCostUsd: 0.000001 }, /cost: it cost/],
