@@ -124,6 +124,10 @@ export interface ChildTasks<Deps = unknown> {
   delayPause<Value>(work: PromiseLike<Value>): Promise<Value>
 }
 
+/** What `recover` returns. Where `execute` returns nothing, `true` says that the call took effect. @inline */
+// biome-ignore lint/suspicious/noConfusingVoidType: it is the return type of `execute`
+export type Recovered<Output> = Output | undefined | ([Output] extends [void] ? boolean : never)
+
 /** The second argument of a tool's `execute`, `needsApproval` and `recover`. */
 export interface ToolContext<Deps = unknown> extends ChildTasks<Deps> {
   /** Aborts on a timeout, or when the run stops or pauses. */
@@ -136,6 +140,7 @@ export interface ToolContext<Deps = unknown> extends ChildTasks<Deps> {
   readonly runId: string
   /** In a sub-agent: the id of the run that started it. */
   readonly parentRunId?: string
+  /** The conversation on which to decide or answer this call. In any sub-agent, it is the outermost one. */
   readonly sessionId?: string
   /** The conversation's durable state. */
   readonly state: ConversationState
@@ -187,7 +192,7 @@ export interface ToolBehavior<Input, Output, Deps> {
    * Looks up the outcome of an interrupted call. Return the output if the call took effect. Throw `ToolError.cancelled`
    * if it did not and no longer can. Return `undefined` if you cannot tell.
    */
-  recover?: (input: Input, context: ToolContext<Deps>) => Output | undefined | PromiseLike<Output | undefined>
+  recover?: (input: Input, context: ToolContext<Deps>) => Recovered<Output> | PromiseLike<Recovered<Output>>
 }
 
 /** A tool, as `tool()` returns it. */
@@ -248,7 +253,7 @@ export type AnyTool<Deps = unknown> = Tool<never, unknown, Deps>
 export interface Decision {
   approved: boolean
   /** Told to the model when the call is denied. */
-  reason?: string
+  reason?: string | undefined
   /** Arguments to run with instead, in the form of the pending call's `input`. They are validated again. */
   input?: unknown
 }

@@ -10,6 +10,7 @@ import type {
   ChildRunOptions,
   ChildTasks,
   Infer,
+  Recovered,
   Schema,
   StandardSchema,
   Tool,
@@ -35,7 +36,7 @@ export interface StepOptions<Output, Deps = unknown, Input = unknown>
   /** Pauses the workflow until `resume` brings a decision. Default: false. */
   needsApproval?: boolean
   /** Looks up the outcome of an interrupted step. Return its output if it took effect, and otherwise `undefined`. */
-  recover?(context: StepContext<Deps, NoInfer<Input>>): Output | undefined | PromiseLike<Output | undefined>
+  recover?(context: StepContext<Deps, NoInfer<Input>>): Recovered<Output> | PromiseLike<Recovered<Output>>
 }
 
 /** The argument of a step's function. `input` is the option of that name, or the approver's edit of it. */
@@ -107,16 +108,16 @@ function stepTool(name: string, behavior: Partial<AnyTool> & Pick<AnyTool, 'exec
 }
 
 /** The step's output. A step that did not succeed throws, with the record of its call as `call`. */
-function outputOf(name: string, call: ToolCall): never {
+function outputOf(name: string, call: ToolCall, takesAnswer = false): never {
   if (!call.error) return call.output as never
   const { status, error } = call
   const what = { unknown: 'may or may not have taken effect', denied: 'was denied', cancelled: 'was cancelled' }[
     status as string
   ]
-  const fix =
-    status === 'unknown'
-      ? ' It is never run again. To look up its outcome, add the recover option and call resume().'
-      : ''
+  const remedy = takesAnswer
+    ? `If its answer arrives, pass it to resume() in answers, under ${JSON.stringify(call.id)}.`
+    : 'To look up its outcome, add the recover option and call resume().'
+  const fix = status === 'unknown' ? ` It is never run again. ${remedy}` : ''
   const reason = fix ? withFullStop(error.message) : error.message
   const message = `The step ${JSON.stringify(name)} ${what ?? 'failed'}: ${reason}${fix}`
   // Only these fields survive a pause. Code that saw the thrown value itself could take another path in a replay.
@@ -193,7 +194,7 @@ export function flowOf(run: Run, children: ChildTasks, signal: () => AbortSignal
     },
 
     async tool(name, tool, input) {
-      return outputOf(name, await children.runTool(name, tool as AnyTool, input))
+      return outputOf(name, await children.runTool(name, tool as AnyTool, input), tool.awaited !== undefined)
     },
 
     async wait(name, answer, options = {}) {

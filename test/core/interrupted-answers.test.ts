@@ -31,6 +31,16 @@ const signCallIn = ({ toolCalls: [call] }) => (call.subRuns ? signCallIn(call.su
 const diesAtWait = (store: Store) => mortal(store, (entries) => entries.some(({ kind }) => kind === 'answer'))
 
 describe('an answer to a call that a crash interrupted', () => {
+  it("is named as the fix in a workflow's error", async () => {
+    const [store, { sign, sent }] = [new MemoryStore(), signing()]
+    await failure(owners['a workflow'](sign, diesAtWait(store)).session('s')('Sign.'))
+    const error = await failure(owners['a workflow'](sign, store).session('s').resume())
+    expect([error.code, error.message]).toEqual([
+      'step_unknown',
+      expect.stringContaining(`answers, under "${sent[0]}"`),
+    ])
+  })
+
   it.each(Object.keys(owners))('settles it in %s, in a new process', async (kind) => {
     const dir = mkdtempSync(join(tmpdir(), 'answers-'))
     onTestFinished(() => rmSync(dir, { recursive: true }))

@@ -11,6 +11,7 @@ import {
   type Workflow,
   workflow,
 } from 'loopwright'
+import type { EvalCase } from 'loopwright/testing'
 import { describe, expectTypeOf, test } from 'vitest'
 import { z } from 'zod'
 import { z as z3 } from 'zod/v3'
@@ -196,4 +197,26 @@ test("a call's record shows the wrapper around a schema that is not a plain obje
   if (call.name === 'union') expectTypeOf(call.input).toEqualTypeOf<Shape | { value: Shape }>()
   if (call.name === 'list') expectTypeOf(call.input).toEqualTypeOf<number[] | { value: number[] }>()
   if (call.name === 'plain') expectTypeOf(call.input).toEqualTypeOf<{ n: number }>()
+})
+
+test('recover confirms with true a side effect that returns nothing, and no other', () => {
+  flow.step('send', async () => {}, { recover: async () => true })
+  tool({
+    name: 'send',
+    description: 'x',
+    input: z.object({}),
+    execute: async () => {},
+    recover: () => Math.random() > 0.5,
+  })
+  // @ts-expect-error The code would take true for the receipt.
+  flow.step('pay', async () => 'receipt', { recover: async () => true })
+  const maybe = async (): Promise<string | undefined> => 'receipt'
+  // @ts-expect-error Here too.
+  flow.step('pay', maybe, { recover: async () => true })
+})
+
+test('a case expects values of any type that is compared as JSON', () => {
+  const payee: Payee = { name: 'Ann' }
+  const one = { input: 'Pay.', expect: { calls: [{ name: 'pay', input: payee }], output: { due: new Date() } } }
+  expectTypeOf(one).toExtend<EvalCase>()
 })

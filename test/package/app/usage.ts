@@ -44,3 +44,5 @@ export async function ask(): Promise<RunResult> {
   result.output?.state
   return result
 }
+
+export const deny = (id: string, reason?: string) => agent.resume({ decisions: { [id]: { approved: false, reason } } })
