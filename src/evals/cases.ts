@@ -1,4 +1,12 @@
-import { allCalls, checkResults, contentText, dataText, hasChildren, isWorkflow } from '../inspect/results.js'
+import {
+  allCalls,
+  awaitsWebhook,
+  checkResults,
+  contentText,
+  dataText,
+  hasChildren,
+  isWorkflow,
+} from '../inspect/results.js'
 import { AgentError } from '../protocol/errors.js'
 import type { JsonValue } from '../protocol/json.js'
 import type { Message } from '../protocol/messages.js'
@@ -86,10 +94,6 @@ function expectationOf(run: RunResult): Expectation {
   })
   return { calls, otherCalls: 'readOnly', stopReason: run.stopReason, agent: run.agent }
 }
-
-/** A case could come to this wait only by sending the request again. */
-const awaitsWebhook = ({ status, waitedFor, attempts }: ToolCall): boolean =>
-  status === 'pending' && waitedFor === 'outOfBand' && attempts > 0
 
 const canBeRepeated = (run: RunResult): boolean =>
   run.stopReason === 'completed' || (run.stopReason === 'paused' && !allCalls(run).some(awaitsWebhook))

@@ -162,3 +162,7 @@ export function groupBy<Item, Key>(items: Iterable<Item>, keyOf: (item: Item) =>
 export function sumOf<Item>(items: readonly Item[], measure: (item: Item) => number): number {
   return items.reduce((total, item) => total + measure(item), 0)
 }
+
+/** Whether a call has run and waits for its answer. A replay or an eval could come to that wait only by running it again. */
+export const awaitsWebhook = ({ status, waitedFor, attempts }: ToolCall): boolean =>
+  status === 'pending' && waitedFor === 'outOfBand' && attempts > 0

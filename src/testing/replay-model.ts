@@ -1,4 +1,4 @@
-import { allCalls, checkResults, contentText, hasChildren, withSubCalls } from '../inspect/results.js'
+import { allCalls, awaitsWebhook, checkResults, contentText, hasChildren, withSubCalls } from '../inspect/results.js'
 import { completeResult } from '../log/results.js'
 import { candidatesOf } from '../loop/attempts.js'
 import { fingerprintsOf } from '../loop/fingerprints.js'
@@ -117,6 +117,11 @@ export class ReplayModel implements Model {
   constructor(recording: RunResult | readonly RunResult[], options: ReplayOptions = {}) {
     checkOptions('ReplayModel', options, REPLAY_RULES)
     this.#runs = checkResults('ReplayModel', recording)
+    const waiting = this.#runs.flatMap((run) => allCalls(run)).find(awaitsWebhook)
+    if (waiting) {
+      const problem = `The recorded call to "${waiting.name}" has run and still waits for its answer, so it cannot be replayed.`
+      throw new AgentError('invalid_input', `${problem} Save the run once it has the answer, or leave that run out.`)
+    }
     this.#options = options
     this.id = this.#runs[0]?.rounds[0]?.model ?? 'replay'
     this.pricing = options.pricing

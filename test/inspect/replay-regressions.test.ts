@@ -149,3 +149,13 @@ test.each(['now', 'by 0.1.0'])('replays a refused repeat that was saved %s', asy
   expect(replayed.text).toBe('Done.')
   expect(compareRuns(saved, replayed).calls.changed).toEqual([])
 })
+
+test('a run that waits for a webhook is refused until it has its answer', async () => {
+  const execute = vi.fn()
+  const sign = tool({ name: 'sign', description: 'x', input: z.object({}), answer: z.string(), execute })
+  const agent = new Agent({ model: new ScriptedModel([{ toolCalls: [{ name: 'sign' }] }, 'Signed.']), tools: [sign] })
+  const paused = await agent('Sign it.')
+  await expect(replay(agent, paused)).rejects.toThrow('"sign" has run and still waits')
+  const [replayed] = await replay(agent, await agent.resume({ answers: { [paused.pending[0].id]: 'Yes' } }))
+  expect([replayed.text, execute.mock.calls.length]).toEqual(['Signed.', 1])
+})
