@@ -142,3 +142,16 @@ test('bad options are refused', () => {
   expect(() => toolSearch(TOOLS)).toThrow(/object of options/)
   expect(() => toolSearch({ tools: [TOOLS[0], TOOLS[0]] })).toThrow(/two tools/)
 })
+
+test('a shortened result can be read with read_result, which no search has to find', async () => {
+  const dump = define('dump', 'Returns a lot.', { execute: () => `${'a '.repeat(2_000)}needle ${'b '.repeat(2_000)}` })
+  const script = [
+    { toolCalls: [{ id: 'big', name: 'dump', input: {} }] },
+    calls('read_result', { callId: 'big', search: 'needle' }),
+    'Done.',
+  ]
+  const { agent, model } = setUp(script, {}, { tools: [dump], limits: { maxToolResultChars: 1_000 } })
+  expect((await agent('Go.')).toolCalls.map(({ status }) => status)).toEqual(['ok', 'ok'])
+  expect(names(model.requests[1])).toContain('read_result')
+  expect(lastSeen(model)).toContain('a needle b')
+})

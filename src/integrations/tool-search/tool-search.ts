@@ -60,12 +60,14 @@ export function toolSearch<Deps = unknown, Tool extends AnyTool<never> = AnyTool
 export function toolSearch(options: ToolSearchOptions): Middleware {
   checkOptions('toolSearch', options, RULES)
   const { topics, allow = () => true, maxResults = 5, maxShown = 40 } = options
-  const hidden = ToolRegistry.of([...options.tools])
+  const { all } = ToolRegistry.of([...options.tools])
+  // The registry's own lookup also finds the built-in `read_result`, which must not be hidden.
+  const hidden = new Map(all.map((one) => [one.name, one]))
   let index: Promise<TextIndex<AnyTool>> | undefined
 
   /** The names of the tools that the query names, followed by those that match it best. */
   const find = async (query: string, deps: unknown): Promise<string[]> => {
-    index ??= indexTools(hidden.all)
+    index ??= indexTools(all)
     const words = query.match(/[\w-]+/g) ?? []
     const named = words.flatMap((word) => (words.length === 1 || /[_A-Z-]/.test(word) ? (hidden.get(word) ?? []) : []))
     const found = [...new Set([...named, ...(await index).search(query)])].filter((one) => allow(one, deps))
@@ -85,7 +87,7 @@ export function toolSearch(options: ToolSearchOptions): Middleware {
       state.set(STATE_KEY, [...earlier, { callId, names }].slice(-KEPT_SEARCHES))
       if (names.length) return `Now available: ${names.join(', ')}`
 
-      const allowed = hidden.all.filter((one) => allow(one, deps))
+      const allowed = all.filter((one) => allow(one, deps))
       const examples = allowed
         .filter((_, index) => index % Math.ceil(allowed.length / EXAMPLES) === 0)
         .map(({ name, description }) => `\n${name}: ${sliceText(description, 0, 80)}`)
@@ -109,7 +111,7 @@ export function toolSearch(options: ToolSearchOptions): Middleware {
       const { name, callId } = message
       // A search is not in the state if its messages were imported or replayed.
       const names = name === SEARCH ? (searches.get(callId) ?? (await find(queries.get(callId) ?? '', deps))) : [name]
-      for (const one of names) if (hidden.get(one)) lastSeen.set(one, index)
+      for (const one of names) if (hidden.has(one)) lastSeen.set(one, index)
       if (lastSeen.size <= maxShown) continue
       const latestFirst = [...lastSeen].sort((a, b) => b[1] - a[1])
       const kept = Math.max(Math.ceil(maxShown / 2), Math.min(maxResults, maxShown))
@@ -120,13 +122,13 @@ export function toolSearch(options: ToolSearchOptions): Middleware {
 
   return {
     name: 'toolSearch',
-    tools: [search, ...hidden.all],
+    tools: [search, ...all],
     async model(request, next) {
       const offered = new Map(request.tools.map((definition) => [definition.name, definition]))
       const found = (await foundIn(request))
         .filter((name) => allow(hidden.get(name) as AnyTool, request.deps))
         .flatMap((name) => offered.get(name) ?? [])
-      return next({ ...request, tools: [...request.tools.filter(({ name }) => !hidden.get(name)), ...found] })
+      return next({ ...request, tools: [...request.tools.filter(({ name }) => !hidden.has(name)), ...found] })
     },
   }
 }
