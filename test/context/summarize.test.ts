@@ -286,3 +286,12 @@ test.each([
   const result = await new Agent({ model, context: summarize(options), messages: chat(30) })('Go.')
   expect([result.failedAttempts.length, result.text]).toEqual([1, questions(30)])
 })
+
+test('an identifier that both an earlier summary and a later message have is listed once', async () => {
+  const writer = new ScriptedModel(() => 'They talked.')
+  const context = summarize({ model: writer, maxTokens: 3_000 })
+  const { agent, last } = scripted(() => `{"id":"R1000"} ${words(300)}`, { context })
+  await talk(agent, 25)
+  expect(writer.requests.length).toBeGreaterThan(1)
+  expect(notesOf(last())[0].match(/R1000/g)).toHaveLength(1)
+})

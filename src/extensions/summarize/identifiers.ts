@@ -14,7 +14,8 @@ function omittedBy(summary: string, messages: readonly Message[], most: number):
   for (const message of messages.toReversed().sort((first, second) => rankOf(first) - rankOf(second))) {
     if (omitted.length >= most) break
     for (const [identifier, labelled] of findIdentifiers(textOf(message.content))) {
-      if (seen.has(identifier)) continue
+      // An earlier list has `id:R7` as one identifier, where a result has `R7` with a label.
+      if (seen.has(identifier) || seen.has(labelled)) continue
       omitted.push(labelled)
       for (const listed of [identifier, ...findIdentifiers(labelled).keys()]) seen.add(listed)
     }
