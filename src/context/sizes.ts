@@ -108,6 +108,11 @@ export class RoundSizes {
     return this.#cache.needsReader ? 0 : estimatePreamble('', withReader(tools)) - estimatePreamble('', tools)
   }
 
+  /** Whether the sizes leave out the tools, because no request has shown yet which of them middleware offers. */
+  get lacksTools(): boolean {
+    return this.setup.hasModelMiddleware && this.#cache.preamble === undefined
+  }
+
   /** Whether middleware may send the request to another model than the expected one. */
   get mayBeRouted(): boolean {
     return this.setup.hasModelMiddleware && this.#cache.route?.varies !== false

@@ -1,4 +1,4 @@
-import { effectsOf, lineOf, noticedEntryOf } from '../context/ledger.js'
+import { effectsOf, isLedger, lineOf, noticedEntryOf } from '../context/ledger.js'
 import type { CallState } from '../log/tasks.js'
 import type { PastEffect } from '../protocol/entries.js'
 import { textOf } from '../protocol/messages.js'
@@ -79,11 +79,13 @@ export async function runLoop(run: Run, owner: AgentConfig): Promise<Ending | Ha
   }
 }
 
-/** The side effects on branches that were left, other than those that an earlier notice in the context lists. */
+/** The side effects on branches that were left, other than those that an earlier notice or the ledger lists in full. */
 function untoldEffects({ parent, open, state }: Run): PastEffect[] {
   const { standing, told } = open.log.abandoned
   if (told || parent) return []
-  const listed = state.transcript.context.flatMap(effectsOf).map(lineOf)
+  const listed = state.transcript.context
+    .flatMap((message) => (isLedger(message) ? message.ledger.calls : effectsOf(message)))
+    .map(lineOf)
   // Sub-agents reuse call ids, so two calls can read the same. Each line accounts for only one.
   return standing.filter((effect) => {
     const index = listed.indexOf(lineOf(noticedEntryOf(effect, true)))
