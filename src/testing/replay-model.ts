@@ -225,7 +225,7 @@ export class ReplayModel implements Model {
       return failure('cancelled', 'The recording has no result for this call.')
     }
     if (!recorded || this.#difference) return diverge('no such call', 'the call is made')
-    if (track.knowsWaits && neededApproval(recorded) !== this.#waited.has(callId)) {
+    if (track.knowsWaits && !recorded.replayed && neededApproval(recorded) !== this.#waited.has(callId)) {
       const sides = ['it waits for approval', 'the call is let through without approval'] as const
       return neededApproval(recorded) ? diverge(...sides) : diverge(sides[1], sides[0])
     }

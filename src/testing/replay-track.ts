@@ -9,6 +9,8 @@ import { canonicalJson } from '../support/objects.js'
 import { oneLine } from '../support/printable.js'
 import { toJson } from '../support/to-json.js'
 
+const UNRECORDED_SCHEMA = '. Pass that too if the call had its own output schema, which is not recorded'
+
 /** A call's outcome, for comparing and for messages. */
 export function describe({ status, output, error }: Pick<ToolCall, 'status' | 'output' | 'error'>): string {
   return error ? `${error.kind}: ${error.message}` : `${status}: ${canonicalJson(output)}`
@@ -68,7 +70,8 @@ export class Track {
       if (recorded === undefined || found === undefined || recorded === found) continue
       const place = `the ${part === 'prompt' ? 'system prompt' : 'tool definitions'} of round ${number}`
       const fix = `If the change is intended, record the run again, or pass ignore: ['${part}']`
-      throw this.diverged(place, `hash ${recorded}`, `hash ${found}. ${fix}`)
+      const cause = part === 'prompt' && run.output !== undefined ? UNRECORDED_SCHEMA : ''
+      throw this.diverged(place, `hash ${recorded}`, `hash ${found}. ${fix}${cause}`)
     }
     return { content: reply.content, ending: round.ending, finishReason: round.finishReason, usage: round.usage }
   }
@@ -127,6 +130,8 @@ export class Track {
     for (const round of this.#open.keys()) this.#checkCallsOf(round, result.messages)
     for (const call of withSubCalls(result.toolCalls)) {
       const recorded = this.#matches.get(call.id) ?? call
+      // An approval adds the schema's defaults to the input, and a call that got a recorded result had none.
+      if (recorded.replayed && call.approved) continue
       if (requestKey(recorded) !== requestKey(call)) throw this.diverged(call, requestKey(recorded), requestKey(call))
     }
     if (isWorkflow(run) && run.text !== result.text) throw this.diverged('its output', run.text, result.text)
@@ -135,7 +140,7 @@ export class Track {
   #waitsAsRecorded(result: RunResult): boolean {
     const waitsIn = (run: RunResult) =>
       groupBy(
-        allCalls(run).filter((call) => call.waitedFor),
+        allCalls(run).filter((call) => call.waitedFor || call.replayed),
         (call) => call.name,
       )
     const recorded = waitsIn(this.run)

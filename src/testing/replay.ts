@@ -70,12 +70,14 @@ export async function replay(
   const session = scratchSession(agent, runs[0]?.sessionId ?? 'replay', { interceptor })
   const results: RunResult[] = []
   for (const run of runs) {
-    const waited = allCalls(run).filter(neededApproval)
+    const waited = allCalls(run).filter((call) => neededApproval(call) || call.replayed)
     const decide = (pending: PendingCall): Decision | undefined => {
       const same = waited.find((call) => requestKey(call) === requestKey(pending))
       const call = same ?? waited.find(({ name }) => name === pending.name)
       if (!call) return undefined
       waited.splice(waited.indexOf(call), 1)
+      // After a rewind, the call got the result of one that was already approved.
+      if (call.replayed) return { approved: true }
       // An approver may have edited the arguments.
       return call.approved === undefined ? undefined : { ...decisionOn(call), input: same ? undefined : call.input }
     }

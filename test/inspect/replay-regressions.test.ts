@@ -159,3 +159,23 @@ test('a run that waits for a webhook is refused until it has its answer', async 
   const [replayed] = await replay(agent, await agent.resume({ answers: { [paused.pending[0].id]: 'Yes' } }))
   expect([replayed.text, execute.mock.calls.length]).toEqual(['Signed.', 1])
 })
+
+test('a regenerated turn replays, though its approved call got a recorded result and did not wait', async () => {
+  const big = calling('refund', { id: 'big', usd: 500 })
+  const session = shop(new ScriptedModel([big, 'Done.', big, 'Refunded.'])).session('s')
+  const { runId, pending } = await session('Refund it')
+  await session.resume({ decisions: { [pending[0].id]: { approved: true } } })
+  await session.rewind({ before: runId })
+  expect((await session('Refund it')).toolCalls[0].replayed).toBe(true)
+
+  const agent = shop(unreachable())
+  expect(await replay(agent, await session.runs(), { runTools: true })).toMatchObject([{ text: 'Refunded.' }])
+  expect(agent.execute).not.toHaveBeenCalled()
+})
+
+test("a turn with a call's own output schema diverges with its cause, and the fix that it names works", async () => {
+  const agent = new Agent({ model: new ScriptedModel(['{"total":1}']) })
+  const saved = await agent('Add up.', { output: z.object({ total: z.number() }) })
+  await expect(replay(agent, saved)).rejects.toMatchObject(diverged(/\['prompt'\].*its own output schema/))
+  expect(await replay(agent, saved, { ignore: ['prompt'] })).toMatchObject([{ text: '{"total":1}' }])
+})
