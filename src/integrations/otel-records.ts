@@ -1,5 +1,5 @@
 import type { Attributes, Span, Tracer } from '@opentelemetry/api'
-import { hasChildren, isWorkflow, sumOf } from '../inspect/results.js'
+import { hasChildren, isWorkflow, sumOf, withSubCalls } from '../inspect/results.js'
 import type { Round, RunResult, Timing, ToolCall } from '../protocol/result.js'
 
 // Middleware sees only its own agent. All else in a run's tree becomes spans and events when the run ends, from its record.
@@ -31,6 +31,19 @@ export function withLiveSpans<Value>(api: OtelApi, work: () => Value): Value {
 export const failureOf = ({ stopReason, error }: RunResult): string | undefined =>
   ['completed', 'paused', 'aborted'].includes(stopReason) ? undefined : (error?.code ?? stopReason)
 
+/** The part of a resumed run's cost that its earlier spans have. */
+function costBefore(run: RunResult, time: number): number {
+  const isEarlier = ({ startedAt }: Timing): boolean => startedAt < time
+  // A background task's report joins the run before the next round.
+  const lastRoundAt = run.rounds.findLast(isEarlier)?.startedAt ?? 0
+  const reports = (run.backgroundRuns ?? []).filter((task) => endOf(task) <= lastRoundAt)
+  const steps = [...run.rounds, ...run.failedAttempts, ...run.compactions].filter(isEarlier)
+  const subRuns = withSubCalls(run.toolCalls).flatMap((call) => call.subRuns ?? [])
+  return sumOf([...steps, ...reports], (one) => one.costUsd ?? 0) + sumOf(subRuns, (sub) => costBefore(sub, time))
+}
+
+const endOf = (run: RunResult): number => run.startedAt + run.durationMs + sumOf(run.pauses, (one) => one.durationMs)
+
 /** Adds what happened since it was made, and passed no middleware. What a resumed run did earlier is in an earlier trace. */
 export class SpanRecorder {
   readonly #since = Date.now()
@@ -47,7 +60,8 @@ export class SpanRecorder {
     if (!span.isRecording()) return
     if (isWorkflow(run))
       span.updateName(`invoke_workflow ${run.agent}`).setAttribute('gen_ai.workflow.name', `${run.agent}`)
-    span.setAttributes({ 'loopwright.stop_reason': run.stopReason, 'loopwright.cost_usd': run.costUsd })
+    const costUsd = run.costUsd && Math.max(0, run.costUsd - costBefore(run, this.#since))
+    span.setAttributes({ 'loopwright.stop_reason': run.stopReason, 'loopwright.cost_usd': costUsd })
     for (const { startedAt, model, error } of run.failedAttempts) {
       this.#event(span, 'model_failed', startedAt, { 'gen_ai.request.model': model, 'error.type': error.code })
     }
@@ -107,7 +121,7 @@ export class SpanRecorder {
   }
 
   #addRun(parent: Span, run: RunResult): void {
-    const timing = { ...run, durationMs: run.durationMs + sumOf(run.pauses, (pause) => pause.durationMs) }
+    const timing = { ...run, durationMs: endOf(run) - run.startedAt }
     const attributes = { 'gen_ai.agent.name': run.agent, 'loopwright.run.id': run.runId, 'error.type': failureOf(run) }
     const operation = isWorkflow(run) ? 'invoke_workflow' : 'invoke_agent'
     this.#span(parent, [operation, run.agent], timing, attributes, (span) => this.describeRun(span, run))

@@ -2,10 +2,11 @@ import { context, metrics, SpanKind, SpanStatusCode, trace } from '@opentelemetr
 import { AsyncLocalStorageContextManager } from '@opentelemetry/context-async-hooks'
 import { MeterProvider, MetricReader } from '@opentelemetry/sdk-metrics'
 import { BasicTracerProvider, InMemorySpanExporter, SimpleSpanProcessor } from '@opentelemetry/sdk-trace-base'
-import { Agent, ModelError } from 'loopwright'
+import { Agent, ModelError, tool } from 'loopwright'
 import { OpenAIModel } from 'loopwright/openai'
 import { otel } from 'loopwright/otel'
-import { afterEach, beforeEach, expect, test } from 'vitest'
+import { ScriptedModel } from 'loopwright/testing'
+import { afterEach, beforeEach, expect, onTestFinished, test, vi } from 'vitest'
 import { startMock } from '../support/mocks/index.js'
 import { runWith, secretive } from './runs.js'
 
@@ -128,4 +129,24 @@ test('names the provider, and lets a stream through', async () => {
   } finally {
     await mock.close()
   }
+})
+
+test('the spans of a run that paused add up to its cost', async () => {
+  vi.useFakeTimers({ toFake: ['Date'] })
+  onTestFinished(() => vi.useRealTimers())
+  const priced = (name, input) =>
+    new ScriptedModel([{ toolCalls: [{ name, input }] }, 'Done.'], { pricing: { input: 1_000, output: 1_000 } })
+  const pay = tool({ name: 'pay', description: 'Pays.', input: {}, needsApproval: true, execute: () => 'Paid.' })
+  const clerk = new Agent({ name: 'clerk', model: priced('pay', {}), tools: [pay], middleware })
+  const tools = [clerk.asTool({ name: 'ask', description: 'Asks.' })]
+  const lead = new Agent({ name: 'lead', model: priced('ask', { input: 'Pay.' }), tools, middleware })
+  const { pending } = await lead('Go.')
+  vi.setSystemTime(Date.now() + 1_000)
+  const { costUsd } = await lead.resume({ decisions: { [pending[0].id]: { approved: true } } })
+
+  const [first, second] = spans()
+    .filter(({ name }) => name === 'invoke_agent lead')
+    .map(({ attributes }) => attributes['loopwright.cost_usd'])
+  expect(first).toBeGreaterThan(0)
+  expect(first + second).toBeCloseTo(costUsd, 9)
 })
