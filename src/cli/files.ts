@@ -74,19 +74,28 @@ function parse({ text, line }: Document, path: string, advice = ''): unknown {
   }
 }
 
+/** Which runs of a session to read: those of its current branch, or also those that a rewind took out. */
+export type Branches = 'current' | 'all'
+
 /** The runs in a session's log, crashed ones included. */
-export const runsOfLog = (log: SessionLog, sessionId: string): RunResult[] =>
-  log.runs.map(({ root }) => resultOf(root, sessionId))
+export function runsOfLog(log: SessionLog, sessionId: string, branches?: Branches): RunResult[] {
+  const current = new Set(log.runs)
+  return (branches === 'all' ? log.allRuns : log.runs).flatMap((tree) => {
+    const run = resultOf(tree.root, sessionId)
+    // A background report that was taken out is made again, with the same cost.
+    return current.has(tree) || !run.backgroundRuns?.length ? run : []
+  })
+}
 
 /** The runs in a session file, crashed ones included, or in a file of results. */
-export async function* runsIn(path: string): AsyncIterable<RunResult> {
+export async function* runsIn(path: string, branches?: Branches): AsyncIterable<RunResult> {
   try {
     for await (const document of documentsIn(path)) {
       const where = `${path}, line ${document.line}`
       const value = parse(document, path, FORMATS)
       if (isRecord(value) && value.format === 'loopwright') {
         const { sessionId, log } = await foldSessionFile(path)
-        return yield* runsOfLog(log, sessionId)
+        return yield* runsOfLog(log, sessionId, branches)
       }
       // A saved `runEnd` event, or a response of the user's own, holds its result in a field.
       for (const item of [value].flat()) yield checkResult(where, isRecord(item) && item.result ? item.result : item)

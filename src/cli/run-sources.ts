@@ -2,7 +2,7 @@ import { SessionLog } from '../log/session-log.js'
 import type { RunResult } from '../protocol/result.js'
 import { messageOf } from '../support/text.js'
 import { misuse } from './command.js'
-import { filesIn, runsIn, runsOfLog } from './files.js'
+import { type Branches, filesIn, runsIn, runsOfLog } from './files.js'
 import { isStoreAddress, type NamedStore, redact, storeAt } from './store-address.js'
 import { unlistedFiles } from './unlisted-files.js'
 
@@ -16,10 +16,10 @@ export interface RunSource {
 /** What a message may call an argument. The address of a store may hold a password. */
 export const labelOf = (given: string): string => (isStoreAddress(given) ? 'the store' : given)
 
-async function* runsOfSession(source: NamedStore, id: string): AsyncIterable<RunResult> {
+async function* runsOfSession(source: NamedStore, id: string, branches?: Branches): AsyncIterable<RunResult> {
   try {
     const { entries } = await source.store.read(id)
-    yield* runsOfLog(new SessionLog().load(entries), id)
+    yield* runsOfLog(new SessionLog().load(entries), id, branches)
   } catch (cause) {
     throw misuse(`Cannot read the session ${JSON.stringify(id)}. ${redact(messageOf(cause), source)}`)
   }
@@ -36,16 +36,16 @@ export async function sourceAt(given: string, session: string | undefined): Prom
   return { name: `The session ${JSON.stringify(session)}`, runs: () => runsOfSession(source, session) }
 }
 
-/** The files at a path, or the sessions of the store at an address. */
+/** The files at a path, or the sessions of the store at an address. Runs that were rewound were paid for, so they count. */
 export async function* sourcesAt(given: string): AsyncIterable<RunSource> {
   if (!isStoreAddress(given)) {
-    for await (const name of filesIn(given)) yield { name, runs: () => runsIn(name) }
+    for await (const name of filesIn(given)) yield { name, runs: () => runsIn(name, 'all') }
     return
   }
   const source = await storeAt(given, 'store')
   const ids = await source.store.list().catch((cause) => {
     throw misuse(`Cannot read the store. ${redact(messageOf(cause), source)}`)
   })
-  for (const name of ids) yield { name, runs: () => runsOfSession(source, name) }
-  for (const { path } of await unlistedFiles(source.store, ids)) yield { name: path, runs: () => runsIn(path) }
+  for (const name of ids) yield { name, runs: () => runsOfSession(source, name, 'all') }
+  for (const { path } of await unlistedFiles(source.store, ids)) yield { name: path, runs: () => runsIn(path, 'all') }
 }

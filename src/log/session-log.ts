@@ -102,6 +102,11 @@ export class SessionLog {
     return this.#branch.current
   }
 
+  /** The runs that the fold holds, with those that a rewind took out. */
+  get allRuns(): TaskTree[] {
+    return [...this.#trees.values()]
+  }
+
   /** The path of the next top-level run. */
   get nextTask(): string {
     return String(this.#runCount + 1)

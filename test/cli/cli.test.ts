@@ -213,6 +213,16 @@ test('stats counts a background sub-agent once, before and after its report, and
   expect(JSON.parse(report.out).cases.map(({ name }) => name.slice(0, 3))).toEqual(['Go.', 'Go.', 'Go.'])
 })
 
+test('stats counts the runs that a rewind took out, and those of a fork once', async () => {
+  const { agent } = setup(() => 'OK.', { store: new FileStore({ dir: join(dir, 'edits') }) })
+  const session = agent.session('s')
+  await session.rewind({ before: (await session('Paris')).runId })
+  await session('Rome')
+  await session.fork('copy')
+  const outputs = await Promise.all(['edits', 'file:edits'].map((source) => cli('stats', source, '--json')))
+  expect(outputs.map(({ out }) => JSON.parse(out).runs)).toEqual([2, 2])
+})
+
 test('lint checks what a module exports, whatever the module prints or leaves open', async () => {
   const module = (name) => `import { Agent, tool } from './library.mjs'
     console.log('connected'); setInterval(() => {}, 1000)
