@@ -39,6 +39,20 @@ export const storeOf: (parent: Session) => Store = memoize(
 export const sessionOf = (parent: Session, id: string): Session =>
   new Session(storeOf(parent), backgroundPrefix(parent.id) + id)
 
+/** The background work that this process is doing in a store, each with the id of its conversation. */
+const workIn = memoize((_store: Store) => new Map<Promise<unknown>, string | undefined>())
+
+/** Registers work that outlives the call which began it, so that `waitForBackground` covers it. */
+export function outlive<Value>(parent: Session, work: Promise<Value>): Promise<Value> {
+  const all = workIn(storeOf(parent)).set(work, parent.id)
+  return work.finally(() => all.delete(work))
+}
+
+/** Waits for this process's work on the conversation's tasks. The loop also visits work that is added meanwhile. */
+export async function waitForBackground(parent: Session): Promise<void> {
+  for (const [work, id] of workIn(storeOf(parent))) if (id === parent.id) await work.catch(() => {})
+}
+
 /** The name, beside the sessions of a run's background sub-agents, of the total of what they have all used. */
 export const totalNameOf = (runId: string): string => `total_${runId}`
 

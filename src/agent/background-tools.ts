@@ -15,7 +15,7 @@ import { ToolRegistry } from '../tools/registry.js'
 import { tool } from '../tools/tool.js'
 import { BackgroundRun, stopTask } from './background.js'
 import { logFailure, update } from './background-report.js'
-import { listBackground, sessionOf } from './background-sessions.js'
+import { listBackground, outlive, sessionOf } from './background-sessions.js'
 import { SharedLimit } from './shared-limit.js'
 
 const MAX_OPEN = 16
@@ -125,7 +125,7 @@ async function beginToStop(run: Run, entry: Background): Promise<void> {
   run.open.record({ ...entry, stopping: true, pending: [], at: Date.now() })
   await run.flush()
   // Its report waits for this turn, so this turn must not wait for its report.
-  stopTask(conversationOf(run), entry, depsOfCall(run)).catch((cause) => logFailure(entry, cause))
+  outlive(run.session, stopTask(conversationOf(run), entry, depsOfCall(run))).catch((cause) => logFailure(entry, cause))
 }
 
 const hasLimits = ({ limits }: Run): boolean => limits.maxTokens < Infinity || limits.maxCostUsd < Infinity

@@ -22,7 +22,7 @@ import {
   reportAsFailedRun,
   update,
 } from './background-report.js'
-import { interruptedTasks, sessionOf } from './background-sessions.js'
+import { interruptedTasks, outlive, sessionOf } from './background-sessions.js'
 import { SharedLimit } from './shared-limit.js'
 
 /** The decisions and answers that are meant for one background sub-agent. */
@@ -103,13 +103,12 @@ export class BackgroundRun {
       : { state: (await this.parent.session.read()).log.branch.values }
     await new Promise<void>((resolve, reject) => {
       const options = { ...own, requestId: entry.id, deps, onAccepted: resolve }
-      new Invocation(setup)
-        .perform(() => ({ start: hasStarted ? undefined : start, options }))
-        .then(
-          () => resolve(),
-          // A run that failed has been reported to the parent's model.
-          (error) => (replies || !hasStarted || error.code === 'cannot_resume' ? reject(error) : resolve()),
-        )
+      const running = new Invocation(setup).perform(() => ({ start: hasStarted ? undefined : start, options }))
+      outlive(this.parent.session, running).then(
+        () => resolve(),
+        // A run that failed has been reported to the parent's model.
+        (error) => (replies || !hasStarted || error.code === 'cannot_resume' ? reject(error) : resolve()),
+      )
     })
   }
 
@@ -118,7 +117,9 @@ export class BackgroundRun {
     const entry = (await this.parent.session.read()).log.background.get(this.entry.id)
     if (!entry || log.latest || !log.branch.values[STOPPED]) return entry !== undefined
     // The process that stopped it may have died before it reported. The parent's turn may be waiting for this call.
-    report(this.parent, entry, this.deps, NEVER_BEGAN).catch((cause) => logFailure(entry, cause))
+    outlive(this.parent.session, report(this.parent, entry, this.deps, NEVER_BEGAN)).catch((cause) =>
+      logFailure(entry, cause),
+    )
     return false
   }
 

@@ -28,6 +28,7 @@ import {
   clearBackground,
   listBackground,
   statusWithBackground,
+  waitForBackground,
 } from './background-sessions.js'
 import type {
   CallsWith,
@@ -208,6 +209,14 @@ export class Conversation<
   async background(): Promise<BackgroundTask[]> {
     this.#setup.guard?.()
     return listBackground(this.#setup.session)
+  }
+
+  /**
+   * Resolves once the background sub-agents that run in this process have paused, or have reported and been answered.
+   * Await it before the process exits or is frozen. Do not await it inside a turn, since reports wait for that turn.
+   */
+  waitForBackground(): Promise<void> {
+    return waitForBackground(this.#setup.session)
   }
 
   /** Aborts a background sub-agent and cancels what waits in it. The model is told what it had done, with these `deps`. */

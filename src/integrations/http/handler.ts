@@ -65,7 +65,7 @@ export interface HandlerOptions<
   maxBodyBytes?: number
   /** Called with each failure that the client is not told about. Default: `console.error` of the message. */
   onError?: (error: unknown) => void
-  /** Called with each run, for hosts that end a request's work with its response. */
+  /** Called with each run and its background sub-agents, for hosts that end a request's work with its response. */
   waitUntil?(work: Promise<unknown>): void
 }
 
@@ -220,15 +220,19 @@ function createCaller<Deps>(options: Omit<HandlerOptions<Deps>, 'authenticate'>,
   const error = errorFilter(options)
   const mayDecide = mayDecideBy(typeof userApproves === 'function' ? (call) => userApproves(call, user) : userApproves)
   const viewer = { ...options, mayDecide }
-  const track = (work: Promise<unknown>): void => {
-    const settled = work.catch(error)
-    waitUntil?.(settled)
+  const session = (id: string): ClientSession => {
+    const conversation = own.session(id) as Conversation
+    const track = (work: Promise<unknown>): void => {
+      const settled = work.catch(error)
+      waitUntil?.(settled.finally(() => conversation.waitForBackground()))
+    }
+    return new ClientSession(conversation, { deps, mayDecide, track })
   }
   return {
     userId,
     deps,
     mayDecide,
-    session: (id) => new ClientSession(own.session(id) as Conversation, { deps, mayDecide, track }),
+    session,
     sessions: own.list,
     json: (request) => readJson(request, maxBodyBytes),
     visible: {
