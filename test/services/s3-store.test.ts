@@ -68,6 +68,20 @@ test('a long log is read from any position or checkpoint, and deleting it leaves
   expect(await keysUnder(store.prefix)).toEqual([])
 })
 
+test('a listing finishes a delete that failed after it had emptied the session', async () => {
+  const store = create()
+  for (const entry of pages(5)) await write(store, 's', entry)
+  const failing = through((command, pass) =>
+    command instanceof DeleteObjectCommand && command.input.Key.includes('/logs/')
+      ? Promise.reject(new Error('down'))
+      : pass(),
+  )
+  await expect(create({ prefix: store.prefix, client: failing }).delete('s')).rejects.toThrow('down')
+  expect(await keysUnder(`${store.prefix}logs/`)).not.toEqual([])
+  expect((await store.sessions({ prefix: 's' })).sessions).toEqual([])
+  expect(await keysUnder(`${store.prefix}logs/`)).toEqual([])
+})
+
 /** Restoring puts the saved objects back and deletes none, as `aws s3 sync` does. */
 function backupOf(store) {
   const saved = new Map()

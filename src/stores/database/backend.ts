@@ -119,6 +119,8 @@ export interface Backend<Head extends LogHead = LogHead> {
 
   /** For an index that is not updated atomically: whether a row was left behind by a crash. */
   isLeftover?(row: Indexed, session: StoredSession): boolean
+  /** For a deletion that is not atomic: removes what is left of a session that has a row but no entries. */
+  finishDeletion?(session: StoredSession): Promise<void>
   /** The ids of all sessions that have entries. */
   ids(): Promise<string[]>
   /** Up to `limit` sessions, in descending order of `updatedAt` and then `key`. */

@@ -77,6 +77,7 @@ export async function listSessions(
       for (const row of rows) {
         const { key, updatedAt } = row
         const session = sessions.get(key)
+        if (session?.entries === 0) await backend.finishDeletion?.(session)
         if (!session?.entries || !session.id.startsWith(prefix) || found.has(key)) continue
         if (backend.isLeftover?.(row, session)) continue
         const { title, state: stored } = await summaryOf(session)

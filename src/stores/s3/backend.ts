@@ -32,6 +32,8 @@ export class S3Backend extends RecordBackend<Session> implements Backend<Session
   readonly #turns = new Mutexes()
   /** A release skips that queue, since the write before it may be stuck. */
   readonly #released = new WeakSet<SessionName>()
+  /** Deletions that have objects left. Their leases expire instead, so that the empty head stays for `finishDeletion`. */
+  readonly #unswept = new WeakSet<SessionName>()
   #checked: Promise<void> | undefined
 
   constructor(bucket: Bucket, leaseMs: number) {
@@ -42,14 +44,21 @@ export class S3Backend extends RecordBackend<Session> implements Backend<Session
 
   override async delete(claim: Claim): Promise<boolean> {
     const isDeleted = await super.delete(claim)
-    if (isDeleted) await this.#heads.sweep(claim)
-    return isDeleted
+    if (!isDeleted) return false
+    this.#unswept.add(claim)
+    await this.#heads.sweep(claim)
+    this.#unswept.delete(claim)
+    return true
+  }
+
+  finishDeletion(session: StoredSession): Promise<void> {
+    return this.#heads.sweep(session)
   }
 
   override async release(claim: Claim): Promise<void> {
     this.#released.add(claim)
     try {
-      await super.release(claim)
+      if (!this.#unswept.has(claim)) await super.release(claim)
     } finally {
       if (this.#heldBy(claim)) this.#held.delete(claim.key)
     }

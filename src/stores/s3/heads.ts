@@ -121,10 +121,9 @@ export class Heads {
     const deadListings = listings
       .map(parseListing)
       .filter((it) => it.nonce !== current?.nonce && it.revision <= revision)
-    await Promise.all([
-      this.inBulk.map(deadLogs, (path) => this.#bucket.delete(path)),
-      this.inBulk.map(deadListings, (listing) => this.#removeListing(session, listing)),
-    ])
+    // The listings go last, since they are how a sweep that was cut short is found again.
+    await this.inBulk.map(deadLogs, (path) => this.#bucket.delete(path))
+    await this.inBulk.map(deadListings, (listing) => this.#removeListing(session, listing))
   }
 
   /** The object by id is written first and deleted last, since a sweep finds the other through it. */
