@@ -15,6 +15,9 @@ export const isSharedData = (id: string): boolean => id.startsWith(INTERNAL_PREF
 /** What the session ids of a conversation's background sub-agents start with. */
 export const backgroundPrefix = (parentId = ''): string => `${BACKGROUND_PREFIX}${JSON.stringify(parentId)}:`
 
+/** The same for all conversations whose ids start with `prefix`, so without the closing quote and colon. */
+export const backgroundPrefixUnder = (prefix: string): string => backgroundPrefix(prefix).slice(0, -2)
+
 /** The conversation that a session of background work belongs to. */
 export const parentOf = (id: string): string => JSON.parse(id.slice(BACKGROUND_PREFIX.length, id.lastIndexOf(':')))
 

@@ -8,7 +8,7 @@ import type { ContentPart, Message } from '../protocol/messages.js'
 import type { RunResult, ToolCall } from '../protocol/result.js'
 import type { SessionPage, SessionQuery, SessionState, Store } from '../protocol/store.js'
 import { clone } from '../support/objects.js'
-import { backgroundPrefix, INTERNAL_PREFIX, parentOf } from './internal-ids.js'
+import { backgroundPrefixUnder, INTERNAL_PREFIX, parentOf } from './internal-ids.js'
 import { bounded } from './open-session.js'
 import { Session } from './session.js'
 
@@ -180,8 +180,7 @@ async function parentsOfInterrupted(
 ): Promise<SessionPage> {
   const page = await pageOf(store, {
     ...query,
-    // Without its closing quote and colon, this matches every parent whose id starts with the prefix.
-    prefix: backgroundPrefix(prefix).slice(0, -2),
+    prefix: backgroundPrefixUnder(prefix),
     cursor: cursor.slice(BACKGROUND_CURSOR.length) || undefined,
   })
   const sessions: SessionPage['sessions'] = []

@@ -1,5 +1,5 @@
 import fc from 'fast-check'
-import { ModelError, optionRules, tool, workflow } from 'loopwright'
+import { MemoryStore, ModelError, optionRules, tool, workflow } from 'loopwright'
 import { callerOf, createHandler, parseSessionId, streamResponse, userSessions } from 'loopwright/http'
 import { expect, test, vi } from 'vitest'
 import { z } from 'zod'
@@ -94,6 +94,61 @@ test('no two users share a session or see each other in a list', async () => {
     }),
     { seed: 3, numRuns: 40 },
   )
+})
+
+const inBackground = (script, name = 'research') =>
+  shop(script).agent.asTool({ name, description: 'Works slowly.', background: true })
+const starts = (name) => calls(name, { input: 'Go.' })
+
+test("clearing a user's sessions again removes the background logs that a failed attempt left", async () => {
+  const store = new MemoryStore()
+  const script = [starts('research'), 'Started.', 'Reported.']
+  const agentFor = () => shop(script, { store, tools: [inBackground([calls('refund')])] }).agent
+  for (const userId of ['ann', 'anna']) {
+    const session = userSessions(agentFor(), userId).session('a')
+    await session('Hi')
+    await session.waitForBackground()
+  }
+  const others = (await store.list()).filter((id) => id.includes('@anna/'))
+  const ann = userSessions(agentFor(), 'ann')
+  const remove = store.delete.bind(store)
+  vi.spyOn(store, 'delete').mockImplementationOnce(remove).mockRejectedValueOnce(new Error('down'))
+  await expect(ann.clear()).rejects.toMatchObject({ code: 'store_failed' })
+  await ann.clear()
+  expect(others).toHaveLength(2)
+  expect(await store.list()).toEqual(others)
+})
+
+test("waitUntil covers a background sub-agent, its report's turn and the task which that turn starts", async () => {
+  let finish
+  const held = new Promise((done) => (finish = done))
+  const tools = [inBackground(() => held), inBackground([calls('lookup'), 'Checked.'], 'check')]
+  const { agent, model } = shop(
+    ({ messages }) => {
+      const last = JSON.stringify(messages.at(-1))
+      if (messages.length === 1) return starts('research')
+      if (last.includes('Found.')) return starts('check')
+      return last.includes('Checked.') ? 'All done.' : 'Started.'
+    },
+    { tools },
+  )
+  const waitUntil = vi.fn()
+  await (await handlerFor(agent, { waitUntil })(HELLO)).text()
+  finish('Found.')
+  await waitUntil.mock.calls[0][0]
+  expect(JSON.stringify(model.requests.at(-1).messages)).toContain('Checked.')
+  expect((await agent.session('@ann/a').runs()).at(-1).text).toBe('All done.')
+})
+
+test('waitForBackground() covers a task that a decision continues, and does not wait for one that is paused', async () => {
+  const tools = [inBackground([calls('refund'), 'Refunded.'])]
+  const { agent } = shop([starts('research'), 'Started.', 'Reported.'], { tools })
+  await agent.session('a')('Hi')
+  await agent.session('a').waitForBackground()
+  const [{ id }] = (await agent.session('a').status()).pending
+  await agent.session('a').resume({ decisions: { [id]: { approved: true } } })
+  await agent.session('a').waitForBackground()
+  expect((await agent.session('a').runs()).map(({ text }) => text)).toEqual(['Started.', 'Reported.'])
 })
 
 test('a disconnect does not stop the run', async () => {

@@ -5,6 +5,7 @@ import { checkOptions, describeValue, is } from '../../protocol/options.js'
 import type { ToolCall } from '../../protocol/result.js'
 import type { SessionPage, SessionQuery, Store } from '../../protocol/store.js'
 import type { AnyTool, Schema } from '../../protocol/tool.js'
+import { backgroundPrefixUnder, conversationOf } from '../../runtime/internal-ids.js'
 
 /** An agent or a workflow. `NeedsDeps` is true if every call must pass `deps`. */
 export interface Servable<Deps = unknown, NeedsDeps extends boolean = boolean> {
@@ -31,7 +32,7 @@ export interface UserSessions<Session = Conversation> {
   session(id: string): Session
   /** One page of them, the most recently updated first. */
   list(query?: SessionQuery): Promise<SessionPage>
-  /** Stops and deletes all of them, whatever waits in them. */
+  /** Stops and deletes all of them, whatever waits in them. If it fails or its process dies, call it again. */
   clear(): Promise<void>
 }
 
@@ -57,6 +58,15 @@ export function userSessions<Session extends Pick<Conversation, 'stop' | 'clear'
     const page = await agent.sessions({ ...query, prefix: prefix + (query.prefix ?? '') })
     return { ...page, sessions: page.sessions.map((row) => ({ ...row, id: row.id.slice(prefix.length) })) }
   }
+  const clearAll = async (query: SessionQuery): Promise<void> => {
+    for (let page = await agent.sessions(query); page.sessions.length; page = await agent.sessions(query)) {
+      for (const { id, state } of page.sessions) {
+        const session = agent.session(conversationOf(id) as string)
+        if (state === 'running') await session.stop()
+        await session.clear()
+      }
+    }
+  }
   return {
     list,
     session(id) {
@@ -69,13 +79,9 @@ export function userSessions<Session extends Pick<Conversation, 'stop' | 'clear'
       return agent.session(prefix + id)
     },
     async clear() {
-      for (let page = await list(); page.sessions.length; page = await list()) {
-        for (const { id, state } of page.sessions) {
-          const session = agent.session(prefix + id)
-          if (state === 'running') await session.stop()
-          await session.clear()
-        }
-      }
+      await clearAll({ prefix })
+      // A deletion that was cut short can have removed a conversation and left its background sub-agents.
+      await clearAll({ prefix: backgroundPrefixUnder(prefix) })
     },
   }
 }
