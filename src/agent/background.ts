@@ -97,7 +97,9 @@ export class BackgroundRun {
     const { entry, deps, setup } = this
     const start = setup.program.readInput(entry.input)
     // While this is in the inbox, a crash leaves the session `interrupted`, also between its last entry and its report.
-    await sendMessage(setup.session, { ...start, request: { id: entry.id, fingerprint: '' } })
+    // It does not hold the task's input, since `clear()` cannot find a session that has no entries yet.
+    const input = [{ type: 'text' as const, text: entry.id }]
+    await sendMessage(setup.session, { input, request: { id: entry.id, fingerprint: '' } })
     const own = hasStarted
       ? { ...replies, onlyInterrupted: !replies }
       : { state: (await this.parent.session.read()).log.branch.values }

@@ -449,8 +449,9 @@ describe('a background task whose start the store fails', () => {
       if (fault) throw new Error('connection reset')
       return value
     }
+    const inboxes = new Set<string>()
     const own = {
-      send: (id, item) => attempt('send', id, () => shared.send(id, item)),
+      send: (id, item) => attempt('send', id, () => inboxes.add(id) && shared.send(id, item)),
       async open(id, options) {
         const lease = await attempt('open', id, () => shared.open(id, options))
         return { ...lease, append: (...args) => attempt('append', id, () => lease.append(...args)) }
@@ -459,7 +460,7 @@ describe('a background task whose start the store fails', () => {
     const work = counting('work')
     const store = new Proxy(remote(shared), { get: (target, name) => own[name] ?? target[name] })
     const result = await lead(worker([work]), store).session('s')('Do it.')
-    return { result, work, session: lead(worker([work]), store).session('s') }
+    return { result, work, shared, inboxes, session: lead(worker([work]), store).session('s') }
   }
 
   it.each(['send', 'open', 'append'])('runs all the same after one failed %s', async (failing) => {
@@ -477,6 +478,19 @@ describe('a background task whose start the store fails', () => {
     await session('Hi.')
     await settled(session)
     expect(work.runs).toEqual([])
+  })
+
+  it('leaves none of its input in an inbox once the conversation is cleared', async () => {
+    const { result, session, shared, inboxes } = await start((operation) => operation === 'open')
+    await session.clear()
+    const left: unknown[] = []
+    for (const id of inboxes) {
+      const lease = await shared.open(id)
+      lease.inbox?.watch((item) => left.push(item))
+      await lease.release()
+    }
+    expect(inboxes.size).toBe(1)
+    expect(JSON.stringify(left)).not.toContain(result.toolCalls[0].input.input)
   })
 
   it('is continued by a sweep if its first write was stored after all', async () => {
