@@ -77,6 +77,7 @@ test('a listing finishes a delete that failed after it had emptied the session',
       : pass(),
   )
   await expect(create({ prefix: store.prefix, client: failing }).delete('s')).rejects.toThrow('down')
+  expect((await create({ prefix: store.prefix, client: failing }).sessions()).sessions).toEqual([])
   expect(await keysUnder(`${store.prefix}logs/`)).not.toEqual([])
   expect((await store.sessions({ prefix: 's' })).sessions).toEqual([])
   expect(await keysUnder(`${store.prefix}logs/`)).toEqual([])

@@ -77,7 +77,8 @@ export async function listSessions(
       for (const row of rows) {
         const { key, updatedAt } = row
         const session = sessions.get(key)
-        if (session?.entries === 0) await backend.finishDeletion?.(session)
+        // A reader may have no right to delete, and must still get its page.
+        if (session?.entries === 0) await backend.finishDeletion?.(session).catch(() => {})
         if (!session?.entries || !session.id.startsWith(prefix) || found.has(key)) continue
         if (backend.isLeftover?.(row, session)) continue
         const { title, state: stored } = await summaryOf(session)
