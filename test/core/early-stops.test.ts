@@ -37,26 +37,15 @@ describe.each([
     expect(await said(session)).toEqual([...earlier, 'Paris', ...later])
   })
 
-  it('aborts a hook that never passes its message on', async () => {
-    const working = gate()
-    const run = ({ input, signal }, next) => (textOf(input) === 'Paris' ? never(working.open(signal)) : next())
-    const session = setup(() => 'OK.', { middleware: [{ run }] }).agent.session('s')
-    const turn = session('Paris')
-    const signal = await working.opened
-    vi.useFakeTimers()
-    const aborting = abort(session)
-    await vi.advanceTimersByTimeAsync(2_500)
-    vi.useRealTimers()
-    expect(signal.aborted).toBe(true)
-    await aborting
-    expect([(await turn).stopReason, await said(session)]).toEqual(['aborted', later])
-  })
-
-  it('aborts a hook that is still checking the answer', async () => {
+  it.each([
+    ['never passes its message on', []],
+    ['is still checking the answer', ['Paris']],
+  ])('aborts a hook that %s', async (_, stored) => {
     const checking = gate()
     const run = async ({ input, signal }, next) => {
-      const result = await next()
-      return textOf(input) === 'Paris' ? never(checking.open(signal)) : result
+      if (textOf(input) !== 'Paris') return next()
+      if (stored.length) await next()
+      return never(checking.open(signal))
     }
     const session = setup(() => 'OK.', { middleware: [{ run }] }).agent.session('s')
     const turn = session('Paris')
@@ -67,7 +56,7 @@ describe.each([
     vi.useRealTimers()
     expect(signal.aborted).toBe(true)
     await aborting
-    expect([(await turn).stopReason, await said(session)]).toEqual(['aborted', ['Paris', ...later]])
+    expect([(await turn).stopReason, await said(session)]).toEqual(['aborted', [...stored, ...later]])
   })
 
   it("ends another process's turn, and not a call that has yet to learn that it must wait", async () => {

@@ -4,8 +4,8 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import Database from 'libsql'
 import { SqliteStore } from 'loopwright/sqlite'
 import { storeConformance } from 'loopwright/testing'
-import { describe, expect, test, vi } from 'vitest'
-import { counting, gate, never, onRequest, setup } from '../core/helpers.js'
+import { describe, expect, onTestFinished, test } from 'vitest'
+import { counting, gate, onRequest, setup } from '../core/helpers.js'
 import { checkRandomListings, note, scratchFolders, write } from './support/basics.js'
 import { checkCrowdedPrefix } from './support/crowded-prefix.js'
 
@@ -35,9 +35,12 @@ test('interrupted() names the conversation of crashed background sub-agents, onc
     const tools = [agent.asTool({ name: 'ask', description: 'x', background: true })]
     return setup(onRequest(['ask', { input: 'A' }], ['ask', { input: 'B' }]), { name: 'desk', store, tools }).agent
   }
-  const [first, working] = [create(), gate()]
+  const [first, working, finish] = [create(), gate(), gate()]
   let started = 0
-  await desk(first, () => (++started === 2 && working.open()) || never()).session('ann')('Go.')
+  const original = desk(first, () => (++started === 2 && working.open()) || finish.opened).session('ann')
+  // A lease that stays open keeps polling, also on the simulated clock of a later file.
+  onTestFinished(() => Promise.resolve(finish.open()).then(() => original.waitForBackground()))
+  await original('Go.')
   await working.opened
   const store = create(join(scratch(), 'crashed.db'))
   execute(first, `vacuum into '${store.path}'`)
@@ -46,7 +49,8 @@ test('interrupted() names the conversation of crashed background sub-agents, onc
   expect(await store.interrupted()).toEqual(['ann'])
   const session = desk(store, () => 'done').session('ann')
   await session.resume({ onlyInterrupted: true })
-  await vi.waitFor(async () => expect(await session.background()).toEqual([]), 10_000)
+  await session.waitForBackground()
+  expect(await session.background()).toEqual([])
 })
 
 test('a prefix with many old sessions is paged in order', () => checkCrowdedPrefix(create()))
