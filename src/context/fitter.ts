@@ -12,7 +12,7 @@ import { type RequestSetup, RoundSizes } from './sizes.js'
 import { estimateMessage, estimatePreamble } from './tokens.js'
 import { windowOf } from './window.js'
 
-/** How often a round is fitted again because middleware called another model, or sent more, than expected. */
+/** How often a round is fitted again because middleware called another model than expected. */
 const MAX_REFITS = 2
 
 /** Throws `context_overflow` if this input cannot fit the model's known window. Call it before the input is stored. */
@@ -93,13 +93,10 @@ export class ContextFitter {
     const context = this.#context
     const isExpected = model === this.#sizes.model
     const fittedTo = context.budget
-    const seemedToFit = this.#sizes.lacksTools && context.size <= fittedTo
     this.#sizes.noteRequest(model, request, context.messages)
-    const isOver = context.size > context.budget
-    const isTooLarge = context.budget < fittedTo && isOver
+    const isTooLarge = context.budget < fittedTo && context.size > context.budget
     const isTooSmall = context.awaitsRoute && context.budget > fittedTo
-    const isMisrouted = !isExpected && (isTooLarge || isTooSmall)
-    this.#misfitted = (isMisrouted || (seemedToFit && isOver)) && this.#refits < MAX_REFITS
+    this.#misfitted = !isExpected && (isTooLarge || isTooSmall) && this.#refits < MAX_REFITS
   }
 
   /** Whether the count of a reply's input shows that the server dropped part of it, and a smaller request would fit. */

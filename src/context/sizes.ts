@@ -87,8 +87,9 @@ export class RoundSizes {
     if (this.isFirstRound) cache.warned = false
     this.model = (hasModelMiddleware && cache.route?.model) || model
     // Middleware may offer only a few of the tools, so there the last request is the better guide.
+    const { toolTokens = 0 } = run.state.transcript.measured ?? {}
     this.preamble = hasModelMiddleware
-      ? (cache.preamble ?? estimatePreamble(system, []))
+      ? (cache.preamble ?? Math.min(estimatePreamble(system, []) + toolTokens, estimatePreamble(system, tools)))
       : estimatePreamble(system, cache.needsReader ? withReader(tools) : tools)
     this.toolsFor(run.state.transcript.context)
   }
@@ -106,11 +107,6 @@ export class RoundSizes {
   get readerTokens(): number {
     const { tools } = this.setup
     return this.#cache.needsReader ? 0 : estimatePreamble('', withReader(tools)) - estimatePreamble('', tools)
-  }
-
-  /** Whether the sizes leave out the tools, because no request has shown yet which of them middleware offers. */
-  get lacksTools(): boolean {
-    return this.setup.hasModelMiddleware && this.#cache.preamble === undefined
   }
 
   /** Whether middleware may send the request to another model than the expected one. */

@@ -1,4 +1,5 @@
 import type { ContextFitter } from '../context/fitter.js'
+import { estimateTools } from '../context/tokens.js'
 import type { ModelReplied } from '../protocol/entries.js'
 import { AgentError, ModelError } from '../protocol/errors.js'
 import { answerOf, textOf, toolCallsOf, usedProviderTools } from '../protocol/messages.js'
@@ -206,7 +207,7 @@ export class ModelCall {
   record(response: ModelCallResponse): void {
     const run = this.#run
     const answer = this.#answer
-    const { config, definitions } = this.#agent
+    const { config, definitions, hooks } = this.#agent
     if (!Array.isArray(response.content)) {
       throw new AgentError(
         'middleware_failed',
@@ -253,6 +254,7 @@ export class ModelCall {
     const before = run.state.fingerprints
     if (sent && (sent.prompt !== before?.prompt || sent.tools !== before.tools)) reply.fingerprints = sent
     const offered = run.state.start.toolChoice === 'none' ? [] : (this.#sent?.tools ?? definitions)
+    if (hooks.mayChangeRequests && this.#sent?.tools.length) reply.toolTokens = estimateTools(this.#sent.tools)
     if (offered !== definitions && definitions.some((tool) => !offered.some(({ name }) => name === tool.name))) {
       const unoffered = toolCallsOf(content).filter((call) => !offered.some(({ name }) => name === call.name))
       if (unoffered.length) reply.unoffered = unoffered.map((call) => call.id)

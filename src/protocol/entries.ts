@@ -79,6 +79,8 @@ export interface ModelReplied extends Omit<Round, 'text' | 'reasoning'> {
   content: AssistantPart[]
   /** Ids of calls to tools that the model was not offered in this round. */
   unoffered?: string[]
+  /** The estimated size of the tools that middleware offered, by which another process fits its first request. */
+  toolTokens?: number
   /** An estimate of the round's usage, if the provider reported none. It counts only towards limits. */
   unreported?: { tokens: number; costUsd: number }
   /** The text that streamed is not the start of this reply, so a reader who has part of it must discard that. */
