@@ -215,7 +215,8 @@ export class Conversation<
    * Resolves once the background sub-agents that run in this process have paused, or have reported and been answered.
    * Await it before the process exits or is frozen. Do not await it inside a turn, since reports wait for that turn.
    */
-  waitForBackground(): Promise<void> {
+  async waitForBackground(): Promise<void> {
+    this.#setup.guard?.()
     return waitForBackground(this.#setup.session)
   }
 

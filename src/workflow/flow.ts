@@ -18,6 +18,7 @@ import type {
   ToolBehavior,
   ToolContext,
 } from '../protocol/tool.js'
+import { conversationOf } from '../runtime/internal-ids.js'
 import { childSetup } from '../runtime/locate.js'
 import type { Run } from '../runtime/run.js'
 import { canonicalJson, clone } from '../support/objects.js'
@@ -230,7 +231,7 @@ export function flowOf(run: Run, children: ChildTasks, signal: () => AbortSignal
   return {
     deps: run.deps,
     runId: run.runId,
-    sessionId: run.session.id,
+    sessionId: conversationOf(run.session.id),
     get signal() {
       return signal()
     },

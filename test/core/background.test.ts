@@ -74,6 +74,24 @@ describe('a background sub-agent', () => {
     expect(await reportsIn(session)).toHaveLength(1)
   })
 
+  it("gives a workflow's code the same conversation as its steps", async () => {
+    const ids = []
+    const job = workflow({
+      name: 'job',
+      run: async (flow) => ids.push(flow.sessionId, await flow.step('ask', ({ sessionId }) => sessionId)),
+    })
+    const tools = [job.asTool({ name: 'job', description: 'x', background: true })]
+    const session = setup(onRequest(['job', { input: 'Go.' }]), { tools }).agent.session('s')
+    await session('Go.')
+    await session.waitForBackground()
+    expect(ids).toEqual(['s', 's'])
+  })
+
+  it('cannot be waited for on an agent that has a store and no conversation of its own', async () => {
+    const { agent } = office(new MemoryStore(), counting('work'))
+    await expect(agent.waitForBackground()).rejects.toThrow('.session(id)')
+  })
+
   it("puts its approval into the conversation's pending", async () => {
     const store = new MemoryStore()
     const work = counting('work', undefined, { needsApproval: true })
