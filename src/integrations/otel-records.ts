@@ -34,10 +34,10 @@ export const failureOf = ({ stopReason, error }: RunResult): string | undefined 
 /** The part of a resumed run's cost that its earlier spans have. */
 function costBefore(run: RunResult, time: number): number {
   const isEarlier = ({ startedAt }: Timing): boolean => startedAt < time
-  // A background task's report joins the run before the next round.
-  const lastRoundAt = run.rounds.findLast(isEarlier)?.startedAt ?? 0
-  const reports = (run.backgroundRuns ?? []).filter((task) => endOf(task) <= lastRoundAt)
   const steps = [...run.rounds, ...run.failedAttempts, ...run.compactions].filter(isEarlier)
+  // A background task's report starts the run, or joins it before its next step.
+  const starts = [run, ...steps].filter(isEarlier).map(({ startedAt }) => startedAt)
+  const reports = (run.backgroundRuns ?? []).filter((task) => starts.some((start) => endOf(task) <= start))
   const subRuns = withSubCalls(run.toolCalls).flatMap((call) => call.subRuns ?? [])
   return sumOf([...steps, ...reports], (one) => one.costUsd ?? 0) + sumOf(subRuns, (sub) => costBefore(sub, time))
 }

@@ -150,3 +150,26 @@ test('the spans of a run that paused add up to its cost', async () => {
   expect(first).toBeGreaterThan(0)
   expect(first + second).toBeCloseTo(costUsd, 9)
 })
+
+test("a background task's cost is in one span of a report's run that failed and was resumed", async () => {
+  vi.useFakeTimers({ toFake: ['Date'] })
+  onTestFinished(() => vi.useRealTimers())
+  const pricing = { input: 1_000, output: 1_000 }
+  let finish
+  const found = new Promise((done) => (finish = done))
+  const clerk = new Agent({ model: new ScriptedModel(() => found, { pricing }) })
+  const down = new ModelError('quota_exceeded', 'No credit.')
+  const script = [{ toolCalls: [{ name: 'ask', input: { input: 'Look.' } }] }, 'Started.', down, 'Reported.']
+  const tools = [clerk.asTool({ name: 'ask', description: 'Asks.', background: true })]
+  const lead = new Agent({ name: 'lead', model: new ScriptedModel(script, { pricing }), tools, middleware })
+  await lead('Go.')
+  finish('Found.')
+  await lead.waitForBackground()
+  vi.setSystemTime(Date.now() + 1_000)
+  const { runId, costUsd } = await lead.resume()
+
+  const [first, second] = spans()
+    .filter(({ name, attributes }) => name === 'invoke_agent lead' && attributes['loopwright.run.id'] === runId)
+    .map(({ attributes }) => attributes['loopwright.cost_usd'])
+  expect(first + second).toBeCloseTo(costUsd, 9)
+})
