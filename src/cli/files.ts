@@ -78,14 +78,8 @@ function parse({ text, line }: Document, path: string, advice = ''): unknown {
 export type Branches = 'current' | 'all'
 
 /** The runs in a session's log, crashed ones included. */
-export function runsOfLog(log: SessionLog, sessionId: string, branches?: Branches): RunResult[] {
-  const current = new Set(log.runs)
-  return (branches === 'all' ? log.allRuns : log.runs).flatMap((tree) => {
-    const run = resultOf(tree.root, sessionId)
-    // A background report that was taken out is made again, with the same cost.
-    return current.has(tree) || !run.backgroundRuns?.length ? run : []
-  })
-}
+export const runsOfLog = (log: SessionLog, sessionId: string, branches?: Branches): RunResult[] =>
+  (branches === 'all' ? log.allRuns : log.runs).map(({ root }) => resultOf(root, sessionId))
 
 /** The runs in a session file, crashed ones included, or in a file of results. */
 export async function* runsIn(path: string, branches?: Branches): AsyncIterable<RunResult> {

@@ -1,10 +1,12 @@
 import { diagnose } from '../inspect/diagnose.js'
 import { amount, dollars, duration, oneLine, percent, plural } from '../inspect/format.js'
 import { timelineHtml } from '../inspect/html/page.js'
+import { sumOf } from '../inspect/results.js'
 import { type Distribution, RunStats, type StatsSummary, type ToolStats } from '../inspect/stats.js'
 import { clip, pad } from '../inspect/terminal.js'
 import { timeline } from '../inspect/timeline.js'
 import type { RunResult } from '../protocol/result.js'
+import type { Usage } from '../protocol/usage.js'
 import { isBackground } from '../runtime/internal-ids.js'
 import { messageOf } from '../support/text.js'
 import { type Command, complain, findingsText, misuse } from './command.js'
@@ -64,15 +66,15 @@ export const stats: Command = {
 async function sumUp(paths: string[]): Promise<{ summary: StatsSummary; unreadable: string[] }> {
   const totals = new RunStats()
   const unreadable = new Set<string>()
-  const reported = new Set<string>()
+  const reportedTo = new Map<string, string>()
   const putOff = new Set<RunSource>()
   const isNews = newsFilter()
   const read = async (source: RunSource, takesBackground: boolean): Promise<void> => {
     try {
       for await (const run of source.runs()) {
-        for (const { runId } of run.backgroundRuns ?? []) reported.add(runId)
+        for (const { runId } of run.backgroundRuns ?? []) if (!reportedTo.has(runId)) reportedTo.set(runId, run.runId)
         if (isBackground(run.sessionId) && !takesBackground) putOff.add(source)
-        else if (!reported.has(run.runId) && isNews(run)) totals.add(run)
+        else if (!reportedTo.has(run.runId) && isNews(run)) totals.add(withoutRepeatedReports(run, reportedTo))
       }
     } catch (error) {
       if (!unreadable.has(source.name)) complain(messageOf(error))
@@ -82,6 +84,21 @@ async function sumUp(paths: string[]): Promise<{ summary: StatsSummary; unreadab
   for (const path of paths) for await (const source of sourcesAt(path)) await read(source, false)
   for (const source of putOff) await read(source, true)
   return { summary: totals.summary(), unreadable: [...unreadable] }
+}
+
+/** After a rewind a task reports again, to another run. It counts only in the one that `reportedTo` names. */
+function withoutRepeatedReports(run: RunResult, reportedTo: Map<string, string>): RunResult {
+  const repeated = run.backgroundRuns?.filter(({ runId }) => reportedTo.get(runId) !== run.runId)
+  if (!repeated?.length) return run
+  const usage = { ...run.usage }
+  for (const key of Object.keys(usage) as (keyof Usage)[])
+    usage[key] = (usage[key] ?? 0) - sumOf(repeated, (task) => task.usage[key] ?? 0)
+  return {
+    ...run,
+    usage,
+    costUsd: run.costUsd && run.costUsd - sumOf(repeated, (task) => task.costUsd ?? 0),
+    backgroundRuns: run.backgroundRuns?.filter((task) => !repeated.includes(task)),
+  }
 }
 
 /** A run may be in several files, and at several stages. It is news only if it has been resumed since it was seen. */

@@ -223,6 +223,28 @@ test('stats counts the runs that a rewind took out, and those of a fork once', a
   expect(outputs.map(({ out }) => JSON.parse(out).runs)).toEqual([2, 2])
 })
 
+test("stats counts a rewound run that took a background task's report, and that task once", async () => {
+  const usage = { inputTokens: 100, outputTokens: 1 }
+  const pricing = { input: 1e6, output: 0 }
+  const worker = setup(() => ({ text: 'Found.', usage }), {}, { pricing })
+  const tools = [worker.agent.asTool({ name: 'ask', description: 'x', background: true })]
+  const script = ({ messages }) => ({
+    ...(messages.length > 1 ? { text: 'OK.' } : calling('ask', { input: 'Look.' })),
+    usage,
+  })
+  const lead = setup(script, { store: new FileStore({ dir: join(dir, 'reports') }), tools }, { pricing })
+  const session = lead.agent.session('s')
+  await session('Go.')
+  await session.waitForBackground()
+  await session.fork('copy')
+  await session.rewind({ before: (await session.runs()).at(-1).runId })
+  await session('Again.')
+  await session.waitForBackground()
+  const billed = 100 * (lead.model.requests.length + worker.model.requests.length)
+  const stats = JSON.parse((await cli('stats', 'file:reports', '--json')).out)
+  expect([stats.usage.inputTokens, stats.costUsd.total]).toEqual([billed, billed])
+})
+
 test('lint checks what a module exports, whatever the module prints or leaves open', async () => {
   const module = (name) => `import { Agent, tool } from './library.mjs'
     console.log('connected'); setInterval(() => {}, 1000)
