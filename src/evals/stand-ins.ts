@@ -107,7 +107,8 @@ export class StandIns {
     const { approve } = this.subject
     if (approve !== undefined) return { approved: approve }
     const open = this.#recorded.filter(
-      (call) => call.name === pending.name && call.approved !== undefined && !this.#decided.has(call),
+      (call) =>
+        call.name === pending.name && (call.approved !== undefined || call.replayed) && !this.#decided.has(call),
     )
     const call = open.find((one) => this.#askedFor(one).some((input) => contains(pending.input, withoutProse(input))))
     if (!call) return undefined

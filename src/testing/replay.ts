@@ -49,9 +49,9 @@ export async function runThroughApprovals(
   return result
 }
 
-/** The decision that was made on a recorded call. */
-export const decisionOn = ({ approved, error }: ToolCall): Decision =>
-  approved ? { approved } : { approved: false, reason: error?.message }
+/** The decision that a recorded call got. One that was `replayed` after a rewind had the result of an approved call. */
+export const decisionOn = ({ approved, replayed, error }: ToolCall): Decision =>
+  approved || replayed ? { approved: true } : { approved: false, reason: error?.message }
 
 /**
  * Plays a saved run, or the runs of one session, against an agent or a workflow as it is now, with the recorded inputs and

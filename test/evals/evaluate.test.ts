@@ -7,7 +7,7 @@ import { casesFrom, evalHtml, evaluate, judge, ScriptedModel } from 'loopwright/
 import { describe, expect, test, vi } from 'vitest'
 import { z } from 'zod'
 import { projects } from '../console/support.js'
-import { calls, counting, setup, sleep } from '../core/helpers.js'
+import { approve, calls, counting, onRequest, setup, sleep } from '../core/helpers.js'
 import { calling, PRICING, viaJson } from '../inspect/runs.js'
 
 /** Its model makes these calls, one in each round, and then repeats the last result. */
@@ -128,6 +128,15 @@ test('a run that waits for a webhook makes no case until it is answered, but one
   )
   const report = await evaluate({ agent, cases })
   expect([report.cases.map(({ name }) => name), report.failures, pay.runs.length]).toEqual([['0', '2'], [], 1])
+})
+
+test('the case of a regenerated turn approves the call that got the result of an approved one', async () => {
+  const pay = counting('pay', undefined, { needsApproval: true })
+  const { agent } = setup(onRequest('pay'), { tools: [pay] })
+  const { runId } = await agent.resume(approve(...(await agent('Pay.')).pending))
+  await agent.rewind({ before: runId })
+  const report = await evaluate({ agent, cases: casesFrom(await agent('Pay.')) })
+  expect([report.cases.length, report.failures, pay.runs.length]).toEqual([1, [], 1])
 })
 
 test('a recording answers repeated calls in order, and its arguments are parsed once', async () => {
