@@ -9,7 +9,7 @@ import { hasIndex } from '../runtime/reading.js'
 import { isInterrupted } from '../runtime/resume.js'
 import { Session } from '../runtime/session.js'
 import type { ConversationSetup } from '../runtime/setup.js'
-import { sendSignal } from '../runtime/signals.js'
+import { sendStop } from '../runtime/signals.js'
 import { MemoryStore } from '../stores/memory.js'
 import { memoize } from '../support/memo.js'
 import { clone } from '../support/objects.js'
@@ -124,6 +124,6 @@ export async function clearBackground({ session: parent }: ConversationSetup): P
     return own.filter((id) => !isNew(id)).map((id) => sessionOf(parent, id))
   }
   for (let children = await remaining(); children.length; children = await remaining()) {
-    for (const child of children) await sendSignal(child, 'stop').then(() => child.clear())
+    for (const child of children) await sendStop(child).then(() => child.clear())
   }
 }

@@ -24,7 +24,7 @@ import type { EventSink } from './listeners.js'
 import { runOfRequest } from './reading.js'
 import type { Session } from './session.js'
 import type { ConversationSetup } from './setup.js'
-import { sendSignal } from './signals.js'
+import { askForDraft } from './signals.js'
 import { streamOf } from './stream.js'
 
 const LOCAL_POLL_MS = 15
@@ -104,7 +104,7 @@ async function follow(
       }
       if (!status?.draft && performance.now() - askedAt > ASK_AGAIN_MS) {
         askedAt = performance.now()
-        await sendSignal(session, 'watch')
+        await askForDraft(session)
       }
     }
     await scope.sleep(session.busy ? LOCAL_POLL_MS : STORE_POLL_MS).catch(() => {})

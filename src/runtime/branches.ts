@@ -16,7 +16,7 @@ import { indexOfRun, unknownRun } from './reading.js'
 import { Run } from './run.js'
 import type { Session } from './session.js'
 import type { ConversationSetup } from './setup.js'
-import { sendSignal, stopLocal } from './signals.js'
+import { sendStop, stopLocal } from './signals.js'
 import { owns, setOthersAside, siblingOf } from './turn.js'
 
 /**
@@ -94,7 +94,7 @@ export async function stop(setup: ConversationSetup, { cancelWaits = false } = {
     await open.flush()
   }
   return session.use(scope, work, {
-    onBusy: () => void sendSignal(session, 'stop').catch((cause) => scope.stop(cause)),
+    onBusy: () => void sendStop(session).catch((cause) => scope.stop(cause)),
   })
 }
 
@@ -116,7 +116,7 @@ export async function cancel(setup: ConversationSetup, requestId: string): Promi
     await closeRun(siblingOf(context, tree), closing)
     await open.flush()
   }
-  const onBusy = (): void => void sendSignal(session, 'stop', found.root.path).catch((cause) => scope.stop(cause))
+  const onBusy = (): void => void sendStop(session, found.root.path).catch((cause) => scope.stop(cause))
   return session.use(scope, work, { enough, onBusy })
 }
 

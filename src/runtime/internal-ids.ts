@@ -25,7 +25,7 @@ export const parentOf = (id: string): string => JSON.parse(id.slice(BACKGROUND_P
 export const isBackground = (id: string | undefined): boolean => id?.startsWith(`${BACKGROUND_PREFIX}"`) === true
 
 /** The id by which an application resumes a session: its own, or for background work that of its conversation, if it has one. */
-export const conversationOf = (id: string | undefined): string | undefined =>
+export const conversationIdOf = (id: string | undefined): string | undefined =>
   id && isBackground(id) ? parentOf(id) || undefined : id
 
 /** The id of the background task that a call starts. */

@@ -22,7 +22,7 @@ import type { CompiledSchema } from '../tools/schema.js'
 import { conversationStateOf } from './conversation-state.js'
 import { AFTER_ENTRY, eventId, eventsOf, liftEvent, liftedType } from './events.js'
 import { type Hooks, type Interception, intercepted } from './hooks.js'
-import { conversationOf, isBackground } from './internal-ids.js'
+import { conversationIdOf, isBackground } from './internal-ids.js'
 import { Emitter, type Listeners } from './listeners.js'
 import type { OpenSession } from './open-session.js'
 import type { Session } from './session.js'
@@ -201,7 +201,7 @@ export class Run {
     const { runId, session, conversationState: state } = this
     const agent = active ?? this.program.name
     const deps = this.depsOf(active)
-    return { runId, sessionId: conversationOf(session.id), agent, deps, state, signal: this.scope.signal }
+    return { runId, sessionId: conversationIdOf(session.id), agent, deps, state, signal: this.scope.signal }
   }
 
   get conversationState(): ConversationState {

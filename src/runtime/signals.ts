@@ -25,12 +25,11 @@ export async function interrupt(
   ahead: Session['line'],
   own: OpenSession,
 ): Promise<void> {
-  const { store, id: sessionId = '' } = session
   for (const open of ahead) if (open) open.precedesInterrupt = true
   const isStopped = stopLocal(session) !== undefined
-  if (!store?.send) return
+  if (!session.store?.send) return
   const id = session.stopId + crypto.randomUUID()
-  const sending = bounded(store.send(sessionId, { id, type: 'signal', body: { signal: 'stop', runId } }))
+  const sending = sendSignal(session, id, { signal: 'stop', runId })
   own.ownSignals.push(id)
   for (const open of [session.current, own]) open?.sending.push(sending)
   // Once the turn is stopped, failing would only lose the message that is to replace it.
@@ -57,14 +56,20 @@ export function stopLocal({ opener: open }: Session, task?: string): Promise<boo
   })
 }
 
-/** Asks whoever has the session open to stop, or to publish the reply in progress. With a `task`, only that run stops. */
-export async function sendSignal(session: Session, signal: 'stop' | 'watch', task?: string): Promise<void> {
-  const { store, current, id: sessionId = '' } = session
-  if (current && signal === 'watch') current.watched = true
-  const local = signal === 'stop' ? stopLocal(session, task) : undefined
-  local?.then((hasEnded) => (hasEnded ? undefined : sendSignal(session, signal, task))).catch(() => {})
-  if (signal === 'stop' ? local : current) return
-  const id = signal === 'stop' ? session.stopId : signal
-  const body: JsonObject = task ? { signal, task } : { signal }
+/** Asks whoever has the session open to stop. With a `task`, only that run stops. */
+export async function sendStop(session: Session, task?: string): Promise<void> {
+  const local = stopLocal(session, task)
+  if (!local) return sendSignal(session, session.stopId, task ? { signal: 'stop', task } : { signal: 'stop' })
+  local.then((hasEnded) => (hasEnded ? undefined : sendStop(session, task))).catch(() => {})
+}
+
+/** Asks whoever has the session open to publish the reply in progress. */
+export async function askForDraft(session: Session): Promise<void> {
+  const { current } = session
+  if (current) current.watched = true
+  else await sendSignal(session, 'watch', { signal: 'watch' })
+}
+
+async function sendSignal({ store, id: sessionId = '' }: Session, id: string, body: JsonObject): Promise<void> {
   if (store?.send) await bounded(store.send(sessionId, { id, type: 'signal', body }))
 }

@@ -8,7 +8,7 @@ import { Countdown, isThenable, Scope } from '../support/scope.js'
 import { fingerprint, messageOf } from '../support/text.js'
 import { toJson } from '../support/to-json.js'
 import { isSafe } from '../tools/tool.js'
-import { conversationOf } from './internal-ids.js'
+import { conversationIdOf } from './internal-ids.js'
 import type { Run } from './run.js'
 
 /** A call whose input has been validated. */
@@ -72,7 +72,7 @@ export async function invokeTool<Value>(
     idempotencyKey: `${run.runId}-${key}`,
     runId: run.runId,
     parentRunId: run.parent?.runId,
-    sessionId: conversationOf(run.session.id),
+    sessionId: conversationIdOf(run.session.id),
     state: run.stateFor(call),
     notes: notesOf(run, call),
     progress: (data) => void (running && execution?.progress?.(data)),

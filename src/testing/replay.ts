@@ -76,8 +76,7 @@ export async function replay(
       const call = same ?? waited.find(({ name }) => name === pending.name)
       if (!call) return undefined
       waited.splice(waited.indexOf(call), 1)
-      // After a rewind, the call got the result of one that was already approved.
-      if (call.replayed) return { approved: true }
+      if (call.replayed) return decisionOn(call)
       // An approver may have edited the arguments.
       return call.approved === undefined ? undefined : { ...decisionOn(call), input: same ? undefined : call.input }
     }

@@ -18,7 +18,7 @@ import type {
   ToolBehavior,
   ToolContext,
 } from '../protocol/tool.js'
-import { conversationOf } from '../runtime/internal-ids.js'
+import { conversationIdOf } from '../runtime/internal-ids.js'
 import { childSetup } from '../runtime/locate.js'
 import type { Run } from '../runtime/run.js'
 import { canonicalJson, clone } from '../support/objects.js'
@@ -231,7 +231,7 @@ export function flowOf(run: Run, children: ChildTasks, signal: () => AbortSignal
   return {
     deps: run.deps,
     runId: run.runId,
-    sessionId: conversationOf(run.session.id),
+    sessionId: conversationIdOf(run.session.id),
     get signal() {
       return signal()
     },

@@ -8,9 +8,10 @@ import type { PendingCall } from '../../protocol/result.js'
 import type { Decision } from '../../protocol/tool.js'
 import type { AttachOptions } from '../../runtime/attach.js'
 import type { Turn } from '../../runtime/reading.js'
+import { unlessDamaged } from '../../stores/shared/damage.js'
 import { Scope } from '../../support/scope.js'
 import { asPending, callsOf } from '../web/browser-events.js'
-import { HttpError, ifDamaged } from './errors.js'
+import { HttpError } from './errors.js'
 import { accepted, follow } from './streams.js'
 import type { Servable } from './user-sessions.js'
 
@@ -155,7 +156,7 @@ export class ClientSession {
   /** Stops and deletes the session, even a damaged one. It throws a 403 if a call in it waits for someone else. */
   async clear(): Promise<void> {
     const checkedState = async (): Promise<string> => {
-      const { state, pending } = await this.conversation.status().catch(ifDamaged({ state: 'idle', pending: [] }))
+      const { state = 'idle', pending = [] } = (await unlessDamaged(() => this.conversation.status())) ?? {}
       if (pending.every(this.#context.mayDecide)) return state
       throw forbidden('This conversation waits for someone else, so it cannot be deleted yet.')
     }

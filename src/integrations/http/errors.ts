@@ -39,11 +39,3 @@ export function toHttpError(thrown: unknown, errorDetails = false): HttpError {
 
 /** The default `onError`. */
 export const logError = (error: unknown): void => console.error(`loopwright: ${oneLine(messageOf(error), 2_000)}`)
-
-/** A rejection handler that returns `fallback` if the session's log is damaged, and throws any other error. */
-export function ifDamaged<Fallback>(fallback: Fallback): (thrown: unknown) => Fallback {
-  return (thrown) => {
-    if ((thrown as AgentError).code !== 'store_corrupt') throw thrown
-    return fallback
-  }
-}

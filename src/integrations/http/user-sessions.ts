@@ -5,7 +5,7 @@ import { checkOptions, describeValue, is } from '../../protocol/options.js'
 import type { ToolCall } from '../../protocol/result.js'
 import type { SessionPage, SessionQuery, Store } from '../../protocol/store.js'
 import type { AnyTool, Schema } from '../../protocol/tool.js'
-import { backgroundPrefixUnder, conversationOf } from '../../runtime/internal-ids.js'
+import { backgroundPrefixUnder, conversationIdOf } from '../../runtime/internal-ids.js'
 
 /** An agent or a workflow. `NeedsDeps` is true if every call must pass `deps`. */
 export interface Servable<Deps = unknown, NeedsDeps extends boolean = boolean> {
@@ -61,7 +61,7 @@ export function userSessions<Session extends Pick<Conversation, 'stop' | 'clear'
   const clearAll = async (query: SessionQuery): Promise<void> => {
     for (let page = await agent.sessions(query); page.sessions.length; page = await agent.sessions(query)) {
       for (const { id, state } of page.sessions) {
-        const session = agent.session(conversationOf(id) as string)
+        const session = agent.session(conversationIdOf(id) as string)
         if (state === 'running') await session.stop()
         await session.clear()
       }

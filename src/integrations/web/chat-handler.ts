@@ -1,7 +1,8 @@
 import type { PendingCall } from '../../protocol/result.js'
 import type { Turn } from '../../runtime/reading.js'
+import { unlessDamaged } from '../../stores/shared/damage.js'
 import type { ClientSession } from '../http/client-session.js'
-import { HttpError, ifDamaged } from '../http/errors.js'
+import { HttpError } from '../http/errors.js'
 import { type Caller, createHandler, type HandlerOptions } from '../http/handler.js'
 import type { Viewer } from './browser-events.js'
 import { ChatQueue, type QueuedTurn } from './chat-queue.js'
@@ -131,7 +132,7 @@ class Chats {
   }
 
   async delete(session: ClientSession): Promise<Response> {
-    const existed = await this.#prepareDeletion(session).catch(ifDamaged(true))
+    const existed = (await unlessDamaged(() => this.#prepareDeletion(session))) ?? true
     await session.clear()
     if (!existed) throw noSuchChat()
     return noContent()

@@ -13,7 +13,7 @@ import type {
   Store,
   StoredStatus,
 } from '../../protocol/store.js'
-import { conversationOf } from '../../runtime/internal-ids.js'
+import { conversationIdOf } from '../../runtime/internal-ids.js'
 import { Mutexes } from '../../support/mutex.js'
 import { Scope } from '../../support/scope.js'
 import { InboxPoller } from '../shared/inbox-poller.js'
@@ -105,7 +105,7 @@ export class DatabaseStore implements Store {
     let cursor: string | undefined
     do {
       const page = await this.sessions({ state: 'interrupted', limit: 1000, cursor })
-      for (const { id } of page.sessions) ids.push(conversationOf(id) ?? id)
+      for (const { id } of page.sessions) ids.push(conversationIdOf(id) ?? id)
       cursor = page.cursor
     } while (cursor)
     return [...new Set(ids.reverse())]

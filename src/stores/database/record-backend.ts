@@ -88,16 +88,6 @@ export function parseRecord(json: string, where: string): SessionRecord {
   throw new AgentError('store_corrupt', `${where} is damaged. Nothing was changed. ${fix}`)
 }
 
-/** Returns the result of `read`, or `undefined` if the data is damaged. */
-export async function unlessDamaged<Value>(read: () => Value | Promise<Value>): Promise<Value | undefined> {
-  try {
-    return await read()
-  } catch (error) {
-    if (error instanceof AgentError && error.code === 'store_corrupt') return undefined
-    throw error
-  }
-}
-
 /** The writes of a `Backend`, for storage that can replace a session's record atomically. */
 export abstract class RecordBackend<Head extends LogHead> {
   readonly #leaseMs: number

@@ -20,7 +20,6 @@ import {
   type SessionRecord,
   sessionOf,
   stageOf,
-  unlessDamaged,
   type Write,
 } from '../database/record-backend.js'
 import {
@@ -32,6 +31,7 @@ import {
   scopeOf,
   unescapeId,
 } from '../database/sql-keys.js'
+import { unlessDamaged } from '../shared/damage.js'
 import { type Connection, isLockTimeout, textColumn } from './connection.js'
 
 /** `number` is the session's row, to which its entries refer. */
