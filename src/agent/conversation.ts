@@ -1,15 +1,13 @@
-import { AgentError } from '../protocol/errors.js'
 import type { EventOf, EventType, RunStream } from '../protocol/events.js'
 import { USER_DECIDES } from '../protocol/input.js'
 import type { JsonObject } from '../protocol/json.js'
 import type { Input, Message } from '../protocol/messages.js'
-import { atLeast, checkOptions, describeValue, is, type Rules, required } from '../protocol/options.js'
+import { atLeast, checkOptions, is, type Rules, required } from '../protocol/options.js'
 import type { PendingOf, RunResult, ToolCall, TurnResult } from '../protocol/result.js'
 import type { SessionState, Store } from '../protocol/store.js'
 import { type AttachOptions, attach } from '../runtime/attach.js'
 import { cancel, type RewindOptions, rewind, stop } from '../runtime/branches.js'
 import { fork } from '../runtime/fork.js'
-import { INTERNAL_PREFIX, isBackground, parentOf } from '../runtime/internal-ids.js'
 import { Invocation } from '../runtime/invocation.js'
 import { type EventSink, Listeners } from '../runtime/listeners.js'
 import { storeFailure } from '../runtime/open-session.js'
@@ -39,6 +37,7 @@ import type {
   WithOutput,
 } from './call-typing.js'
 import { checkRunOptions, type ResumeOptions, type RunOptions } from './options.js'
+import { checkNotInternal, checkSessionId } from './session-ids.js'
 import type { AgentFacts, OptionsArgument, StoredOutput } from './typing.js'
 
 /** What `status()` returns. */
@@ -61,26 +60,6 @@ export interface OwnedSetup extends ConversationSetup {
 
 const RANGE_RULES: Rules<Range> = { last: atLeast(1), before: is.text }
 const RESUME = Symbol('resume')
-
-/** Throws unless `id` can name a session. */
-export function checkSessionId(owner: string, id: unknown, hint = ''): void {
-  if (is.text.test(id)) return
-  throw new AgentError(
-    'invalid_config',
-    `${owner}: the id must be a string that is not blank, but it is ${describeValue(id)}.${hint}`,
-  )
-}
-
-function checkNotInternal(id: string | undefined): void {
-  if (!id?.startsWith(INTERNAL_PREFIX)) return
-  const fix = isBackground(id)
-    ? `This one is a background sub-agent's, so use its conversation, ${JSON.stringify(parentOf(id))}.`
-    : 'Choose another id, and list conversations with agent.sessions(), which leaves these out.'
-  throw new AgentError(
-    'invalid_input',
-    `Sessions whose id starts with "${INTERNAL_PREFIX}" hold the library's own data and take no turns. ${fix}`,
-  )
-}
 
 type TurnStream<Output, Call extends ToolCall> = RunStream<Output, Call, TurnResult<Output, Call>>
 

@@ -11,9 +11,10 @@ import type { Program } from '../runtime/run.js'
 import { Session } from '../runtime/session.js'
 import type { CallOptions } from '../runtime/turn.js'
 import { MemoryStore } from '../stores/memory.js'
-import { Conversation, checkSessionId, type OwnedSetup } from './conversation.js'
+import { Conversation, type OwnedSetup } from './conversation.js'
 import { AGENT_RULES, type AgentOptions } from './options.js'
 import { toSeed } from './seed.js'
+import { checkSessionId } from './session-ids.js'
 import type { AgentFacts, ParentDeps } from './typing.js'
 
 /** Options of `session()`. */

@@ -9,7 +9,8 @@ import type {
 } from '../protocol/entries.js'
 import { type ContentPart, toolCallsOf, usedProviderTools } from '../protocol/messages.js'
 import { newSourcesOf } from './provider-calls.js'
-import { CallState, effectKey, RunState, splitPath } from './tasks.js'
+import { splitPath } from './task-paths.js'
+import { CallState, effectKey, RunState } from './tasks.js'
 import { Transcript } from './transcript.js'
 
 type At<Fact> = Fact & { at: number }

@@ -16,27 +16,11 @@ import type { Compaction, FailedAttempt, Fingerprints, Pause, RunResult } from '
 import { addUsage, type Usage, usageOf } from '../protocol/usage.js'
 import { canonicalJson } from '../support/objects.js'
 import { fingerprint } from '../support/text.js'
+import { childPath } from './task-paths.js'
 import type { Transcript } from './transcript.js'
 
 // There are two kinds of task. A run is the work of one agent or workflow on one input. A call is a tool call or a
 // workflow step. Runs hold calls, and a call may hold further calls and runs.
-
-/** The path of a task inside another. */
-export function childPath(parent: string, name: string): string {
-  return `${parent}/${/[/%]/.test(name) ? name.replaceAll('%', '%25').replaceAll('/', '%2F') : name}`
-}
-
-/** The arguments of `childPath` that made a path. The parent is empty for a top-level run. */
-export function splitPath(path: string): [parent: string, name: string] {
-  const slash = path.lastIndexOf('/')
-  return [
-    path.slice(0, Math.max(0, slash)),
-    path
-      .slice(slash + 1)
-      .replaceAll('%2F', '/')
-      .replaceAll('%25', '%'),
-  ]
-}
 
 /** See `ToolStarted.effect`. */
 export const effectKey = (name: string, input: unknown): string => fingerprint(`${name} ${canonicalJson(input)}`)

@@ -2,8 +2,9 @@ import type { Compacted, LogEntry, SessionEntry, TaskEntry } from '../protocol/e
 import { type Ledger, textOf } from '../protocol/messages.js'
 import type { ToolCall } from '../protocol/result.js'
 import { jsonOrText } from '../support/text.js'
+import { childPath } from './task-paths.js'
 import type { TaskTree } from './task-tree.js'
-import { childPath, effectKey } from './tasks.js'
+import { effectKey } from './tasks.js'
 
 /** The name under which `asTool()` runs its agent. */
 export const SUB_AGENT_KEY = 'agent'

@@ -1,6 +1,7 @@
 import pLimit, { type LimitFunction } from 'p-limit'
 import { toolCallOf } from '../log/results.js'
-import { CallState, childCallId, childPath, type RunState } from '../log/tasks.js'
+import { childPath } from '../log/task-paths.js'
+import { CallState, childCallId, type RunState } from '../log/tasks.js'
 import { AgentError, ToolError } from '../protocol/errors.js'
 import type { JsonValue } from '../protocol/json.js'
 import type { RunResult, ToolCall } from '../protocol/result.js'

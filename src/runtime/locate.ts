@@ -1,4 +1,5 @@
-import { CallState, childCallId, childPath, type RunState } from '../log/tasks.js'
+import { childPath } from '../log/task-paths.js'
+import { CallState, childCallId, type RunState } from '../log/tasks.js'
 import { AgentError } from '../protocol/errors.js'
 import { type AnyTool, type ChildRunOptions, type ChildTasks, PROGRAM, type Runnable } from '../protocol/tool.js'
 import { Countdown, Scope } from '../support/scope.js'

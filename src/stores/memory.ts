@@ -16,10 +16,10 @@ import type {
   Store,
   StoredStatus,
 } from '../protocol/store.js'
-import { BACKGROUND_PREFIX, EXPIRING_PREFIX, isSharedData, parentOf } from '../runtime/internal-ids.js'
 import { Mutexes } from '../support/mutex.js'
 import { clone } from '../support/objects.js'
 import { Scope } from '../support/scope.js'
+import { type Expirable, MemoryExpiry } from './memory-expiry.js'
 import { type Listable, MemoryListing } from './memory-listing.js'
 import { extractLargeValues, restoreLargeValues } from './shared/large-values.js'
 import { BLANK_SUMMARY, pageOf, parseQuery, stateOf } from './shared/session-query.js'
@@ -35,7 +35,7 @@ export interface MemoryStoreOptions {
   maxBytes?: number
 }
 
-interface Log extends Listable {
+interface Log extends Listable, Expirable {
   logId: string
   /** Entries are kept as JSON text, so that callers cannot mutate them and their size is known. */
   lines: string[]
@@ -46,10 +46,6 @@ interface Log extends Listable {
   bytes: number
   summary: SessionSummary
   updatedAt: number
-  /** On the monotonic clock. */
-  expiresAt: number
-  /** The session ids of its background sub-agents. They expire with it, since it would start a lost one again. */
-  children?: Set<string>
 }
 
 /** What exists only while a lease is held. */
@@ -60,17 +56,13 @@ interface Holder {
 
 const RULES: Rules<MemoryStoreOptions> = { ttlMs: is.positive, maxBytes: is.positive }
 
-/** Shared data, such as memories and budgets, stays unless its name says otherwise. */
-const canExpire = (id: string): boolean => !isSharedData(id) || id.startsWith(EXPIRING_PREFIX)
-
 /** Keeps sessions in this process. It is the default store, and it never drops a session unless given a `ttlMs`. */
 export class MemoryStore implements Store {
   readonly readsFromCheckpoints = true
-  readonly #ttlMs: number
   readonly #maxBytes: number
   readonly #logs = new Map<string, Log>()
-  /** In the order of their last write, so that the expired ones come first. */
-  readonly #expiring = new Set<Log>()
+  /** Absent if sessions never expire. */
+  readonly #expiry?: MemoryExpiry
   readonly #listing = new MemoryListing<Log>()
   readonly #paused = new Set<Log>()
   /** The sessions that are running or interrupted, or may become so without a write. */
@@ -84,7 +76,8 @@ export class MemoryStore implements Store {
 
   constructor(options: MemoryStoreOptions = {}) {
     checkOptions('MemoryStore', options, RULES)
-    this.#ttlMs = options.ttlMs ?? Infinity
+    const { ttlMs = Infinity } = options
+    if (ttlMs < Infinity) this.#expiry = new MemoryExpiry(ttlMs, this.#logs)
     this.#maxBytes = options.maxBytes ?? 256 * 1024 * 1024
   }
 
@@ -223,7 +216,7 @@ export class MemoryStore implements Store {
     // It never decreases, so that a listing's times agree with its order.
     this.#updatedAt = Math.max(this.#updatedAt, Date.now())
     log.updatedAt = this.#updatedAt
-    if (this.#ttlMs < Infinity && canExpire(sessionId)) this.#renew(log)
+    this.#expiry?.touch(log)
     this.#logs.set(sessionId, log)
     if (summary) log.summary = clone(summary)
     if (summary || log.rank === 0) this.#fileByState(log)
@@ -259,33 +252,15 @@ export class MemoryStore implements Store {
     if (!log) return
     this.#bytes -= log.bytes
     this.#logs.delete(sessionId)
-    this.#expiring.delete(log)
     this.#paused.delete(log)
     this.#active.delete(log)
     this.#listing.remove(log)
-    for (const id of log.children ?? []) {
-      const orphan = this.#logs.get(id)
-      if (orphan) this.#renew(orphan)
-    }
-  }
-
-  #renew(log: Log): void {
-    const parent = log.id.startsWith(BACKGROUND_PREFIX) && this.#logs.get(parentOf(log.id))
-    if (parent) parent.children = (parent.children ?? new Set()).add(log.id)
-    const owner = parent || log
-    owner.expiresAt = performance.now() + this.#ttlMs
-    this.#expiring.delete(log)
-    this.#expiring.delete(owner)
-    this.#expiring.add(owner)
+    this.#expiry?.remove(log)
   }
 
   /** Runs on every use, so the store needs no timer. */
   #expire(): void {
-    if (this.#ttlMs === Infinity) return
-    const now = performance.now()
-    for (const log of this.#expiring) {
-      if (now < log.expiresAt) return
-      const ids = [...(log.children ?? []), log.id]
+    for (const ids of this.#expiry?.due() ?? []) {
       if (!ids.some((id) => this.#leases.isLocked(id))) for (const id of ids) this.#delete(id)
     }
   }
