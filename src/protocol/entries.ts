@@ -169,7 +169,7 @@ export interface ToolFinished extends Timing {
   rank?: number
   /** The `place` of the side effect that it repeats. */
   place?: number
-  /** What the model is shown after a copied outcome. It is not copied in turn. */
+  /** Text that the model is shown after a replayed result. A later replay of that result does not repeat it. */
   note?: string
   /** The call handed the conversation to this agent. */
   handoff?: string
